@@ -1,0 +1,28 @@
+"""The cffi recipe for hccl_mpi._native. It links no MPI and includes no MPI header."""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+
+SOURCES = Path("csrc")
+# Python sees these headers, in this order. They hold nothing that cffi cannot parse.
+EXPORTED_HEADERS = ["reduce.h"]
+
+
+def declarations(header: str) -> str:
+    return re.sub(r"^#(?!define \w+ \d+$).*$", "", (SOURCES / header).read_text(), flags=re.M)
+
+
+builder = FFI()
+builder.cdef("".join(map(declarations, EXPORTED_HEADERS)))
+builder.set_source(
+    "hccl_mpi._native",
+    "".join(f'#include "{header}"\n' for header in EXPORTED_HEADERS),
+    sources=sorted(map(str, SOURCES.glob("*.c"))),
+    depends=sorted(map(str, SOURCES.glob("*.h"))),
+    include_dirs=[str(SOURCES)],
+    define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None)],
+    extra_compile_args=["-std=gnu11", "-O3", "-fvisibility=hidden", "-pthread"],
+    extra_link_args=["-pthread"],
+)

@@ -1,0 +1,51 @@
+/* Reduce kernels, chosen at run time for the processor. */
+#pragma once
+
+#include <stddef.h>
+
+typedef enum {
+    HCCL_INT8,
+    HCCL_INT16,
+    HCCL_INT32,
+    HCCL_INT64,
+    HCCL_UINT8,
+    HCCL_UINT16,
+    HCCL_UINT32,
+    HCCL_UINT64,
+    HCCL_BOOL,
+    HCCL_FLOAT16,
+    HCCL_BFLOAT16,
+    HCCL_FLOAT32,
+    HCCL_FLOAT64,
+    HCCL_COMPLEX64,
+    HCCL_COMPLEX128,
+    HCCL_DTYPE_COUNT
+} hccl_dtype;
+
+typedef enum {
+    HCCL_SUM,
+    HCCL_PROD,
+    HCCL_MAX,
+    HCCL_MIN,
+    HCCL_LAND,
+    HCCL_LOR,
+    HCCL_LXOR,
+    HCCL_BAND,
+    HCCL_BOR,
+    HCCL_BXOR,
+    HCCL_OP_COUNT
+} hccl_op;
+
+/* Folds two or more sources from the left, in one pass. `result` may be exactly one of the
+   sources. No pointer needs any alignment. Half types accumulate in float32 and round once. */
+typedef void (*hccl_kernel)(void *result, const void *const *sources, int source_count,
+                            size_t elements);
+
+/* The fastest kernel for this processor, or NULL where the dtype lacks the op. */
+hccl_kernel hccl_find_kernel(hccl_dtype dtype, hccl_op op);
+
+/* Copies with stores that bypass the cache, where the processor has them. */
+void hccl_stream_copy(void *destination, const void *source, size_t bytes);
+
+/* Orders earlier streaming stores before later stores. */
+void hccl_stream_fence(void);

@@ -1,0 +1,1 @@
+"""Fast, verified collectives for mpi4py."""

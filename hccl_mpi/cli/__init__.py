@@ -1,0 +1,33 @@
+"""The hccl-mpi command. Each public module of this package is one subcommand.
+
+A subcommand has a docstring, `add_arguments(parser)` and `run(arguments) -> exit code`.
+It starts MPI only inside `run`, so the planning tools work without a job.
+"""
+
+import argparse
+import importlib
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from hccl_mpi.problems import Problem
+from hccl_mpi.version import VERSION
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="hccl-mpi", description="Tools of hccl_mpi.")
+    parser.add_argument("--version", action="version", version=VERSION)
+    subcommands = parser.add_subparsers(dest="subcommand", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        if not found.name.startswith("_"):
+            module = importlib.import_module(f"{__name__}.{found.name}")
+            summary = (module.__doc__ or "").partition("\n")[0]
+            subparser = subcommands.add_parser(found.name, help=summary, description=summary)
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except Problem as problem:
+        print(f"hccl-mpi {arguments.subcommand}: {problem}", file=sys.stderr)
+        return 2

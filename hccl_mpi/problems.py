@@ -1,0 +1,32 @@
+"""Errors of the planning code, which runs without MPI.
+
+`errors.py` holds the public classes. They derive from `MPI.Exception`, so importing them starts
+MPI; a communicator turns each Problem into one of them.
+"""
+
+from enum import IntEnum
+
+
+class Result(IntEnum):
+    """HCCL's result codes."""
+
+    PARA = 1
+    PTR = 2
+    MEMORY = 3
+    INTERNAL = 4
+    NOT_SUPPORT = 5
+    NOT_FOUND = 6
+    UNAVAIL = 7
+    TIMEOUT = 9
+    OPEN_FILE_FAILURE = 10
+    NETWORK = 19
+    REMOTE = 21
+    SUSPENDING = 22
+
+
+class Problem(ValueError):
+    """A bad setting, file or request. The message names the cause."""
+
+    def __init__(self, message: str, code: Result = Result.PARA) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,69 @@
+"""The collectives, and which blocks each rank reads and writes in them.
+
+A buffer is one *block* (Allreduce, Reduce, Bcast, the scans, Barrier) or has one block per rank.
+Blocks keep their number everywhere: the input of Allgather on rank 3 is block 3.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+
+class Collective(IntEnum):
+    """In the order of `hccl_collective` in csrc/api.h."""
+
+    ALLREDUCE = 0
+    REDUCE = 1
+    BCAST = 2
+    SCATTER = 3
+    SCATTERV = 4
+    GATHER = 5
+    GATHERV = 6
+    ALLGATHER = 7
+    ALLGATHERV = 8
+    REDUCE_SCATTER_BLOCK = 9
+    REDUCE_SCATTER = 10
+    ALLTOALL = 11
+    ALLTOALLV = 12
+    SCAN = 13
+    EXSCAN = 14
+    BARRIER = 15
+
+    @property
+    def method(self) -> str:
+        """The name of mpi4py's method."""
+        return self.name.capitalize()
+
+
+_C = Collective
+ROOTED = frozenset({_C.REDUCE, _C.BCAST, _C.SCATTER, _C.SCATTERV, _C.GATHER, _C.GATHERV})
+REDUCING = frozenset(
+    {_C.ALLREDUCE, _C.REDUCE, _C.REDUCE_SCATTER_BLOCK, _C.REDUCE_SCATTER, _C.SCAN, _C.EXSCAN}
+)
+SINGLE_BLOCK = frozenset({_C.ALLREDUCE, _C.REDUCE, _C.BCAST, _C.SCAN, _C.EXSCAN, _C.BARRIER})
+# Blocks differ in length, and every rank knows all the lengths.
+SHARED_COUNTS = frozenset({_C.ALLGATHERV, _C.REDUCE_SCATTER})
+# Only a block's two ends know its length. So it travels directly, whole (one part) and alone in
+# its message, and the choice of executor cannot depend on the size.
+PAIR_COUNTS = frozenset({_C.SCATTERV, _C.GATHERV, _C.ALLTOALLV})
+
+
+def block_count(collective: Collective, size: int) -> int:
+    return 1 if collective in SINGLE_BLOCK else size
+
+
+def input_blocks(collective: Collective, rank: int, size: int, root: int) -> Sequence[int]:
+    if collective in (_C.BCAST, _C.SCATTER, _C.SCATTERV) and rank != root:
+        return range(0)
+    if collective in (_C.GATHER, _C.GATHERV, _C.ALLGATHER, _C.ALLGATHERV):
+        return range(rank, rank + 1)
+    return range(block_count(collective, size))
+
+
+def output_blocks(collective: Collective, rank: int, size: int, root: int) -> Sequence[int]:
+    if collective in (_C.REDUCE, _C.GATHER, _C.GATHERV) and rank != root:
+        return range(0)
+    if collective is _C.EXSCAN and rank == 0:
+        return range(0)
+    if collective in (_C.SCATTER, _C.SCATTERV, _C.REDUCE_SCATTER_BLOCK, _C.REDUCE_SCATTER):
+        return range(rank, rank + 1)
+    return range(block_count(collective, size))

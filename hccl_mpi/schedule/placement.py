@@ -1,0 +1,108 @@
+"""Gives each value of a schedule a place, so that little is copied and nothing live is lost.
+
+A value goes straight to the output if that memory is free, and else to a scratch slot. Nothing
+is written while it is being sent, so in-place calls need no wait that the schedule lacks.
+"""
+
+import heapq
+from collections import defaultdict
+
+from hccl_mpi.schedule.builder import Reduction, Schedule, Transfer, Value
+from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
+
+
+def place(schedule: Schedule, in_place: bool = False, streaming: bool = False) -> Program:
+    """With `streaming` the output bypasses the cache, so sums that are read again avoid it."""
+    return _Placer(schedule, in_place, streaming).run()
+
+
+class _Placer:
+    def __init__(self, schedule: Schedule, in_place: bool, streaming: bool) -> None:
+        self.schedule = schedule
+        self.streaming = streaming
+        self.occupants = schedule.inputs if in_place else {}
+        self.homes = {value: chunk for chunk, value in schedule.outputs.items()}
+        self.places = {value: Place(Space.INPUT, chunk) for chunk, value in schedule.inputs.items()}
+        self.slots = 0
+        self.free_slots: list[int] = []
+        self.expiring: defaultdict[int, list[int]] = defaultdict(list)
+        self.copies: defaultdict[int, list[Fold]] = defaultdict(list)
+        self.last_round: dict[Value, int] = {}
+        # The reduction that reads a value last, unless a send of that round reads it too.
+        self.last_reader: dict[Value, Reduction | None] = {}
+        for number, exchange in enumerate(schedule.exchanges):
+            for reduction in exchange.reductions:
+                for value in reduction.sources:
+                    self.last_round[value], self.last_reader[value] = number, reduction
+            for transfer in exchange.sends:
+                for value in transfer.data:
+                    self.last_round[value], self.last_reader[value] = number, None
+
+    def run(self) -> Program:
+        for chunk, value in self.schedule.outputs.items():
+            if value in self.places and self.occupants.get(chunk) != value:
+                self._copy_out(self.places[value], chunk, 0)
+        rounds = []
+        for number, exchange in enumerate(self.schedule.exchanges):
+            receives = [self._receive(transfer, number) for transfer in exchange.receives]
+            sends = [self._message(transfer) for transfer in exchange.sends]
+            folds = [self._fold(reduction, number) for reduction in exchange.reductions]
+            rounds.append(Round(receives, sends, self.copies.pop(number, []), folds))
+            for slot in self.expiring.pop(number, []):
+                heapq.heappush(self.free_slots, slot)
+        rounds.append(Round([], [], self.copies.pop(len(rounds), []), []))
+        return Program([round_ for round_ in rounds if any(round_)], self.slots)
+
+    def _message(self, transfer: Transfer) -> Message:
+        places = [self.places[value] for value in transfer.data]
+        return Message(transfer.peer, places, transfer.p2p_only)
+
+    def _receive(self, transfer: Transfer, number: int) -> Message:
+        lent = all(
+            self.last_round.get(value, number) == number and value not in self.homes
+            for value in transfer.data
+        )
+        for value in transfer.data:
+            home = self.homes.get(value)
+            if home is not None and self._free_from(home) <= number:
+                self.places[value] = Place(Space.OUTPUT, home)
+            else:
+                self._to_scratch(value, number, Space.LENT if lent else Space.SCRATCH)
+        return self._message(transfer)
+
+    def _fold(self, reduction: Reduction, number: int) -> Fold:
+        value = reduction.result
+        home = self.homes.get(value)
+        stays_hot = self.streaming and value in self.last_round
+        if home is not None and not stays_hot and self._may_overwrite(home, reduction, number):
+            self.places[value] = Place(Space.OUTPUT, home)
+        else:
+            self._to_scratch(value, number, Space.SCRATCH)
+        return Fold(self.places[value], [self.places[source] for source in reduction.sources])
+
+    def _free_from(self, chunk: int) -> int:
+        """The first round in which nothing needs what the output chunk held before the call."""
+        occupant = self.occupants.get(chunk)
+        return 0 if occupant is None else self.last_round.get(occupant, -1) + 1
+
+    def _may_overwrite(self, chunk: int, reduction: Reduction, number: int) -> bool:
+        if self._free_from(chunk) <= number:
+            return True
+        return self.last_reader[self.occupants[chunk]] is reduction
+
+    def _to_scratch(self, value: Value, number: int, space: Space) -> None:
+        if self.free_slots:
+            slot = heapq.heappop(self.free_slots)
+        else:
+            slot, self.slots = self.slots, self.slots + 1
+        self.places[value] = Place(space, value.chunk, slot)
+        last = self.last_round.get(value, number)
+        if value in self.homes:
+            last = max(last, self._copy_out(self.places[value], self.homes[value], number))
+        self.expiring[last].append(slot)
+
+    def _copy_out(self, source: Place, chunk: int, made_in: int) -> int:
+        """Plans the copy for the first round that allows it, and returns that round."""
+        number = max(made_in + 1, self._free_from(chunk))
+        self.copies[number].append(Fold(Place(Space.OUTPUT, chunk), [source]))
+        return number
