@@ -1,0 +1,96 @@
+"""Finds where the ranks of a live communicator are, with no configuration."""
+
+import os
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from hccl_mpi.topology.layout import Topology
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+CPU_DIRECTORY = Path("/sys/devices/system/cpu")
+
+
+class Host(NamedTuple):
+    """Hosts are told apart by their lowest ranks, since containers may share a name."""
+
+    lowest_rank: int
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Whereabouts(NamedTuple):
+    """What one rank knows of its own place."""
+
+    host: Host
+    numa_node: int | None
+    socket: int | None
+    switch: str | None
+
+
+def discover(comm: "MPI.Intracomm") -> Topology:
+    """Collective. Ranks are on one host exactly when MPI says that they can share memory."""
+    from mpi4py import MPI
+
+    plain = MPI.Intracomm(comm)  # A subclass may override the collectives.
+    neighbours = plain.Split_type(MPI.COMM_TYPE_SHARED, key=plain.Get_rank())
+    host_group, whole_group = neighbours.Get_group(), plain.Get_group()
+    (lowest_rank,) = host_group.Translate_ranks([0], whole_group)
+    host_group.Free()
+    whole_group.Free()
+    neighbours.Free()
+    own = Whereabouts(Host(lowest_rank, socket.gethostname()), *_binding(), _leaf_switch())
+    return assemble(plain.allgather(own))
+
+
+def assemble(places: Sequence[Whereabouts]) -> Topology:
+    """The topology that follows from every rank's report."""
+    reports: dict[int, list[Whereabouts]] = {}
+    for place in places:
+        reports.setdefault(place.host.lowest_rank, []).append(place)
+    # One rank speaks for its host, so that differing environments cannot split a host.
+    speakers = [places[place.host.lowest_rank] for place in places]
+    switches = [speaker.switch for speaker in speakers]
+    dies = {host: iter(_dies(members)) for host, members in reports.items()}
+    return Topology.from_hosts(
+        [speaker.host for speaker in speakers],
+        pods=None if None in switches else switches,
+        dies=[next(dies[place.host.lowest_rank]) for place in places],
+    )
+
+
+def _dies(host: Sequence[Whereabouts]) -> Sequence[int | None]:
+    """NUMA nodes or sockets, whichever divides the host further with every rank inside one."""
+    choices = [place.numa_node for place in host], [place.socket for place in host]
+    usable = [labels for labels in choices if None not in labels]
+    return max(usable, key=lambda labels: len(set(labels)), default=[None] * len(host))
+
+
+def _binding() -> tuple[int | None, int | None]:
+    if not hasattr(os, "sched_getaffinity"):
+        return None, None
+    return numa_node_and_socket(sorted(os.sched_getaffinity(0)), CPU_DIRECTORY)
+
+
+def numa_node_and_socket(cpus: Sequence[int], directory: Path) -> tuple[int | None, int | None]:
+    """The NUMA node and the socket that hold all of `cpus`; None where they span several."""
+    nodes: set[int] = set()
+    sockets: set[int] = set()
+    try:
+        for cpu in cpus:
+            home = directory / f"cpu{cpu}"
+            nodes.update(int(link.name.removeprefix("node")) for link in home.glob("node[0-9]*"))
+            sockets.add(int((home / "topology/physical_package_id").read_text()))
+    except (OSError, ValueError):  # Containers may hide or blank these files.
+        return None, None
+    return (nodes.pop() if len(nodes) == 1 else None, sockets.pop() if len(sockets) == 1 else None)
+
+
+def _leaf_switch() -> str | None:
+    """Slurm gives the path from the top switch to the node, as in `spine.leaf3.node17`."""
+    return os.environ.get("SLURM_TOPOLOGY_ADDR", "").strip().rpartition(".")[0] or None

@@ -1,0 +1,206 @@
+"""The placement of a communicator's ranks: dies inside hosts inside super pods."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import gcd
+
+from hccl_mpi.problems import Problem
+from hccl_mpi.topology.partition import Partition, Ranks
+from hccl_mpi.topology.rank_graph import RankGraph
+from hccl_mpi.topology.wiring import Wiring
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Topology:
+    """The same on every rank. Two are equal when they group and wire their ranks alike.
+
+    Hosts, dies and pods are numbered over the whole communicator by their lowest ranks.
+    `layers` starts with the hosts and ends with the first layer that holds every rank.
+    """
+
+    layer_ids: tuple[int, ...]
+    layers: tuple[Partition, ...]
+    die_partition: Partition
+    wiring: Wiring | None = None
+
+    @classmethod
+    def single_host(cls, size: int) -> "Topology":
+        return cls.from_hosts([0] * size)
+
+    @classmethod
+    def from_hosts(
+        cls,
+        hosts: Iterable[Hashable],
+        pods: Iterable[Hashable] | None = None,
+        dies: Iterable[Hashable] | None = None,
+    ) -> "Topology":
+        """Each argument holds one label per rank. A die's label counts only inside its host."""
+        layers = {0: Partition.by_label(hosts)}
+        if pods is not None:
+            layers[1] = Partition.by_label(pods)
+        return cls.from_layers(layers, dies)
+
+    @classmethod
+    def from_layers(
+        cls,
+        layers: Mapping[int, Partition],
+        dies: Iterable[Hashable] | None = None,
+        wiring: Wiring | None = None,
+    ) -> "Topology":
+        """`layers` maps each layer's id to its groups; the lowest holds the hosts."""
+        ids = sorted(layers)
+        nested = [layers[layer] for layer in ids]
+        host_of = nested[0].group_of
+        size = len(host_of)
+        if not size:
+            raise Problem("a topology needs at least one rank")
+        die_labels = [0] * size if dies is None else list(dies)
+        if len(die_labels) != size or any(len(layer.group_of) != size for layer in nested):
+            raise Problem(f"hosts, pods and dies each need one label for each of {size} ranks")
+        for index in range(1, len(ids)):
+            if split := nested[index].first_split(nested[index - 1]):
+                raise Problem(
+                    f"layers do not nest: ranks {split[0]} and {split[1]} share a group "
+                    f"at layer {ids[index - 1]} but not at layer {ids[index]}"
+                )
+        # MPI joins all ranks, whether or not a layer says so.
+        ids.append(ids[-1] + 1)
+        nested.append(Partition.whole(size))
+        die_partition = Partition.by_label(zip(host_of, die_labels, strict=True))
+        return cls._trimmed(ids, nested, die_partition, wiring)
+
+    @classmethod
+    def _trimmed(
+        cls, ids: Sequence[int], layers: list[Partition], dies: Partition, wiring: Wiring | None
+    ) -> "Topology":
+        depth = [len(layer) for layer in layers].index(1) + 1
+        return cls(tuple(ids[:depth]), tuple(layers[:depth]), dies, wiring)
+
+    def subset(self, ranks: Iterable[int]) -> "Topology":
+        """The part that `ranks` occupy, renumbered in the order given."""
+        chosen = tuple(ranks)
+        if not chosen or min(chosen) < 0 or max(chosen) >= self.size:
+            raise Problem(f"a subset needs one or more of the ranks 0 to {self.size - 1}")
+        if len(set(chosen)) != len(chosen):
+            raise Problem("a subset cannot hold a rank twice")
+        return self._trimmed(
+            self.layer_ids,
+            [layer.subset(chosen) for layer in self.layers],
+            self.die_partition.subset(chosen),
+            None if self.wiring is None else self.wiring.subset(chosen),
+        )
+
+    def seen_from(self, rank: int) -> RankGraph:
+        return RankGraph(self, rank)
+
+    @property
+    def size(self) -> int:
+        return len(self.host_partition.group_of)
+
+    @property
+    def host_partition(self) -> Partition:
+        return self.layers[0]
+
+    @property
+    def hosts(self) -> tuple[Ranks, ...]:
+        return self.host_partition.groups
+
+    @property
+    def host_count(self) -> int:
+        return len(self.host_partition)
+
+    def host_of(self, rank: int) -> int:
+        return self.layers[0].group_of[rank]
+
+    @property
+    def pod_partition(self) -> Partition:
+        return self.layers[min(1, len(self.layers) - 1)]
+
+    @property
+    def pods(self) -> tuple[Ranks, ...]:
+        """The ranks of each super pod."""
+        return self.pod_partition.groups
+
+    @cached_property
+    def pod_hosts(self) -> tuple[tuple[int, ...], ...]:
+        """The hosts of each super pod."""
+        return self.pod_partition.children(self.host_partition)
+
+    @property
+    def pod_count(self) -> int:
+        return len(self.pod_partition)
+
+    def pod_of(self, rank: int) -> int:
+        return self.pod_partition.group_of[rank]
+
+    @property
+    def dies(self) -> tuple[Ranks, ...]:
+        """The ranks of each die, which HCCL calls a module."""
+        return self.die_partition.groups
+
+    @cached_property
+    def host_dies(self) -> tuple[tuple[int, ...], ...]:
+        """The dies of each host."""
+        return self.host_partition.children(self.die_partition)
+
+    @property
+    def die_count(self) -> int:
+        return len(self.die_partition)
+
+    def die_of(self, rank: int) -> int:
+        return self.die_partition.group_of[rank]
+
+    @property
+    def uneven_hosts(self) -> bool:
+        return not self.host_partition.is_even
+
+    @property
+    def uneven_dies(self) -> bool:
+        return not self.die_partition.is_even
+
+    @cached_property
+    def uneven_pods(self) -> bool:
+        """Whether pods differ in their number of hosts."""
+        return len(set(map(len, self.pod_hosts))) > 1
+
+    @cached_property
+    def logical_pod_hosts(self) -> tuple[tuple[int, ...], ...]:
+        """The hosts of each pod, once uneven pods of even dies are recut to their GCD."""
+        if self.uneven_dies or not self.uneven_pods:
+            return self.pod_hosts
+        width = gcd(*map(len, self.pod_hosts))
+        return tuple(
+            hosts[start : start + width]
+            for hosts in self.pod_hosts
+            for start in range(0, len(hosts), width)
+        )
+
+    @cached_property
+    def flat_nhr(self) -> bool:
+        """Whether there are several hosts and their sizes have no common factor."""
+        return self.host_count > 1 and gcd(*self.host_partition.sizes) == 1
+
+    @property
+    def ars(self) -> bool:
+        """Whether dies differ in size while pods hold equal numbers of ranks."""
+        return self.uneven_dies and self.pod_partition.is_even
+
+    @cached_property
+    def digest(self) -> str:
+        """Covers all that a schedule can depend on, so not the names or addresses of hosts."""
+        groupings = [partition.group_of for partition in (*self.layers, self.die_partition)]
+        wires = None
+        if self.wiring and self.wiring.edges:
+            wires = self.wiring.edges, [device.local_id for device in self.wiring.devices]
+        return hashlib.sha256(repr((self.layer_ids, groupings, wires)).encode()).hexdigest()[:32]
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and self.digest == other.digest
+
+    def __repr__(self) -> str:
+        return f"<Topology ranks={self.size} hosts={self.host_count} pods={self.pod_count}>"
