@@ -152,6 +152,12 @@ class Topology:
     def die_of(self, rank: int) -> int:
         return self.die_partition.group_of[rank]
 
+    def level_between(self, rank: int, other: int) -> int:
+        """0 inside a host, 1 between the hosts of a pod, 2 between pods."""
+        if self.host_of(rank) == self.host_of(other):
+            return 0
+        return 1 if self.pod_of(rank) == self.pod_of(other) else 2
+
     @property
     def uneven_hosts(self) -> bool:
         return not self.host_partition.is_even

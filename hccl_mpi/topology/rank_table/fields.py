@@ -1,0 +1,138 @@
+"""JSON values that know their place in a file, so that every error names file and field."""
+
+import json
+import re
+import reprlib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from hccl_mpi.problems import Problem, Result
+
+MAX_FILE_BYTES = 256 << 20
+MAX_NESTING = 32
+MAX_NAME_LENGTH = 1024
+_WHOLE_NUMBER = re.compile(r"\s*\+?([0-9]{1,18})(\.0*)?\s*")
+_REPEATED = object()
+
+
+class Field:
+    __slots__ = ("_key", "_parent", "value")
+
+    def __init__(self, value: Any, key: str | int, parent: "Field | None" = None) -> None:
+        self.value = value
+        self._key = key
+        self._parent = parent
+
+    @property
+    def path(self) -> str:
+        if self._parent is None:
+            return ""
+        step = f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}"
+        return (self._parent.path + step).removeprefix(".")
+
+    def problem(self, complaint: str, code: Result = Result.PARA) -> Problem:
+        root = self
+        while root._parent is not None:
+            root = root._parent
+        return Problem(f"{root._key}: {self.path or 'the top level'} {complaint}", code)
+
+    def must_be(self, expectation: str) -> Problem:
+        return self.problem(f"must be {expectation}, not {reprlib.repr(self.value)}")
+
+    def get(self, key: str) -> "Field | None":
+        """A member of this object, or None if it is absent, null or an empty string."""
+        if not isinstance(self.value, dict):
+            raise self.must_be("an object")
+        value = self.value.get(key)
+        if value is _REPEATED:
+            raise Field(None, key, self).problem("is given twice, with different values")
+        return None if value is None or value == "" else Field(value, key, self)
+
+    def __getitem__(self, key: str) -> "Field":
+        member = self.get(key)
+        if member is None:
+            raise Field(None, key, self).problem("is missing")
+        return member
+
+    def entries(self, most: int, least: int = 1) -> list["Field"]:
+        if not isinstance(self.value, list):
+            raise self.must_be("a list")
+        if not least <= len(self.value) <= most:
+            raise self.problem(f"must have {least} to {most} entries, not {len(self.value)}")
+        return [Field(value, index, self) for index, value in enumerate(self.value)]
+
+    def optional_entries(self, key: str, most: int) -> list["Field"]:
+        member = self.get(key)
+        return member.entries(most, least=0) if member else []
+
+    def integer(self, highest: int) -> int:
+        number = self.value
+        if isinstance(number, str | float) and (found := _WHOLE_NUMBER.fullmatch(str(number))):
+            number = int(found[1])
+        if type(number) is not int or not 0 <= number <= highest:
+            raise self.must_be(f"a whole number from 0 to {highest}")
+        return number
+
+    def name(self) -> str:
+        text = str(self.value).strip() if type(self.value) in (str, int) else ""
+        if not 0 < len(text) <= MAX_NAME_LENGTH:
+            raise self.must_be(f"a name of 1 to {MAX_NAME_LENGTH} characters")
+        return text
+
+    def word(self, choices: Collection[str]) -> str:
+        """One of `choices`, in any letter case."""
+        text = self.value.strip().upper() if isinstance(self.value, str) else None
+        for choice in choices:
+            if choice.upper() == text:
+                return choice
+        raise self.must_be(" or ".join(choices))
+
+    def check_count(self, key: str, actual: int, list_key: str) -> None:
+        """A count may be left out, but must not contradict its list."""
+        count = self.get(key)
+        if count and (stated := count.integer(2**32)) != actual:
+            raise count.problem(f"is {stated}, but {list_key} holds {actual}")
+
+
+def read_json(path: Path) -> Field:
+    too_deep = Problem(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
+    too_large = Problem(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise too_large
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)  # A pipe has no size to check beforehand.
+    except OSError as error:
+        raise Problem(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
+    if len(content) > MAX_FILE_BYTES:
+        raise too_large
+    try:
+        document = json.loads(content, object_pairs_hook=_object)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Problem(f"{path}: not valid JSON: {error}") from None
+    if _nests_too_deeply(document):
+        raise too_deep
+    return Field(document, str(path))
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Marks keys that contradict themselves, where JSON would let the last one win."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        members.update({key: _REPEATED for key, value in pairs if value != members[key]})
+    return members
+
+
+def _nests_too_deeply(document: Any) -> bool:
+    containers = [document] if type(document) in (dict, list) else []
+    for _ in range(MAX_NESTING):
+        containers = [
+            member
+            for container in containers
+            for member in (container.values() if type(container) is dict else container)
+            if type(member) in (dict, list)
+        ]
+    return bool(containers)
