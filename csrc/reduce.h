@@ -36,15 +36,28 @@ typedef enum {
     HCCL_OP_COUNT
 } hccl_op;
 
+typedef enum { HCCL_PORTABLE, HCCL_AVX2, HCCL_AVX512, HCCL_ISA_COUNT } hccl_isa;
+
 /* Folds two or more sources from the left, in one pass. `result` may be exactly one of the
-   sources. No pointer needs any alignment. Half types accumulate in float32 and round once. */
+   sources. No pointer needs any alignment. Half types accumulate in float32 and round once.
+   Every instruction set gives the same bits. */
 typedef void (*hccl_kernel)(void *result, const void *const *sources, int source_count,
                             size_t elements);
 
 /* The fastest kernel for this processor, or NULL where the dtype lacks the op. */
 hccl_kernel hccl_find_kernel(hccl_dtype dtype, hccl_op op);
 
-/* Copies with stores that bypass the cache, where the processor has them. */
+/* The same, writing `result` as hccl_stream_copy does. */
+hccl_kernel hccl_find_streaming_kernel(hccl_dtype dtype, hccl_op op);
+
+/* The kernel of one instruction set; NULL also where the processor lacks that set. */
+hccl_kernel hccl_find_isa_kernel(hccl_isa isa, hccl_dtype dtype, hccl_op op, int streaming);
+
+/* The instruction set in use: "avx512", "avx2" or "portable". */
+const char *hccl_isa_name(void);
+
+/* Copies with stores that bypass the cache, where the processor has them. Call hccl_stream_fence
+   before telling another thread or process that the bytes are there. */
 void hccl_stream_copy(void *destination, const void *source, size_t bytes);
 
 /* Orders earlier streaming stores before later stores. */
