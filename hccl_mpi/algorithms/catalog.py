@@ -1,0 +1,254 @@
+"""Every algorithm of every operation, with its cost in closed form."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, TypeVar
+
+from hccl_mpi.algorithms import bruck, compose, mesh, nhr, nhr_v1, pairwise, ring, tree
+from hccl_mpi.algorithms import halving_doubling as hd
+from hccl_mpi.algorithms.group import power_of_two_within
+from hccl_mpi.algorithms.two_way import double_ring, split_link
+
+F = TypeVar("F")
+
+
+class Cost(NamedTuple):
+    """Bounds for the busiest member. Amounts of data are in vectors, cut into even slices."""
+
+    rounds: int  # On the longest chain of messages.
+    messages: int  # Sent or received, whichever is more.
+    volume: float  # Likewise.
+    scratch: float
+    relayed: float = 0  # What the longest chain carries beyond `volume`; slicing hides it.
+
+
+@dataclass(frozen=True)
+class Algorithm(Generic[F]):
+    name: str
+    run: F
+    cost: Callable[[int], Cost]  # Of the group's size, as is `parts`.
+    parts: Callable[[int], int] = lambda n: 1  # Into how many chunks it cuts a block.
+    in_order: bool = False  # Each sum is one pass over all contributions, in rank order.
+
+
+def _table(*algorithms: Algorithm[F]) -> dict[str, Algorithm[F]]:
+    return {algorithm.name: algorithm for algorithm in algorithms}
+
+
+def _log(n: int) -> int:
+    return (n - 1).bit_length()
+
+
+def _rest(n: int) -> float:
+    return (n - 1) / n
+
+
+def _surplus(n: int) -> int:
+    """1 if halving and doubling need their extra rounds."""
+    return int(n != power_of_two_within(n))
+
+
+def _mesh(scratch: float) -> Callable[[int], Cost]:
+    return lambda n: Cost(1, n - 1, _rest(n), scratch)
+
+
+def _ring(n: int, ways: int = 1) -> Cost:
+    return Cost(n - 1, ways * (n - 1), _rest(n), 3 / n)
+
+
+def _logarithmic(n: int) -> Cost:
+    return Cost(_log(n), _log(n), _rest(n), 2.5)
+
+
+def _halving(n: int) -> Cost:
+    rounds = _log(n) + _surplus(n)
+    return Cost(rounds, rounds, _rest(n) + _surplus(n) * (1 + 1 / n), 2.5 + 2 * _surplus(n))
+
+
+def _grid(n: int) -> Cost:
+    height, width = nhr_v1.grid(n)
+    ragged = int(n > height * width)
+    rounds = height + width - 2 + 2 * ragged
+    return Cost(rounds, rounds, _rest(n) + 2 * ragged / height, 3)
+
+
+def _chain(n: int) -> Cost:
+    return Cost(n - 1, 1, 1, 2, relayed=n - 2)
+
+
+def _tree(n: int) -> Cost:
+    return Cost(_log(n), _log(n), _log(n), _log(n) + 1)
+
+
+def _twice(cost: Callable[[int], Cost]) -> Callable[[int], Cost]:
+    """Two phases, of which the second needs no more scratch than the first."""
+
+    def doubled(n: int) -> Cost:
+        one = cost(n)
+        return Cost(2 * one.rounds, 2 * one.messages, 2 * one.volume, one.scratch)
+
+    return doubled
+
+
+def _two(n: int) -> int:
+    return 2
+
+
+def _each(n: int) -> int:
+    return n
+
+
+REDUCE_SCATTER: dict[str, Algorithm[compose.ReduceScatter]] = _table(
+    Algorithm("mesh", mesh.reduce_scatter, _mesh(1), in_order=True),
+    Algorithm("ring", ring.reduce_scatter, _ring),
+    Algorithm("nhr", nhr.reduce_scatter, _logarithmic),
+    Algorithm("nb", bruck.reduce_scatter, _logarithmic),
+    Algorithm("halving_doubling", hd.reduce_scatter, _halving),
+    Algorithm("nhr_v1", nhr_v1.reduce_scatter, _grid),
+    Algorithm("double_ring", double_ring.reduce_scatter, lambda n: _ring(n, 2), _two),
+    Algorithm(
+        "split_link",
+        split_link.reduce_scatter,
+        lambda n: Cost(1, 2 * (n - 1), _rest(n), 1),
+        _two,
+        in_order=True,
+    ),
+)
+
+ALLGATHER: dict[str, Algorithm[compose.Allgather]] = _table(
+    Algorithm("mesh", mesh.allgather, _mesh(0)),
+    Algorithm("ring", ring.allgather, _ring),
+    Algorithm("nhr", nhr.allgather, _logarithmic),
+    Algorithm("nb", bruck.allgather, _logarithmic),
+    Algorithm("halving_doubling", hd.allgather, _halving),
+    Algorithm("nhr_v1", nhr_v1.allgather, _grid),
+    Algorithm("double_ring", double_ring.allgather, lambda n: _ring(n, 2), _two),
+    Algorithm("split_link", split_link.allgather, lambda n: Cost(1, 2 * (n - 1), _rest(n), 0), _two),
+)
+
+SCATTER: dict[str, Algorithm[compose.Scatter]] = _table(
+    Algorithm("mesh", mesh.scatter, _mesh(0)),
+    Algorithm("ring", ring.scatter, _ring),
+    Algorithm("tree", tree.scatter, _logarithmic),
+    Algorithm("nhr", nhr.scatter, _logarithmic),
+    Algorithm("nb", bruck.scatter, _logarithmic),
+)
+
+GATHER: dict[str, Algorithm[compose.Gather]] = _table(
+    Algorithm("mesh", mesh.gather, _mesh(0)),
+    Algorithm("ring", ring.gather, _ring),
+    Algorithm("tree", tree.gather, _logarithmic),
+    Algorithm("nhr", nhr.gather, _logarithmic),
+    Algorithm("nb", bruck.gather, _logarithmic),
+)
+
+
+def _two_phase(name: str, gathers: dict[str, Algorithm[compose.Gather]]) -> Algorithm[compose.Reduce]:
+    first = REDUCE_SCATTER[name]
+    return Algorithm(
+        "mesh_two_shot" if name == "mesh" else name,
+        compose.reduce_then_gather(first.run, gathers[name].run),
+        _twice(first.cost),
+        lambda n: n * first.parts(n),
+        first.in_order,
+    )
+
+
+def _halving_then(gather: compose.Gather) -> Algorithm[compose.Reduce]:
+    run = compose.reduce_then_gather(hd.reduce_scatter, gather, hd.cut)
+    return Algorithm("halving_doubling", run, _twice(_halving), power_of_two_within)
+
+
+def _one_shot(n: int) -> Cost:
+    return Cost(1, n - 1, n - 1, n)
+
+
+def _gathering(n: int) -> Cost:
+    return Cost(_log(n), _log(n), n - 1, 2 * n)
+
+
+def _doubling(n: int) -> Cost:
+    return Cost(_log(n) + _surplus(n), _log(n), _log(n), 3)
+
+
+ALLREDUCE: dict[str, Algorithm[compose.Allreduce]] = _table(
+    Algorithm("mesh_one_shot", mesh.allreduce, _one_shot, in_order=True),
+    *(_two_phase(name, ALLGATHER) for name in ("mesh", "ring", "nhr", "nb")),
+    Algorithm("recursive_doubling", hd.recursive_doubling, _doubling),
+    _halving_then(hd.allgather),
+    Algorithm(
+        "star",
+        compose.reduce_then_bcast(mesh.reduce, mesh.bcast),
+        lambda n: Cost(2, n - 1, n - 1, n, relayed=n - 1),
+        in_order=True,
+    ),
+    Algorithm(
+        "tree",
+        compose.reduce_then_bcast(tree.reduce, tree.bcast),
+        lambda n: _tree(n)._replace(rounds=2 * _log(n), relayed=_log(n)),
+    ),
+    Algorithm("gather_reduce_nhr", nhr.gather_then_allreduce, _gathering, in_order=True),
+    Algorithm(
+        "nhr_v1", nhr_v1.allreduce, _twice(_grid), lambda n: nhr_v1.grid(n)[0] * nhr_v1.grid(n)[1]
+    ),
+    *(_two_phase(name, ALLGATHER) for name in ("double_ring", "split_link")),
+)
+
+REDUCE: dict[str, Algorithm[compose.Reduce]] = _table(
+    Algorithm("mesh_one_shot", mesh.reduce, _one_shot, in_order=True),
+    *(_two_phase(name, GATHER) for name in ("mesh", "nhr", "nb")),
+    Algorithm("ring", ring.reduce, _chain),
+    Algorithm("tree", tree.reduce, _tree),
+    _halving_then(tree.gather),
+    Algorithm("gather_reduce_nhr", nhr.gather_then_reduce, _gathering, in_order=True),
+)
+
+
+def _spreading(name: str) -> Algorithm[compose.Bcast]:
+    scatter, allgather = SCATTER[name], ALLGATHER[name]
+
+    def cost(n: int) -> Cost:
+        first, second = scatter.cost(n), allgather.cost(max(n - 1, 1))
+        messages = first.messages if name == "mesh" else first.messages + second.messages
+        volume = 1 if name == "mesh" else 1.5  # Forwarders get part of the vector twice.
+        rounds = first.rounds + second.rounds
+        return Cost(rounds, messages, volume, first.scratch, relayed=second.volume)
+
+    return Algorithm(
+        "mesh_two_shot" if name == "mesh" else name,
+        compose.scatter_then_allgather(scatter.run, allgather.run),
+        cost,
+        lambda n: max(n - 1, 1),
+    )
+
+
+BCAST: dict[str, Algorithm[compose.Bcast]] = _table(
+    Algorithm("mesh_one_shot", mesh.bcast, lambda n: _one_shot(n)._replace(scratch=0)),
+    Algorithm("ring", ring.bcast, lambda n: _chain(n)._replace(scratch=0)),
+    Algorithm("tree", tree.bcast, lambda n: _tree(n)._replace(scratch=0)),
+    *map(_spreading, ("mesh", "nhr", "nb")),
+)
+
+ALLTOALL: dict[str, Algorithm[compose.Alltoall]] = _table(
+    Algorithm("mesh", mesh.alltoall, _mesh(1)),
+    Algorithm("pairwise", pairwise.alltoall, lambda n: Cost(n - 1, n - 1, _rest(n), 1)),
+    Algorithm("bruck", bruck.alltoall, lambda n: Cost(_log(n), _log(n), _log(n) / 2, 2.5)),
+)
+
+SCAN: dict[str, Algorithm[compose.Scan]] = _table(
+    Algorithm("mesh", mesh.scan, _one_shot, in_order=True),
+    Algorithm("ring", ring.scan, _chain),
+    Algorithm("recursive_doubling", hd.scan, lambda n: Cost(_log(n), _log(n), _log(n), 5)),
+)
+
+
+def _signalling(name: str, allreduce: str) -> Algorithm[compose.Barrier]:
+    return replace(ALLREDUCE[allreduce], name=name, run=compose.signal(ALLREDUCE[allreduce].run))
+
+
+BARRIER: dict[str, Algorithm[compose.Barrier]] = _table(
+    _signalling("mesh", "mesh_one_shot"),
+    Algorithm("dissemination", bruck.barrier, lambda n: Cost(_log(n), _log(n), _log(n), 1)),
+    _signalling("star", "star"),
+    _signalling("tree", "tree"),
+)
