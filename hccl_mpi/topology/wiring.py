@@ -1,4 +1,4 @@
-"""What a 2.0 rank table and its topo file say about links, beyond who is grouped with whom."""
+"""What a rank table and its topo file say about links, beyond who is grouped with whom."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,15 +20,11 @@ class Edge(NamedTuple):
     local_b: int | None
     ports_b: tuple[str, ...]
 
-    def ports_of(self, local_id: int) -> tuple[str, ...]:
-        return self.ports_a if local_id == self.local_a else self.ports_b
-
 
 class Address(NamedTuple):
     layer: int
     address: str
     ports: tuple[str, ...]
-    plane: str
 
 
 class Device(NamedTuple):

@@ -53,5 +53,7 @@ def _topo_file(table_path: Path, table: Field) -> TopoFile | None:
         if not os.path.isfile(path):
             raise named.problem(f"leads to {path}, which is not a file", Result.OPEN_FILE_FAILURE)
         return TopoFile(path)
+    if from_environment := os.environ.get("HCCL_TOPO_FILE_PATH", "").strip():
+        return TopoFile(Path(os.path.expanduser(from_environment)))
     beside = table_path.with_suffix(".topo.json")
     return TopoFile(beside) if os.path.exists(beside) else None

@@ -60,12 +60,7 @@ def _layers(entries: Sequence[Field], levels: Sequence[dict[int, Field]]) -> dic
 
 def _addresses(levels: dict[int, Field]) -> tuple[Address, ...]:
     return tuple(
-        Address(
-            layer,
-            address["addr"].name(),
-            read_ports(address, "ports"),
-            plane.name() if (plane := address.get("plane_id")) else "0",
-        )
+        Address(layer, address["addr"].name(), read_ports(address, "ports"))
         for layer in sorted(levels)
         for address in levels[layer].optional_entries("rank_addr_list", MAX_ADDRESSES)
     )

@@ -55,4 +55,4 @@ def _device(entry: Field) -> Device:
     address = entry.get("device_ip")
     if address is None:
         return Device(None, ())
-    return Device(None, tuple(Address(layer, address.name(), (), "0") for layer in (1, 2)))
+    return Device(None, tuple(Address(layer, address.name(), ()) for layer in (1, 2)))
