@@ -1,0 +1,60 @@
+"""Tests in tests/mpi run on every rank of `mpiexec python -m pytest --with-mpi tests/mpi`.
+
+All others run in one plain process, and start jobs of their own through `mpi_job`.
+"""
+
+import io
+import sys
+import time
+from pathlib import Path
+
+import hypothesis
+import launch
+import pytest
+
+MPI_TESTS = Path(__file__).parent / "mpi"
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def mpi_job():
+    return launch.mpi_job
+
+
+def pytest_ignore_collect(collection_path, config):
+    # Merely importing those tests would start MPI.
+    if collection_path == MPI_TESTS and not config.getoption("--with-mpi"):
+        return True
+    return None
+
+
+def pytest_sessionstart(session):
+    config = session.config
+    if config.getoption("--with-mpi"):
+        from mpi4py import MPI
+
+        if MPI.COMM_WORLD.size > 1:
+            config.pluginmanager.register(AbortOnFailure(MPI.COMM_WORLD))
+        if MPI.COMM_WORLD.rank > 0:  # One progress report is enough.
+            config.get_terminal_writer()._file = io.StringIO()
+
+
+class AbortOnFailure:
+    """Ends the job at any rank's first failure: its peers would wait for that rank for ever."""
+
+    def __init__(self, world):
+        self.world = world
+
+    def pytest_runtest_logreport(self, report):
+        if not report.failed:
+            return
+        heading = f"\nFAILED on rank {self.world.rank} of {self.world.size}: {report.nodeid}"
+        captured = [f"--- {title}\n{text}" for title, text in report.sections]
+        sys.stderr.write("\n".join([heading, report.longreprtext, *captured, ""]))
+        sys.stderr.flush()
+        time.sleep(0.2)  # mpiexec drops output that it has not yet forwarded.
+        self.world.Abort(1)
+
+    pytest_collectreport = pytest_runtest_logreport

@@ -1,0 +1,51 @@
+"""Runs MPI jobs from a test process that does not itself start MPI."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+GRACE_SECONDS = 5
+
+
+def mpi_job(ranks, *argv, env=None, timeout=60):
+    """Run `mpiexec -n ranks python *argv` with `env` added to the environment.
+
+    Returns a CompletedProcess with text output, whatever the exit code. A job that outlasts
+    `timeout` seconds is ended and fails the test, so a hang cannot pass for an expected error.
+    """
+    command = ["mpiexec", "-n", str(ranks), sys.executable, *map(str, argv)]
+    job = subprocess.Popen(
+        command,
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    )
+    try:
+        stdout, stderr = job.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        output = _end(job)
+    except BaseException:
+        _end(job)
+        raise
+    else:
+        return subprocess.CompletedProcess(command, job.returncode, stdout, stderr)
+    pytest.fail(f"{command} did not end within {timeout} s. Its output:\n{output}")
+
+
+def _end(job):
+    """End the job's process group and return what it printed."""
+    # SIGTERM comes first: ranks have process groups of their own, which only mpiexec knows.
+    for stop in (signal.SIGTERM, signal.SIGKILL):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, stop)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return "".join(job.communicate(timeout=GRACE_SECONDS))
+    return "(lost: a rank outlived mpiexec)"
