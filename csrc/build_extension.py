@@ -7,7 +7,7 @@ from cffi import FFI
 
 SOURCES = Path("csrc")
 # Python sees these headers, in this order. They hold nothing that cffi cannot parse.
-EXPORTED_HEADERS = ["reduce.h"]
+EXPORTED_HEADERS = ["exact_sum.h", "reduce.h"]
 
 
 def declarations(header: str) -> str:
@@ -23,6 +23,12 @@ builder.set_source(
     depends=sorted(map(str, SOURCES.glob("*.h"))),
     include_dirs=[str(SOURCES)],
     define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None)],
-    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-pthread"],
+    extra_compile_args=[
+        "-std=gnu11",
+        "-O3",
+        "-ffp-contract=off",
+        "-fvisibility=hidden",
+        "-pthread",
+    ],
     extra_link_args=["-pthread"],
 )
