@@ -123,7 +123,9 @@ ALLGATHER: dict[str, Algorithm[compose.Allgather]] = _table(
     Algorithm("halving_doubling", hd.allgather, _halving),
     Algorithm("nhr_v1", nhr_v1.allgather, _grid),
     Algorithm("double_ring", double_ring.allgather, lambda n: _ring(n, 2), _two),
-    Algorithm("split_link", split_link.allgather, lambda n: Cost(1, 2 * (n - 1), _rest(n), 0), _two),
+    Algorithm(
+        "split_link", split_link.allgather, lambda n: Cost(1, 2 * (n - 1), _rest(n), 0), _two
+    ),
 )
 
 SCATTER: dict[str, Algorithm[compose.Scatter]] = _table(
@@ -143,7 +145,9 @@ GATHER: dict[str, Algorithm[compose.Gather]] = _table(
 )
 
 
-def _two_phase(name: str, gathers: dict[str, Algorithm[compose.Gather]]) -> Algorithm[compose.Reduce]:
+def _two_phase(
+    name: str, gathers: dict[str, Algorithm[compose.Gather]]
+) -> Algorithm[compose.Reduce]:
     first = REDUCE_SCATTER[name]
     return Algorithm(
         "mesh_two_shot" if name == "mesh" else name,

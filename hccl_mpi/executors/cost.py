@@ -1,0 +1,59 @@
+"""A latency and bandwidth model of each level: inside a host, between hosts, between pods.
+
+The ranks of a host share one network link, so costs are counted for the busiest link.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hccl_mpi.algorithms.catalog import Cost
+from hccl_mpi.executors.call import Call
+
+
+class Layer(NamedTuple):
+    """In seconds."""
+
+    latency: float
+    per_message: float
+    per_byte: float
+
+
+SHARED_MEMORY = Layer(0.4e-6, 0.1e-6, 1 / 6e9)
+LOCAL_P2P = Layer(0.8e-6, 0.5e-6, 1 / 5e9)
+NETWORK = Layer(15e-6, 8e-6, 8 / 1e9)
+BETWEEN_PODS = Layer(30e-6, 8e-6, 16 / 1e9)
+CONTEXT_SWITCH = 5e-6
+
+
+def layers(call: Call) -> tuple[Layer, ...]:
+    """By level. When ranks share cores, they wait for their turn and for each other's messages."""
+    plain = (SHARED_MEMORY if call.shared_memory else LOCAL_P2P, NETWORK, BETWEEN_PODS)
+    if not call.crowded:
+        return plain
+    return tuple(
+        Layer(layer.latency + CONTEXT_SWITCH, 2 * layer.per_message, layer.per_byte)
+        for layer in plain
+    )
+
+
+class Stage(NamedTuple):
+    """One algorithm's load on one level."""
+
+    level: int
+    cost: Cost
+    share: float = 1  # The vectors that cross a link for each one that `cost` counts.
+    planes: float = 1  # Likewise for messages.
+
+
+def seconds(call: Call, stages: Iterable[Stage], slices: int = 1, lanes: int = 1) -> float:
+    by_level = layers(call)
+    total = 0.0
+    for level, cost, share, planes in stages:
+        layer = by_level[level]
+        # A round overlaps with those of the other slices in flight.
+        total += layer.latency * (
+            cost.rounds + (slices - 1) * min(cost.rounds, cost.messages) / lanes
+        )
+        total += layer.per_message * cost.messages * planes * slices
+        total += layer.per_byte * call.nbytes * share * (cost.volume + cost.relayed / slices)
+    return total

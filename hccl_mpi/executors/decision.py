@@ -1,0 +1,106 @@
+"""The selector's answer, with the slice size that follows from the scratch cap."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hccl_mpi.executors import cost
+from hccl_mpi.executors.call import KIB, Call, Choice, Link
+from hccl_mpi.executors.registry import Executor, Recipe
+from hccl_mpi.problems import Problem, Result
+from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.schedule.collectives import ROOTED
+
+ALIGNMENT = 128
+MAX_LANES = 4
+MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
+
+
+class RunnerUp(NamedTuple):
+    executor: str
+    levels: tuple[str, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Decision:
+    call: Call
+    executor: Executor
+    recipe: Recipe
+    link: Link
+    slice_bytes: int
+    lanes: int
+    reason: str = ""
+    runners_up: tuple[RunnerUp, ...] = ()
+
+    @classmethod
+    def fitted(cls, call: Call, executor: Executor, recipe: Recipe, choice: Choice) -> "Decision":
+        """Takes the window and lanes that are preferred, or as much of them as fits."""
+        grain = ALIGNMENT * recipe.parts
+        least = grain * recipe.multiple
+        if least > call.buffer_size:
+            raise Problem(
+                f"{executor.name} needs {least} bytes of scratch for {call.collective.method} on "
+                f"{call.size} ranks, but buffer_size is {call.buffer_size}",
+                Result.MEMORY,
+            )
+        wanted = min(choice.slice_bytes, call.block_bytes or MAX_WINDOW, MAX_WINDOW // call.blocks)
+        grains = max(1, -(-wanted // grain))
+        room = call.buffer_size // least if least else grains * MAX_LANES
+        if call.nbytes and call.block_bytes <= min(grains, room) * grain:
+            return cls(call, executor, recipe, choice.link, grains * grain, 1)
+        lanes = max(1, min(choice.lanes, MAX_LANES, room))
+        return cls(call, executor, recipe, choice.link, min(grains, room // lanes) * grain, lanes)
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.recipe.levels
+
+    @property
+    def parts(self) -> int:
+        return self.recipe.parts
+
+    @property
+    def seconds(self) -> float:
+        """The cost model's estimate."""
+        slices = max(1, -(-self.call.block_bytes // self.slice_bytes))
+        return cost.seconds(self.call, self.recipe.stages, slices, self.lanes)
+
+    def schedule(self, rank: int) -> Schedule:
+        call = self.call
+        schedule = Schedule(call.collective, rank, call.size, call.root, self.parts)
+        self.recipe.write(schedule)
+        return schedule
+
+    def __str__(self) -> str:
+        call, hosts = self.call, self.call.topology.host_count
+        amount = f" of up to {format_bytes(call.nbytes)}" if call.nbytes else ""
+        root = f", root {call.root}" if call.collective in ROOTED else ""
+        scratch = self.lanes * self.recipe.multiple * self.slice_bytes
+        rows = [
+            ("executor", self.executor.name),
+            ("levels", ", ".join(f"{i}: {name}" for i, name in enumerate(self.levels))),
+            ("link", f"{self.link}" + (" inside a host, p2p between hosts" if hosts > 1 else "")),
+            (
+                "slices",
+                f"{format_bytes(self.slice_bytes)} of each block in {_count(self.parts, 'part')}, "
+                f"{self.lanes} in flight, at most {format_bytes(scratch)} of scratch",
+            ),
+            ("reason", self.reason),
+        ]
+        for number, other in enumerate(self.runners_up):
+            levels = f" ({', '.join(other.levels)})" if other.levels != (other.executor,) else ""
+            estimate = f"{other.seconds / self.seconds:.2f} times the modelled time"
+            rows.append(("" if number else "runners-up", f"{other.executor}{levels}: {estimate}"))
+        where = f"{_count(call.size, 'rank')} on {_count(hosts, 'host')}"
+        lines = [f"  {label:<12}{text}" for label, text in rows]
+        return "\n".join([f"{call.collective.method}{amount}, {where}{root}", *lines])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def format_bytes(nbytes: float) -> str:
+    units = ("B", "KiB", "MiB", "GiB", "TiB")
+    power = min(max(int(nbytes).bit_length() - 1, 0) // 10, len(units) - 1)
+    return f"{nbytes / KIB**power:.4g} {units[power]}"

@@ -1,0 +1,135 @@
+"""One-level executors: each runs one algorithm of the catalog over all ranks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from hccl_mpi.algorithms import catalog, compose
+from hccl_mpi.algorithms.catalog import Algorithm
+from hccl_mpi.algorithms.group import Group
+from hccl_mpi.executors.call import Call
+from hccl_mpi.executors.cost import Stage
+from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, multiple, register
+from hccl_mpi.schedule.builder import Data, Schedule, Shape
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+
+
+def _everyone(schedule: Schedule) -> Group:
+    root = schedule.root if schedule.collective in ROOTED else 0
+    return Group(schedule, [*range(root, schedule.size), *range(root)])
+
+
+def _inputs(group: Group) -> list[Data]:
+    return [group.schedule.input(rank) for rank in group.ranks]
+
+
+def _shapes(group: Group) -> list[Shape]:
+    return [group.schedule.chunks(rank) for rank in group.ranks]
+
+
+def _output_all(group: Group, blocks: list[Data]) -> None:
+    for rank, data in zip(group.ranks, blocks, strict=False):
+        group.schedule.output(data, rank)
+
+
+def _whole(run: compose.Reduce, schedule: Schedule) -> None:
+    if result := run(_everyone(schedule), schedule.input()):
+        schedule.output(result)
+
+
+def _bcast(run: compose.Bcast, schedule: Schedule) -> None:
+    group = _everyone(schedule)
+    schedule.output(run(group, [] if group.me else schedule.input(), schedule.chunks()))
+
+
+def _scan(run: compose.Scan, schedule: Schedule) -> None:
+    inclusive = schedule.collective is Collective.SCAN
+    _whole(lambda group, data: run(group, data, inclusive), schedule)
+
+
+def _scatter(run: compose.Scatter, schedule: Schedule) -> None:
+    group = _everyone(schedule)
+    schedule.output(run(group, [] if group.me else _inputs(group), _shapes(group)), schedule.rank)
+
+
+def _gather(run: compose.Gather, schedule: Schedule) -> None:
+    group = _everyone(schedule)
+    _output_all(group, run(group, schedule.input(schedule.rank), _shapes(group)))
+
+
+def _reduce_scatter(run: compose.ReduceScatter, schedule: Schedule) -> None:
+    group = _everyone(schedule)
+    schedule.output(run(group, _inputs(group)), schedule.rank)
+
+
+def _alltoall(run: compose.Alltoall, schedule: Schedule) -> None:
+    group = _everyone(schedule)
+    _output_all(group, run(group, _inputs(group), _shapes(group)))
+
+
+_C = Collective
+_OPERATIONS: dict[Collective, tuple[Mapping[str, Algorithm[Any]], Callable[..., None]]] = {
+    _C.ALLREDUCE: (catalog.ALLREDUCE, _whole),
+    _C.REDUCE: (catalog.REDUCE, _whole),
+    _C.BCAST: (catalog.BCAST, _bcast),
+    _C.SCATTER: (catalog.SCATTER, _scatter),
+    _C.SCATTERV: (catalog.SCATTER, _scatter),
+    _C.GATHER: (catalog.GATHER, _gather),
+    _C.GATHERV: (catalog.GATHER, _gather),
+    _C.ALLGATHER: (catalog.ALLGATHER, _gather),
+    _C.ALLGATHERV: (catalog.ALLGATHER, _gather),
+    _C.REDUCE_SCATTER_BLOCK: (catalog.REDUCE_SCATTER, _reduce_scatter),
+    _C.REDUCE_SCATTER: (catalog.REDUCE_SCATTER, _reduce_scatter),
+    _C.ALLTOALL: (catalog.ALLTOALL, _alltoall),
+    _C.ALLTOALLV: (catalog.ALLTOALL, _alltoall),
+    _C.SCAN: (catalog.SCAN, _scan),
+    _C.EXSCAN: (catalog.SCAN, _scan),
+    _C.BARRIER: (catalog.BARRIER, _whole),
+}
+_DIRECT = ("mesh", "pairwise")
+
+
+def algorithms(collective: Collective) -> dict[str, Algorithm[Any]]:
+    table = _OPERATIONS[collective][0]
+    return {name: table[name] for name in table if collective not in PAIR_COUNTS or name in _DIRECT}
+
+
+def _stage(call: Call, algorithm: Algorithm[Any]) -> Stage:
+    """On several hosts, assumes that every rank of the largest one loads its link."""
+    topology, cost = call.topology, algorithm.cost(call.size)
+    if topology.host_count == 1:
+        return Stage(0, cost)
+    sizes = set(topology.host_partition.sizes)
+    load: float = max(sizes)
+    if algorithm.name == "mesh" and call.collective in ROOTED:
+        load = (call.size - len(topology.host_partition.group_with(call.root))) / (call.size - 1)
+    elif algorithm.name in _DIRECT:
+        load = max(size * (call.size - size) / (call.size - 1) for size in sizes)
+    return Stage(1 if topology.pod_count == 1 else 2, cost, load, load)
+
+
+def _recipes(algorithm: Algorithm[Any], call: Call, pins: Pins) -> list[Recipe]:
+    stage = _stage(call, algorithm)
+    write = partial(_OPERATIONS[call.collective][1], algorithm.run)
+    parts = algorithm.parts(call.size)
+    return [Recipe((algorithm.name,), parts, multiple(call, stage.cost.scratch), (stage,), write)]
+
+
+def register_all() -> None:
+    one_rank = Restriction("one rank", lambda call: call.size == 1)
+    for collective in Collective:
+        table = algorithms(collective)
+        direct = replace(next(iter(table.values())), name="single")
+        for algorithm in (*table.values(), direct):
+            register(
+                Executor(
+                    collective,
+                    algorithm.name,
+                    partial(_recipes, algorithm),
+                    algorithm.in_order,
+                    one_rank if algorithm is direct else None,
+                    # Two ways help only where they are two physical links.
+                    automatic=algorithm.name not in ("double_ring", "split_link"),
+                )
+            )

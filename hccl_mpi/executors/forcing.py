@@ -1,0 +1,153 @@
+"""Reads `algo=` and HCCL_ALGO."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import NamedTuple
+
+from hccl_mpi.executors import vocabulary
+from hccl_mpi.executors.call import Link
+from hccl_mpi.executors.registry import executors, names
+from hccl_mpi.problems import Problem
+from hccl_mpi.schedule.collectives import Collective
+
+MAX_LENGTH = 1600
+_LEVELS = {f"level{level}": level for level in range(4)}
+_UNSET = ("na", "null")
+
+
+class Request(NamedTuple):
+    """An executor or family by name, algorithms by level, or both. With neither it is automatic."""
+
+    name: str = ""
+    levels: tuple[tuple[int, str], ...] = ()
+    link: Link | None = None
+
+    def __str__(self) -> str:
+        return self.name or ";".join(f"level{n}:{word}" for n, word in self.levels) or "auto"
+
+
+@dataclass(frozen=True)
+class Forced:
+    """Requests by operator; the operator "" stands for all."""
+
+    requests: tuple[tuple[str, Request], ...] = ()
+
+    def request(self, collective: Collective) -> Request:
+        """The request of the narrowest operator that covers the collective."""
+        covering = [
+            (len(_covered(operator)), request)
+            for operator, request in self.requests
+            if collective in _covered(operator)
+        ]
+        return min(covering, key=lambda pair: pair[0])[1] if covering else Request()
+
+    def __str__(self) -> str:
+        entries = (f"{op}={request}" if op else f"{request}" for op, request in self.requests)
+        return "/".join(entries) or "auto"
+
+
+def parse_algo(text: str) -> Forced:
+    if not isinstance(text, str):
+        raise Problem(f"algo is {text!r}, expected a string")
+    if len(text) > MAX_LENGTH:
+        raise Problem(f"algo has {len(text)} characters, expected at most {MAX_LENGTH}")
+    try:
+        return _parse("".join(text.lower().split()))
+    except Problem as problem:
+        raise Problem(f"algo {text!r}: {problem}") from None
+
+
+def resolve(request: Request, collective: Collective) -> Request:
+    """What of a request the collective has algorithms for, in the registry's names."""
+    if not request.name:
+        pins = [pin for pin in request.levels if _has_at_level(collective, *pin)]
+        return Request(levels=tuple(pins))
+    if vocabulary.family(request.name, names(collective)):
+        return request
+    found = vocabulary.counterpart(request.name)
+    if found is None or found.collective is not collective or _is_registered(request.name):
+        return Request()
+    return Request(found.executor, ((0, found.level0),) if found.level0 else (), found.link)
+
+
+def _parse(text: str) -> Forced:
+    requests: dict[str, Request] = {}
+    for entry in text.split("/") if text else ():
+        if not entry:
+            raise Problem("a '/' has no entry on one side")
+        word, equals, body = entry.rpartition("=")
+        operator = _operator(word) if equals else ""
+        if operator in requests:
+            raise Problem(f"{operator or 'the global form'} is given twice")
+        requests[operator] = _request(body, operator)
+    if "" in requests and len(requests) > 1:
+        raise Problem("the global form cannot be mixed with operator=... entries")
+    return Forced(tuple(sorted(requests.items())) if any(map(any, requests.values())) else ())
+
+
+def _operator(word: str) -> str:
+    operator = word.replace("_", "")
+    operator = vocabulary.OPERATOR_SYNONYMS.get(operator, operator)
+    if operator not in vocabulary.OPERATORS:
+        raise _unknown("operator", word, list(vocabulary.OPERATORS))
+    return operator
+
+
+def _request(body: str, operator: str) -> Request:
+    if ":" not in body and ";" not in body:
+        if body == "auto":
+            return Request()
+        return _checked(Request(_canonical(body)), body, operator)
+    levels: dict[int, str] = {}
+    for item in body.split(";"):
+        label, colon, word = item.partition(":")
+        if not colon or label not in _LEVELS:
+            raise Problem(f"found {item!r}, expected level0 to level3, a colon and an algorithm")
+        level = _LEVELS[label]
+        if level in levels:
+            raise Problem(f"{label} is given twice")
+        if operator and (level, word) == (0, "null"):
+            raise Problem(f"level0:null is not allowed for {operator}; write level0:NA")
+        levels[level] = vocabulary.SYNONYMS.get(word, word)
+        if word not in _UNSET:
+            _checked(Request(levels=((level, levels[level]),)), word, operator)
+    return Request(levels=tuple(sorted(pin for pin in levels.items() if pin[1] not in _UNSET)))
+
+
+def _canonical(word: str) -> str:
+    word = vocabulary.SYNONYMS.get(word, word)
+    found = None if _is_registered(word) else vocabulary.counterpart(word)
+    return found.hccl_name.lower() if found else word
+
+
+def _checked(request: Request, word: str, operator: str) -> Request:
+    collectives = _covered(operator) or tuple(Collective)
+    if word and any(any(resolve(request, collective)) for collective in collectives):
+        return request
+    known = sorted({name for collective in collectives for name in names(collective)})
+    what = f"algorithm for {operator}" if operator else "algorithm"
+    if request.levels:
+        level = request.levels[0][0]
+        known = [n for n in known if any(_has_at_level(c, level, n) for c in collectives)]
+        what += f" at level{level}"
+    raise _unknown(what, word, known)
+
+
+def _has_at_level(collective: Collective, level: int, word: str) -> bool:
+    if word in vocabulary.SPANNING:
+        return level > 0 and word in names(collective)
+    one_level = [each.name for each in executors(collective) if not each.hierarchical]
+    return bool(vocabulary.family(word, one_level))
+
+
+def _is_registered(word: str) -> bool:
+    return any(word in names(collective) for collective in Collective)
+
+
+def _covered(operator: str) -> tuple[Collective, ...]:
+    return vocabulary.OPERATORS[operator] if operator else tuple(Collective)
+
+
+def _unknown(what: str, word: str, known: list[str]) -> Problem:
+    hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(word, known, 1))
+    return Problem(f"{word!r} is no {what}{hint}; expected one of {', '.join(known)}")

@@ -1,0 +1,72 @@
+"""Executors by collective and name. Dispatch, tests and the manual's table derive from this."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import ceil
+from typing import NamedTuple
+
+from hccl_mpi.executors.call import Call
+from hccl_mpi.executors.cost import Stage
+from hccl_mpi.problems import Problem, Result
+from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.schedule.collectives import Collective
+
+# The algorithm, or family of algorithms, that is forced at each level.
+Pins = Mapping[int, str]
+
+
+class Recipe(NamedTuple):
+    """One way for an executor to run one call. Making it costs no schedule."""
+
+    levels: tuple[str, ...]
+    parts: int
+    multiple: int  # Scratch for one slice, in windows of one block.
+    stages: tuple[Stage, ...]
+    write: Callable[[Schedule], None]
+
+
+class Restriction(NamedTuple):
+    needs: str
+    met: Callable[[Call], bool]
+
+
+@dataclass(frozen=True)
+class Executor:
+    collective: Collective
+    name: str
+    recipes: Callable[[Call, Pins], list[Recipe]]
+    in_order: bool = False  # It serves strict mode.
+    restriction: Restriction | None = None
+    hierarchical: bool = False
+    automatic: bool = True  # The cost model and the tuner may pick it.
+
+
+_executors: dict[Collective, dict[str, Executor]] = {collective: {} for collective in Collective}
+
+
+def register(executor: Executor) -> None:
+    if executor.name in _executors[executor.collective]:
+        raise Problem(f"{executor.collective.method} already has an algorithm {executor.name!r}")
+    _executors[executor.collective][executor.name] = executor
+
+
+def names(collective: Collective) -> list[str]:
+    return list(_executors[collective])
+
+
+def executors(collective: Collective) -> list[Executor]:
+    return list(_executors[collective].values())
+
+
+def find(collective: Collective, name: str) -> Executor:
+    if name not in _executors[collective]:
+        raise Problem(
+            f"{collective.method} has no executor {name!r}; it has {', '.join(names(collective))}",
+            Result.NOT_FOUND,
+        )
+    return _executors[collective][name]
+
+
+def multiple(call: Call, vectors: float) -> int:
+    """The scratch multiple of a recipe that needs room for so many whole vectors."""
+    return ceil(round(vectors * call.blocks, 6))

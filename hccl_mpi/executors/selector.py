@@ -1,0 +1,205 @@
+"""Decides how a call runs: as forced, else as tuned, else by the rules, else by the cost model."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
+from hccl_mpi.executors import vocabulary
+from hccl_mpi.executors.call import KIB, Call, Choice, Link
+from hccl_mpi.executors.decision import MAX_LANES, Decision, RunnerUp
+from hccl_mpi.executors.forcing import Forced, Request, resolve
+from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
+from hccl_mpi.executors.rules import RULES
+from hccl_mpi.problems import Problem, Result
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+
+RUNNERS_UP = 3
+# Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
+SLICE_BYTES = 256 * KIB
+CHUNK_BYTES = 32 * KIB
+TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
+TUNED_EXECUTORS = 6
+
+
+def select(call: Call, forced: Forced | None = None, preset: Choice | None = None) -> Decision:
+    if call.collective in ROOTED and not 0 <= call.root < call.size:
+        raise Problem(f"root is {call.root}, expected 0 to {call.size - 1}")
+    asked = forced.request(call.collective) if forced else Request()
+    request = _at_present_levels(call, resolve(asked, call.collective))
+    ranking = _ranking(call)
+    if any(request):
+        decision = _forced(call, asked, request, preset)
+    else:
+        decision = _automatic(call, preset, ranking)
+        if any(asked):
+            note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
+            decision = replace(decision, reason=decision.reason + note)
+    runners_up = [
+        RunnerUp(other.executor.name, other.levels, other.seconds)
+        for other in ranking
+        if (other.executor, other.levels) != (decision.executor, decision.levels) and call.size > 1
+    ]
+    return replace(decision, runners_up=tuple(runners_up[:RUNNERS_UP]))
+
+
+def obstacle(call: Call, name: str) -> str | None:
+    """Why the executor of this name cannot run the call; None if it can."""
+    try:
+        _decide(call, find(call.collective, name))
+    except Problem as problem:
+        return str(problem)
+    return None
+
+
+def candidates(call: Call) -> list[Choice]:
+    """What the tuner tries: the default first, then the model's favourites in each distinct way."""
+    default = select(call)
+    favourites = [default.executor.name, *(each.executor.name for each in _ranking(call))]
+    links = [link for link in Link if call.offers(link)]
+    sized = call.nbytes > 0 or call.collective in PAIR_COUNTS
+    slices = TUNED_SLICES if sized else (default.slice_bytes,)
+    found = [_as_choice(default)]
+    for name, link, window, lanes in product(
+        list(dict.fromkeys(favourites))[:TUNED_EXECUTORS], links, slices, (2, MAX_LANES)
+    ):
+        choice = Choice(name, link, window, lanes if sized else default.lanes)
+        found.append(_as_choice(_decide(call, find(call.collective, name), choice=choice)))
+    return list(dict.fromkeys(found))
+
+
+def _as_choice(decision: Decision) -> Choice:
+    return Choice(decision.executor.name, decision.link, decision.slice_bytes, decision.lanes)
+
+
+def _automatic(call: Call, preset: Choice | None, ranking: list[Decision]) -> Decision:
+    note = ""
+    if preset is not None:
+        try:
+            decision = _decide(call, find(call.collective, preset.executor), choice=preset)
+            return replace(decision, reason="the tuning file says so")
+        except Problem as problem:
+            note = f"; the tuning file's choice cannot run: {problem}"
+    for rule in RULES if call.topology.host_count == 1 else ():
+        if rule.covers(call):
+            executor = find(call.collective, rule.executor)
+            with suppress(Problem):
+                decision = _decide(call, executor, choice=rule.choice)
+                return replace(decision, reason=rule.reason + note)
+    if not ranking:
+        raise Problem(
+            f"buffer_size is {call.buffer_size}, too small for any executor of "
+            f"{call.collective.method} on {call.size} ranks",
+            Result.MEMORY,
+        )
+    among = " among those that sum in rank order" if call.needs_order else ""
+    return replace(ranking[0], reason=f"the least time in the cost model{among}{note}")
+
+
+def _at_present_levels(call: Call, request: Request) -> Request:
+    present = (True, call.topology.host_count > 1, call.topology.pod_count > 1, False)
+    return request._replace(levels=tuple(pin for pin in request.levels if present[pin[0]]))
+
+
+def _forced(call: Call, asked: Request, request: Request, preset: Choice | None) -> Decision:
+    pool, pins = _pool(call, request)
+    decisions, refusals = [], []
+    for name in pool:
+        choice = preset if preset and preset.executor == name and call.offers(preset.link) else None
+        try:
+            decisions.append(_decide(call, find(call.collective, name), pins, choice, request.link))
+        except Problem as problem:
+            refusals.append(problem)
+    if not decisions:
+        raise Problem(f"algo {asked} cannot run: {refusals[0]}", refusals[0].code)
+    reason = f"forced by algo {asked}"
+    if not asked.name and asked.levels != request.levels:
+        reason += f", of which {request} applies to {call.collective.method} on this shape"
+    return replace(min(decisions, key=lambda each: each.seconds), reason=reason)
+
+
+def _pool(call: Call, request: Request) -> tuple[list[str], Pins]:
+    """The executors that honour a request, and the levels that they must be told."""
+    known, pins = names(call.collective), dict(request.levels)
+    if request.name:
+        return vocabulary.family(request.name, known), pins
+    for level, word in request.levels:
+        if word in vocabulary.SPANNING:
+            return [word], {other: pins[other] for other in pins if other != level}
+    if call.topology.host_count > 1 and "hierarchical" in known:
+        return ["hierarchical"], pins
+    if len(set(pins.values())) > 1:
+        raise Problem(
+            f"algo {request} cannot run: {call.collective.method} has only one level",
+            Result.NOT_SUPPORT,
+        )
+    return vocabulary.family(request.levels[0][1], known), {}
+
+
+def _ranking(call: Call) -> list[Decision]:
+    """The fastest first; in a tie, the first registered."""
+    found: list[Decision] = []
+    for executor in executors(call.collective):
+        if executor.automatic and (call.topology.host_count > 1 or not executor.hierarchical):
+            with suppress(Problem):
+                found.append(_decide(call, executor))
+    return sorted(found, key=lambda decision: decision.seconds)
+
+
+def _decide(
+    call: Call,
+    executor: Executor,
+    pins: Pins | None = None,
+    choice: Choice | None = None,
+    link: Link | None = None,
+) -> Decision:
+    """The executor's fastest recipe. Raises if it has none that can run."""
+    if executor.restriction and not executor.restriction.met(call):
+        raise Problem(f"{executor.name} needs {executor.restriction.needs}", Result.NOT_SUPPORT)
+    if call.needs_order and not executor.in_order:
+        able = ", ".join(each.name for each in executors(call.collective) if each.in_order)
+        raise Problem(
+            f"{executor.name} does not sum in rank order, as strict mode demands; "
+            f"for {call.collective.method} these do: {able}",
+            Result.NOT_SUPPORT,
+        )
+    link = link or (Link(choice.link) if choice else None)
+    if link and not call.offers(link):
+        raise Problem(f"the {link} link is not available", Result.UNAVAIL)
+    return _fastest(call, executor, executor.recipes(call, pins or {}), choice, link)
+
+
+def _fastest(
+    call: Call,
+    executor: Executor,
+    recipes: Iterable[Recipe],
+    choice: Choice | None,
+    link: Link | None,
+) -> Decision:
+    decisions = []
+    refusal = Problem(f"{executor.name} cannot run those algorithms at those levels")
+    for recipe in recipes:
+        wanted = choice or _usual_choice(call, executor, recipe)
+        try:
+            fitted = Decision.fitted(
+                call, executor, recipe, wanted._replace(link=link or wanted.link)
+            )
+            decisions.append(fitted)
+        except Problem as problem:
+            refusal = problem
+    if not decisions:
+        raise refusal
+    return min(decisions, key=lambda decision: decision.seconds)
+
+
+def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
+    one_host = call.topology.host_count == 1
+    for rule in RULES if one_host else ():
+        if rule.executor == executor.name and rule.covers(call):
+            return rule.choice
+    link = Link.shared_memory if call.shared_memory else Link.p2p
+    window = max(SLICE_BYTES // call.blocks, CHUNK_BYTES * recipe.parts)
+    if call.collective in PAIR_COUNTS:
+        window = SLICE_BYTES
+    lanes = 1 if call.collective is Collective.BARRIER else 2 if one_host else MAX_LANES
+    return Choice(executor.name, link, window, lanes)
