@@ -1,0 +1,66 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from cluster import SCRIPT, cluster_job
+
+from hccl_mpi.topology.discovery import Host, Whereabouts, assemble, numa_node_and_socket
+
+
+@pytest.mark.parametrize(
+    ("shape", "cyclic", "hosts", "pods"),
+    [
+        ("2,2", False, [[0, 1], [2, 3]], [[0, 1]]),
+        ("2,2", True, [[0, 2], [1, 3]], [[0, 1]]),
+        ("3,2,1", False, [[0, 1, 2], [3, 4], [5]], [[0, 1], [2]]),
+    ],
+)
+def test_placements_on_a_cluster(shape, cyclic, hosts, pods):
+    job = cluster_job(shape, Path(__file__).with_name("report_topology.py"), cyclic=cyclic)
+    assert job.returncode == 0, job.stderr
+    assert json.loads(job.stdout.splitlines()[-1]) == {"hosts": hosts, "pods": pods}
+
+
+@pytest.mark.parametrize(
+    ("placement", "complaint"),
+    [(["3,,1"], "such as 3,2,1"), (["--cyclic", "2,1"], "equal counts")],
+)
+def test_the_cluster_refuses_bad_shapes(placement, complaint):
+    job = subprocess.run([SCRIPT, *placement, "true"], capture_output=True, text=True, timeout=10)
+    assert job.returncode == 2 and complaint in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("bindings", "dies"),
+    [
+        ([(0, 0), (1, 0), (0, 0)], ((0, 2), (1,))),
+        ([(0, 0), (0, 1), (0, 1)], ((0,), (1, 2))),
+        ([(None, 0), (2, 1), (3, 1)], ((0,), (1, 2))),
+        ([(0, 0), (None, None), (1, 1)], ((0, 1, 2),)),
+    ],
+)
+def test_dies_need_every_rank_of_the_host_bound(bindings, dies):
+    assert assemble([Whereabouts(Host(0, "a"), *bound, None) for bound in bindings]).dies == dies
+
+
+@pytest.mark.parametrize(
+    ("switches", "pods"),
+    [(["s1", "s1", "s2"], 2), (["s1", "s2", "s1"], 1), (["s1", "s1", None], 1)],
+)
+def test_pods_need_a_switch_for_every_host_and_never_split_one(switches, pods):
+    hosts = Host(0, "same name"), Host(0, "same name"), Host(2, "same name")
+    places = [Whereabouts(host, 0, 0, switch) for host, switch in zip(hosts, switches, strict=True)]
+    topology = assemble(places)
+    assert (topology.host_count, topology.pod_count) == (2, pods)
+
+
+def test_binding_is_read_from_sysfs(tmp_path):
+    for cpu in range(8):
+        (tmp_path / f"cpu{cpu}/node{cpu // 2}").mkdir(parents=True)
+        (tmp_path / f"cpu{cpu}/topology").mkdir()
+        (tmp_path / f"cpu{cpu}/topology/physical_package_id").write_text(f"{cpu // 4}\n")
+    assert numa_node_and_socket([6, 7], tmp_path) == (3, 1)
+    assert numa_node_and_socket([1, 2], tmp_path) == (None, 0)
+    assert numa_node_and_socket([3, 4], tmp_path) == (None, None)
+    assert numa_node_and_socket([8], tmp_path) == (None, None)
