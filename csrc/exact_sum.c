@@ -60,11 +60,19 @@ static inline void add_value(int64_t *total, uint64_t *bins, const double *value
 
 void hccl_exact_sum_add(int64_t *total, const double *values, size_t count)
 {
-    uint64_t bins[BINS] = {0};
-    for (size_t i = 0; i < count; i++)
-        add_value(total, bins, values + i);
-    for (size_t bin = 0; bin < BINS; bin++)
-        if (bins[bin])
-            add_bin(total, bin, bins[bin]);
+    /* Neighbours tend to share an exponent. With a set of bins each, neither waits for the other's
+       store. The padding keeps a bin and its twin from lying a multiple of 4 KiB apart. */
+    uint64_t bins[2][BINS + 8] = {0};
+    for (size_t i = 0; i + 1 < count; i += 2) {
+        add_value(total, bins[0], values + i);
+        add_value(total, bins[1], values + i + 1);
+    }
+    if (count % 2)
+        add_value(total, bins[0], values + count - 1);
+    for (size_t bin = 0; bin < BINS; bin++) {
+        uint64_t both = bins[0][bin] + bins[1][bin];
+        if (both)
+            add_bin(total, bin, both);
+    }
     carry(total);
 }
