@@ -8,8 +8,7 @@ from rank_tables import EXAMPLES, HOSTS, PODS, TOPO, WIRED, layered, samples, sa
 from hccl_mpi.problems import Problem, Result
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.rank_table import load_rank_table, topology_for
-from hccl_mpi.topology.rank_table.fields import MAX_FILE_BYTES
-from hccl_mpi.topology.rank_table.ranks import MAX_RANKS
+from hccl_mpi.topology.rank_table.fields import MAX_FILE_BYTES, MAX_RANKS
 
 ABSENT = object()
 
@@ -106,13 +105,19 @@ def test_a_wrong_table_names_file_and_field(tmp_path, name, field, value, compla
         (b"[" * 33 + b"]" * 33, "limit of 32 levels"),
         (b"[" * 10**6, "limit of 32 levels"),
         (b'{"version": 2, "rank_list": [' + b"0," * MAX_RANKS + b"0]}", f"1 to {MAX_RANKS} entr"),
+        (b'{"rank_id": 0},' * (MAX_RANKS + 1), f"limit of {MAX_RANKS} ranks"),
     ],
-    ids=["syntax", "bytes", "list", "repeated key", "deep", "very deep", "too many ranks"],
+    ids=["syntax", "bytes", "list", "repeated key", "deep", "very deep", "long list", "many ranks"],
 )
 def test_unreadable_content(tmp_path, content, complaint):
     (tmp_path / "table.json").write_bytes(content)
     with pytest.raises(Problem, match=complaint):
         load_rank_table(tmp_path / "table.json")
+
+
+def test_names_match_whatever_their_spaces_and_composition(tmp_path):
+    save(tmp_path, {"t.json": layered(["caf\u00e9", " cafe\u0301 ", 7, "7"])})
+    assert load_rank_table(tmp_path / "t.json").hosts == ((0, 1), (2, 3))
 
 
 def test_absent_and_oversized_files(tmp_path):

@@ -47,9 +47,9 @@ def topology_for(
 
 def _topo_file(table_path: Path, table: Field) -> TopoFile | None:
     if named := table.get("topo_file_path"):
-        if not named.name().isprintable():
+        if not (isinstance(named.value, str) and named.value.isprintable()):
             raise named.must_be("a path without control characters")
-        path = table_path.parent / os.path.expanduser(named.name())
+        path = table_path.parent / os.path.expanduser(named.value.strip())
         if not os.path.isfile(path):
             raise named.problem(f"leads to {path}, which is not a file", Result.OPEN_FILE_FAILURE)
         return TopoFile(path)

@@ -3,6 +3,7 @@
 import json
 import re
 import reprlib
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from hccl_mpi.problems import Problem, Result
 
 MAX_FILE_BYTES = 256 << 20
+MAX_RANKS = 1 << 17
 MAX_NESTING = 32
 MAX_NAME_LENGTH = 1024
 _WHOLE_NUMBER = re.compile(r"\s*\+?([0-9]{1,18})(\.0*)?\s*")
@@ -78,7 +80,7 @@ class Field:
         text = str(self.value).strip() if type(self.value) in (str, int) else ""
         if not 0 < len(text) <= MAX_NAME_LENGTH:
             raise self.must_be(f"a name of 1 to {MAX_NAME_LENGTH} characters")
-        return text
+        return unicodedata.normalize("NFC", text)
 
     def word(self, choices: Collection[str]) -> str:
         """One of `choices`, in any letter case."""
@@ -107,6 +109,9 @@ def read_json(path: Path) -> Field:
         raise Problem(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
     if len(content) > MAX_FILE_BYTES:
         raise too_large
+    # Parsing a table that large would take seconds.
+    if content.count(b'"rank_id"') > MAX_RANKS:
+        raise Problem(f"{path}: has a rank_id for more than the limit of {MAX_RANKS} ranks")
     try:
         document = json.loads(content, object_pairs_hook=_object)
     except RecursionError:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
-from hccl_mpi.topology.rank_table.fields import Field
-from hccl_mpi.topology.rank_table.ranks import MAX_RANKS, rank_order
+from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
+from hccl_mpi.topology.rank_table.ranks import rank_order
 from hccl_mpi.topology.rank_table.topo_file import MAX_LAYER, TopoFile, read_ports
 from hccl_mpi.topology.wiring import Address, Device, Wiring
 
@@ -51,8 +51,8 @@ def _layers(entries: Sequence[Field], levels: Sequence[dict[int, Field]]) -> dic
         if layers and (split := groups.first_split(layers[max(layers)])):
             first, second = split
             raise levels[second][layer]["net_instance_id"].problem(
-                f"separates ranks {first} and {second}, which share a group at layer "
-                f"{max(layers)}: layers must nest"
+                f"is {groups.label_of(second)!r} for rank {second} but {groups.label_of(first)!r} "
+                f"for rank {first}, with which it shares layer {max(layers)}: layers must nest"
             )
         layers[layer] = groups
     return layers

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from hccl_mpi.topology.rank_table.fields import Field
-
-MAX_RANKS = 1 << 17
+from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
 
 
 def rank_order(entries: Sequence[Field]) -> list[int]:

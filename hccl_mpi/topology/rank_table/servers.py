@@ -2,8 +2,8 @@
 
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
-from hccl_mpi.topology.rank_table.fields import Field
-from hccl_mpi.topology.rank_table.ranks import MAX_RANKS, rank_order
+from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
+from hccl_mpi.topology.rank_table.ranks import rank_order
 from hccl_mpi.topology.wiring import Address, Device, Wiring
 
 
