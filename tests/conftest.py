@@ -35,8 +35,7 @@ def pytest_sessionstart(session):
     if config.getoption("--with-mpi"):
         from mpi4py import MPI
 
-        if MPI.COMM_WORLD.size > 1:
-            config.pluginmanager.register(AbortOnFailure(MPI.COMM_WORLD))
+        config.pluginmanager.register(AbortOnFailure(MPI.COMM_WORLD))
         if MPI.COMM_WORLD.rank > 0:  # One progress report is enough.
             config.get_terminal_writer()._file = io.StringIO()
 
