@@ -87,8 +87,7 @@ run_ranks() {
 }
 
 # Arguments of python for a pytest job on every rank. A test that hangs prints its stack.
-mpi_pytest=(-m pytest --with-mpi --quiet --no-summary -p no:cacheprovider
-    -o faulthandler_timeout=120)
+mpi_pytest=(-m pytest --with-mpi --quiet -p no:cacheprovider -o faulthandler_timeout=120)
 
 # build_copy DIRECTORY CFLAGS: builds a copy of the checkout, leaving the checkout's build alone.
 build_copy() {

@@ -11,14 +11,14 @@
     }
 
 /* Signed types use these too: the bits are the same, and unsigned lanes wrap. */
-#define DEFINE_SIGNLESS_OPS(type)                                  \
-    DEFINE_OP(type##_sum, type##_lanes, a + b)                     \
-    DEFINE_OP(type##_prod, type##_lanes, a * b)                    \
-    DEFINE_OP(type##_land, type##_lanes, (a != 0) & (b != 0) & 1)  \
-    DEFINE_OP(type##_lor, type##_lanes, ((a | b) != 0) & 1)        \
+#define DEFINE_SIGNLESS_OPS(type)                                   \
+    DEFINE_OP(type##_sum, type##_lanes, a + b)                      \
+    DEFINE_OP(type##_prod, type##_lanes, a * b)                     \
+    DEFINE_OP(type##_land, type##_lanes, (a != 0) & (b != 0) & 1)   \
+    DEFINE_OP(type##_lor, type##_lanes, ((a | b) != 0) & 1)         \
     DEFINE_OP(type##_lxor, type##_lanes, ((a == 0) ^ (b == 0)) & 1) \
-    DEFINE_OP(type##_band, type##_lanes, a & b)                    \
-    DEFINE_OP(type##_bor, type##_lanes, a | b)                     \
+    DEFINE_OP(type##_band, type##_lanes, a & b)                     \
+    DEFINE_OP(type##_bor, type##_lanes, a | b)                      \
     DEFINE_OP(type##_bxor, type##_lanes, a ^ b)
 
 #define DEFINE_ORDER_OPS(type)                               \
@@ -54,23 +54,28 @@ DEFINE_INTEGER_OPS(64)
 DEFINE_FLOAT_OPS(float32, uint32_lanes, 0x7fc00000)
 DEFINE_FLOAT_OPS(float64, uint64_lanes, 0x7ff8000000000000)
 
-/* Lanes alternate real and imaginary parts. The compiler turns the loop into shuffles. */
-#define DEFINE_COMPLEX_PRODUCT(name, lanes)                     \
-    INLINE vector name(vector left, vector right)               \
-    {                                                           \
-        lanes a = (lanes)left, b = (lanes)right;                \
-        lanes real = a, imaginary = a, swapped = b, sign = b;   \
-        for (size_t i = 0; i < sizeof a / sizeof a[0]; i++) {   \
-            real[i] = a[i - i % 2];                             \
-            imaginary[i] = a[i | 1];                            \
-            swapped[i] = b[i ^ 1];                              \
-            sign[i] = i % 2 ? 1 : -1;                           \
-        }                                                       \
-        return (vector)(real * b + imaginary * swapped * sign); \
+/* Lanes alternate real and imaginary parts. The loops compile to a shuffle and a constant. */
+#define DEFINE_COMPLEX_PRODUCT(type, lanes, bits_lanes)                    \
+    INLINE lanes type##_swap_parts(lanes value)                            \
+    {                                                                      \
+        lanes swapped = value;                                             \
+        for (size_t i = 0; i < sizeof value / sizeof value[0]; i++)        \
+            swapped[i] = value[i ^ 1];                                     \
+        return swapped;                                                    \
+    }                                                                      \
+    INLINE vector type##_prod(vector left, vector right)                   \
+    {                                                                      \
+        bits_lanes is_real = {0};                                          \
+        for (size_t i = 0; i < sizeof is_real / sizeof is_real[0]; i += 2) \
+            is_real[i] = -1;                                               \
+        lanes straight = (lanes)left * (lanes)right;                       \
+        lanes crossed = (lanes)left * type##_swap_parts((lanes)right);     \
+        return SELECT(is_real, straight - type##_swap_parts(straight),     \
+                      crossed + type##_swap_parts(crossed));               \
     }
 
-DEFINE_COMPLEX_PRODUCT(complex64_prod, float32_lanes)
-DEFINE_COMPLEX_PRODUCT(complex128_prod, float64_lanes)
+DEFINE_COMPLEX_PRODUCT(complex64, float32_lanes, int32_lanes)
+DEFINE_COMPLEX_PRODUCT(complex128, float64_lanes, int64_lanes)
 
 INLINE vector unchanged(vector value)
 {

@@ -4,8 +4,6 @@
 #define KERNEL_TABLE hccl_portable_kernels
 #include "reduce_vector.h"
 
-typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES / 2)));
-
 INLINE vector load(const char *from, size_t bytes)
 {
     if (bytes < VECTOR_BYTES)
@@ -34,18 +32,18 @@ INLINE size_t tail_step(size_t bytes_left, size_t element_bytes)
     return element_bytes;
 }
 
+#ifdef __aarch64__
+#include <arm_neon.h>
+
 INLINE vector uint16_to_uint32(vector narrow)
 {
-    return (vector)__builtin_convertvector((half_lanes)narrow[0], uint32_lanes);
+    return (vector)vmovl_u16(vget_low_u16((uint16x8_t)narrow));
 }
 
 INLINE vector uint32_to_uint16(vector wide)
 {
-    return (vector){(long long)__builtin_convertvector((uint32_lanes)wide, half_lanes)};
+    return (vector){(long long)vmovn_u32((uint32x4_t)wide)};
 }
-
-#ifdef __aarch64__
-#include <arm_neon.h>
 
 INLINE vector float16_to_float32(vector narrow)
 {
@@ -58,6 +56,18 @@ INLINE vector float32_to_float16(vector wide)
 }
 
 #else
+
+typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES / 2)));
+
+INLINE vector uint16_to_uint32(vector narrow)
+{
+    return (vector)__builtin_convertvector((half_lanes)narrow[0], uint32_lanes);
+}
+
+INLINE vector uint32_to_uint16(vector wide)
+{
+    return (vector){(long long)__builtin_convertvector((uint32_lanes)wide, half_lanes)};
+}
 
 enum {
     DROPPED_BITS = 23 - 10,
