@@ -80,7 +80,7 @@ def _tree(n: int) -> Cost:
     return Cost(_log(n), _log(n), _log(n), _log(n) + 1)
 
 
-def _twice(cost: Callable[[int], Cost]) -> Callable[[int], Cost]:
+def twice(cost: Callable[[int], Cost]) -> Callable[[int], Cost]:
     """Two phases, of which the second needs no more scratch than the first."""
 
     def doubled(n: int) -> Cost:
@@ -152,7 +152,7 @@ def _two_phase(
     return Algorithm(
         "mesh_two_shot" if name == "mesh" else name,
         compose.reduce_then_gather(first.run, gathers[name].run),
-        _twice(first.cost),
+        twice(first.cost),
         lambda n: n * first.parts(n),
         first.in_order,
     )
@@ -160,7 +160,7 @@ def _two_phase(
 
 def _halving_then(gather: compose.Gather) -> Algorithm[compose.Reduce]:
     run = compose.reduce_then_gather(hd.reduce_scatter, gather, hd.cut)
-    return Algorithm("halving_doubling", run, _twice(_halving), power_of_two_within)
+    return Algorithm("halving_doubling", run, twice(_halving), power_of_two_within)
 
 
 def _one_shot(n: int) -> Cost:
@@ -193,7 +193,7 @@ ALLREDUCE: dict[str, Algorithm[compose.Allreduce]] = _table(
     ),
     Algorithm("gather_reduce_nhr", nhr.gather_then_allreduce, _gathering, in_order=True),
     Algorithm(
-        "nhr_v1", nhr_v1.allreduce, _twice(_grid), lambda n: nhr_v1.grid(n)[0] * nhr_v1.grid(n)[1]
+        "nhr_v1", nhr_v1.allreduce, twice(_grid), lambda n: nhr_v1.grid(n)[0] * nhr_v1.grid(n)[1]
     ),
     *(_two_phase(name, ALLGATHER) for name in ("double_ring", "split_link")),
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from hccl_mpi.algorithms.catalog import Cost
-from hccl_mpi.executors.call import Call
+from hccl_mpi.executors.call import KIB, Call
 
 
 class Layer(NamedTuple):
@@ -23,6 +23,10 @@ LOCAL_P2P = Layer(0.8e-6, 0.5e-6, 1 / 5e9)
 NETWORK = Layer(15e-6, 8e-6, 8 / 1e9)
 BETWEEN_PODS = Layer(30e-6, 8e-6, 16 / 1e9)
 CONTEXT_SWITCH = 5e-6
+
+# Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
+SLICE_BYTES = 256 * KIB
+CHUNK_BYTES = 32 * KIB
 
 
 def layers(call: Call) -> tuple[Layer, ...]:

@@ -1,6 +1,7 @@
 """The selector's answer, with the slice size that follows from the scratch cap."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hccl_mpi.executors import cost
@@ -12,6 +13,7 @@ from hccl_mpi.schedule.collectives import ROOTED
 
 ALIGNMENT = 128
 MAX_LANES = 4
+RUNNERS_UP = 3
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
 
 
@@ -30,7 +32,8 @@ class Decision:
     slice_bytes: int
     lanes: int
     reason: str = ""
-    runners_up: tuple[RunnerUp, ...] = ()
+    # Ranks the other ways to run the call. Only explanations pay for that.
+    rivals: Callable[[], list["Decision"]] = field(default=list, compare=False, repr=False)
 
     @classmethod
     def fitted(cls, call: Call, executor: Executor, recipe: Recipe, choice: Choice) -> "Decision":
@@ -64,6 +67,15 @@ class Decision:
         """The cost model's estimate."""
         slices = max(1, -(-self.call.block_bytes // self.slice_bytes))
         return cost.seconds(self.call, self.recipe.stages, slices, self.lanes)
+
+    @property
+    def runners_up(self) -> tuple[RunnerUp, ...]:
+        """The best other executors and algorithms in the cost model."""
+        others: dict[tuple[str, tuple[str, ...]], float] = {}
+        for rival in self.rivals() if self.call.size > 1 else ():
+            others.setdefault((rival.executor.name, rival.levels), rival.seconds)
+        others.pop((self.executor.name, self.levels), None)
+        return tuple(RunnerUp(*key, seconds) for key, seconds in others.items())[:RUNNERS_UP]
 
     def schedule(self, rank: int) -> Schedule:
         call = self.call

@@ -88,6 +88,8 @@ _OPERATIONS: dict[Collective, tuple[Mapping[str, Algorithm[Any]], Callable[..., 
     _C.BARRIER: (catalog.BARRIER, _whole),
 }
 _DIRECT = ("mesh", "pairwise")
+# These help only where the two ways are two physical links, so they run only when forced.
+TWO_WAY = ("double_ring", "split_link")
 
 
 def algorithms(collective: Collective) -> dict[str, Algorithm[Any]]:
@@ -129,7 +131,6 @@ def register_all() -> None:
                     partial(_recipes, algorithm),
                     algorithm.in_order,
                     one_rank if algorithm is direct else None,
-                    # Two ways help only where they are two physical links.
-                    automatic=algorithm.name not in ("double_ring", "split_link"),
+                    automatic=algorithm.name not in TWO_WAY,
                 )
             )

@@ -136,7 +136,9 @@ def _checked(request: Request, word: str, operator: str) -> Request:
 def _has_at_level(collective: Collective, level: int, word: str) -> bool:
     if word in vocabulary.SPANNING:
         return level > 0 and word in names(collective)
-    one_level = [each.name for each in executors(collective) if not each.hierarchical]
+    if level == 2 and all(each.depth < 3 for each in executors(collective)):
+        return False
+    one_level = [each.name for each in executors(collective) if each.depth == 1]
     return bool(vocabulary.family(word, one_level))
 
 

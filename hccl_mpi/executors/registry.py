@@ -37,7 +37,7 @@ class Executor:
     recipes: Callable[[Call, Pins], list[Recipe]]
     in_order: bool = False  # It serves strict mode.
     restriction: Restriction | None = None
-    hierarchical: bool = False
+    depth: int = 1  # The most levels that it has.
     automatic: bool = True  # The cost model and the tuner may pick it.
 
 

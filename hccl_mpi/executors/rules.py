@@ -20,7 +20,7 @@ FEW_MESSAGES = "small data, so the fewest messages"
 SHARED_WORK = "every rank sums one slice of the vector"
 
 RULES = (
-    Rule(C, "single", P2P, "one rank only copies", 4096 * KIB, 1, ranks=up_to(1)),
+    Rule(list(C), "single", P2P, "one rank only copies", 4096 * KIB, 1, ranks=up_to(1)),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=up_to(2)),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB)),
     Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK),

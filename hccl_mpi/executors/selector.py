@@ -1,23 +1,20 @@
 """Decides how a call runs: as forced, else as tuned, else by the rules, else by the cost model."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 from hccl_mpi.executors import vocabulary
 from hccl_mpi.executors.call import KIB, Call, Choice, Link
-from hccl_mpi.executors.decision import MAX_LANES, Decision, RunnerUp
+from hccl_mpi.executors.cost import CHUNK_BYTES, SLICE_BYTES
+from hccl_mpi.executors.decision import MAX_LANES, Decision
 from hccl_mpi.executors.forcing import Forced, Request, resolve
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
 from hccl_mpi.executors.rules import RULES
 from hccl_mpi.problems import Problem, Result
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
 
-RUNNERS_UP = 3
-# Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
-SLICE_BYTES = 256 * KIB
-CHUNK_BYTES = 32 * KIB
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 TUNED_EXECUTORS = 6
 
@@ -27,20 +24,14 @@ def select(call: Call, forced: Forced | None = None, preset: Choice | None = Non
         raise Problem(f"root is {call.root}, expected 0 to {call.size - 1}")
     asked = forced.request(call.collective) if forced else Request()
     request = _at_present_levels(call, resolve(asked, call.collective))
-    ranking = _ranking(call)
     if any(request):
         decision = _forced(call, asked, request, preset)
     else:
-        decision = _automatic(call, preset, ranking)
+        decision = _automatic(call, preset)
         if any(asked):
             note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
             decision = replace(decision, reason=decision.reason + note)
-    runners_up = [
-        RunnerUp(other.executor.name, other.levels, other.seconds)
-        for other in ranking
-        if (other.executor, other.levels) != (decision.executor, decision.levels) and call.size > 1
-    ]
-    return replace(decision, runners_up=tuple(runners_up[:RUNNERS_UP]))
+    return replace(decision, rivals=partial(_ranking, call))
 
 
 def obstacle(call: Call, name: str) -> str | None:
@@ -72,7 +63,7 @@ def _as_choice(decision: Decision) -> Choice:
     return Choice(decision.executor.name, decision.link, decision.slice_bytes, decision.lanes)
 
 
-def _automatic(call: Call, preset: Choice | None, ranking: list[Decision]) -> Decision:
+def _automatic(call: Call, preset: Choice | None) -> Decision:
     note = ""
     if preset is not None:
         try:
@@ -86,6 +77,7 @@ def _automatic(call: Call, preset: Choice | None, ranking: list[Decision]) -> De
             with suppress(Problem):
                 decision = _decide(call, executor, choice=rule.choice)
                 return replace(decision, reason=rule.reason + note)
+    ranking = _ranking(call)
     if not ranking:
         raise Problem(
             f"buffer_size is {call.buffer_size}, too small for any executor of "
@@ -98,16 +90,23 @@ def _automatic(call: Call, preset: Choice | None, ranking: list[Decision]) -> De
 
 def _at_present_levels(call: Call, request: Request) -> Request:
     present = (True, call.topology.host_count > 1, call.topology.pod_count > 1, False)
-    return request._replace(levels=tuple(pin for pin in request.levels if present[pin[0]]))
+    levels = tuple(pin for pin in request.levels if present[pin[0]])
+    if "hierarchical" not in names(call.collective):
+        levels = levels[-1:]
+    for index, (_, word) in enumerate(levels):
+        if word in vocabulary.SPANNING:  # It spans all the levels above the hosts.
+            return request._replace(levels=(*(pin for pin in levels if not pin[0]), levels[index]))
+    return request._replace(levels=levels)
 
 
 def _forced(call: Call, asked: Request, request: Request, preset: Choice | None) -> Decision:
     pool, pins = _pool(call, request)
-    decisions, refusals = [], []
+    decisions: list[Decision] = []
+    refusals = []
     for name in pool:
         choice = preset if preset and preset.executor == name and call.offers(preset.link) else None
         try:
-            decisions.append(_decide(call, find(call.collective, name), pins, choice, request.link))
+            decisions += _decisions(call, find(call.collective, name), pins, choice, request.link)
         except Problem as problem:
             refusals.append(problem)
     if not decisions:
@@ -128,32 +127,31 @@ def _pool(call: Call, request: Request) -> tuple[list[str], Pins]:
             return [word], {other: pins[other] for other in pins if other != level}
     if call.topology.host_count > 1 and "hierarchical" in known:
         return ["hierarchical"], pins
-    if len(set(pins.values())) > 1:
-        raise Problem(
-            f"algo {request} cannot run: {call.collective.method} has only one level",
-            Result.NOT_SUPPORT,
-        )
     return vocabulary.family(request.levels[0][1], known), {}
 
 
 def _ranking(call: Call) -> list[Decision]:
-    """The fastest first; in a tie, the first registered."""
+    """Every recipe that can run, the fastest first; in a tie, the first registered."""
     found: list[Decision] = []
     for executor in executors(call.collective):
-        if executor.automatic and (call.topology.host_count > 1 or not executor.hierarchical):
+        if executor.automatic and (call.topology.host_count > 1 or executor.depth == 1):
             with suppress(Problem):
-                found.append(_decide(call, executor))
+                found += _decisions(call, executor)
     return sorted(found, key=lambda decision: decision.seconds)
 
 
-def _decide(
+def _decide(call: Call, executor: Executor, choice: Choice | None = None) -> Decision:
+    return min(_decisions(call, executor, choice=choice), key=lambda decision: decision.seconds)
+
+
+def _decisions(
     call: Call,
     executor: Executor,
     pins: Pins | None = None,
     choice: Choice | None = None,
     link: Link | None = None,
-) -> Decision:
-    """The executor's fastest recipe. Raises if it has none that can run."""
+) -> list[Decision]:
+    """One for each of the executor's recipes that can run. Raises if there is none."""
     if executor.restriction and not executor.restriction.met(call):
         raise Problem(f"{executor.name} needs {executor.restriction.needs}", Result.NOT_SUPPORT)
     if call.needs_order and not executor.in_order:
@@ -166,19 +164,9 @@ def _decide(
     link = link or (Link(choice.link) if choice else None)
     if link and not call.offers(link):
         raise Problem(f"the {link} link is not available", Result.UNAVAIL)
-    return _fastest(call, executor, executor.recipes(call, pins or {}), choice, link)
-
-
-def _fastest(
-    call: Call,
-    executor: Executor,
-    recipes: Iterable[Recipe],
-    choice: Choice | None,
-    link: Link | None,
-) -> Decision:
     decisions = []
     refusal = Problem(f"{executor.name} cannot run those algorithms at those levels")
-    for recipe in recipes:
+    for recipe in executor.recipes(call, pins or {}):
         wanted = choice or _usual_choice(call, executor, recipe)
         try:
             fitted = Decision.fitted(
@@ -189,7 +177,7 @@ def _fastest(
             refusal = problem
     if not decisions:
         raise refusal
-    return min(decisions, key=lambda decision: decision.seconds)
+    return decisions
 
 
 def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
