@@ -60,6 +60,11 @@ def _logarithmic(n: int) -> Cost:
     return Cost(_log(n), _log(n), _rest(n), 2.5)
 
 
+def _forwarding(n: int) -> Cost:
+    """A scatter or gather in which up to half of the vector passes through another member."""
+    return Cost(_log(n), _log(n), _rest(n), 1.5, relayed=0.5 if n > 2 else 0)
+
+
 def _halving(n: int) -> Cost:
     rounds = _log(n) + _surplus(n)
     return Cost(rounds, rounds, _rest(n) + _surplus(n) * (1 + 1 / n), 2.5 + 2 * _surplus(n))
@@ -131,17 +136,17 @@ ALLGATHER: dict[str, Algorithm[compose.Allgather]] = _table(
 SCATTER: dict[str, Algorithm[compose.Scatter]] = _table(
     Algorithm("mesh", mesh.scatter, _mesh(0)),
     Algorithm("ring", ring.scatter, _ring),
-    Algorithm("tree", tree.scatter, _logarithmic),
-    Algorithm("nhr", nhr.scatter, _logarithmic),
-    Algorithm("nb", bruck.scatter, _logarithmic),
+    Algorithm("tree", tree.scatter, _forwarding),
+    Algorithm("nhr", nhr.scatter, _forwarding),
+    Algorithm("nb", bruck.scatter, _forwarding),
 )
 
 GATHER: dict[str, Algorithm[compose.Gather]] = _table(
     Algorithm("mesh", mesh.gather, _mesh(0)),
     Algorithm("ring", ring.gather, _ring),
-    Algorithm("tree", tree.gather, _logarithmic),
-    Algorithm("nhr", nhr.gather, _logarithmic),
-    Algorithm("nb", bruck.gather, _logarithmic),
+    Algorithm("tree", tree.gather, _forwarding),
+    Algorithm("nhr", nhr.gather, _forwarding),
+    Algorithm("nb", bruck.gather, _forwarding),
 )
 
 

@@ -12,7 +12,6 @@ from hccl_mpi.schedule.collectives import Collective
 
 MAX_LENGTH = 1600
 _LEVELS = {f"level{level}": level for level in range(4)}
-_UNSET = ("na", "null")
 
 
 class Request(NamedTuple):
@@ -23,7 +22,11 @@ class Request(NamedTuple):
     link: Link | None = None
 
     def __str__(self) -> str:
-        return self.name or ";".join(f"level{n}:{word}" for n, word in self.levels) or "auto"
+        return (
+            self.name
+            or ";".join(f"level{n}:{word}" for n, word in self.levels)
+            or vocabulary.AUTOMATIC
+        )
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Forced:
 
     def __str__(self) -> str:
         entries = (f"{op}={request}" if op else f"{request}" for op, request in self.requests)
-        return "/".join(entries) or "auto"
+        return "/".join(entries) or vocabulary.AUTOMATIC
 
 
 def parse_algo(text: str) -> Forced:
@@ -65,7 +68,7 @@ def resolve(request: Request, collective: Collective) -> Request:
     if vocabulary.family(request.name, names(collective)):
         return request
     found = vocabulary.counterpart(request.name)
-    if found is None or found.collective is not collective or _is_registered(request.name):
+    if found is None or found.collective is not collective:
         return Request()
     return Request(found.executor, ((0, found.level0),) if found.level0 else (), found.link)
 
@@ -95,7 +98,7 @@ def _operator(word: str) -> str:
 
 def _request(body: str, operator: str) -> Request:
     if ":" not in body and ";" not in body:
-        if body == "auto":
+        if body == vocabulary.AUTOMATIC:
             return Request()
         return _checked(Request(_canonical(body)), body, operator)
     levels: dict[int, str] = {}
@@ -109,14 +112,16 @@ def _request(body: str, operator: str) -> Request:
         if operator and (level, word) == (0, "null"):
             raise Problem(f"level0:null is not allowed for {operator}; write level0:NA")
         levels[level] = vocabulary.SYNONYMS.get(word, word)
-        if word not in _UNSET:
+        if word not in vocabulary.UNSET:
             _checked(Request(levels=((level, levels[level]),)), word, operator)
-    return Request(levels=tuple(sorted(pin for pin in levels.items() if pin[1] not in _UNSET)))
+    return Request(
+        levels=tuple(sorted(pin for pin in levels.items() if pin[1] not in vocabulary.UNSET))
+    )
 
 
 def _canonical(word: str) -> str:
     word = vocabulary.SYNONYMS.get(word, word)
-    found = None if _is_registered(word) else vocabulary.counterpart(word)
+    found = vocabulary.counterpart(word)
     return found.hccl_name.lower() if found else word
 
 
@@ -140,10 +145,6 @@ def _has_at_level(collective: Collective, level: int, word: str) -> bool:
         return False
     one_level = [each.name for each in executors(collective) if each.depth == 1]
     return bool(vocabulary.family(word, one_level))
-
-
-def _is_registered(word: str) -> bool:
-    return any(word in names(collective) for collective in Collective)
 
 
 def _covered(operator: str) -> tuple[Collective, ...]:

@@ -65,7 +65,9 @@ def allowed(call: Call, table: Mapping[str, Algorithm[Any]], level: int, pins: P
     if level in pins:
         return vocabulary.family(pins[level], list(table))
     if level == 0 and call.shared_memory:
-        return vocabulary.family("mesh", list(table))
+        # A root stages its data once, however many ranks read it.
+        word = "mesh_one_shot" if call.collective is _C.BCAST else "mesh"
+        return vocabulary.family(word, list(table))
     return [name for name in table if name not in flat.TWO_WAY]
 
 

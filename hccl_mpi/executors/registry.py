@@ -35,7 +35,7 @@ class Executor:
     collective: Collective
     name: str
     recipes: Callable[[Call, Pins], list[Recipe]]
-    in_order: bool = False  # It serves strict mode.
+    in_order: bool | None = False  # It serves strict mode. With None, the verifier decides.
     restriction: Restriction | None = None
     depth: int = 1  # The most levels that it has.
     automatic: bool = True  # The cost model and the tuner may pick it.

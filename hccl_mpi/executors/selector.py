@@ -153,8 +153,11 @@ def _decisions(
 ) -> list[Decision]:
     """One for each of the executor's recipes that can run. Raises if there is none."""
     if executor.restriction and not executor.restriction.met(call):
-        raise Problem(f"{executor.name} needs {executor.restriction.needs}", Result.NOT_SUPPORT)
-    if call.needs_order and not executor.in_order:
+        needs = executor.restriction.needs
+        raise Problem(
+            f"{executor.name} needs {needs}; the job has {call.size} ranks", Result.NOT_SUPPORT
+        )
+    if call.needs_order and executor.in_order is False:
         able = ", ".join(each.name for each in executors(call.collective) if each.in_order)
         raise Problem(
             f"{executor.name} does not sum in rank order, as strict mode demands; "

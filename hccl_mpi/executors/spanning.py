@@ -29,13 +29,17 @@ from hccl_mpi.topology.matcher import ahc_teams
 MOST_AHC_PIECES = 840
 
 
+def _inner(call: Call, pins: Pins) -> str:
+    return pins.get(0, "mesh" if call.shared_memory else "nhr")
+
+
 def _across(call: Call) -> str:
     return "ring" if call.topology.host_count <= 3 else "nhr"
 
 
 def _broke_recipes(call: Call, pins: Pins) -> list[Recipe]:
     """AHC_BROKE is the wide hierarchy, with HCCL's algorithms."""
-    levels = {0: pins.get(0, "nhr"), 1: _across(call)}
+    levels = {0: _inner(call, pins), 1: _across(call)}
     return hierarchical.recipes(call, levels, [hierarchy(call.topology, 2, True)])
 
 
@@ -51,7 +55,7 @@ def _ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
     skew = 1 if whole else max(sizes) * hosts / call.size
     teams = min(sum(sizes), _pieces(topology))
     found = []
-    for inner in vocabulary.family(pins.get(0, "nhr"), list(UP_AND_DOWN)):
+    for inner in vocabulary.family(_inner(call, pins), list(UP_AND_DOWN)):
         local, cross = UP_AND_DOWN[inner].cost(max(sizes)), UP_AND_DOWN[across].cost(hosts)
         level = min(topology.pod_count, 2)
         stages = Stage(0, local), Stage(level, cross, skew if whole else skew / 2, teams)

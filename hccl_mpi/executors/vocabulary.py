@@ -23,6 +23,8 @@ OPERATORS: dict[str, tuple[Collective, ...]] = {
 }
 OPERATOR_SYNONYMS = {"broadcast": "bcast", "alltoallvc": "alltoallv"}
 
+AUTOMATIC = "auto"
+UNSET = ("na", "null")
 SYNONYMS = {"fullmesh": "mesh", "h-d_r": "halving_doubling", "rhd": "halving_doubling"}
 # What a word stands for in a collective that has no algorithm of that very name.
 _STAND_INS = {
@@ -66,10 +68,14 @@ COUNTERPARTS = (
 
 
 def counterpart(word: str) -> Counterpart | None:
-    """Takes HCCL's name with or without the word Executor and a leading Reduce or Scatter."""
+    """Takes HCCL's name with or without the word Executor, and Reduce's without that word."""
     word = word.removesuffix("executor")
     for each in COUNTERPARTS:
         name = each.hccl_name.lower()
-        if word in (name, name.removeprefix(each.collective.name.lower())):
+        if word in (name, name.removeprefix("reduce")) and word != "nhr":
             return each
     return None
+
+
+def is_reserved(word: str) -> bool:
+    return word in (AUTOMATIC, *UNSET, *SYNONYMS, *SPANNING) or counterpart(word) is not None

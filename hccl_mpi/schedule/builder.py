@@ -7,6 +7,7 @@ received, reduced and output, and never where they lie: `placement.py` decides t
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import NamedTuple, TypeVar
 
@@ -20,6 +21,9 @@ class Value(NamedTuple):
     number: int
     chunk: int  # It is as long as this chunk.
 
+
+# Large jobs make many values, and this is several times as fast as the constructor.
+_value = partial(tuple.__new__, Value)
 
 Data = list[Value]
 Shape = Sequence[int]
@@ -137,7 +141,7 @@ class Schedule:
         return results
 
     def _new(self, like: Shape) -> Data:
-        return [Value(next(self._numbers), chunk) for chunk in like]
+        return list(map(_value, zip(self._numbers, like, strict=False)))
 
     def _peer(self, peer: int) -> int:
         if not 0 <= peer < self.size or peer == self.rank:

@@ -7,6 +7,8 @@ Blocks keep their number everywhere: the input of Allgather on rank 3 is block 3
 from collections.abc import Sequence
 from enum import IntEnum
 
+from hccl_mpi.problems import Problem
+
 
 class Collective(IntEnum):
     """In the order of `hccl_collective` in csrc/api.h."""
@@ -45,6 +47,15 @@ SHARED_COUNTS = frozenset({_C.ALLGATHERV, _C.REDUCE_SCATTER})
 # Only a block's two ends know its length. So it travels directly, whole (one part) and alone in
 # its message, and the choice of executor cannot depend on the size.
 PAIR_COUNTS = frozenset({_C.SCATTERV, _C.GATHERV, _C.ALLTOALLV})
+
+
+def collective_named(name: str) -> Collective:
+    """By the name of mpi4py's method, in any letter case."""
+    try:
+        return Collective[str(name).strip().upper()]
+    except KeyError:
+        known = ", ".join(collective.method for collective in Collective)
+        raise Problem(f"collective is {name!r}, expected one of {known}") from None
 
 
 def block_count(collective: Collective, size: int) -> int:

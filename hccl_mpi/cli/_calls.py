@@ -1,0 +1,79 @@
+"""The options with which the planning tools describe a call."""
+
+import argparse
+import os
+import re
+import runpy
+
+from hccl_mpi.cli._shapes import add_shape_arguments, topology_from
+from hccl_mpi.executors import Call, Decision, parse_algo, select
+from hccl_mpi.problems import Problem, Result
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective, collective_named
+
+_SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
+
+
+def byte_size(text: str) -> int:
+    """An argparse type. As in nccl-tests, K, M, G and T are powers of 1024."""
+    found = _SIZE.fullmatch(text)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 4096, 32K or 4MiB")
+    return round(float(found[1]) * (1 << 10 * " kmgt".index((found[2] or " ").lower())))
+
+
+def add_load_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--load",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run this Python file first, for the algorithms that it registers",
+    )
+
+
+def load_algorithms(arguments: argparse.Namespace) -> None:
+    for path in arguments.load:
+        if not os.path.isfile(path):
+            raise Problem(f"--load: there is no file {path!r}", Result.OPEN_FILE_FAILURE)
+        runpy.run_path(path)
+
+
+def add_call_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("collective", help="such as Allreduce")
+    parser.add_argument(
+        "nbytes",
+        nargs="?",
+        type=byte_size,
+        default="4M",
+        help="the whole vector, all blocks together, such as 32K (default: 4M)",
+    )
+    parser.add_argument("--root", type=int, default=0)
+    parser.add_argument(
+        "--algo", default=os.environ.get("HCCL_ALGO", ""), help="as algo= (default: $HCCL_ALGO)"
+    )
+    parser.add_argument("--strict", action="store_true", help="sum in rank order")
+    parser.add_argument("--links", choices=("auto", "p2p"), default="auto")
+    parser.add_argument("--single-copy", action="store_true", help="peers' memory can be read")
+    parser.add_argument("--crowded", action="store_true", help="more ranks than cores")
+    parser.add_argument("--buffer-size", type=byte_size, default=Call.buffer_size, metavar="BYTES")
+    add_load_argument(parser)
+    add_shape_arguments(parser)
+
+
+def decision_from(arguments: argparse.Namespace) -> Decision:
+    load_algorithms(arguments)
+    collective = collective_named(arguments.collective)
+    sized = arguments.nbytes and collective not in (*PAIR_COUNTS, Collective.BARRIER)
+    shared = arguments.links == "auto"
+    call = Call(
+        collective,
+        topology_from(arguments),
+        1 << (arguments.nbytes - 1).bit_length() if sized else 0,
+        arguments.root,
+        shared_memory=shared,
+        single_copy=shared and arguments.single_copy,
+        crowded=arguments.crowded,
+        strict=arguments.strict,
+        buffer_size=arguments.buffer_size,
+    )
+    return select(call, parse_algo(arguments.algo))
