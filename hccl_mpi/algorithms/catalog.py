@@ -66,8 +66,10 @@ def _forwarding(n: int) -> Cost:
 
 
 def _halving(n: int) -> Cost:
-    rounds = _log(n) + _surplus(n)
-    return Cost(rounds, rounds, _rest(n) + _surplus(n) * (1 + 1 / n), 2.5 + 2 * _surplus(n))
+    if not _surplus(n):
+        return _logarithmic(n)
+    # A survivor takes in a whole vector, and then halves in which any slice may be double.
+    return Cost(_log(n) + 1, _log(n) + 1, 1 + 2 * (power_of_two_within(n) - 1) / n, 4.5)
 
 
 def _grid(n: int) -> Cost:

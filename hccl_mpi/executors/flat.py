@@ -106,7 +106,7 @@ def _stage(call: Call, algorithm: Algorithm[Any]) -> Stage:
     load: float = max(sizes)
     if algorithm.name == "mesh" and call.collective in ROOTED:
         load = (call.size - len(topology.host_partition.group_with(call.root))) / (call.size - 1)
-    elif algorithm.name in _DIRECT:
+    elif algorithm.name in _DIRECT and call.collective in (_C.ALLTOALL, _C.ALLTOALLV):
         load = max(size * (call.size - size) / (call.size - 1) for size in sizes)
     return Stage(1 if topology.pod_count == 1 else 2, cost, load, load)
 

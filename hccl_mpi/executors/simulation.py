@@ -14,6 +14,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from hccl_mpi.executors import cost
+from hccl_mpi.executors.call import Link
 from hccl_mpi.executors.decision import ALIGNMENT, Decision
 from hccl_mpi.schedule.builder import Data, Schedule, Shape, Value
 from hccl_mpi.schedule.collectives import Collective
@@ -32,7 +33,7 @@ class Prediction:
 
 
 class _Round(NamedTuple):
-    sends: list[tuple[int, int]]  # Peer and bytes.
+    sends: list[tuple[int, int, bool]]  # Peer, bytes, and whether they are staged already.
     sources: list[int]
 
 
@@ -85,6 +86,7 @@ def _rounds(decision: Decision, window: int) -> list[list[_Round]]:
         for chunk in range(call.blocks * parts)
     ]
     signals, length = call.collective is Collective.BARRIER, itemgetter(0)
+    host_of = call.topology.host_of
     everyone = []
     for rank in range(call.size):
         sketch = _Sketch(call.collective, rank, call.size, call.root, parts)
@@ -92,7 +94,15 @@ def _rounds(decision: Decision, window: int) -> list[list[_Round]]:
         decision.recipe.write(sketch)
         rounds = []
         for exchange in sketch.exchanges:
-            sends = [(each.peer, sum(map(length, each.data))) for each in exchange.sends]
+            sends, staged = [], None
+            for peer, data, p2p_only in exchange.sends:
+                shared = (
+                    decision.link is not Link.p2p
+                    and not p2p_only
+                    and host_of(peer) == host_of(rank)
+                )
+                sends.append((peer, sum(map(length, data)), shared and data == staged))
+                staged = data if shared else None
             sources = [t.peer for t in exchange.receives if signals or any(map(length, t.data))]
             rounds.append(_Round([send for send in sends if signals or send[1]], sources))
         everyone.append([round_ for round_ in rounds if any(round_)])
@@ -102,7 +112,7 @@ def _rounds(decision: Decision, window: int) -> list[list[_Round]]:
 def _count(decision: Decision, rounds: list[list[_Round]], times: int, into: Prediction) -> None:
     topology = decision.call.topology
     for rank, of_rank in enumerate(rounds):
-        for peer, nbytes in (send for round_ in of_rank for send in round_.sends):
+        for peer, nbytes, _ in (send for round_ in of_rank for send in round_.sends):
             level = topology.level_between(rank, peer)
             into.nbytes[level] += times * nbytes
             into.messages[level] += times
@@ -163,11 +173,13 @@ class _Replay:
             if lane.slice + self.lanes < len(self.slices):
                 self._at(now, _Lane(lane.rank, lane.slice + self.lanes, clock=now))
             return
-        for peer, nbytes in rounds[lane.round].sends:
+        for peer, nbytes, staged in rounds[lane.round].sends:
             level = self.topology.level_between(lane.rank, peer)
             duration = self.layers[level].per_message + nbytes * self.layers[level].per_byte
             link = ("host out", self.topology.host_of(lane.rank)) if level else ("out", lane.rank)
-            self.busy_until[link] = sent = max(now, self.busy_until[link]) + duration
+            self.busy_until[link] = sent = max(now, self.busy_until[link]) + (
+                0 if staged else duration
+            )
             self._at(sent, _Message((lane.rank, peer, lane.slice), level, duration))
             lane.clock = max(lane.clock, sent)
         lane.awaited.extend(rounds[lane.round].sources)

@@ -6,9 +6,13 @@ is written while it is being sent, so in-place calls need no wait that the sched
 
 import heapq
 from collections import defaultdict
+from functools import partial
+from itertools import repeat
 
-from hccl_mpi.schedule.builder import Reduction, Schedule, Transfer, Value
+from hccl_mpi.schedule.builder import Reduction, Schedule, Transfer, Value, shape
 from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
+
+_place = partial(tuple.__new__, Place)  # Several times as fast as the constructor.
 
 
 def place(schedule: Schedule, in_place: bool = False, streaming: bool = False) -> Program:
@@ -58,16 +62,19 @@ class _Placer:
         return Message(transfer.peer, places, transfer.p2p_only)
 
     def _receive(self, transfer: Transfer, number: int) -> Message:
-        lent = all(
-            self.last_round.get(value, number) == number and value not in self.homes
-            for value in transfer.data
-        )
-        for value in transfer.data:
+        data, last_round = transfer.data, self.last_round
+        if self.homes.keys().isdisjoint(data) and {*map(last_round.get, data)} <= {number, None}:
+            slots = self._take_slots(len(data))
+            self.expiring[number] += slots
+            places = list(map(_place, zip(repeat(Space.LENT), shape(data), slots, strict=False)))
+            self.places.update(zip(data, places, strict=True))
+            return Message(transfer.peer, places, transfer.p2p_only)
+        for value in data:
             home = self.homes.get(value)
             if home is not None and self._free_from(home) <= number:
-                self.places[value] = Place(Space.OUTPUT, home)
+                self.places[value] = _place((Space.OUTPUT, home, 0))
             else:
-                self._to_scratch(value, number, Space.LENT if lent else Space.SCRATCH)
+                self._to_scratch(value, number)
         return self._message(transfer)
 
     def _fold(self, reduction: Reduction, number: int) -> Fold:
@@ -77,7 +84,7 @@ class _Placer:
         if home is not None and not stays_hot and self._may_overwrite(home, reduction, number):
             self.places[value] = Place(Space.OUTPUT, home)
         else:
-            self._to_scratch(value, number, Space.SCRATCH)
+            self._to_scratch(value, number)
         return Fold(self.places[value], [self.places[source] for source in reduction.sources])
 
     def _free_from(self, chunk: int) -> int:
@@ -90,12 +97,18 @@ class _Placer:
             return True
         return self.last_reader[self.occupants[chunk]] is reduction
 
-    def _to_scratch(self, value: Value, number: int, space: Space) -> None:
-        if self.free_slots:
-            slot = heapq.heappop(self.free_slots)
-        else:
-            slot, self.slots = self.slots, self.slots + 1
-        self.places[value] = Place(space, value.chunk, slot)
+    def _take_slots(self, count: int) -> list[int]:
+        """The lowest that are free, so that the chunks of a message tend to lie side by side."""
+        reused = [heapq.heappop(self.free_slots) for _ in range(min(count, len(self.free_slots)))]
+        first, self.slots = self.slots, self.slots + count - len(reused)
+        return [*reused, *range(first, self.slots)]
+
+    def _to_scratch(self, value: Value, number: int) -> None:
+        if not self.free_slots:
+            self.free_slots.append(self.slots)
+            self.slots += 1
+        slot = heapq.heappop(self.free_slots)
+        self.places[value] = _place((Space.SCRATCH, value.chunk, slot))
         last = self.last_round.get(value, number)
         if value in self.homes:
             last = max(last, self._copy_out(self.places[value], self.homes[value], number))

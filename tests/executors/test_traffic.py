@@ -1,0 +1,67 @@
+"""What the default choices send over the network, counted from every rank's schedule."""
+
+import pytest
+
+from hccl_mpi.executors import Call, Choice, Link, select
+from hccl_mpi.executors.cost import Layer
+from hccl_mpi.executors.simulation import simulate
+from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.topology import Topology
+
+VECTOR = 4 << 20
+PASSES = {C.ALLREDUCE: 2, C.BCAST: 1, C.ALLGATHER: 1, C.REDUCE_SCATTER_BLOCK: 1}
+SHAPES = [
+    ("aab", None),
+    ("aaaabbbb", None),
+    ("abcabc", None),
+    ("aaabbc", None),
+    ("abcde", None),
+    ("aaaaaaabcd", None),
+    ("aaabbcccdde", None),
+    ("abcdefgabcdefg", None),
+    ("aabbccdd", "xxxxyyyy"),
+    ("aaabbcdde", "xxxxxxyyy"),
+]
+
+
+def predicted(collective, topology, nbytes, **facts):
+    call = Call(collective, topology, nbytes, root=topology.size - 2, **facts)
+    return simulate(select(call), call.block_bytes)
+
+
+@pytest.mark.parametrize("collective", PASSES)
+@pytest.mark.parametrize(("hosts", "pods"), SHAPES)
+def test_large_calls_meet_the_lower_bound_and_spread_it(collective, hosts, pods):
+    topology = Topology.from_hosts(hosts, pods)
+    bound = PASSES[collective] * (topology.host_count - 1) * VECTOR
+    for facts in ({"crowded": True}, {"shared_memory": False}):
+        traffic = predicted(collective, topology, VECTOR, **facts)
+        assert bound <= traffic.sent.total() <= 1.01 * bound
+        if pods is None:
+            busiest = max(*traffic.sent.values(), *traffic.received.values())
+            fair = bound / topology.host_count if collective is C.ALLREDUCE else VECTOR
+            assert busiest <= 1.1 * fair
+
+
+@pytest.mark.parametrize("hosts", ["aaaabbbb", "abcabc", "aaabbc"])
+def test_small_calls_send_one_message_at_most_from_a_host_to_another(hosts):
+    topology = Topology.from_hosts(hosts)
+    count = topology.host_count
+    for collective in (*PASSES, C.REDUCE, C.SCATTER, C.GATHER, C.ALLTOALL, C.BARRIER):
+        messages = predicted(collective, topology, 32 * (collective is not C.BARRIER)).messages[1]
+        rooted = collective in (C.BCAST, C.REDUCE, C.SCATTER, C.GATHER)
+        assert count - 1 <= messages <= (count - 1) * (1 if rooted else count), collective
+
+
+def test_pods_exchange_the_least():
+    traffic = predicted(C.ALLREDUCE, Topology.from_hosts("aabbccdd", "xxxxyyyy"), VECTOR)
+    assert (traffic.nbytes[1], traffic.nbytes[2]) == (4 * VECTOR, 2 * VECTOR)
+
+
+@pytest.mark.parametrize("slices", [1, 8, 100])
+def test_the_predicted_time_of_a_chain_is_the_textbook_one(slices):
+    window, per_byte, latency = 1 << 16, 1e-9, 1e-5
+    call = Call(C.BCAST, Topology.from_hosts("abcd"), 1 << 23)
+    decision = select(call, preset=Choice("ring", Link.p2p, window, 4))
+    seconds = simulate(decision, slices * window, [Layer(latency, 0, per_byte)] * 3).seconds
+    assert seconds == pytest.approx(3 * latency + (slices + 2) * window * per_byte)
