@@ -1,7 +1,7 @@
 """Every algorithm of every operation, with its cost in closed form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from hccl_mpi.algorithms import bruck, compose, mesh, nhr, nhr_v1, pairwise, ring, tree
@@ -254,7 +254,7 @@ SCAN: dict[str, Algorithm[compose.Scan]] = _table(
 
 
 def _signalling(name: str, allreduce: str) -> Algorithm[compose.Barrier]:
-    return replace(ALLREDUCE[allreduce], name=name, run=compose.signal(ALLREDUCE[allreduce].run))
+    return Algorithm(name, compose.signal(ALLREDUCE[allreduce].run), ALLREDUCE[allreduce].cost)
 
 
 BARRIER: dict[str, Algorithm[compose.Barrier]] = _table(

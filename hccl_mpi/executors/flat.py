@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from hccl_mpi.algorithms import catalog, compose
-from hccl_mpi.algorithms.catalog import Algorithm
+from hccl_mpi.algorithms.catalog import Algorithm, Cost
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
@@ -118,11 +118,15 @@ def _recipes(algorithm: Algorithm[Any], call: Call, pins: Pins) -> list[Recipe]:
     return [Recipe((algorithm.name,), parts, multiple(call, stage.cost.scratch), (stage,), write)]
 
 
+def _alone(algorithm: Algorithm[Any]) -> Algorithm[Any]:
+    return replace(algorithm, name="single", cost=lambda size: Cost(0, 0, 0, 0))
+
+
 def register_all() -> None:
     one_rank = Restriction("one rank", lambda call: call.size == 1)
     for collective in Collective:
         table = algorithms(collective)
-        direct = replace(next(iter(table.values())), name="single")
+        direct = _alone(next(iter(table.values())))
         for algorithm in (*table.values(), direct):
             register(
                 Executor(

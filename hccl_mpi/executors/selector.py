@@ -185,10 +185,10 @@ def _decisions(
 
 def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
     one_host = call.topology.host_count == 1
-    for rule in RULES if one_host else ():
-        if rule.executor == executor.name and rule.covers(call):
-            return rule.choice
-    link = Link.shared_memory if call.shared_memory else Link.p2p
+    rule = next((rule for rule in RULES if one_host and rule.covers(call)), None)
+    if rule and rule.executor == executor.name:
+        return rule.choice
+    link = rule.link if rule else Link.shared_memory if call.shared_memory else Link.p2p
     window = max(SLICE_BYTES // call.blocks, CHUNK_BYTES * recipe.parts)
     if call.collective in PAIR_COUNTS:
         window = SLICE_BYTES

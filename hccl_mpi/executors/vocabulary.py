@@ -69,10 +69,12 @@ COUNTERPARTS = (
 
 def counterpart(word: str) -> Counterpart | None:
     """Takes HCCL's name with or without the word Executor, and Reduce's without that word."""
+    if word == "nhr":  # That is every collective's NHR, and not just ReduceNHR.
+        return None
     word = word.removesuffix("executor")
     for each in COUNTERPARTS:
         name = each.hccl_name.lower()
-        if word in (name, name.removeprefix("reduce")) and word != "nhr":
+        if word in (name, name.removeprefix("reduce")):
             return each
     return None
 

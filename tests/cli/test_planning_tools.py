@@ -61,7 +61,8 @@ def test_bad_requests(tool, line, complaint):
 def test_the_tools_do_not_start_mpi():
     script = (
         "import sys; from hccl_mpi.cli import main\n"
-        "for name in ('explain', 'simulate', 'verify'): assert main([name, 'scan', '--ranks=2']) == 0\n"
+        "for name in ('explain', 'simulate', 'verify'):\n"
+        "    assert main([name, 'scan', '--ranks=2']) == 0\n"
         "assert 'mpi4py.MPI' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, timeout=60)
