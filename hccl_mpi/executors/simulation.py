@@ -17,7 +17,6 @@ from hccl_mpi.executors import cost
 from hccl_mpi.executors.call import Link
 from hccl_mpi.executors.decision import ALIGNMENT, Decision
 from hccl_mpi.schedule.builder import Data, Schedule, Shape, Value
-from hccl_mpi.schedule.collectives import Collective
 
 # Past this many slices the pipeline is steady, and its pace is extrapolated.
 MOST_SLICES = 16
@@ -48,7 +47,7 @@ def simulate(
     prediction = Prediction()
     slices: list[list[list[_Round]]] = []
     for nbytes, times in kinds:
-        rounds = _rounds(decision, nbytes)
+        rounds = _rounds(decision, nbytes, first=not slices)
         _count(decision, rounds, times, prediction)
         slices += [rounds] * min(times, MOST_SLICES)
     layers = layers or cost.layers(decision.call)
@@ -77,15 +76,15 @@ class _Sketch(Schedule):
         return [self.lengths[chunk] for chunk in like]
 
 
-def _rounds(decision: Decision, window: int) -> list[list[_Round]]:
-    """Each rank's rounds for one slice, without the empty messages that the slice loop skips."""
+def _rounds(decision: Decision, window: int, first: bool) -> list[list[_Round]]:
+    """Each rank's rounds for one slice. The slice loop sends empty messages only in the first."""
     call, parts = decision.call, decision.parts
     longest = -(-window // (parts * ALIGNMENT)) * ALIGNMENT
     lengths = [
         Value(max(0, min(longest, window - chunk % parts * longest)), chunk)
         for chunk in range(call.blocks * parts)
     ]
-    signals, length = call.collective is Collective.BARRIER, itemgetter(0)
+    length = itemgetter(0)
     host_of = call.topology.host_of
     everyone = []
     for rank in range(call.size):
@@ -103,8 +102,8 @@ def _rounds(decision: Decision, window: int) -> list[list[_Round]]:
                 )
                 sends.append((peer, sum(map(length, data)), shared and data == staged))
                 staged = data if shared else None
-            sources = [t.peer for t in exchange.receives if signals or any(map(length, t.data))]
-            rounds.append(_Round([send for send in sends if signals or send[1]], sources))
+            sources = [t.peer for t in exchange.receives if first or any(map(length, t.data))]
+            rounds.append(_Round([send for send in sends if first or send[1]], sources))
         everyone.append([round_ for round_ in rounds if any(round_)])
     return everyone
 
