@@ -7,7 +7,7 @@ from cffi import FFI
 
 SOURCES = Path("csrc")
 # Python sees these headers, in this order. They hold nothing that cffi cannot parse.
-EXPORTED_HEADERS = ["exact_sum.h", "reduce.h"]
+EXPORTED_HEADERS = ["api.h", "exact_sum.h", "reduce.h"]
 
 
 def declarations(header: str) -> str:
@@ -30,5 +30,5 @@ builder.set_source(
         "-fvisibility=hidden",
         "-pthread",
     ],
-    extra_link_args=["-pthread"],
+    extra_link_args=["-pthread", "-ldl"],
 )

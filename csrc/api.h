@@ -1,0 +1,264 @@
+/* What Python sees of the runtime, through cffi. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define HCCL_MAX_LANES 4
+#define HCCL_ALIGNMENT 128
+#define HCCL_JOURNAL_LENGTH 128
+#define HCCL_NO_OP 255
+
+/* ---- MPI, as loaded by mpi4py (mpi_calls.c) ---- */
+
+/* Any MPI handle, whatever its width in the library. */
+typedef uintptr_t hccl_handle;
+
+typedef struct {
+    int handle_bytes, any_source, any_tag, failure_code;
+    hccl_handle byte, comm_self;
+} hccl_mpi_facts;
+
+/* Finds MPI's functions among the libraries that `extension` links. Returns NULL, or the name
+   of one that is missing. */
+const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts);
+
+/* ---- Plans: a header, then its rounds, messages, folds and places, in one block ---- */
+
+typedef enum {
+    HCCL_ALLREDUCE,
+    HCCL_REDUCE,
+    HCCL_BCAST,
+    HCCL_SCATTER,
+    HCCL_SCATTERV,
+    HCCL_GATHER,
+    HCCL_GATHERV,
+    HCCL_ALLGATHER,
+    HCCL_ALLGATHERV,
+    HCCL_REDUCE_SCATTER_BLOCK,
+    HCCL_REDUCE_SCATTER,
+    HCCL_ALLTOALL,
+    HCCL_ALLTOALLV,
+    HCCL_SCAN,
+    HCCL_EXSCAN,
+    HCCL_BARRIER,
+    HCCL_COLLECTIVE_COUNT
+} hccl_collective;
+
+typedef enum { HCCL_INPUT, HCCL_OUTPUT, HCCL_SCRATCH, HCCL_LENT } hccl_space;
+typedef enum { HCCL_P2P, HCCL_SHARED_MEMORY, HCCL_SINGLE_COPY } hccl_link;
+typedef enum { HCCL_HOST, HCCL_AICPU } hccl_engine;
+
+typedef struct {
+    int32_t space, block, part, slot;
+} hccl_place;
+
+typedef struct {
+    int32_t peer, first_place, place_count;
+    int32_t packing_slot; /* Where places that lie apart are gathered. */
+    int32_t same_as;      /* The round's first send of these places. */
+    int32_t p2p_only, may_borrow;
+} hccl_message;
+
+/* The result's place comes first, then those of the sources. */
+typedef struct {
+    int32_t first_place, source_count;
+} hccl_fold;
+
+/* Receives come before sends, and early copies before folds. */
+typedef struct {
+    int32_t first_message, receive_count, send_count, first_fold, early_count, fold_count;
+} hccl_round;
+
+typedef struct {
+    int64_t slice_bytes;
+    int32_t label; /* Names the decision in a trace. */
+    int32_t link, streaming, parts, lanes, slots;
+    int32_t round_count, message_count, fold_count, widest_round, widest_fold;
+} hccl_plan;
+
+/* The size that a plan is made for: the whole vector, rounded up to a power of two. It is 0 where
+   not all ranks know it. */
+uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block);
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, uint64_t size_class);
+
+/* ---- Calls ---- */
+
+/* What all ranks must agree on. */
+typedef struct {
+    int64_t count;
+    int32_t root;
+    uint8_t collective, dtype, op;
+    uint8_t output_dtype; /* Where only the two ends of a block know its type. */
+} hccl_signature;
+
+/* Where the blocks of a buffer lie, in bytes. A table replaces `stride` or `length`. */
+typedef struct {
+    char *base;
+    int64_t stride, length;
+    const int64_t *offsets, *lengths;
+} hccl_blocks;
+
+/* Data with gaps, and its contiguous stand-in. */
+typedef struct {
+    char *spread, *packed;
+    hccl_handle datatype;
+    int count, bytes;
+} hccl_packing;
+
+typedef struct {
+    hccl_signature signature;
+    hccl_blocks input, output;
+    int64_t longest_block, bytes;
+    bool moves_to_front; /* An in-place reduce-scatter leaves its block at the buffer's start. */
+    bool handed_over;    /* MPI will run the call; the plan only compares the signatures. */
+    int pack_count, unpack_count;
+    const hccl_packing *packs, *unpacks;
+} hccl_arguments;
+
+/* ---- Communicators (comm.c) ---- */
+
+typedef struct hccl_comm hccl_comm;
+
+typedef struct {
+    int rank;                       /* In the private communicators. */
+    uint32_t tag_prefix, hash_mask; /* Of the tags that this peer receives. */
+    int neighbour;                  /* Its index among those who share memory, or -1. */
+} hccl_peer;
+
+typedef struct {
+    int rank, size;
+    uint64_t key; /* The same on all ranks; names the communicator in control messages. */
+    hccl_handle data, control;
+    hccl_engine blocking_engine, nonblocking_engine;
+    bool checks_signatures;
+} hccl_comm_settings;
+
+typedef enum { HCCL_READY, HCCL_SUSPENDED, HCCL_FAILED, HCCL_LEFT, HCCL_UNKNOWN } hccl_state;
+
+/* Why C itself failed a communicator. */
+typedef enum {
+    HCCL_NO_FAULT,
+    HCCL_OUT_OF_MEMORY,
+    HCCL_MPI_ERROR,
+    HCCL_PEER_UNREADABLE,
+    HCCL_EVENT_FAILED
+} hccl_fault;
+
+typedef struct {
+    uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
+    uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only while the profiler is on. */
+    uint64_t fast_launches, aicpu_calls, scratch_bytes;
+    hccl_state state;
+    hccl_fault fault;
+    int mpi_error;
+    bool busy;
+} hccl_status;
+
+hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, const hccl_peer *peers);
+void hccl_comm_free(hccl_comm *comm);
+hccl_status hccl_comm_status(hccl_comm *comm);
+/* Refuses new calls and lets the queued ones finish. */
+void hccl_comm_suspend(hccl_comm *comm);
+/* Refuses new calls and ends the queued ones. */
+void hccl_comm_fail(hccl_comm *comm);
+/* The tags of messages to `peer` that may be unreceived: room for a journal times the lanes. */
+int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags);
+/* Whether MPI has finished the transfers that a failure left behind. */
+bool hccl_comm_drained(hccl_comm *comm);
+/* Makes a drained communicator ready. No rank may be in a call. */
+void hccl_comm_reset(hccl_comm *comm, uint64_t key);
+
+/* ---- The shared-memory link (shm_segments.c) ---- */
+
+#define HCCL_QUEUE_DEPTH 16
+
+/* Maps a whole file, shared. Returns NULL on failure. */
+char *hccl_map(int file, size_t bytes, bool writable);
+/* With `discard` the memory is released even though others still map it. */
+void hccl_unmap(char *address, size_t bytes, bool discard);
+/* A segment starts with 8 bytes that are the caller's. */
+size_t hccl_segment_bytes(int neighbours, size_t ring_bytes);
+bool hccl_attach_segments(hccl_comm *comm, int neighbours, char *const *segments, const int *pids,
+                          size_t ring_bytes, bool single_copy);
+/* `bases` has each neighbour's array as mapped here; `own_bytes` of 0 stops lending ours. */
+bool hccl_set_region(hccl_comm *comm, int region, char *const *bases, size_t own_bytes);
+bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t bytes);
+
+/* ---- Engines (engine.c, aicpu.c) ---- */
+
+/* After how long without progress a wait starts to yield, and to sleep. */
+void hccl_set_patience(int64_t yield_after_ns, int64_t sleep_after_ns);
+void hccl_stop_aicpu(void);
+/* Advances every call once. */
+void hccl_advance(void);
+
+/* ---- What a rank tells others about its calls (journal.c, control.c) ---- */
+
+typedef struct {
+    uint64_t hash; /* Of this call and all before it. */
+    hccl_signature signature;
+} hccl_record;
+
+/* Calls are numbered from 1. Call n is `records[n % HCCL_JOURNAL_LENGTH]`. */
+typedef struct {
+    uint64_t key, submitted, started, finished, progress;
+    int32_t state;
+    hccl_record records[HCCL_JOURNAL_LENGTH];
+} hccl_journal;
+
+typedef enum { HCCL_QUESTION, HCCL_ANSWER, HCCL_NOTICE } hccl_control_tag;
+
+typedef struct {
+    uint64_t key, call, serial;
+    int32_t reply_to, roll_call;
+} hccl_question;
+
+/* If the call in question has counts per rank, `table_length` input and then as many output
+   lengths follow, as int64_t. */
+typedef struct {
+    uint64_t serial;
+    int32_t in_any_call, table_length;
+    hccl_journal journal;
+} hccl_answer;
+
+typedef struct {
+    uint64_t key, call, progress;
+    double since_roll_call; /* Seconds since a peer called the roll. */
+} hccl_activity;
+
+/* From now on questions on `control` are answered, also inside MPI_Finalize. */
+bool hccl_add_fabric(hccl_handle data, hccl_handle control);
+void hccl_answer_questions(void);
+/* Sends a copy of the message, and never waits. */
+void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
+                       size_t bytes);
+/* Answers questions until a call stalls or mail arrives for Python; false once told to stop. */
+bool hccl_keep_watch(void);
+void hccl_stop_watch(void);
+/* Aborts the job if MPI_Finalize waits longer than this for the other ranks. */
+void hccl_limit_farewell(double seconds);
+/* Describes up to `room` communicators that are in a call, and returns how many there are. */
+int hccl_list_activity(hccl_activity *activities, int room);
+/* Sets `awaited[peer]` for each peer that the running call depends on now. */
+void hccl_list_awaited(hccl_comm *comm, bool *awaited);
+
+/* ---- Profiler (profiler.c) ---- */
+
+typedef struct {
+    int64_t start_ns, end_ns, waited_ns, bytes; /* On CLOCK_MONOTONIC. */
+    uint64_t key, call;
+    hccl_signature signature;
+    int32_t label, engine, failed;
+} hccl_event;
+
+/* Times every call from now on; event n overwrites `events[n % room]`. `room` may be 0. */
+void hccl_start_profiler(hccl_event *events, size_t room);
+/* Returns how many events there were. */
+uint64_t hccl_stop_profiler(void);
+
+/* ---- The entry (entry.c) ---- */
+
+/* Adds the entry's functions to the module at this address. */
+void hccl_add_entry(uintptr_t module);

@@ -1,0 +1,37 @@
+/* The queues of all communicators. Any thread that waits advances every one of them, so calls may
+   be awaited in any order. Never take the lock while holding the GIL. */
+#pragma once
+
+#include "runtime.h"
+
+void engine_lock(void);
+void engine_unlock(void);
+
+/* Queues the calls, each behind its communicator's earlier ones, and takes a first step. On a
+   communicator that is not ready a call fails at once. */
+void engine_submit(hccl_call *const *calls, int count);
+/* Returns whether the call has ended; it gives up after `timeout_ns`. */
+bool engine_wait(const hccl_call *call, int64_t timeout_ns);
+/* Returns whether anything moved. */
+bool engine_advance(void);
+
+static inline bool has_ended(const hccl_call *call) {
+    return atomic_load_explicit(&call->outcome, memory_order_acquire) != CALL_QUEUED;
+}
+
+/* These need the lock. */
+hccl_comm *engine_busy_comms(void);
+void engine_fail(hccl_comm *comm);
+/* MPI is finalizing and Python may be gone: generalized requests are left alone from now on. */
+void engine_forget_requests(void);
+
+/* What the AICPU thread goes by. */
+typedef struct {
+    _Atomic int aicpu_calls, nonblocking_calls, waiting_threads;
+    _Atomic uint64_t submissions;
+    _Atomic int64_t yield_after_ns, sleep_after_ns;
+} hccl_load;
+extern hccl_load engine_load;
+
+/* Keeps the application's own MPI traffic moving during a wait that may not involve MPI. */
+void engine_nudge_mpi(void);

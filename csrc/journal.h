@@ -1,0 +1,20 @@
+/* The record of a communicator's calls, whose hash travels with every message. */
+#pragma once
+
+#include "runtime.h"
+
+/* Enters the call that starts now. Returns NULL without memory. */
+const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *arguments);
+
+/* The input and then the output lengths of a recorded call with counts per rank, or NULL. */
+const int64_t *journal_lengths(const hccl_comm *comm, uint64_t call);
+
+uint64_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int peer, bool sending);
+
+/* What a message of that call to or from `peer` carries. */
+static inline uint32_t journal_stamp(const hccl_comm *comm, uint64_t call, int peer, bool sending) {
+    const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
+    return has_pair_counts(record->signature.collective)
+               ? journal_pair_hash(comm, call, peer, sending)
+               : record->hash;
+}

@@ -1,0 +1,209 @@
+/* Calls the MPI that mpi4py loaded. Handles are `int` in MPICH's family and pointers in Open MPI
+   and the standard ABI, so each function has one correctly typed call for either width. */
+#include "mpi_calls.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+#define FUNCTIONS(X)                                                                         \
+    X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
+    X(Ibarrier) X(Pack) X(Unpack) X(Grequest_complete) X(Abort) X(Comm_create_keyval)        \
+    X(Comm_set_attr) X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled)
+
+#define DECLARE(name) static void *name;
+FUNCTIONS(DECLARE)
+
+static hccl_mpi_facts mpi;
+
+/* Room for any library's MPI_Status, which is never read here. */
+typedef struct {
+    int64_t opaque[8];
+} status;
+
+/* Runs the statements with `H` as the library's handle type. */
+#define WITH_HANDLES(...)                  \
+    if (mpi.handle_bytes == sizeof(int)) { \
+        typedef int H;                     \
+        __VA_ARGS__                        \
+    } else {                               \
+        typedef void *H;                   \
+        __VA_ARGS__                        \
+    }
+
+const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts) {
+    void *library = dlopen(extension, RTLD_LAZY | RTLD_NOLOAD);
+    mpi = *facts;
+#define LOAD(name)                                         \
+    name = dlsym(RTLD_DEFAULT, "MPI_" #name);              \
+    if (!name && !(name = dlsym(library, "MPI_" #name))) { \
+        return "MPI_" #name;                               \
+    }
+    FUNCTIONS(LOAD)
+    return NULL;
+}
+
+int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, bool synchronous,
+              hccl_handle *request) {
+    WITH_HANDLES(
+        int (*send)(const void *, int, H, int, int, H, H *) = synchronous ? Issend : Isend;
+        H made = 0;
+        int error = send(data, bytes, (H)mpi.byte, peer, tag, (H)comm, &made);
+        *request = (hccl_handle)made;
+        return error;)
+}
+
+int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_handle *request) {
+    WITH_HANDLES(
+        int (*receive)(void *, int, H, int, int, H, H *) = Irecv;
+        H made = 0;
+        int error = receive(data, bytes, (H)mpi.byte, peer, tag, (H)comm, &made);
+        *request = (hccl_handle)made;
+        return error;)
+}
+
+int mpi_test(hccl_handle *request, bool *done) {
+    WITH_HANDLES(
+        int (*test)(H *, int *, status *) = Test;
+        H tested = (H)*request;
+        status unused;
+        int flag = 0, error = test(&tested, &flag, &unused);
+        *request = (hccl_handle)tested;
+        *done = flag || error;
+        return error;)
+}
+
+int mpi_cancel(hccl_handle *request) {
+    WITH_HANDLES(
+        int (*cancel)(H *) = Cancel;
+        H cancelled = (H)*request;
+        return cancel(&cancelled);)
+}
+
+static int library_tag(int tag) { return tag == MPI_ANY ? mpi.any_tag : tag; }
+
+int mpi_iprobe(int tag, hccl_handle comm, bool *found) {
+    WITH_HANDLES(
+        int (*probe)(int, int, H, int *, status *) = Iprobe;
+        status unused;
+        int flag = 0, error = probe(mpi.any_source, library_tag(tag), (H)comm, &flag, &unused);
+        *found = flag;
+        return error;)
+}
+
+int mpi_take(int tag, hccl_handle comm, void **data) {
+    *data = NULL;
+    WITH_HANDLES(
+        int (*probe)(int, int, H, int *, H *, status *) = Improbe;
+        int (*count)(const status *, H, int *) = Get_count;
+        int (*receive)(void *, int, H, H *, status *) = Mrecv;
+        H message = 0;
+        status found;
+        int flag = 0, bytes = 0;
+        int error = probe(mpi.any_source, library_tag(tag), (H)comm, &flag, &message, &found);
+        if (error || !flag) {
+            return error;
+        }
+        count(&found, (H)mpi.byte, &bytes);
+        *data = malloc((size_t)bytes + 1);
+        return receive(*data, *data ? bytes : 0, (H)mpi.byte, &message, &found);)
+}
+
+int mpi_ibarrier(hccl_handle comm, hccl_handle *request) {
+    WITH_HANDLES(
+        int (*barrier)(H, H *) = Ibarrier;
+        H made = 0;
+        int error = barrier((H)comm, &made);
+        *request = (hccl_handle)made;
+        return error;)
+}
+
+int mpi_pack(const hccl_packing *packing, hccl_handle comm) {
+    WITH_HANDLES(
+        int (*pack)(const void *, int, H, void *, int, int *, H) = Pack;
+        int position = 0;
+        return pack(packing->spread, packing->count, (H)packing->datatype, packing->packed,
+                    packing->bytes, &position, (H)comm);)
+}
+
+int mpi_unpack(const hccl_packing *packing, hccl_handle comm) {
+    WITH_HANDLES(
+        int (*unpack)(const void *, int, int *, void *, int, H, H) = Unpack;
+        int position = 0;
+        return unpack(packing->packed, packing->bytes, &position, packing->spread, packing->count,
+                      (H)packing->datatype, (H)comm);)
+}
+
+static int report_promise(void *promise, status *result) {
+    WITH_HANDLES(
+        int (*set_elements)(status *, H, int) = Status_set_elements;
+        int (*set_cancelled)(status *, int) = Status_set_cancelled;
+        set_elements(result, (H)mpi.byte, 0);
+        set_cancelled(result, 0);
+        return ((mpi_promise *)promise)->error;)
+}
+
+static int free_promise(void *promise) {
+    free(promise);
+    return 0;
+}
+
+static int ignore_cancel(void *promise, int complete) {
+    (void)promise, (void)complete;
+    return 0;
+}
+
+mpi_promise *mpi_make_promise(void) {
+    mpi_promise *promise = calloc(1, sizeof *promise);
+    WITH_HANDLES(
+        int (*start)(void *, void *, void *, void *, H *) = Grequest_start;
+        H made = 0;
+        if (!promise || start(report_promise, free_promise, ignore_cancel, promise, &made)) {
+            free(promise);
+            return NULL;
+        }
+        promise->handle = (hccl_handle)made;
+        return promise;)
+}
+
+void mpi_keep_promise(mpi_promise *promise, bool failed) {
+    promise->error = failed ? mpi.failure_code : 0;
+    WITH_HANDLES(
+        int (*complete)(H) = Grequest_complete;
+        complete((H)promise->handle);)
+}
+
+int mpi_abort(hccl_handle comm, int exit_code) {
+    WITH_HANDLES(
+        int (*end_job)(H, int) = Abort;
+        return end_job((H)comm, exit_code);)
+}
+
+/* MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF. */
+#define ON_DELETE(name, H)                                              \
+    static int name(H comm, int keyval, void *attribute, void *extra) { \
+        (void)comm, (void)keyval, (void)extra;                          \
+        ((void (*)(void))attribute)();                                  \
+        return 0;                                                       \
+    }
+ON_DELETE(on_delete_narrow, int)
+ON_DELETE(on_delete_wide, void *)
+
+/* A duplicate of MPI_COMM_SELF does not inherit the attribute. */
+#define ON_COPY(name, H)                                                                     \
+    static int name(H comm, int keyval, void *extra, void *old, void *copy, int *is_copied) { \
+        (void)comm, (void)keyval, (void)extra, (void)old, (void)copy;                        \
+        *is_copied = 0;                                                                      \
+        return 0;                                                                            \
+    }
+ON_COPY(on_copy_narrow, int)
+ON_COPY(on_copy_wide, void *)
+
+int mpi_before_finalize(void (*farewell)(void)) {
+    WITH_HANDLES(
+        int (*create)(void *, void *, int *, void *) = Comm_create_keyval;
+        int (*set)(H, int, void *) = Comm_set_attr;
+        void *on_delete = sizeof(H) == sizeof(int) ? (void *)on_delete_narrow : on_delete_wide;
+        void *on_copy = sizeof(H) == sizeof(int) ? (void *)on_copy_narrow : on_copy_wide;
+        int keyval = 0, error = create(on_copy, on_delete, &keyval, NULL);
+        return error ? error : set((H)mpi.comm_self, keyval, farewell);)
+}

@@ -1,0 +1,31 @@
+/* The few MPI functions that the runtime calls. Each returns MPI's error code, 0 for success. */
+#pragma once
+
+#include "api.h"
+
+enum { MPI_ANY = -1 }; /* As a source or a tag. */
+
+int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, bool synchronous,
+              hccl_handle *request);
+int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_handle *request);
+int mpi_test(hccl_handle *request, bool *done);
+int mpi_cancel(hccl_handle *request);
+int mpi_iprobe(int tag, hccl_handle comm, bool *found);
+/* Receives a waiting message from any rank into new memory. `*data` stays NULL without one. */
+int mpi_take(int tag, hccl_handle comm, void **data);
+int mpi_ibarrier(hccl_handle comm, hccl_handle *request);
+int mpi_pack(const hccl_packing *packing, hccl_handle comm);
+int mpi_unpack(const hccl_packing *packing, hccl_handle comm);
+
+/* A generalized request. MPI frees it once it is both completed and awaited. */
+typedef struct {
+    hccl_handle handle;
+    int error;
+} mpi_promise;
+
+mpi_promise *mpi_make_promise(void);
+void mpi_keep_promise(mpi_promise *promise, bool failed);
+
+int mpi_abort(hccl_handle comm, int exit_code);
+/* Runs `farewell` at the start of MPI_Finalize. */
+int mpi_before_finalize(void (*farewell)(void));
