@@ -1,0 +1,62 @@
+"""Calls and ranks, as messages name them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from typing import Any, NamedTuple, TypeVar
+
+from hccl_mpi.elements import OP_NAMES, element_name
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+
+T = TypeVar("T")
+
+
+class Signature(NamedTuple):
+    """`hccl_signature` of csrc/api.h."""
+
+    collective: Collective
+    elements: int = 0
+    dtype: int = 0
+    op: int = len(OP_NAMES)
+    root: int = 0
+    output_dtype: int = 0
+
+    @classmethod
+    def of(cls, raw: Any) -> "Signature":
+        return cls(
+            Collective(raw.collective), raw.count, raw.dtype, raw.op, raw.root, raw.output_dtype
+        )
+
+    def fields(self) -> dict[str, str]:
+        """Those that ranks must agree on, where they apply."""
+        fields = {}
+        if self.collective not in PAIR_COUNTS and self.collective is not Collective.BARRIER:
+            fields["count"] = str(self.elements)
+        if self.elements:
+            fields["dtype"] = element_name(self.dtype)
+        if self.op < len(OP_NAMES):
+            fields["op"] = OP_NAMES[self.op]
+        if self.collective in ROOTED:
+            fields["root"] = str(self.root)
+        return fields
+
+    def __str__(self) -> str:
+        listed = ", ".join(f"{name}={value}" for name, value in self.fields().items())
+        return f"{self.collective.method}({listed})"
+
+
+def ranks_by_value(values: Mapping[int, T]) -> dict[T, list[int]]:
+    groups = defaultdict(list)
+    for rank in sorted(values):
+        groups[values[rank]].append(rank)
+    return groups
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """As in "rank 3" or "ranks 0-2, 5"."""
+    ordered = sorted(ranks)
+    stretches = []
+    for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        first, *rest = (rank for _, rank in pairs)
+        stretches.append(f"{first}-{rest[-1]}" if rest else str(first))
+    return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(stretches)}"

@@ -1,0 +1,46 @@
+"""What HCCL_ENTRY_LOG_ENABLE and HCCL_DEBUG_CONFIG write, through the logger "hccl_mpi"."""
+
+import logging
+from typing import Any
+
+from hccl_mpi._native import ffi
+from hccl_mpi.config import Options
+from hccl_mpi.diagnosis.signatures import Signature
+from hccl_mpi.executors import Decision
+
+logger = logging.getLogger("hccl_mpi")
+
+
+def open_logs(options: Options) -> None:
+    """Whoever sets one of the variables wants to see the lines, without configuring logging."""
+    if not (options.logs_entries or options.debug_topics):
+        return
+    if logger.level == logging.NOTSET:
+        logger.setLevel(logging.INFO)
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("hccl_mpi: %(message)s"))
+        logger.addHandler(handler)
+
+
+def log_entry(rank: int, arguments: Any) -> None:
+    logger.info("rank %d: Entry-Hccl%s", rank, Signature.of(arguments.signature))
+
+
+def log_resources(options: Options, rank: int, description: str) -> None:
+    if "resource" in options.debug_topics:
+        logger.info("rank %d: RESOURCE %s", rank, description)
+
+
+def log_plan(options: Options, rank: int, decision: Decision, plan: bytes) -> None:
+    if "alg" in options.debug_topics:
+        logger.info("rank %d: ALG %s", rank, decision)
+    header = ffi.from_buffer("hccl_plan *", plan)
+    name = f"{decision.call.collective.method} by {decision.executor.name}"
+    if "task" in options.debug_topics:
+        counts = header.round_count, header.message_count, header.fold_count
+        logger.info(
+            "rank %d: TASK %s: %d rounds, %d messages, %d folds a slice", rank, name, *counts
+        )
+    slots = f"{header.slots} scratch slots in each of {header.lanes} lanes"
+    log_resources(options, rank, f"{name}: a plan of {len(plan)} bytes, {slots}")

@@ -1,0 +1,116 @@
+"""Makes the blocking, nonblocking and persistent method of a collective from its parameters."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from mpi4py import MPI
+
+from hccl_mpi import collectives, requests
+from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.arguments.counts import as_alltoallv, with_recvcounts
+from hccl_mpi.arguments.memory import HandOver
+from hccl_mpi.errors import HcclError
+from hccl_mpi.runtime.entry import BoundCall, native
+from hccl_mpi.schedule.collectives import Collective
+
+if TYPE_CHECKING:
+    from hccl_mpi.comm import Comm
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def bind(comm: "Comm", form: Callable[..., Invocation], call: Invocation) -> BoundCall:
+    """Raises HandOver if only MPI can run the call."""
+    session = comm._session
+    if form is collectives.AlltoAllVC:
+        call = as_alltoallv(call, session.rank, session.size)
+    elif call.collective is Collective.REDUCE_SCATTER and call.recvcounts is None:
+        call = with_recvcounts(call, session.size, lambda gather: session.bind(gather).run())
+    if form is not collectives.Alltoallw and (bound := native.bind_common(comm._route, *call)):
+        return bound  # type: ignore[no-any-return]
+    try:
+        return session.bind(call)
+    except HcclError as error:
+        error.message = f"{form.__name__}: {error.message}"
+        raise
+
+
+def _mpis_own(comm: "Comm", form: Callable[..., Invocation], name: str, call: Invocation) -> Any:
+    """The call of MPI's method `name`, or of its Alltoallv for AlltoAllVC, ready to be made."""
+    if form is collectives.AlltoAllVC:
+        call = as_alltoallv(call, comm.Get_rank(), comm.Get_size())
+        form, name = collectives.Alltoallv, name.replace("AllVC", "allv").replace("allvc", "allv")
+    given = {
+        "buf": call.recvbuf,
+        **{
+            field: getattr(value, "specification", value) for field, value in call._asdict().items()
+        },
+    }
+    if given["sendbuf"] is None and form is collectives.Alltoallw:
+        given["sendbuf"] = MPI.IN_PLACE
+    arguments = [given[parameter] for parameter in inspect.signature(form).parameters]
+    return partial(getattr(MPI.Intracomm, name), comm, *arguments)
+
+
+def blocking(form: Callable[P, Invocation]) -> Callable[Concatenate["Comm", P], None]:
+    @wraps(form)
+    def method(self: "Comm", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        call = form(*args, **kwargs)
+        try:
+            return bind(self, form, call).run()
+        except HandOver as hand_over:
+            self._session.compare_signatures(call, hand_over)
+            self._handed_to_mpi[hand_over.reason] += 1
+        _mpis_own(self, form, form.__name__, call)()
+
+    return _named(method, form.__name__)
+
+
+def _starter(
+    comm: "Comm", form: Callable[..., Invocation], call: Invocation
+) -> Callable[[], MPI.Request]:
+    reason = comm._why_nonblocking_goes_to_mpi()
+    if not reason:
+        try:
+            return partial(requests.launch, comm._session, (bind(comm, form, call),))
+        except HandOver as hand_over:
+            reason = hand_over.reason
+    start_in_mpi = _mpis_own(comm, form, f"I{form.__name__.lower()}", call)
+
+    def hand_over_again() -> MPI.Request:
+        comm._handed_to_mpi[reason] += 1
+        request: MPI.Request = start_in_mpi()
+        return request
+
+    return hand_over_again
+
+
+def nonblocking(form: Callable[P, Invocation]) -> Callable[Concatenate["Comm", P], MPI.Request]:
+    @wraps(form)
+    def method(self: "Comm", /, *args: P.args, **kwargs: P.kwargs) -> MPI.Request:
+        return _starter(self, form, form(*args, **kwargs))()
+
+    return _named(method, f"I{form.__name__.lower()}")
+
+
+def persistent(form: Callable[..., Invocation]) -> Callable[..., MPI.Prequest]:
+    count = len(inspect.signature(form).parameters)
+
+    @wraps(form)
+    def method(self: "Comm", /, *args: Any, info: Any = None, **kwargs: Any) -> MPI.Prequest:
+        given = args[:count] if len(args) == count + 1 else args  # The last one is `info`.
+        self._session  # noqa: B018  This call may block, so a deferred set-up can happen now.
+        return requests.persist(_starter(self, form, form(*given, **kwargs)))
+
+    return _named(method, f"{form.__name__}_init")
+
+
+def _named(method: F, name: str) -> F:
+    signature = inspect.signature(method)
+    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    vars(method)["__signature__"] = inspect.Signature([first, *signature.parameters.values()])
+    method.__name__ = method.__qualname__ = name
+    return method

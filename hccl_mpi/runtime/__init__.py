@@ -1,0 +1,1 @@
+"""Turns decisions into plans for C, and holds what they run on."""

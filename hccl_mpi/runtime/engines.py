@@ -1,0 +1,35 @@
+"""Chooses who runs a call: the calling thread (host), the native thread (AICPU), or MPI."""
+
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+from hccl_mpi._native import lib
+from hccl_mpi.config import EngineSetting
+
+
+class Engine(NamedTuple):
+    name: str
+    reason: str
+
+    @property
+    def code(self) -> int:
+        return int(lib.HCCL_AICPU if self.name == "aicpu" else lib.HCCL_HOST)
+
+
+def threads_may_call_mpi() -> bool:
+    return MPI.Query_thread() == MPI.THREAD_MULTIPLE
+
+
+def choose_engine(setting: EngineSetting, size: int, blocking: bool) -> Engine:
+    if not threads_may_call_mpi():
+        if blocking:
+            return Engine("host", "MPI was started without MPI_THREAD_MULTIPLE")
+        return Engine("mpi", "no MPI_THREAD_MULTIPLE")
+    if setting.engine != "auto":
+        return Engine(setting.engine, f"engine is {setting.word}")
+    if size == 1:
+        return Engine("host", "one rank only copies")
+    if blocking:
+        return Engine("host", "the caller waits anyway")
+    return Engine("aicpu", "the call goes on while the caller works")

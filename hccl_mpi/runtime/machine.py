@@ -1,0 +1,72 @@
+"""How many cores the ranks of one machine have between them, which decides how they wait."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Share(NamedTuple):
+    """One rank's claim on its machine. Containers and namespaces share a `kernel`."""
+
+    kernel: str
+    cores: frozenset[int]
+    cgroup: str
+    quota: float  # In cores.
+
+
+class Patience(NamedTuple):
+    """After how long without progress a wait starts to yield, and to sleep."""
+
+    yield_after_ns: int
+    sleep_after_ns: int
+
+
+ROOMY = Patience(30_000, 50_000_000)
+CROWDED = Patience(0, 20_000_000)
+# Under a quota a spinning rank uses up its peers' time even when it yields.
+RATIONED = Patience(0, 100_000)
+
+
+def own_share(root: Path = Path("/")) -> Share:
+    groups = _read(root / "proc/self/cgroup")
+    cores = frozenset(os.sched_getaffinity(0))
+    return Share(
+        _read(root / "proc/sys/kernel/random/boot_id"), cores, groups, _quota(root, groups)
+    )
+
+
+def patience(shares: Sequence[Share]) -> Patience:
+    """For the ranks of one kernel."""
+    cores = len(frozenset[int]().union(*(share.cores for share in shares)))
+    quota = sum({share.cgroup: share.quota for share in shares}.values())
+    if quota < min(cores, len(shares)):
+        return RATIONED
+    return CROWDED if len(shares) > cores else ROOMY
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _quota(root: Path, groups: str) -> float:
+    """The tightest limit on the way up, in cgroups of either version."""
+    limits = [math.inf]
+    for line in groups.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        own = Path(path.lstrip("/"))
+        for group in (own, *own.parents):
+            home = root / "sys/fs/cgroup" / controllers / group
+            words = _read(home / "cpu.max").split() or [
+                _read(home / "cpu.cfs_quota_us"),
+                _read(home / "cpu.cfs_period_us"),
+            ]
+            if all(word.isdigit() for word in words):
+                limits.append(int(words[0]) / int(words[1]))
+    return min(limits)

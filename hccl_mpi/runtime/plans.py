@@ -1,0 +1,108 @@
+"""Decides and lowers each kind of call once."""
+
+import threading
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from hccl_mpi._native import lib
+from hccl_mpi.config import Options
+from hccl_mpi.errors import BadValue
+from hccl_mpi.executors import Call, Choice, Decision, Forced, Link, select
+from hccl_mpi.logs import log_plan
+from hccl_mpi.problems import Problem
+from hccl_mpi.runtime.lowering import lower
+from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.topology import Topology
+
+CACHE_BYTES = 8 << 20
+
+# A plan's label is an index into this: (executor, algorithm per level, link).
+labels: list[tuple[str, tuple[str, ...], str]] = []
+_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """All that a decision rests on besides the call. It is the same on every rank."""
+
+    topology: Topology
+    shared_memory: bool
+    single_copy: bool
+    crowded: bool
+    options: Options
+    tuning: Any = None
+
+    def call(self, collective: Collective, size_class: int, root: int) -> Call:
+        return Call(
+            collective,
+            self.topology,
+            size_class,
+            root,
+            self.shared_memory,
+            self.single_copy,
+            self.crowded,
+            self.options.deterministic == "strict",
+            self.options.buffer_size,
+        )
+
+    def decide(self, collective: Collective, size_class: int, root: int) -> Decision:
+        call = self.call(collective, size_class, root)
+        preset: Choice | None = self.tuning.preset(call) if self.tuning else None
+        forced: Forced | None = self.options.algo
+        try:
+            decision = select(call, forced, preset)
+        except Problem as problem:
+            raise BadValue.of(problem) from None
+        return self._on_the_engines_link(decision)
+
+    def _on_the_engines_link(self, decision: Decision) -> Decision:
+        setting = self.options.engine
+        link: Link | None = setting.link
+        if link is None or link is decision.link or not decision.call.offers(link):
+            return decision
+        reason = f"{decision.reason}; the link is that of the engine {setting.word}"
+        return replace(decision, link=link, reason=reason)
+
+
+class Plans:
+    """One rank's plans, by the key under which C looks them up. The oldest are dropped first."""
+
+    def __init__(self, circumstances: Circumstances, rank: int) -> None:
+        self.circumstances = circumstances
+        self.rank = rank
+        self.by_key: dict[int, bytes] = {}
+        self.nbytes = 0
+
+    def find(self, collective: Collective, longest: int, root: int, in_place: bool) -> bytes:
+        size_class = lib.hccl_size_class(collective, self.circumstances.topology.size, longest)
+        key = lib.hccl_plan_key(collective, root, in_place, size_class)
+        with _lock:
+            if key in self.by_key:
+                return self.by_key[key]
+            decision = self.circumstances.decide(collective, size_class, root)
+            plan = lower(decision, self.rank, in_place, _label(decision))
+            log_plan(self.circumstances.options, self.rank, decision, plan)
+            while self.by_key and self.nbytes + len(plan) > CACHE_BYTES:
+                self.nbytes -= len(self.by_key.pop(next(iter(self.by_key))))
+            self.by_key[key] = plan
+            self.nbytes += len(plan)
+            return plan
+
+    def clear(self) -> None:
+        with _lock:
+            self.by_key.clear()
+            self.nbytes = 0
+
+
+@lru_cache(maxsize=16)
+def shared_plans(circumstances: Circumstances, rank: int) -> Plans:
+    """Communicators of one shape share their plans, so that a short-lived one starts fast."""
+    return Plans(circumstances, rank)
+
+
+def _label(decision: Decision) -> int:
+    label = decision.executor.name, decision.levels, str(decision.link)
+    if label not in labels:
+        labels.append(label)
+    return labels.index(label)

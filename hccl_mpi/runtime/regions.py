@@ -1,0 +1,138 @@
+"""Registered memory: arrays that the neighbours have mapped, and so read with no staging."""
+
+import math
+import operator
+import os
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from mpi4py import MPI
+from numpy.typing import DTypeLike, NDArray
+
+from hccl_mpi._native import ffi, lib
+from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.errors import BadType, BadValue
+from hccl_mpi.logs import logger
+from hccl_mpi.runtime.shared_memory import Mapping, OwnFile, map_neighbour
+from hccl_mpi.schedule.collectives import Collective
+
+if TYPE_CHECKING:
+    from hccl_mpi.runtime.session import Session
+
+
+class _Owner:
+    """The base of an array and of all its views."""
+
+    def __init__(self, mapping: Mapping, nbytes: int) -> None:
+        address = int(ffi.cast("uintptr_t", mapping.address))
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+class Regions:
+    """Each `allocate` makes one region, which has the same number on all ranks."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = weakref.ref(session)
+        self._owners: list[weakref.ref[_Owner] | None] = []
+        self.mappings: dict[int, list[Mapping]] = {}  # The neighbours' arrays.
+
+    def allocate(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
+        session = self._session()
+        assert session is not None
+        dimensions, element = _check(shape, dtype)
+        nbytes = math.prod(dimensions) * element.itemsize
+        if not session.plans.circumstances.shared_memory:
+            return np.empty(dimensions, element)
+        region = self._vacant_region(session)
+        try:
+            file = OwnFile(max(1, nbytes)) if session.wiring.segments else None
+        except (OSError, OverflowError) as error:
+            logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
+            file = None
+        if file is None:
+            self._share(session, region, None)
+            return np.empty(dimensions, element)
+        owner = _Owner(file.mapping, nbytes)
+        bases: list[Any] = []
+        ending = weakref.finalize(
+            owner, _release, self._session, region, bases, file.mapping, os.getpid()
+        )
+        ending.atexit = False
+        try:
+            bases += self._share(session, region, file)
+        finally:
+            file.close()
+        self._owners[region] = weakref.ref(owner)
+        return np.ndarray(dimensions, element, np.asarray(owner))
+
+    def _vacant_region(self, session: "Session") -> int:
+        """Also unmaps the regions whose arrays are gone on all ranks."""
+        gone = np.array([not (owner and owner()) for owner in self._owners] + [True])
+        _run(session, Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, gone, op=MPI.LAND))
+        vacant: list[int] = np.flatnonzero(gone).tolist()
+        for region in vacant:
+            for mapping in self.mappings.pop(region, ()):
+                mapping.unmap()
+        if vacant[0] == len(self._owners):
+            self._owners.append(None)
+        return vacant[0]
+
+    def _share(self, session: "Session", region: int, file: OwnFile | None) -> list[Any]:
+        """Returns each neighbour's address, or nothing if the arrays cannot be lent."""
+        wiring = session.wiring
+        offers = np.full((session.size, 2), -1, np.int64)
+        if file:
+            offers[session.rank] = file.descriptor, file.inode
+        _run(session, Invocation(Collective.ALLGATHER, MPI.IN_PLACE, offers))
+        mappings = self.mappings[region] = []
+        bases, usable = [], np.array(True)
+        try:
+            for rank in wiring.neighbours:
+                if offers[rank, 0] < 0:
+                    bases.append(ffi.NULL)
+                elif rank == session.rank and file:
+                    bases.append(file.mapping.address)
+                else:
+                    pid = wiring.fabric.pids[wiring.members[rank]]
+                    mappings.append(map_neighbour(pid, *offers[rank].tolist()))
+                    bases.append(mappings[-1].address)
+            usable[()] = not bases or lib.hccl_set_region(session.comm, region, bases, 0)
+        except OSError as error:
+            logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
+            usable[()] = False
+        _run(session, Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, usable, op=MPI.LAND))
+        if not (usable and file):
+            return []
+        lib.hccl_set_region(session.comm, region, bases, file.mapping.nbytes)
+        return bases
+
+
+def _run(session: "Session", call: Invocation) -> None:
+    session.bind(call).run()
+
+
+def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    try:
+        dimensions = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
+        element = np.dtype(dtype)
+    except TypeError as error:
+        raise BadType(f"empty({shape!r:.80}, {dtype!r:.80}): {error}") from None
+    if element.hasobject:
+        raise BadType(f"dtype is {element}, expected plain data")
+    if any(length < 0 for length in dimensions):
+        raise BadValue(f"shape is {dimensions}, expected no negative length")
+    return dimensions, element
+
+
+def _release(
+    session: "weakref.ref[Session]", region: int, bases: list[Any], own: Mapping, pid: int
+) -> None:
+    if bases and (alive := session()):
+        lib.hccl_set_region(alive.comm, region, bases, 0)
+    own.unmap(discard=os.getpid() == pid)  # A forked child must not empty its parent's array.

@@ -1,0 +1,207 @@
+"""The state behind one communicator: its plans, its part of the C runtime, and its failure."""
+
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+from hccl_mpi._native import ffi, lib
+from hccl_mpi.arguments.binding import Binding, bind, signature_only
+from hccl_mpi.arguments.calls import Invocation, check_call, check_root
+from hccl_mpi.arguments.memory import HandOver
+from hccl_mpi.diagnosis import watch
+from hccl_mpi.diagnosis.verdicts import Verdict, verdict_on_fault
+from hccl_mpi.elements import BFLOAT16
+from hccl_mpi.errors import HcclError
+from hccl_mpi.logs import log_entry, logger
+from hccl_mpi.problems import Result
+from hccl_mpi.runtime import entry, lifetime
+from hccl_mpi.runtime.engines import choose_engine
+from hccl_mpi.runtime.entry import BoundCall, native
+from hccl_mpi.runtime.fabric import Fabric
+from hccl_mpi.runtime.plans import Circumstances, shared_plans
+from hccl_mpi.runtime.regions import Regions
+from hccl_mpi.runtime.shared_memory import RING_SIZES, Segments
+from hccl_mpi.runtime.usage import Stats, retire, stats_of
+from hccl_mpi.schedule.collectives import Collective
+
+Route = tuple[int, dict[int, bytes], "Session"]
+
+
+class Wiring(NamedTuple):
+    fabric: Fabric
+    members: list[int]  # Each rank's rank in the fabric.
+    contexts: list[int]
+    neighbours: list[int]  # The ranks with which this one shares memory, itself included.
+    segments: Segments | None
+    why_unshared: str
+
+    def describe_sharing(self) -> str:
+        if self.why_unshared:
+            return f"off, because {self.why_unshared}"
+        ring = self.segments.ring_bytes if self.segments else RING_SIZES[0]
+        shrunk = f", with rings shrunk to {ring >> 10} KiB" if ring < RING_SIZES[0] else ""
+        reads = "on" if self.fabric.single_copy else "not permitted here"
+        return f"on{shrunk}; single-copy reads are {reads}"
+
+
+class Session:
+    def __init__(
+        self, rank: int, key: int, circumstances: Circumstances, wiring: Wiring, segments: list[Any]
+    ) -> None:
+        self.rank, self.size, self.key = rank, len(wiring.members), key
+        self.options = circumstances.options
+        self.wiring = wiring
+        self.plans = shared_plans(circumstances, rank)
+        self.blocking_engine = choose_engine(self.options.engine, self.size, blocking=True)
+        self.nonblocking_engine = choose_engine(self.options.engine, self.size, blocking=False)
+        self.handed_to_mpi: Counter[str] = Counter()
+        self.launched: deque[tuple[BoundCall, ...]] = deque()
+        self.verdict: Verdict | None = None
+        self.verdict_was_raised = False
+        self.abort_handlers: list[Callable[[HcclError], object]] = []
+        self.kept: list[Any] = []  # Buffers of failed calls, which MPI may still be reading.
+        self.comm = self._make_comm(segments)
+        self.regions = Regions(self)
+        closing = weakref.finalize(
+            self, _close, self.comm, wiring, rank, self.regions.mappings, self.handed_to_mpi
+        )
+        closing.atexit = False
+        watch.enrol(self)
+
+    def _make_comm(self, segments: list[Any]) -> Any:
+        wiring, fabric = self.wiring, self.wiring.fabric
+        settings = {
+            "rank": self.rank,
+            "size": self.size,
+            "key": self.key,
+            "data": fabric.data.handle,
+            "control": fabric.control.handle,
+            "blocking_engine": self.blocking_engine.code,
+            "nonblocking_engine": self.nonblocking_engine.code,
+            "checks_signatures": self.options.checks_signatures,
+        }
+        index = {rank: number for number, rank in enumerate(wiring.neighbours)}
+        peers = [
+            (member, *fabric.tag_layout(wiring.contexts[rank]), index.get(rank, -1))
+            for rank, member in enumerate(wiring.members)
+        ]
+        comm = lib.hccl_comm_new(ffi.new("hccl_comm_settings *", settings), peers)
+        if comm and wiring.segments:
+            pids = [fabric.pids[wiring.members[rank]] for rank in wiring.neighbours]
+            ring_bytes = wiring.segments.ring_bytes
+            if not lib.hccl_attach_segments(
+                comm, len(pids), segments, pids, ring_bytes, fabric.single_copy
+            ):
+                raise MemoryError
+        if not comm:
+            raise MemoryError
+        return comm
+
+    def route(self) -> Route:
+        """What C needs for a call; see csrc/launch.h. With no plans in it, C declines all."""
+        fast = self.options.engine.replays and not self.options.logs_entries
+        return int(ffi.cast("uintptr_t", self.comm)), self.plans.by_key if fast else {}, self
+
+    def stats(self) -> Stats:
+        return stats_of(lib.hccl_comm_status(self.comm), self.handed_to_mpi)
+
+    # ---- Calls ----
+
+    def bind(self, call: Invocation) -> BoundCall:
+        """Checks the call in full. Raises HandOver if only MPI can run it."""
+        checked = check_call(call, self.rank, self.size)
+        if any(side and side.element == BFLOAT16 for side in (checked.input, checked.output)):
+            entry.admit_bfloat16()
+        binding = bind(checked)
+        if self.options.logs_entries:
+            log_entry(self.rank, binding.arguments)
+        if not self.options.engine.replays:
+            self.plans.clear()
+        longest = binding.arguments.longest_block
+        plan = self.plans.find(checked.collective, longest, checked.root, checked.in_place)
+        return self._bound(plan, binding)
+
+    def compare_signatures(self, call: Invocation, hand_over: HandOver) -> None:
+        """Before a blocking call goes to MPI, where a disagreement would hang or corrupt."""
+        if self.options.checks_signatures:
+            root = check_root(call.root, self.size)
+            binding = signature_only(call.collective, root, hand_over.signature)
+            self._bound(self.plans.find(Collective.BARRIER, 0, 0, False), binding).run()
+
+    def _bound(self, plan: bytes, binding: Binding) -> BoundCall:
+        arguments = ffi.buffer(binding.arguments)
+        bound: BoundCall = native.bind_checked(self.route(), plan, arguments, binding)
+        return bound
+
+    def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:
+        """Queues the calls, and keeps them alive until they have ended."""
+        if self.verdict:
+            self.raise_failure(None)
+        self.launched.append(calls)
+        handle: int = native.launch(calls, with_request)
+        self.forget_ended()
+        return handle
+
+    def forget_ended(self) -> None:
+        launched = self.launched
+        while launched and launched[0][-1].ended and not launched[0][-1].failed:
+            launched.popleft()
+
+    # ---- Failure. C calls `attend`, `interrupted` and `raise_failure`. ----
+
+    def attend(self) -> None:
+        watch.attend()
+
+    def interrupted(self, belongings: Any) -> None:
+        self.kept.append(belongings)
+        message = f"rank {self.rank} was interrupted by an exception while it waited in a call"
+        watch.pronounce(self, Verdict("error", message, Result.REMOTE))
+
+    def fail(self, verdict: Verdict) -> None:
+        """The first verdict stands."""
+        if self.verdict:
+            return
+        self.verdict = verdict
+        lifetime.failed_sessions.add(self)
+        if any(not calls[-1].ended for calls in list(self.launched)):
+            # MPI's own Waitall can only report an error code.
+            logger.error("rank %d: %s", self.rank, verdict.message)
+        lib.hccl_comm_fail(self.comm)
+        for handler in self.abort_handlers:
+            try:
+                handler(verdict.error())
+            except Exception:
+                logger.exception("an abort handler raised")
+
+    def raise_failure(self, belongings: Any) -> NoReturn:
+        """`belongings` is None for a call that was refused before it began."""
+        if belongings is not None:
+            self.kept.append(belongings)
+        status = lib.hccl_comm_status(self.comm)
+        if not self.verdict and status.fault:
+            watch.pronounce(self, verdict_on_fault(self.rank, status.fault, status.mpi_error))
+        if not self.verdict:
+            raise HcclError(_SUSPENDED, Result.SUSPENDING)
+        verdict = self.verdict
+        if self.verdict_was_raised and belongings is None:
+            message = f"{_SUSPENDED}. The cause: {verdict.message}"
+            verdict = verdict._replace(message=message, code=Result.SUSPENDING)
+        self.verdict_was_raised = True
+        raise verdict.error()
+
+
+_SUSPENDED = "the communicator is suspended until all its ranks call resume()"
+
+
+def _close(
+    comm: Any, wiring: Wiring, rank: int, regions: dict[int, Any], handed_to_mpi: Counter[str]
+) -> None:
+    retire(stats_of(lib.hccl_comm_status(comm), handed_to_mpi))
+    lib.hccl_comm_free(comm)
+    wiring.fabric.return_context(wiring.contexts[rank])
+    if wiring.segments:
+        wiring.segments.release()
+    for mappings in regions.values():
+        for mapping in mappings:
+            mapping.unmap()

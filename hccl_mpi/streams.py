@@ -1,0 +1,152 @@
+"""Streams, events and graphs: calls that are queued and run in order, without their caller."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import TYPE_CHECKING, Concatenate, ParamSpec
+
+from mpi4py import MPI
+
+from hccl_mpi import collectives, requests
+from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.arguments.memory import HandOver
+from hccl_mpi.errors import BadType, BadValue
+from hccl_mpi.methods import bind
+from hccl_mpi.problems import Result
+from hccl_mpi.runtime.entry import BoundCall, native
+from hccl_mpi.runtime.session import Session
+
+if TYPE_CHECKING:
+    from hccl_mpi.comm import Comm
+
+P = ParamSpec("P")
+
+
+class Event:
+    """The point that a stream had reached when the event was recorded."""
+
+    def __init__(self, call: BoundCall | None) -> None:
+        self._call = call
+
+    def query(self) -> bool:
+        """Whether all calls before it have ended. Raises their error."""
+        if self._call and not self._call.poll():
+            return False
+        self.synchronize()
+        return True
+
+    def synchronize(self) -> None:
+        if self._call:
+            self._call.wait()
+
+
+class Graph:
+    """Captured calls, with their buffers and plans. Each launch reads the buffers anew."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._calls: tuple[BoundCall, ...] = ()
+        self._complete = False
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def launch(self) -> MPI.Request:
+        """Queues all the calls at once."""
+        return requests.launch(self._session, self._calls) if self._ready() else MPI.Request()
+
+    def replay(self) -> None:
+        """Runs all the calls and waits for them."""
+        if self._ready():
+            self._session.launch(self._calls)
+            self._calls[-1].wait()
+
+    def _ready(self) -> bool:
+        if not self._complete:
+            raise BadValue("the graph's capture has not ended, or ended with an error")
+        if self._calls and not self._calls[-1].ended:
+            raise BadValue("the graph is still running, expected Wait before the next launch")
+        return bool(self._calls)
+
+
+def _queued(form: Callable[P, Invocation]) -> Callable[Concatenate["Stream", P], None]:
+    @wraps(form)
+    def method(self: "Stream", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            self._add(bind(self._comm, form, form(*args, **kwargs)))
+        except HandOver as hand_over:
+            message = f"{form.__name__}: a stream cannot run what goes to MPI ({hand_over.reason})"
+            raise BadValue(message, Result.NOT_SUPPORT) from None
+
+    return method
+
+
+class Stream:
+    """An ordered queue on one communicator. It has the collectives, which return at once."""
+
+    def __init__(self, comm: "Comm") -> None:
+        self._comm = comm
+        self._session = comm._session
+        self._last: BoundCall | None = None
+        self._graph: Graph | None = None
+        if reason := comm._why_nonblocking_goes_to_mpi():
+            raise BadValue(f"streams cannot run: {reason}", Result.NOT_SUPPORT)
+
+    def record(self) -> Event:
+        self._refuse_in_capture("record")
+        return Event(self._last)
+
+    def wait(self, event: Event) -> None:
+        """Holds up this stream's later calls, but not the caller, until the event is reached."""
+        self._refuse_in_capture("wait")
+        if not isinstance(event, Event):
+            raise BadType(f"event is {event!r:.80}, expected the result of record()")
+        if event._call:
+            self._add(native.bind_event(self._session.route(), event._call))
+
+    def synchronize(self) -> None:
+        """Waits for all calls so far, and raises their error."""
+        self._refuse_in_capture("synchronize")
+        Event(self._last).synchronize()
+        self._session.forget_ended()
+
+    @contextmanager
+    def capture(self) -> Iterator[Graph]:
+        """Inside the block, calls are recorded in the graph instead of being run."""
+        self._refuse_in_capture("capture")
+        graph = self._graph = Graph(self._session)
+        try:
+            yield graph
+            graph._complete = True
+        finally:
+            self._graph = None
+
+    def _add(self, call: BoundCall) -> None:
+        if self._graph is None:
+            self._session.launch((call,))
+            self._last = call
+        else:
+            self._graph._calls += (call,)
+
+    def _refuse_in_capture(self, name: str) -> None:
+        if self._graph is not None:
+            raise BadValue(f"{name}() was called during a capture, which takes collectives only")
+
+    Allreduce = _queued(collectives.Allreduce)
+    Reduce = _queued(collectives.Reduce)
+    Bcast = _queued(collectives.Bcast)
+    Scatter = _queued(collectives.Scatter)
+    Scatterv = _queued(collectives.Scatterv)
+    Gather = _queued(collectives.Gather)
+    Gatherv = _queued(collectives.Gatherv)
+    Allgather = _queued(collectives.Allgather)
+    Allgatherv = _queued(collectives.Allgatherv)
+    Reduce_scatter_block = _queued(collectives.Reduce_scatter_block)
+    Reduce_scatter = _queued(collectives.Reduce_scatter)
+    Alltoall = _queued(collectives.Alltoall)
+    Alltoallv = _queued(collectives.Alltoallv)
+    Alltoallw = _queued(collectives.Alltoallw)
+    AlltoAllVC = _queued(collectives.AlltoAllVC)
+    Scan = _queued(collectives.Scan)
+    Exscan = _queued(collectives.Exscan)
+    Barrier = _queued(collectives.Barrier)
