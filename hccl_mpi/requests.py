@@ -20,13 +20,6 @@ class Request(MPI.Request):
     _session: Session | None = None
     _call: BoundCall | None = None
 
-    def _launch(self, session: Session, calls: tuple[BoundCall, ...]) -> None:
-        self._hold(session.launch(calls, with_request=True))
-        self._session, self._call = session, calls[-1]
-
-    def _hold(self, handle: int) -> None:
-        ffi.cast(_HANDLE_POINTER, MPI._addressof(self))[0] = handle
-
     def Wait(self, status: MPI.Status | None = None) -> Literal[True]:
         session, call = self._session, self._call
         if session and call:
@@ -53,12 +46,9 @@ class Request(MPI.Request):
         return self.Test(status), None
 
 
-_HANDLE_POINTER = ffi.typeof(f"uint{8 * MPI._sizeof(MPI.Request)}_t *")
-
-
 def launch(session: Session, calls: tuple[BoundCall, ...]) -> Request:
-    request = Request()
-    request._launch(session, calls)
+    request = Request(MPI.Request.fromhandle(session.launch(calls, with_request=True)))
+    request._session, request._call = session, calls[-1]
     return request
 
 
@@ -84,8 +74,10 @@ class Prequest(MPI.Prequest):
             request.Start()
 
     def _follow(self) -> None:
+        """Takes the running request's handle."""
         assert self._running is not None
-        ffi.cast(_HANDLE_POINTER, MPI._addressof(self))[0] = self._running.handle
+        ours, its = (ffi.cast("void *", MPI._addressof(each)) for each in (self, self._running))
+        ffi.memmove(ours, its, MPI._sizeof(MPI.Request))
 
     def _finish(self, method: str, status: MPI.Status | None) -> Any:
         # MPI's Waitall may have ended the call, and then the running request's handle is stale.
