@@ -1,8 +1,7 @@
 /* Where the chunks of a slice lie, and copies between them and contiguous messages. */
 #pragma once
 
-#include <string.h>
-
+#include "copy.h"
 #include "runtime.h"
 
 static inline int64_t piece_of(int64_t window, int parts) {
@@ -45,7 +44,7 @@ static inline void copy_to(const hccl_lane *lane, const hccl_place *place, hccl_
         hccl_stream_copy(target.address, source, target.bytes);
         hccl_stream_fence();
     } else {
-        memcpy(target.address, source, target.bytes);
+        copy_cached(target.address, source, target.bytes);
     }
 }
 
@@ -53,7 +52,7 @@ static inline void gather_chunks(const hccl_lane *lane, const hccl_transfer *tra
     for (int i = 0; i < transfer->message->place_count; i++) {
         hccl_span chunk = locate(lane, places_of(lane, transfer) + i);
         if (chunk.bytes) {
-            memcpy(to, chunk.address, chunk.bytes);
+            copy_cached(to, chunk.address, chunk.bytes);
             to += chunk.bytes;
         }
     }

@@ -142,7 +142,12 @@ static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
     size_t offset = ring_offset(shm, lane->number) +
                     (lane->staging_position & (shm->ring_bytes - 1)) + first->staging_offset;
     if (first->staging == STAGING_PLANNED) {
-        gather_chunks(lane, transfer, (char *)shm->neighbours[shm->own].segment + offset);
+        char *room = (char *)shm->neighbours[shm->own].segment + offset;
+        if (transfer->contiguous) {
+            copy_for_another_core(&shm->stores, room, transfer->data.address, transfer->data.bytes);
+        } else {
+            gather_chunks(lane, transfer, room);
+        }
         first->staging = STAGING_DONE;
     }
     return offset;

@@ -3,6 +3,7 @@
        header | a mailbox per neighbour and lane | a staging ring per lane */
 #pragma once
 
+#include "copy.h"
 #include "runtime.h"
 
 enum { CACHE_LINE = 64, INLINE_BYTES = 48 };
@@ -71,6 +72,7 @@ typedef struct hccl_shm {
     shm_channel *channels;
     shm_region *regions;
     shm_ring rings[HCCL_MAX_LANES];
+    store_chooser stores;
 } hccl_shm;
 
 static inline shm_channel *channel_to(const hccl_shm *shm, int neighbour, int lane) {

@@ -1,0 +1,61 @@
+#include "copy.h"
+
+#include "runtime.h"
+
+enum { SMALLEST_TIMED_COPY = 4 << 10, COPIES_BETWEEN_TRIALS = 16 };
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+__attribute__((target("avx2"))) static void copy_by_vectors(char *to, const char *from,
+                                                            size_t bytes) {
+    enum { VECTORS = 4, STEP = VECTORS * sizeof(__m256i) };
+    size_t at = -(uintptr_t)to % sizeof(__m256i);
+    memcpy(to, from, sizeof(__m256i));
+    for (; bytes - at >= STEP; at += STEP) {
+        __m256i loaded[VECTORS];
+        for (int i = 0; i < VECTORS; i++) {
+            loaded[i] = _mm256_loadu_si256((const __m256i *)(from + at) + i);
+        }
+        for (int i = 0; i < VECTORS; i++) {
+            _mm256_store_si256((__m256i *)(to + at) + i, loaded[i]);
+        }
+    }
+    memcpy(to + at, from + at, bytes - at);
+}
+#endif
+
+void copy_many_bytes(char *to, const char *from, size_t bytes) {
+#ifdef __x86_64__
+    /* memcpy uses `rep movsb`, which on Zen is ten times slower for some pairs of addresses. */
+    if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
+        copy_by_vectors(to, from, bytes);
+        return;
+    }
+#endif
+    memcpy(to, from, bytes);
+}
+
+static void learn(store_chooser *chooser, bool streamed, int64_t ns_per_mib) {
+    int64_t *estimate = &chooser->ns_per_mib[streamed];
+    /* A copy that was interrupted or took page faults must not count for much. */
+    *estimate = *estimate ? (*estimate + smaller(ns_per_mib, 2 * *estimate)) / 2 : ns_per_mib;
+    /* Streaming must win clearly, since its reader has to go to memory. */
+    chooser->streams = 3 * chooser->ns_per_mib[true] < 2 * chooser->ns_per_mib[false];
+}
+
+void copy_for_another_core(store_chooser *chooser, char *to, const char *from, size_t bytes) {
+    if (bytes < SMALLEST_TIMED_COPY) {
+        copy_cached(to, from, bytes);
+        return;
+    }
+    bool streams = chooser->streams != (++chooser->copies % COPIES_BETWEEN_TRIALS == 0);
+    int64_t began = now_ns();
+    if (streams) {
+        hccl_stream_copy(to, from, bytes);
+        hccl_stream_fence();
+    } else {
+        copy_cached(to, from, bytes);
+    }
+    learn(chooser, streams, 1 + ((now_ns() - began) << 20) / bytes);
+}

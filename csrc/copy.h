@@ -1,0 +1,25 @@
+/* Copies of message data. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+void copy_many_bytes(char *to, const char *from, size_t bytes);
+
+/* Leaves the destination in the cache. */
+static inline void copy_cached(char *to, const char *from, size_t bytes) {
+    bytes < 2048 ? (void)memcpy(to, from, bytes) : copy_many_bytes(to, from, bytes);
+}
+
+/* Learns which stores get data to another core sooner. Where the two share a cache, plain ones do;
+   across dies, taking each line back from its last reader is several times slower than streaming
+   through memory. A virtual machine's cores move, so it never stops comparing. */
+typedef struct {
+    int64_t ns_per_mib[2]; /* By whether the stores stream. */
+    unsigned copies;
+    bool streams;
+} store_chooser;
+
+void copy_for_another_core(store_chooser *chooser, char *to, const char *from, size_t bytes);
