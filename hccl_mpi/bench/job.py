@@ -1,0 +1,76 @@
+"""The running job: its description, its output, and how it ends."""
+
+import os
+import platform
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import mpi4py
+import numpy as np
+from mpi4py import MPI
+
+from hccl_mpi.errors import HcclError
+from hccl_mpi.problems import Problem
+from hccl_mpi.runtime.machine import own_share
+from hccl_mpi.version import VERSION
+
+# MPI's own class, even when the launcher has replaced COMM_WORLD.
+WORLD = MPI.Intracomm(MPI.COMM_WORLD)
+
+
+def say(line: str) -> None:
+    if WORLD.rank == 0:
+        print(line, flush=True)
+
+
+def on_rank_0(action: Callable[[], object]) -> None:
+    """Collective. Raises its Problem on all ranks."""
+    complaint = None
+    if WORLD.rank == 0:
+        try:
+            action()
+        except Problem as problem:
+            complaint = str(problem), problem.code
+    if complaint := WORLD.bcast(complaint):
+        raise Problem(*complaint)
+
+
+def run_together(command: str, work: Callable[[], int]) -> int:
+    """Reports once what all ranks raise, and ends the job on what only some may have raised."""
+    try:
+        return work()
+    except (Problem, HcclError) as error:
+        if WORLD.rank == 0:
+            print(f"hccl-mpi {command}: {error}", file=sys.stderr, flush=True)
+        WORLD.Barrier()  # A launcher ends the job when the first rank fails.
+        return 2
+    except Exception:
+        traceback.print_exc()
+        WORLD.Abort(3)
+
+
+def describe(hosts: int) -> dict[str, Any]:
+    """Collective."""
+    shares = WORLD.allgather(own_share())
+    cores = len({(share.kernel, core) for share in shares for core in share.cores})
+    vendor, version = MPI.get_vendor()
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return {
+        "hccl_mpi": VERSION,
+        "mpi": f"{vendor} {'.'.join(map(str, version))}",
+        "mpi4py": mpi4py.__version__,
+        "numpy": np.__version__,
+        "python": platform.python_version(),
+        "cpu": model[1] if model else platform.machine(),
+        "cores": cores,
+        "ranks": WORLD.size,
+        "hosts": hosts,
+        "oversubscribed": WORLD.size > cores,
+        "environment": {
+            name: value for name, value in sorted(os.environ.items()) if name.startswith("HCCL_")
+        },
+    }

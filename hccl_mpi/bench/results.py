@@ -1,0 +1,84 @@
+"""The benchmark's results, and their JSON form."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+FORMAT = "hccl-mpi bench"
+VERSION = 1
+MPI_SIDE = "MPI"
+
+
+@dataclass
+class Row:
+    """One of our configurations in one cell, and what it took turns with."""
+
+    suite: str
+    call: str
+    nbytes: int
+    seconds: float
+    against: dict[str, float]  # Their seconds. The first is the one that means are taken over.
+    noise: float = 0.0  # Of that first ratio.
+    configuration: str = ""
+    variant: str = ""  # Type, op and root, or the kind of object.
+    bus_gb_per_second: float | None = None
+    executor: str = ""
+    link: str = ""
+    samples: int = 0
+    batch: int = 1
+    checked: bool = False
+    wrong: list[str] = field(default_factory=list)  # The sides whose result differed from NumPy's.
+    figures: dict[str, float] = field(default_factory=dict)
+    note: str = ""
+
+    @property
+    def ratios(self) -> dict[str, float]:
+        """How many times as fast we are."""
+        return {name: seconds / self.seconds for name, seconds in self.against.items()}
+
+
+class Mean(NamedTuple):
+    suite: str
+    configuration: str
+    calls: str
+    against: str
+    ratio: float
+    cells: int
+    lowest: float
+    lowest_call: str
+    lowest_nbytes: int
+
+
+def means(rows: Iterable[Row]) -> list[Mean]:
+    """Geometric means for each collective, and for those other than Allreduce together."""
+    groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    for row in rows:
+        if row.suite == "collectives":
+            for against in row.against:
+                groups[row.suite, row.configuration, against].append(row)
+    found = []
+    for (suite, configuration, against), members in groups.items():
+        calls = dict.fromkeys(row.call for row in members)
+        parts = {call: [row for row in members if row.call == call] for call in calls}
+        if "Allreduce" in calls and len(calls) > 2:
+            parts["all but Allreduce"] = [row for row in members if row.call != "Allreduce"]
+        if len(calls) > 1:
+            parts["all"] = members
+        for name, part in parts.items():
+            ratios = [row.ratios[against] for row in part]
+            worst = part[ratios.index(min(ratios))]
+            figures = geometric_mean(ratios), len(part), min(ratios), worst.call, worst.nbytes
+            found.append(Mean(suite, configuration, name, against, *figures))
+    return found
+
+
+def document(job: dict[str, Any], rows: list[Row]) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "job": job,
+        "rows": [asdict(row) | {"ratios": row.ratios} for row in rows],
+        "means": [mean._asdict() for mean in means(rows)],
+    }

@@ -1,0 +1,131 @@
+"""Times several ways to do one thing, in turns and under the same conditions."""
+
+import gc
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+FEWEST_ROUNDS = 5
+SHORT_SAMPLE = 2e-3  # Seconds. Shorter samples come several to a turn, after an untimed one.
+SAMPLES_IN_A_TURN = 3
+
+
+def _nothing() -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Contender:
+    call: Callable[..., object]
+    batch: Sequence[tuple[Any, ...]]  # The arguments of calls that may run back to back.
+    prepare: Callable[[], object] = _nothing  # Runs before each sample, and is not timed.
+
+
+class Timing(NamedTuple):
+    seconds: float  # The median, for one call.
+    noise: float  # Half the median's 95% confidence interval, as a share of it.
+    samples: int
+    batch: int
+
+    @classmethod
+    def of(cls, samples: Sequence[float], batch: int = 1) -> "Timing":
+        low, median, high = np.percentile(samples, (25, 50, 75)).tolist()
+        noise = 1.57 * (high - low) / len(samples) ** 0.5 / median
+        return cls(median / batch, noise, len(samples), batch)
+
+
+class Stopwatch:
+    """Its methods are collective, and give all ranks the same answer."""
+
+    def __init__(
+        self, world: MPI.Intracomm, budget: float, rounds: int | None = None, warmups: int = 1
+    ) -> None:
+        self.world, self.budget, self.rounds, self.warmups = world, budget, rounds, warmups
+        host = world.Split_type(MPI.COMM_TYPE_SHARED)
+        assert isinstance(host, MPI.Intracomm)
+        leaders = np.array(world.allgather(host.bcast(world.rank)))
+        host.Free()
+        self.hosts = [np.flatnonzero(leaders == leader) for leader in np.unique(leaders)]
+
+    def meet(self) -> None:
+        """A barrier that takes no core from a rank still at work, as a spinning one would."""
+        self._await(self.world.Ibarrier())
+
+    def everywhere(self, holds: bool) -> bool:
+        return bool(self.gather([holds]).all())
+
+    def gather(self, values: Any) -> Any:
+        own = np.array(values, float)
+        table = np.empty((self.world.size, *own.shape))
+        self._await(self.world.Iallgather(own, table))
+        return table
+
+    def _await(self, request: MPI.Request) -> None:
+        while not request.Test():
+            os.sched_yield()
+
+    def once(self, contender: Contender, batch: int = 1) -> float:
+        return self._spans([self._sample(contender, batch)])[0]
+
+    def race(self, contenders: Sequence[Contender]) -> list[Timing]:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return self._race(contenders)
+        finally:
+            if collecting:
+                gc.enable()
+
+    def _race(self, contenders: Sequence[Contender]) -> list[Timing]:
+        batch, short = self._calibrate(contenders)
+        samples: list[list[float]] = [[] for _ in contenders]
+        turns = list(zip(contenders, samples, strict=True))
+        began, rounds = perf_counter(), 0
+        while self._goes_on(rounds, perf_counter() - began):
+            for contender, own in turns:
+                if short:
+                    self._sample(contender, batch)
+                count = SAMPLES_IN_A_TURN if short else 1
+                own += self._spans([self._sample(contender, batch) for _ in range(count)])
+            turns = turns[1:] + turns[:1]
+            rounds += 1
+        return [Timing.of(own, batch) for own in samples]
+
+    def _goes_on(self, rounds: int, spent: float) -> bool:
+        if self.rounds:
+            return rounds < self.rounds
+        return rounds < FEWEST_ROUNDS or self.everywhere(spent < self.budget)
+
+    def _calibrate(self, contenders: Sequence[Contender]) -> tuple[int, bool]:
+        """One length of batch for all, cut down if the slowest would overrun the budget."""
+        longest = min(len(contender.batch) for contender in contenders)
+        trial = min(longest, 8)
+        # The best of a few trials, as a hiccup here would leave the batch too short.
+        trials = max(1, self.warmups) + (2 if longest > 1 else 0)
+        slowest = max(min(self.once(each, trial) for _ in range(trials)) for each in contenders)
+        allowed = max(SHORT_SAMPLE, self.budget / (2 * FEWEST_ROUNDS * len(contenders)))
+        batch = max(1, min(longest, int(allowed * trial / slowest)))
+        return batch, slowest / trial * batch < SHORT_SAMPLE
+
+    def _sample(self, contender: Contender, batch: int) -> tuple[float, float]:
+        call, calls = contender.call, contender.batch[:batch]
+        contender.prepare()
+        self.meet()
+        start = perf_counter()
+        for arguments in calls:
+            call(*arguments)
+        end = perf_counter()
+        self.meet()
+        return start, end
+
+    def _spans(self, samples: list[tuple[float, float]]) -> list[float]:
+        """From the first start to the last end among ranks that share a clock; the longest."""
+        starts, ends = self.gather(samples).transpose(2, 0, 1)
+        spans = [ends[host].max(axis=0) - starts[host].min(axis=0) for host in self.hosts]
+        longest: list[float] = np.max(spans, axis=0).tolist()
+        return longest
