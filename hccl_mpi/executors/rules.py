@@ -4,37 +4,80 @@ A rule cannot run if its link is missing, if strict mode bars its executor, or i
 not fit. When none is left, the cost model decides.
 """
 
-from hccl_mpi.executors.call import KIB, Link, Rule, up_to
+from hccl_mpi.executors.call import KIB, MIB, Link, Rule, at_least, up_to
 from hccl_mpi.schedule.collectives import SINGLE_BLOCK, Collective
 
 C = Collective
-SHARED, P2P = Link.shared_memory, Link.p2p
+SHARED, DIRECT, P2P = Link.shared_memory, Link.single_copy, Link.p2p
 BLOCKWISE = frozenset(C) - SINGLE_BLOCK
+ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
 SUMS = (C.ALLREDUCE, C.REDUCE)
 SCANS = (C.SCAN, C.EXSCAN)
 ALLGATHERS = (C.ALLGATHER, C.ALLGATHERV)
 REDUCE_SCATTERS = (C.REDUCE_SCATTER_BLOCK, C.REDUCE_SCATTER)
+DEALS = (C.SCATTER, C.GATHER, C.ALLTOALL)  # Each block has one reader, who only copies it.
+PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
 
 ONE_ROUND = "one round, straight to the reader"
 FEW_MESSAGES = "small data, so the fewest messages"
+FEW_TURNS = "ranks share cores, so one of them does all the work in one turn"
 SHARED_WORK = "every rank sums one slice of the vector"
+READ_ONCE = "large blocks with one reader each, who copies them once"
+PIPELINE = "a pipeline with one sum for each rank"
+
+_THROUGH_SHARED_MEMORY = (
+    Rule(
+        ALLREDUCE,
+        "mesh_two_shot",
+        SHARED,
+        SHARED_WORK,
+        128 * KIB,
+        2,
+        range(MIB // 4, 8 * MIB),
+        PAIR,
+    ),
+    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
+    Rule(ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), crowded=True),
+    Rule(REDUCE, "mesh_one_shot", SHARED, FEW_TURNS, 256 * KIB, ranks=FEW, crowded=True),
+    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, nbytes=up_to(4 * KIB), ranks=FEW),
+    Rule(ALLREDUCE, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
+    Rule(REDUCE, "tree", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
+    Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK, 512 * KIB),
+    Rule([C.BCAST], "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
+    Rule([C.BCAST], "mesh_one_shot", SHARED, "the root stages its data once for all", 256 * KIB),
+    Rule(SCANS, "mesh", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB), ranks=FEW),
+    Rule(SCANS, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
+    Rule(SCANS, "ring", SHARED, PIPELINE, 64 * KIB, 4),
+    Rule(BARRIER, "dissemination", SHARED, FEW_MESSAGES, ranks=MANY, crowded=False),
+    Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, 2, at_least(512 * KIB), at_least(3)),
+    Rule([C.SCATTER], "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
+    # What a rank stages in one round must fit its ring of 1 MiB.
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=up_to(9)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=up_to(33)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 8 * KIB),
+)
+
+_POINT_TO_POINT = (
+    Rule(SUMS, "mesh_one_shot", P2P, ONE_ROUND, nbytes=up_to(128 * KIB), ranks=PAIR),
+    Rule(ALLREDUCE, "star", P2P, FEW_TURNS, nbytes=up_to(8 * KIB), ranks=FEW, crowded=True),
+    Rule(ALLREDUCE, "tree", P2P, FEW_MESSAGES, nbytes=up_to(128 * KIB), crowded=True),
+    Rule(ALLREDUCE, "recursive_doubling", P2P, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
+    Rule(ALLREDUCE, "halving_doubling", P2P, FEW_MESSAGES, nbytes=up_to(128 * KIB)),
+    Rule(REDUCE, "tree", P2P, FEW_MESSAGES, nbytes=up_to(32 * KIB)),
+    Rule(SUMS, "mesh_two_shot", P2P, SHARED_WORK, MIB, ranks=PAIR),
+    Rule(SUMS, "mesh_two_shot", P2P, SHARED_WORK, 2 * MIB),
+    Rule([C.BCAST], "tree", P2P, "each rank receives the data once", 2 * MIB),
+    Rule(SCANS, "recursive_doubling", P2P, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
+    Rule(SCANS, "ring", P2P, PIPELINE, lanes=4),
+    Rule([*ALLGATHERS, *REDUCE_SCATTERS], "nhr", P2P, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
+    Rule(BARRIER, "dissemination", P2P, "the fewest rounds of single messages"),
+    Rule(REDUCE_SCATTERS, "mesh", P2P, ONE_ROUND, 512 * KIB),
+    Rule(BLOCKWISE, "mesh", P2P, ONE_ROUND, 16 * MIB),
+)
 
 RULES = (
-    Rule(list(C), "single", P2P, "one rank only copies", 4096 * KIB, 1, ranks=up_to(1)),
-    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=up_to(2)),
-    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB)),
-    Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK),
-    Rule([C.BCAST], "mesh_one_shot", SHARED, "the root stages its data once for all", 64 * KIB),
-    Rule(SCANS, "mesh", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB)),
-    Rule(SCANS, "ring", SHARED, "a pipeline with one sum for each rank", 64 * KIB, 4),
-    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 64 * KIB),
-    Rule([C.ALLREDUCE], "recursive_doubling", P2P, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
-    Rule([C.REDUCE], "tree", P2P, FEW_MESSAGES, nbytes=up_to(32 * KIB)),
-    Rule(SUMS, "mesh_two_shot", P2P, SHARED_WORK, 1024 * KIB),
-    Rule([C.BCAST], "tree", P2P, "each rank receives the data once", 512 * KIB),
-    Rule(SCANS, "recursive_doubling", P2P, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
-    Rule(SCANS, "ring", P2P, "a pipeline with one sum for each rank", lanes=4),
-    Rule([*ALLGATHERS, *REDUCE_SCATTERS], "nhr", P2P, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
-    Rule([C.BARRIER], "dissemination", P2P, "the fewest rounds of single messages"),
-    Rule(BLOCKWISE, "mesh", P2P, ONE_ROUND, 512 * KIB),
+    Rule(list(C), "single", P2P, "one rank only copies", 256 * MIB, 1, ranks=up_to(1)),
+    *_THROUGH_SHARED_MEMORY,
+    *_POINT_TO_POINT,
 )
