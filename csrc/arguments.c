@@ -92,6 +92,9 @@ static bool lay_out_by_counts(const reader *reader, side *side, bool written, in
 }
 
 static bool read_side(const reader *reader, side *side, PyObject *specification, bool written) {
+    side->buffer = (user_buffer){0};
+    side->blocks = (hccl_blocks){0};
+    side->longest = side->total = side->end = 0;
     if (side->role == UNUSED) {
         return true;
     }
@@ -153,7 +156,7 @@ static bool describe(const hccl_comm *comm, hccl_collective collective, PyObject
                      hccl_arguments *arguments, bool *in_place, held_buffers *held) {
     const collective_form *form = &FORMS[collective];
     int64_t root = 0;
-    side input = {0}, output = {0};
+    side input, output;
     if ((given[ROOT] && !read_integer(given[ROOT], &root)) || root >= comm->settings.size ||
         (collective == HCCL_REDUCE_SCATTER && !given[COUNTS]) ||
         !read_sides(comm, collective, given, root, &input, &output, in_place, held)) {
@@ -173,14 +176,16 @@ static bool describe(const hccl_comm *comm, hccl_collective collective, PyObject
     int64_t longest = larger(input.longest, output.longest);
     int64_t bytes = larger(input.total, output.total);
     int64_t count = has_pair_counts(collective) ? 0 : has_shared_counts(collective) ? bytes : longest;
-    *arguments = (hccl_arguments){
-        .signature = {count >> input.buffer.element_shift, root, collective, dtype, op, dtype},
-        .input = input.blocks,
-        .output = output.blocks,
-        .longest_block = longest,
-        .bytes = bytes,
-        .moves_to_front = *in_place && form->reduces && form->send != ONE_BLOCK,
-    };
+    /* Field by field: clearing whole structs first was a tenth of a small call's time. */
+    count >>= input.buffer.element_shift;
+    arguments->signature = (hccl_signature){count, root, collective, dtype, op, dtype};
+    arguments->input = input.blocks;
+    arguments->output = output.blocks;
+    arguments->longest_block = longest;
+    arguments->bytes = bytes;
+    arguments->moves_to_front = *in_place && form->reduces && form->send != ONE_BLOCK;
+    arguments->handed_over = false;
+    arguments->pack_count = arguments->unpack_count = 0;
     return true;
 }
 

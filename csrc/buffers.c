@@ -163,7 +163,6 @@ static const element_kind *read_list(PyObject *list, bool writable, user_buffer 
 }
 
 bool read_buffer(PyObject *specification, bool writable, user_buffer *buffer, held_buffers *held) {
-    *buffer = (user_buffer){0};
     const element_kind *kind = sequence_size(specification) < 0
                                    ? read_memory(specification, writable, buffer, held)
                                    : read_list(specification, writable, buffer, held);

@@ -11,6 +11,7 @@ typedef struct {
     PyObject *counts, *displacements; /* Borrowed; NULL if not given. */
 } user_buffer;
 
+/* `buffer` must start out as zeros. */
 bool read_buffer(PyObject *specification, bool writable, user_buffer *buffer, held_buffers *held);
 bool read_integer(PyObject *object, int64_t *value);
 /* Reads `count` integers that are not negative, from a list, a tuple or an array. */

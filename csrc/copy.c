@@ -7,21 +7,26 @@ enum { SMALLEST_TIMED_COPY = 4 << 10, COPIES_BETWEEN_TRIALS = 16 };
 #ifdef __x86_64__
 #include <immintrin.h>
 
+enum { VECTORS = 4, STEP = VECTORS * sizeof(__m256i) };
+
+__attribute__((target("avx2"))) static inline void copy_step(char *to, const char *from) {
+    __m256i loaded[VECTORS];
+    for (int i = 0; i < VECTORS; i++) {
+        loaded[i] = _mm256_loadu_si256((const __m256i *)from + i);
+    }
+    for (int i = 0; i < VECTORS; i++) {
+        _mm256_storeu_si256((__m256i *)to + i, loaded[i]);
+    }
+}
+
+/* The first and the last step overlap the aligned ones between them. */
 __attribute__((target("avx2"))) static void copy_by_vectors(char *to, const char *from,
                                                             size_t bytes) {
-    enum { VECTORS = 4, STEP = VECTORS * sizeof(__m256i) };
-    size_t at = -(uintptr_t)to % sizeof(__m256i);
-    memcpy(to, from, sizeof(__m256i));
-    for (; bytes - at >= STEP; at += STEP) {
-        __m256i loaded[VECTORS];
-        for (int i = 0; i < VECTORS; i++) {
-            loaded[i] = _mm256_loadu_si256((const __m256i *)(from + at) + i);
-        }
-        for (int i = 0; i < VECTORS; i++) {
-            _mm256_store_si256((__m256i *)(to + at) + i, loaded[i]);
-        }
+    copy_step(to, from);
+    for (size_t at = STEP - (uintptr_t)to % STEP; at < bytes - STEP; at += STEP) {
+        copy_step(to + at, from + at);
     }
-    memcpy(to + at, from + at, bytes - at);
+    copy_step(to + bytes - STEP, from + bytes - STEP);
 }
 #endif
 

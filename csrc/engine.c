@@ -11,6 +11,8 @@
 
 static const int64_t NUDGE_INTERVAL = 100 * MICROSECOND, LONGEST_NAP = 500 * MICROSECOND;
 
+enum { UNTIMED_PASSES = 16 };
+
 hccl_load engine_load;
 static hccl_comm *busy_comms;
 static bool completes_requests = true;
@@ -222,6 +224,13 @@ static void rest(int64_t idle_ns) {
 }
 
 static bool drive(const hccl_call *call, int64_t timeout_ns) {
+    /* Most small calls end within these passes, and so never pay for a look at the clock. */
+    for (int pass = 0; engine_load.yield_after_ns && pass < UNTIMED_PASSES; pass++) {
+        engine_advance();
+        if (has_ended(call)) {
+            return true;
+        }
+    }
     int64_t began = now_ns(), last_move = began, last_nudge = began;
     bool moved = true;
     for (int64_t now = began; now - began <= timeout_ns; now = now_ns()) {

@@ -15,20 +15,36 @@ uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, uint
     return (uint64_t)root << 13 | __builtin_ffsll(size_class) << 6 | collective << 1 | in_place;
 }
 
+/* Making an int takes as long as the look-up, and the last key usually comes again. */
+static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t key) {
+    static struct {
+        uint64_t number;
+        PyObject *object;
+    } last_keys[HCCL_COLLECTIVE_COUNT];
+    if (!last_keys[collective].object || last_keys[collective].number != key) {
+        Py_XDECREF(last_keys[collective].object);
+        last_keys[collective].object = PyLong_FromUnsignedLongLong(key);
+        last_keys[collective].number = key;
+    }
+    return last_keys[collective].object ? PyDict_GetItem(plans, last_keys[collective].object) : NULL;
+}
+
 bool prepare_call(PyObject *route, hccl_collective collective, PyObject *const *given,
                   prepared_call *prepared) {
     hccl_comm *comm = PyLong_AsVoidPtr(PyTuple_GetItem(route, ROUTE_COMM));
     hccl_call *call = &prepared->call;
     bool in_place;
-    *call = (hccl_call){.comm = comm, .engine = comm->settings.blocking_engine, .fast = true};
+    call->comm = comm;
+    call->engine = comm->settings.blocking_engine;
+    call->fast = true;
+    call->nonblocking = false;
+    call->promise = NULL;
     if (!read_arguments(comm, collective, given, &call->arguments, &in_place, &prepared->held)) {
         return false;
     }
     uint64_t size = hccl_size_class(collective, comm->settings.size, call->arguments.longest_block);
-    PyObject *key =
-        PyLong_FromLongLong(hccl_plan_key(collective, call->arguments.signature.root, in_place, size));
-    prepared->plan = key ? PyDict_GetItem(PyTuple_GetItem(route, ROUTE_PLANS), key) : NULL;
-    Py_XDECREF(key);
+    uint64_t key = hccl_plan_key(collective, call->arguments.signature.root, in_place, size);
+    prepared->plan = find_plan(PyTuple_GetItem(route, ROUTE_PLANS), collective, key);
     if (!prepared->plan) {
         PyErr_Clear();
         release_buffers(&prepared->held);
