@@ -253,10 +253,12 @@ typedef struct {
     int32_t label, engine, failed;
 } hccl_event;
 
-/* Times every call from now on; event n overwrites `events[n % room]`. `room` may be 0. */
+/* Times every call from now on, and records it in the ring `events`. A `room` of 0 keeps the ring
+   that there is, if any. */
 void hccl_start_profiler(hccl_event *events, size_t room);
-/* Returns how many events there were. */
-uint64_t hccl_stop_profiler(void);
+/* Moves up to `room` of the oldest events out of the ring, and returns how many. `overwritten`
+   counts those that were lost before them. */
+size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten);
 
 /* ---- The entry (entry.c) ---- */
 

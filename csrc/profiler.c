@@ -5,21 +5,28 @@
 bool profiler_is_on;
 static hccl_event *ring;
 static size_t ring_room;
-static uint64_t event_count;
+static uint64_t event_count, taken_count;
 
 void hccl_start_profiler(hccl_event *events, size_t room) {
     engine_lock();
     profiler_is_on = true;
-    ring = events;
-    ring_room = room;
-    event_count = 0;
+    if (room) {
+        ring = events;
+        ring_room = room;
+        event_count = taken_count = 0;
+    }
     engine_unlock();
 }
 
-uint64_t hccl_stop_profiler(void) {
+size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten) {
     engine_lock();
-    profiler_is_on = false;
-    uint64_t count = event_count;
+    uint64_t untaken = event_count - taken_count;
+    *overwritten = untaken > ring_room ? untaken - ring_room : 0;
+    taken_count += *overwritten;
+    size_t count = 0;
+    while (count < room && taken_count < event_count) {
+        events[count++] = ring[taken_count++ % ring_room];
+    }
     engine_unlock();
     return count;
 }

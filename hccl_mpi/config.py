@@ -53,6 +53,7 @@ class Options:
     timeout: float | None = None
     rank_table: str | None = None
     tuning: str | None = None
+    trace: str | None = None
     checks_signatures: bool = True
     logs_entries: bool = False
     debug_topics: frozenset[str] = frozenset()
@@ -66,6 +67,7 @@ class Options:
             "buffer_size": str(self.buffer_size),
             "deterministic": str(self.deterministic),
             "inconsistent_check": "on" if self.checks_signatures else "off",
+            "HCCL_MPI_TRACE": "set" if self.trace else "unset",
         }
 
 
@@ -212,6 +214,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "timeout": ("HCCL_EXEC_TIMEOUT", _seconds),
     "rank_table": ("RANK_TABLE_FILE", _path),
     "tuning": ("HCCL_MPI_TUNING", _path),
+    "trace": ("HCCL_MPI_TRACE", _path),
     "checks_signatures": ("HCCL_DFS_CONFIG", _checks_signatures),
     "logs_entries": ("HCCL_ENTRY_LOG_ENABLE", _switch),
     "debug_topics": ("HCCL_DEBUG_CONFIG", _debug_topics),

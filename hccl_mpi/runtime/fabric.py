@@ -9,6 +9,7 @@ import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 from mpi4py import MPI
@@ -25,6 +26,15 @@ SIDE_KIND_BITS = 2
 
 fabrics: list["Fabric"] = []
 _PROOF = ffi.new("uint64_t *", secrets.randbits(64))
+
+
+class SideKind(IntEnum):
+    """Python's own messages. The last three are those of batch transfers."""
+
+    HOUSEKEEPING = 0
+    WILL_SEND = 1
+    WILL_RECEIVE = 2
+    DATA = 3
 
 
 class Member(NamedTuple):
@@ -90,7 +100,7 @@ class Fabric:
         return prefix << rest, (1 << rest - LANE_BITS) - 1
 
     @staticmethod
-    def side_tag(context: int, kind: int) -> int:
+    def side_tag(context: int, kind: SideKind) -> int:
         """For Python's own messages on `data`. They lie in the tags of context 0."""
         return context << SIDE_KIND_BITS | kind
 

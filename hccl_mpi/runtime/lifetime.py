@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from mpi4py import MPI
 
+from hccl_mpi import tracing
 from hccl_mpi._native import lib
 from hccl_mpi.diagnosis import watch
 from hccl_mpi.errors import HcclError
@@ -37,6 +38,7 @@ def begin() -> None:
 def _end() -> None:
     watch.stop_thread()
     lib.hccl_stop_aicpu()
+    tracing.finish()
     # C goes on after Python has ended: see csrc/farewell.c.
     native.keep_forever([*failed_sessions, *(each for each in watch.sessions() if each.launched)])
     timeouts = [

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi import tracing
 from hccl_mpi.config import Options, read_options
 from hccl_mpi.diagnosis.signatures import name_ranks, ranks_by_value
 from hccl_mpi.errors import BadValue, HcclError, MismatchError
@@ -104,6 +105,8 @@ def _open(comm: MPI.Intracomm, terms: Terms | Problem) -> Session:
         lifetime.begin()
         session = _try_opening(comm, terms, found)
     assert session is not None
+    if session.options.trace:
+        tracing.enrol(session, comm, session.options.trace)
     return session
 
 
