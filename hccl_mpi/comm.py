@@ -2,7 +2,7 @@
 # mypy: disable-error-code="assignment, override"
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ from hccl_mpi.runtime.usage import Stats
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.streams import Stream
 from hccl_mpi.topology import RankGraph
+from hccl_mpi.transfers.batch import batch_send_recv
+from hccl_mpi.transfers.one_sided import OneSided
 
 
 class Status(StrEnum):
@@ -126,6 +128,16 @@ class Comm(MPI.Intracomm):
     def stream(self) -> Stream:
         """A new queue for calls that run in order while the caller goes on."""
         return Stream(self)
+
+    def batch_send_recv(
+        self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()
+    ) -> None:
+        """Runs all the transfers, each a (buffer, rank), at once. Only those ranks take part."""
+        batch_send_recv(self._session, sends, receives, "batch_send_recv")
+
+    def one_sided(self) -> OneSided:
+        """Collective. A service for puts into and gets from the memory that ranks register."""
+        return OneSided(self._session, MPI.Intracomm(self))
 
     # ---- Errors and recovery ----
 

@@ -8,9 +8,8 @@ from mpi4py import MPI
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.diagnosis import watch
 from hccl_mpi.runtime import lifetime
+from hccl_mpi.runtime.fabric import SideKind
 from hccl_mpi.runtime.session import Session
-
-DRAIN_KIND = 0  # Of side tag.
 
 
 def resume(session: Session, comm: MPI.Intracomm) -> None:
@@ -48,12 +47,13 @@ def _discard_stale_messages(session: Session) -> None:
     sends = []
     for peer in peers:
         tags = ffi.unpack(room, lib.hccl_comm_recent_tags(session.comm, peer, room))
-        side_tag = fabric.side_tag(wiring.contexts[peer], DRAIN_KIND)
+        tags += [fabric.side_tag(wiring.contexts[peer], kind) for kind in SideKind if kind]
+        side_tag = fabric.side_tag(wiring.contexts[peer], SideKind.HOUSEKEEPING)
         sends.append(fabric.data.isend(set(tags), wiring.members[peer], side_tag))
     status = MPI.Status()
     for peer in peers:
         source = wiring.members[peer]
-        own_tag = fabric.side_tag(wiring.contexts[session.rank], DRAIN_KIND)
+        own_tag = fabric.side_tag(wiring.contexts[session.rank], SideKind.HOUSEKEEPING)
         for tag in fabric.data.recv(source=source, tag=own_tag):
             while message := fabric.data.Improbe(source, tag, status):
                 message.Recv(bytearray(status.Get_count()))

@@ -22,7 +22,7 @@ from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.plans import Circumstances, shared_plans
 from hccl_mpi.runtime.regions import Regions
 from hccl_mpi.runtime.shared_memory import RING_SIZES, Segments
-from hccl_mpi.runtime.usage import Stats, retire, stats_of
+from hccl_mpi.runtime.usage import Stats, Usage, retire, stats_of
 from hccl_mpi.schedule.collectives import Collective
 
 Route = tuple[int, dict[int, bytes], "Session"]
@@ -56,6 +56,7 @@ class Session:
         self.blocking_engine = choose_engine(self.options.engine, self.size, blocking=True)
         self.nonblocking_engine = choose_engine(self.options.engine, self.size, blocking=False)
         self.handed_to_mpi: Counter[str] = Counter()
+        self.transfers: dict[str, Usage] = {}
         self.launched: deque[tuple[BoundCall, ...]] = deque()
         self.verdict: Verdict | None = None
         self.verdict_was_raised = False
@@ -64,7 +65,14 @@ class Session:
         self.comm = self._make_comm(segments)
         self.regions = Regions(self)
         closing = weakref.finalize(
-            self, _close, self.comm, wiring, rank, self.regions.mappings, self.handed_to_mpi
+            self,
+            _close,
+            self.comm,
+            wiring,
+            rank,
+            self.regions.mappings,
+            self.handed_to_mpi,
+            self.transfers,
         )
         closing.atexit = False
         watch.enrol(self)
@@ -104,7 +112,11 @@ class Session:
         return int(ffi.cast("uintptr_t", self.comm)), self.plans.by_key if fast else {}, self
 
     def stats(self) -> Stats:
-        return stats_of(lib.hccl_comm_status(self.comm), self.handed_to_mpi)
+        return stats_of(lib.hccl_comm_status(self.comm), self.handed_to_mpi, self.transfers)
+
+    def count_transfers(self, name: str, nbytes: int, seconds: float) -> None:
+        old = self.transfers.get(name, Usage())
+        self.transfers[name] = Usage(old.calls + 1, old.nbytes + nbytes, old.seconds + seconds)
 
     # ---- Calls ----
 
@@ -195,9 +207,14 @@ _SUSPENDED = "the communicator is suspended until all its ranks call resume()"
 
 
 def _close(
-    comm: Any, wiring: Wiring, rank: int, regions: dict[int, Any], handed_to_mpi: Counter[str]
+    comm: Any,
+    wiring: Wiring,
+    rank: int,
+    regions: dict[int, Any],
+    handed_to_mpi: Counter[str],
+    transfers: dict[str, Usage],
 ) -> None:
-    retire(stats_of(lib.hccl_comm_status(comm), handed_to_mpi))
+    retire(stats_of(lib.hccl_comm_status(comm), handed_to_mpi, transfers))
     lib.hccl_comm_free(comm)
     wiring.fabric.return_context(wiring.contexts[rank])
     if wiring.segments:

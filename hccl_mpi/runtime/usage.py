@@ -42,13 +42,16 @@ class Stats:
         )
 
 
-def stats_of(status: Any, handed_to_mpi: Mapping[str, int]) -> Stats:
+def stats_of(
+    status: Any, handed_to_mpi: Mapping[str, int], transfers: Mapping[str, Usage]
+) -> Stats:
     by_collective = {
         Collective(index).method: Usage(calls, status.bytes[index], status.nanoseconds[index] / 1e9)
         for index, calls in enumerate(status.calls)
         if calls
-    }
-    counts = sum(status.calls), status.fast_launches, status.aicpu_calls, status.scratch_bytes
+    } | dict(transfers)
+    total = sum(usage.calls for usage in by_collective.values())
+    counts = total, status.fast_launches, status.aicpu_calls, status.scratch_bytes
     return Stats(*counts, by_collective, dict(handed_to_mpi))
 
 
