@@ -34,7 +34,8 @@ class Case:
             import ml_dtypes
         except ImportError:
             raise Problem("bfloat16 needs the package ml_dtypes", Result.NOT_FOUND) from None
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
 
     @property
     def blocks(self) -> int:

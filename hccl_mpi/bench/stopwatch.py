@@ -13,6 +13,8 @@ from mpi4py import MPI
 FEWEST_ROUNDS = 5
 SHORT_SAMPLE = 2e-3  # Seconds. Shorter samples come several to a turn, after an untimed one.
 SAMPLES_IN_A_TURN = 3
+CHEAP_TRIAL = 20e-3
+TRIAL_BATCH = 8
 
 
 def _nothing() -> None:
@@ -21,9 +23,10 @@ def _nothing() -> None:
 
 @dataclass(frozen=True)
 class Contender:
-    call: Callable[..., object]
+    call: Callable[..., Any]
     batch: Sequence[tuple[Any, ...]]  # The arguments of calls that may run back to back.
     prepare: Callable[[], object] = _nothing  # Runs before each sample, and is not timed.
+    waits: bool = False  # Each call returns a request, which is waited for at once.
 
 
 class Timing(NamedTuple):
@@ -72,6 +75,13 @@ class Stopwatch:
     def once(self, contender: Contender, batch: int = 1) -> float:
         return self._spans([self._sample(contender, batch)])[0]
 
+    def warm_up(self, contender: Contender, batch: int) -> float:
+        """Returns a rough time. Where that is cheap, more trials keep a hiccup out of it."""
+        best = min(self.once(contender, batch) for _ in range(max(1, self.warmups)))
+        if best < CHEAP_TRIAL:
+            best = min(self.once(contender, batch) for _ in range(2))
+        return best
+
     def race(self, contenders: Sequence[Contender]) -> list[Timing]:
         collecting = gc.isenabled()
         gc.disable()
@@ -104,10 +114,8 @@ class Stopwatch:
     def _calibrate(self, contenders: Sequence[Contender]) -> tuple[int, bool]:
         """One length of batch for all, cut down if the slowest would overrun the budget."""
         longest = min(len(contender.batch) for contender in contenders)
-        trial = min(longest, 8)
-        # The best of a few trials, as a hiccup here would leave the batch too short.
-        trials = max(1, self.warmups) + (2 if longest > 1 else 0)
-        slowest = max(min(self.once(each, trial) for _ in range(trials)) for each in contenders)
+        trial = min(longest, TRIAL_BATCH)
+        slowest = max(self.warm_up(contender, trial) for contender in contenders)
         allowed = max(SHORT_SAMPLE, self.budget / (2 * FEWEST_ROUNDS * len(contenders)))
         batch = max(1, min(longest, int(allowed * trial / slowest)))
         return batch, slowest / trial * batch < SHORT_SAMPLE
@@ -117,8 +125,12 @@ class Stopwatch:
         contender.prepare()
         self.meet()
         start = perf_counter()
-        for arguments in calls:
-            call(*arguments)
+        if contender.waits:
+            for arguments in calls:
+                call(*arguments).Wait()
+        else:
+            for arguments in calls:
+                call(*arguments)
         end = perf_counter()
         self.meet()
         return start, end

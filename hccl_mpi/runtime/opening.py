@@ -24,6 +24,7 @@ from hccl_mpi.runtime.session import Session, Wiring
 from hccl_mpi.runtime.shared_memory import SegmentOffer, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.rank_table import topology_for
+from hccl_mpi.tuning import Tuning, load_tuning
 from hccl_mpi.version import VERSION
 
 
@@ -32,7 +33,7 @@ class Terms(NamedTuple):
 
     options: Options
     table: Topology | None = None
-    tuning: Any = None
+    tuning: Tuning | None = None
 
     def shared(self) -> dict[str, str]:
         return {
@@ -61,10 +62,23 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
     terms: Terms | Problem
     try:
         options = read_options(keywords, os.environ)
-        terms = Terms(options, _load_table(plain, options))
+        tuning = None if options.tuning is None else load_tuning(options.tuning)
+        terms = Terms(options, _load_table(plain, options), tuning)
     except Problem as problem:
         terms = problem
-    return _open(plain, terms)
+    session = _open(plain, terms)
+    _check_tuning(session)
+    return session
+
+
+def _check_tuning(session: Session) -> None:
+    """The ranks have agreed on file and topology by now, so all of them raise or none."""
+    circumstances, path = session.plans.circumstances, str(session.options.tuning)
+    try:
+        if circumstances.tuning:
+            circumstances.tuning.check_job(path, circumstances.topology, MPI.COMM_WORLD.Get_size())
+    except Problem as problem:
+        raise BadValue.of(problem) from None
 
 
 def open_derived_session(comm: MPI.Intracomm, parent: Session) -> Session:

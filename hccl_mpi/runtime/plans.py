@@ -3,7 +3,6 @@
 import threading
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
 
 from hccl_mpi._native import lib
 from hccl_mpi.config import Options
@@ -14,6 +13,7 @@ from hccl_mpi.problems import Problem
 from hccl_mpi.runtime.lowering import lower
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology
+from hccl_mpi.tuning import Tuning
 
 CACHE_BYTES = 8 << 20
 
@@ -31,7 +31,7 @@ class Circumstances:
     single_copy: bool
     crowded: bool
     options: Options
-    tuning: Any = None
+    tuning: Tuning | None = None
 
     def call(self, collective: Collective, size_class: int, root: int) -> Call:
         return Call(

@@ -68,12 +68,12 @@ class Field:
         member = self.get(key)
         return member.entries(most, least=0) if member else []
 
-    def integer(self, highest: int) -> int:
+    def integer(self, highest: int, lowest: int = 0) -> int:
         number = self.value
         if isinstance(number, str | float) and (found := _WHOLE_NUMBER.fullmatch(str(number))):
             number = int(found[1])
-        if type(number) is not int or not 0 <= number <= highest:
-            raise self.must_be(f"a whole number from 0 to {highest}")
+        if type(number) is not int or not lowest <= number <= highest:
+            raise self.must_be(f"a whole number from {lowest} to {highest}")
         return number
 
     def name(self) -> str:
@@ -97,17 +97,18 @@ class Field:
             raise count.problem(f"is {stated}, but {list_key} holds {actual}")
 
 
-def read_json(path: Path) -> Field:
+def read_json(path: Path, most_bytes: int | None = None) -> Field:
+    limit = most_bytes or MAX_FILE_BYTES
     too_deep = Problem(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
-    too_large = Problem(f"{path}: larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    too_large = Problem(f"{path}: larger than the limit of {limit >> 20} MiB")
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
+        if path.stat().st_size > limit:
             raise too_large
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)  # A pipe has no size to check beforehand.
+            content = file.read(limit + 1)  # A pipe has no size to check beforehand.
     except OSError as error:
         raise Problem(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
-    if len(content) > MAX_FILE_BYTES:
+    if len(content) > limit:
         raise too_large
     # Parsing a table that large would take seconds.
     if content.count(b'"rank_id"') > MAX_RANKS:

@@ -1,0 +1,86 @@
+"""Measure executors, links and slice sizes on the running job, and write a tuning file."""
+
+import argparse
+import os
+from typing import TYPE_CHECKING
+
+from hccl_mpi.bench.files import check_writable, replace_file
+from hccl_mpi.cli import _grid
+from hccl_mpi.cli._calls import byte_size
+from hccl_mpi.executors import Choice
+from hccl_mpi.executors.decision import format_bytes
+from hccl_mpi.tuning import UNSIZED, tuning_text
+
+if TYPE_CHECKING:
+    from hccl_mpi.bench.tuner import Finding, Span
+
+SIZES = tuple(32 * 4**step for step in range(11))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _grid.add_grid_arguments(parser, "standard", "32 to 32M, by factors of 4")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=_grid.file_path,
+        default="hccl_tuning.json",
+        metavar="FILE",
+        help="(default: hccl_tuning.json)",
+    )
+    parser.add_argument(
+        "-t", "--time", type=_grid.seconds, default=0.2, help="seconds for each close race (0.2)"
+    )
+    parser.add_argument("-v", "--verbose", action="store_true", help="show every candidate")
+    options = parser.add_argument_group("the options that your program uses")
+    options.add_argument("--links", help="as Comm's links=")
+    options.add_argument("--deterministic", help="as Comm's deterministic=")
+    options.add_argument("--buffer-size", type=byte_size, help="as Comm's buffer_size=")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from hccl_mpi.bench.job import run_together
+
+    return run_together("tune", lambda: _tune(arguments))
+
+
+def _tune(arguments: argparse.Namespace) -> int:
+    from hccl_mpi.bench import job
+    from hccl_mpi.bench.stopwatch import Stopwatch
+    from hccl_mpi.bench.tuner import Tuner, spans
+    from hccl_mpi.comm import Comm
+
+    todo = list(spans(_grid.collectives_from(arguments), _grid.sizes_from(arguments, SIZES)))
+    job.on_rank_0(lambda: check_writable(arguments.output))
+    # They would overrule the candidates, and the tuning file may be the one still to be written.
+    for variable in ("HCCL_ALGO", "HCCL_OP_EXPANSION_MODE", "HCCL_MPI_TUNING"):
+        os.environ.pop(variable, None)
+    options = {name: getattr(arguments, name) for name in ("links", "deterministic", "buffer_size")}
+    watch = Stopwatch(job.WORLD, arguments.time)
+    tuner = Tuner(Comm(job.WORLD, **options), watch)
+    gains = []
+    for number, span in enumerate(todo, 1):
+        finding = tuner.tune(span)
+        job.say(f"[{number:>{len(str(len(todo)))}}/{len(todo)}] {_verdict(span, finding)}")
+        if arguments.verbose:
+            for choice, seconds in sorted(finding.screened.items(), key=lambda item: item[1]):
+                job.say(f"{seconds * 1e6:16.2f} us  {_words(choice)}")
+        if finding.entry:
+            gains.append((finding.entry, finding.gain))
+    given = {name: value for name, value in options.items() if value is not None}
+    text = tuning_text(tuner.shape, gains, job.describe(len(watch.hosts)) | {"options": given})
+    job.on_rank_0(lambda: replace_file(arguments.output, text.encode()))
+    job.say(f"Wrote {arguments.output}, which improves on {len(gains)} of {len(todo)} choices.")
+    job.say("Load it with Comm(comm, tuning=...) or HCCL_MPI_TUNING.")
+    return 0
+
+
+def _verdict(span: "Span", finding: "Finding") -> str:
+    size = "any size" if span.collective in UNSIZED else format_bytes(span.max_bytes)
+    outcome = f"keeps {_words(finding.built_in)}"
+    if finding.entry:
+        outcome = f"{finding.gain:.2f}x with {_words(finding.entry.choice)}"
+    return f"{span.collective.method:<21}{size:>9} {len(finding.screened):>4} tried  {outcome}"
+
+
+def _words(choice: Choice) -> str:
+    return f"{choice.executor}/{choice.link}, {choice.lanes} x {format_bytes(choice.slice_bytes)}"
