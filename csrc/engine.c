@@ -9,7 +9,9 @@
 #include "shm_segments.h"
 #include "slice_loop.h"
 
-static const int64_t NUDGE_INTERVAL = 100 * MICROSECOND, LONGEST_NAP = 500 * MICROSECOND;
+/* A nudge can cost as much as a whole small call, so short waits do without. */
+static const int64_t FIRST_NUDGE = MILLISECOND, NUDGE_INTERVAL = 50 * MICROSECOND;
+static const int64_t LONGEST_NAP = 500 * MICROSECOND;
 
 enum { UNTIMED_PASSES = 16 };
 
@@ -231,17 +233,18 @@ static bool drive(const hccl_call *call, int64_t timeout_ns) {
             return true;
         }
     }
-    int64_t began = now_ns(), last_move = began, last_nudge = began;
+    int64_t began = now_ns(), last_move = began, next_nudge = began + FIRST_NUDGE;
     bool moved = true;
     for (int64_t now = began; now - began <= timeout_ns; now = now_ns()) {
         if (moved) {
             last_move = now;
+            next_nudge = larger(next_nudge, now + FIRST_NUDGE);
         } else {
             rest(now - last_move);
         }
-        if (now - last_nudge > NUDGE_INTERVAL && !moved) {
+        if (now > next_nudge && !moved) {
             engine_nudge_mpi();
-            last_nudge = now;
+            next_nudge = now + NUDGE_INTERVAL;
         }
         moved = engine_advance();
         if (has_ended(call)) {
