@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hccl_mpi.problems import Problem, Result
-from hccl_mpi.schedule.collectives import Collective, block_count
+from hccl_mpi.schedule.collectives import REDUCING, Collective, block_count
 
 C = Collective
 STANDARD_SIZES = (32, 1 << 10, 32 << 10, 1 << 20, 32 << 20)
@@ -59,6 +59,14 @@ class Case:
         if self.collective is C.ALLREDUCE:
             return 2 * others * self.nbytes
         return self.nbytes * (others if self.blocks > 1 else 1)
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """For its row of results."""
+        words = [self.dtype_name] * (self.collective is not C.BARRIER)
+        words += [self.op.lower()] * (self.collective in REDUCING)
+        words += [f"root {self.root}"] * bool(self.root) + ["in place"] * self.in_place
+        return {"call": self.collective.method, "variant": " ".join(words), "nbytes": self.nbytes}
 
 
 def has_op(dtype_name: str, op: str) -> bool:

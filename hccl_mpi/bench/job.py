@@ -22,9 +22,9 @@ from hccl_mpi.version import VERSION
 WORLD = MPI.Intracomm(MPI.COMM_WORLD)
 
 
-def say(line: str) -> None:
-    if WORLD.rank == 0:
-        print(line, flush=True)
+def say(*lines: str) -> None:
+    if WORLD.rank == 0 and lines:
+        print(*lines, sep="\n", flush=True)
 
 
 def on_rank_0(action: Callable[[], object]) -> None:

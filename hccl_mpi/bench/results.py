@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 FORMAT = "hccl-mpi bench"
 VERSION = 1
 MPI_SIDE = "MPI"
+COPY_SIDE = "copy"
 
 
 @dataclass
@@ -19,8 +20,8 @@ class Row:
     call: str
     nbytes: int
     seconds: float
-    against: dict[str, float]  # Their seconds. The first is the one that means are taken over.
-    noise: float = 0.0  # Of that first ratio.
+    against: dict[str, float]  # The seconds of each.
+    noise: float = 0.0  # Of the ratio to the first of them.
     configuration: str = ""
     variant: str = ""  # Type, op and root, or the kind of object.
     bus_gb_per_second: float | None = None
@@ -40,7 +41,6 @@ class Row:
 
 
 class Mean(NamedTuple):
-    suite: str
     configuration: str
     calls: str
     against: str
@@ -53,13 +53,13 @@ class Mean(NamedTuple):
 
 def means(rows: Iterable[Row]) -> list[Mean]:
     """Geometric means for each collective, and for those other than Allreduce together."""
-    groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
+    groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         if row.suite == "collectives":
-            for against in row.against:
-                groups[row.suite, row.configuration, against].append(row)
+            for against in (name for name in row.against if name != COPY_SIDE):
+                groups[row.configuration, against].append(row)
     found = []
-    for (suite, configuration, against), members in groups.items():
+    for (configuration, against), members in groups.items():
         calls = dict.fromkeys(row.call for row in members)
         parts = {call: [row for row in members if row.call == call] for call in calls}
         if "Allreduce" in calls and len(calls) > 2:
@@ -70,7 +70,7 @@ def means(rows: Iterable[Row]) -> list[Mean]:
             ratios = [row.ratios[against] for row in part]
             worst = part[ratios.index(min(ratios))]
             figures = geometric_mean(ratios), len(part), min(ratios), worst.call, worst.nbytes
-            found.append(Mean(suite, configuration, name, against, *figures))
+            found.append(Mean(configuration, name, against, *figures))
     return found
 
 

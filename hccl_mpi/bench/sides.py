@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from math import hypot
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from mpi4py import MPI
 
 from hccl_mpi.bench.cases import Case
 from hccl_mpi.bench.patterns import ufunc_of
-from hccl_mpi.bench.results import Row
+from hccl_mpi.bench.results import COPY_SIDE, Row
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.comm import Comm
@@ -24,6 +25,15 @@ class Configuration(NamedTuple):
     comm: Comm
     options: dict[str, Any]
     registered: bool = False
+
+    def version_of(self, plain: Workload) -> Workload:
+        """Collective. Sides share their buffers if they can, so that none has luckier pages."""
+        return Workload(plain.case, plain.rank, self.comm.empty) if self.registered else plain
+
+    def annotated(self, row: Row, case: Case) -> Row:
+        how = self.comm.explain(case.collective.method, case.nbytes, root=case.root)
+        bandwidth = case.bus_bytes / row.seconds / 1e9
+        return replace(row, executor=how.executor, link=how.link, bus_gb_per_second=bandwidth)
 
 
 class Side(NamedTuple):
@@ -139,10 +149,4 @@ def plain_copy(workload: Workload) -> Side:
     sources = np.empty((len(workload.rows), workload.case.nbytes), np.uint8)
     target = np.empty(workload.case.nbytes, np.uint8)
     batch = [(target, source) for source in sources]
-    return Side("copy", Contender(np.copyto, batch, lambda: sources.fill(1)))
-
-
-def variant_of(case: Case) -> str:
-    words = [case.dtype_name] if case.count else []
-    words += [case.op.lower()] if case.collective in REDUCING else []
-    return " ".join(words + ([f"root {case.root}"] if case.root else []))
+    return Side(COPY_SIDE, Contender(np.copyto, batch, lambda: sources.fill(1)))

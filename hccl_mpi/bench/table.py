@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hccl_mpi.bench.results import Row, means
+from hccl_mpi.bench.results import COPY_SIDE, Row, means
 from hccl_mpi.executors.decision import format_bytes
 
 
@@ -32,7 +32,7 @@ def _columns(row: Row) -> list[tuple[str, str, str]]:
     """Title, layout and text of each."""
     columns = [
         (row.suite, "<21", row.call),
-        ("", "<19", row.variant),
+        ("", "<23", row.variant),
         ("size", ">10", format_bytes(row.nbytes) if row.nbytes else "-"),
         ("time", ">11", _microseconds(row.seconds)),
     ]
@@ -41,8 +41,10 @@ def _columns(row: Row) -> list[tuple[str, str, str]]:
     for index, (name, ratio) in enumerate(row.ratios.items()):
         columns.append((name, f">{max(11, len(name) + 2)}", _microseconds(row.against[name])))
         columns.append(("ratio", ">7", f"{ratio:.2f}"))
+        if name == COPY_SIDE:  # The usual yardstick is the other way round.
+            columns[-1] = ("copies", ">7", f"{1 / ratio:.2f}")
         if not index:
-            columns.append(("+-", ">5", f"{row.noise:.0%}"))
+            columns.append(("+-", ">5", f"{row.noise:.0%}" if row.samples > 3 else "-"))
     for name, value in row.figures.items():
         columns.append((name, f">{len(name) + 2}", f"{value:.2f}"))
     check = "WRONG" if row.wrong else "ok" if row.checked else "-"

@@ -83,7 +83,7 @@ class Tuner:
         for size in span.sizes:
             workload = self._workload(span, size)
             tuned, untuned = self._side(span, choice, workload), self._side(span, None, workload)
-            labels = {"suite": "tune", "call": span.collective.method, "nbytes": size}
+            labels = workload.case.labels | {"suite": "tune"}
             [row] = Bench(self._watch, ()).compare([tuned], [untuned], **labels)
             if row.wrong:
                 message = f"{row.call} of {size} bytes gave a wrong result while trying {choice}"

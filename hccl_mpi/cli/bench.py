@@ -2,11 +2,13 @@
 
 import argparse
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from hccl_mpi.bench import results, table
+from hccl_mpi.bench import plot, results, table
 from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
 from hccl_mpi.bench.files import check_writable, replace_file
 from hccl_mpi.cli import _grid
@@ -14,10 +16,13 @@ from hccl_mpi.cli._calls import add_load_argument, byte_size, load_algorithms
 from hccl_mpi.elements import KERNEL_OPS, KERNEL_TYPES
 from hccl_mpi.problems import Problem
 from hccl_mpi.schedule.collectives import REDUCING, ROOTED, Collective
+from hccl_mpi.topology.rank_table.fields import Field
 
 if TYPE_CHECKING:
-    from hccl_mpi.bench.sides import Configuration
+    from hccl_mpi.bench.sides import Bench, Configuration
 
+_SUITES = ("collectives", "overlap", "objects", "costs", "memory")
+_LARGE_SIZES = tuple(megabytes << 20 for megabytes in (32, 80, 160, 320))
 _OPTIONS = ("links", "algo", "engine", "deterministic", "buffer_size", "tuning")
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
 
@@ -47,46 +52,97 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add.add_argument("-w", "--warmup_iters", type=_grid.at_least(0), default=1, metavar="N")
     add.add_argument("-c", "--check", type=_grid.at_least(0), default=1, help="0: do not check")
 
-    add = parser.add_argument_group("further comparisons and output")
+    add = parser.add_argument_group("further comparisons")
+    add.add_argument("-s", "--suite", default=_SUITES[0], help=f"of {', '.join(_SUITES)}, or `all`")
     add.add_argument("--copy", action="store_true", help="add a plain copy on every rank")
+    add.add_argument("--gloo", action="store_true", help="add torch.distributed's Gloo")
+
+    add = parser.add_argument_group("output")
     add.add_argument("-J", "--json", type=_grid.file_path, metavar="FILE")
+    add.add_argument("--plot", type=_grid.file_path, metavar="FILE", help=".png, .svg or .pdf")
+    add.add_argument(
+        "--from",
+        dest="saved",
+        nargs="+",
+        type=_grid.file_path,
+        metavar="JSON",
+        help="plot these results of earlier jobs, and measure nothing",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.saved:
+        if not arguments.plot:
+            raise Problem("--from needs --plot FILE")
+        plot.check_plot(arguments.plot)
+        plot.plot([plot.read_results(path) for path in arguments.saved], arguments.plot)
+        return 0
     from hccl_mpi.bench.job import run_together
 
     return run_together("bench", lambda: _measure(arguments))
 
 
 def _measure(arguments: argparse.Namespace) -> int:
-    from hccl_mpi.bench import grid, job, sides
+    from hccl_mpi.bench import gloo, job, sides
     from hccl_mpi.bench.stopwatch import Stopwatch
 
-    cases = _cases(arguments, job.WORLD.size)
-    if arguments.json:
-        job.on_rank_0(lambda: check_writable(arguments.json))
+    suites = _suites(arguments, job.WORLD.size)
+    job.on_rank_0(lambda: _check_outputs(arguments))
     load_algorithms(arguments)
     watch = Stopwatch(job.WORLD, arguments.time, arguments.iters, arguments.warmup_iters)
-    peers = [sides.plain_copy] if arguments.copy else []
-    bench = sides.Bench(watch, list(_configurations(arguments)), bool(arguments.check), peers)
-    description = job.describe(len(watch.hosts)) | {"in_place": arguments.in_place}
-    job.say("\n".join(table.job_lines(description)))
+    configurations = list(_configurations(arguments))
+    description = job.describe(len(watch.hosts))
     rows, layout = [], table.Table()
-    for row in grid.run(bench, cases):
-        rows.append(row)
-        job.say("\n".join(layout.lines(row)))
-    job.say("\n".join(table.mean_lines(rows)))
-    if arguments.json:
-        text = json.dumps(results.document(description, rows), indent=1) + "\n"
-        job.on_rank_0(lambda: replace_file(arguments.json, text.encode()))
+    with ExitStack() as stack:
+        peers = [stack.enter_context(gloo.gloo_peer(watch))] if arguments.gloo else []
+        peers += [sides.plain_copy] if arguments.copy else []
+        bench = sides.Bench(watch, configurations, bool(arguments.check), peers)
+        job.say(*table.job_lines(description))
+        for suite in suites:
+            for row in suite(bench):
+                rows.append(row)
+                job.say(*layout.lines(row))
+    job.say(*table.mean_lines(rows))
+    job.on_rank_0(lambda: _save(arguments, results.document(description, rows)))
     return 1 if any(row.wrong for row in rows) else 0
 
 
-def _cases(arguments: argparse.Namespace, ranks: int) -> list[Case]:
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    if arguments.json:
+        check_writable(arguments.json)
+    if arguments.plot:
+        plot.check_plot(arguments.plot)
+
+
+def _save(arguments: argparse.Namespace, document: dict[str, Any]) -> None:
+    if arguments.json:
+        replace_file(arguments.json, f"{json.dumps(document, indent=1)}\n".encode())
+    if arguments.plot:
+        plot.plot([Field(document, "the results")], arguments.plot)
+
+
+def _suites(
+    arguments: argparse.Namespace, ranks: int
+) -> "list[Callable[[Bench], Iterator[results.Row]]]":
+    from hccl_mpi.bench import costs, grid, memory, objects, overlap
+
+    sizes = _grid.sizes_from(arguments, STANDARD_SIZES)
+    cases = _cases(arguments, ranks, sizes)
+    large_cases = _cases(arguments, ranks, _grid.sizes_from(arguments, _LARGE_SIZES))
+    suites: dict[str, Callable[[Bench], Iterator[results.Row]]] = {
+        "collectives": partial(grid.run, cases=cases),
+        "overlap": partial(overlap.run, sizes=sizes),
+        "objects": objects.run,
+        "costs": partial(costs.run, cases=cases),
+        "memory": partial(memory.run, cases=large_cases),
+    }
+    return [suites[name] for name in _chosen("--suite", arguments.suite, _SUITES)]
+
+
+def _cases(arguments: argparse.Namespace, ranks: int, sizes: list[int]) -> list[Case]:
     dtypes = _chosen("-d", arguments.datatype, KERNEL_TYPES, _NCCL_TYPES)
     ops = _chosen("-o", arguments.op, KERNEL_OPS)
     roots = [int(root) for root in _chosen("-r", arguments.root, tuple(map(str, range(ranks))))]
-    sizes = _grid.sizes_from(arguments, STANDARD_SIZES)
     cases: dict[tuple[Any, ...], Case] = {}
     for collective in _grid.collectives_from(arguments):
         kinds = [(dtype, "SUM") for dtype in dtypes]
@@ -112,7 +168,7 @@ def _chosen(
     if not words or not all(word in meanings for word in words):
         expected = f"0 to {known[-1]}" if flag == "-r" else ", ".join(meanings)
         raise Problem(f"{flag} is {text!r}, expected `all` or some of {expected}")
-    return [meanings[word] for word in words]
+    return list(dict.fromkeys(meanings[word] for word in words))
 
 
 def _configurations(arguments: argparse.Namespace) -> "Iterator[Configuration]":
