@@ -17,7 +17,7 @@ typedef uintptr_t hccl_handle;
 
 typedef struct {
     int handle_bytes, any_source, any_tag, failure_code;
-    hccl_handle byte, comm_self;
+    hccl_handle byte, bitwise_xor, comm_self;
 } hccl_mpi_facts;
 
 /* Finds MPI's functions among the libraries that `extension` links. Returns NULL, or the name
@@ -133,6 +133,7 @@ typedef struct {
     hccl_handle data, control;
     hccl_engine blocking_engine, nonblocking_engine;
     bool checks_signatures;
+    bool shields_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
 } hccl_comm_settings;
 
 typedef enum { HCCL_READY, HCCL_SUSPENDED, HCCL_FAILED, HCCL_LEFT, HCCL_UNKNOWN } hccl_state;
@@ -154,6 +155,7 @@ typedef struct {
     hccl_fault fault;
     int mpi_error;
     bool busy;
+    bool receives_linger; /* A failure left MPI with a receive into the caller's memory. */
 } hccl_status;
 
 hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, const hccl_peer *peers);
@@ -219,7 +221,7 @@ typedef struct {
    lengths follow, as int64_t. */
 typedef struct {
     uint64_t serial;
-    int32_t in_any_call, table_length;
+    int32_t in_any_call, leaving, table_length;
     hccl_journal journal;
 } hccl_answer;
 
@@ -228,6 +230,7 @@ typedef struct {
     double since_roll_call; /* Seconds since a peer called the roll. */
 } hccl_activity;
 
+hccl_journal hccl_comm_journal(hccl_comm *comm);
 /* From now on questions on `control` are answered, also inside MPI_Finalize. */
 bool hccl_add_fabric(hccl_handle data, hccl_handle control);
 void hccl_answer_questions(void);
@@ -239,6 +242,8 @@ bool hccl_keep_watch(void);
 void hccl_stop_watch(void);
 /* Aborts the job if MPI_Finalize waits longer than this for the other ranks. */
 void hccl_limit_farewell(double seconds);
+/* What this rank prints if MPI_Finalize finds that the ranks' calls have differed. */
+void hccl_set_last_words(const char *text);
 /* Describes up to `room` communicators that are in a call, and returns how many there are. */
 int hccl_list_activity(hccl_activity *activities, int room);
 /* Sets `awaited[peer]` for each peer that the running call depends on now. */

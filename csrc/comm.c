@@ -3,12 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "control.h"
 #include "engine.h"
 #include "link_p2p.h"
 #include "shm_segments.h"
 
 /* A peer may still wait for a rank that has freed the communicator, and ask why. */
-enum { FREED_JOURNALS = 16 };
+enum { FREED_JOURNALS = 256 };
 
 static hccl_comm *comms;
 static hccl_journal freed[FREED_JOURNALS];
@@ -55,6 +56,7 @@ void hccl_comm_free(hccl_comm *comm) {
     if (comm->next) {
         comm->next->previous = comm->previous;
     }
+    close_account(comm);
     comm->journal.state = comm->status.state == HCCL_FAILED ? HCCL_FAILED : HCCL_LEFT;
     freed[freed_count++ % FREED_JOURNALS] = comm->journal;
     engine_unlock();
@@ -65,7 +67,7 @@ void hccl_comm_free(hccl_comm *comm) {
         shm_free(comm->shm);
     }
     free(comm->workspace.address);
-    free(comm->orphans.requests);
+    free(comm->orphans.each);
     free(comm->peers);
     free(comm);
 }
@@ -76,6 +78,13 @@ hccl_status hccl_comm_status(hccl_comm *comm) {
     status.busy = comm->first_call != NULL;
     engine_unlock();
     return status;
+}
+
+hccl_journal hccl_comm_journal(hccl_comm *comm) {
+    engine_lock();
+    hccl_journal journal = comm->journal;
+    engine_unlock();
+    return journal;
 }
 
 void hccl_comm_suspend(hccl_comm *comm) {

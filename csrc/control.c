@@ -11,11 +11,12 @@
 #include "engine.h"
 #include "farewell.h"
 #include "journal.h"
+#include "link_p2p.h"
 #include "link_shm.h"
 #include "mpi_calls.h"
 #include "pthread_tools.h"
 
-static const int64_t WATCH_INTERVAL = 200 * MILLISECOND;
+static const int64_t WATCH_INTERVAL = 100 * MILLISECOND;
 
 typedef struct letter {
     hccl_handle request;
@@ -39,6 +40,14 @@ bool hccl_add_fabric(hccl_handle data, hccl_handle control) {
     fabrics = fabric;
     engine_unlock();
     return ready;
+}
+
+void close_account(const hccl_comm *comm) {
+    for (hccl_fabric *fabric = fabrics; fabric; fabric = fabric->next) {
+        if (fabric->control == comm->settings.control) {
+            journal_tally(comm, &fabric->tally);
+        }
+    }
 }
 
 static hccl_comm *comm_with_key(uint64_t key) {
@@ -111,6 +120,7 @@ static void answer(const hccl_question *question, hccl_handle control, bool leav
         memcpy(reply + 1, lengths, length_bytes);
     }
     reply->serial = question->serial;
+    reply->leaving = leaving;
     reply->in_any_call = engine_busy_comms() != NULL;
     post(sent, sizeof *reply + length_bytes, control, question->reply_to, HCCL_ANSWER);
 }
@@ -156,10 +166,10 @@ static bool needs_python(void) {
 }
 
 bool hccl_keep_watch(void) {
-    for (bool needed = false; !needed;) {
+    for (bool needed = false, hurried = false; !needed;) {
         pthread_mutex_lock(&watch_mutex);
         if (!watch_is_over) {
-            wait_at_most(&watch_stopped, &watch_mutex, WATCH_INTERVAL);
+            wait_at_most(&watch_stopped, &watch_mutex, hurried ? MILLISECOND : WATCH_INTERVAL);
         }
         bool is_over = watch_is_over;
         pthread_mutex_unlock(&watch_mutex);
@@ -169,6 +179,7 @@ bool hccl_keep_watch(void) {
         engine_lock();
         answer_questions(false);
         needed = needs_python();
+        hurried = p2p_abandoned_lately();
         engine_unlock();
     }
     return true;

@@ -1,9 +1,12 @@
 /* A rank that ends keeps answering until all have ended, so that a peer which waits for it gets an
-   error in place of a hang. Then all take in what is left, which MPI_Finalize may wait for. */
+   error in place of a hang. Then all take in what is left, which MPI_Finalize may wait for, and
+   compare their calls: where every rank only sent, no one has waited, and so no one has asked. */
 #include "farewell.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "comm.h"
 #include "control.h"
@@ -13,8 +16,11 @@
 
 static double patience_seconds; /* 0 for no limit. */
 static int64_t began_ns;
+static char *last_words;
 
 void hccl_limit_farewell(double seconds) { patience_seconds = seconds; }
+
+void hccl_set_last_words(const char *text) { last_words = strdup(text); }
 
 static void discard(int tag, hccl_handle comm) {
     void *message;
@@ -57,10 +63,11 @@ static void linger(void (*meanwhile)(void)) {
 
 static void meet_all(void (*meanwhile)(void)) {
     for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
-        mpi_ibarrier(fabric->control, &fabric->barrier);
+        mpi_ixor(&fabric->tally, &fabric->total, sizeof fabric->total, fabric->control,
+                 &fabric->meeting);
     }
     for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
-        for (bool met = false; !mpi_test(&fabric->barrier, &met) && !met;) {
+        for (bool met = false; !mpi_test(&fabric->meeting, &met) && !met;) {
             linger(meanwhile);
         }
     }
@@ -78,15 +85,42 @@ static bool wind_up(void) {
     return settled;
 }
 
+static void close_accounts(void) {
+    engine_lock();
+    for (hccl_comm *comm = all_comms(); comm; comm = comm->next) {
+        close_account(comm);
+    }
+    engine_unlock();
+}
+
+static void exit_with_failure(void) {
+    fflush(NULL);
+    _exit(EXIT_FAILURE);
+}
+
+static void judge_tallies(void) {
+    bool differed = false;
+    for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
+        differed |= fabric->total.calls && !fabric->total.doubt;
+    }
+    if (differed) {
+        fprintf(stderr, "hccl_mpi: ranks disagreed in calls that no one waited for%s\n",
+                last_words ? last_words : "");
+        atexit(exit_with_failure); /* The program may go on after MPI_Finalize. */
+    }
+}
+
 void say_farewell(void) {
     began_ns = now_ns();
     engine_lock();
     engine_forget_requests();
     engine_unlock();
     meet_all(serve_peers);
+    close_accounts();
     while (!wind_up()) {
         linger(discard_everything);
     }
     meet_all(discard_everything);
     discard_everything();
+    judge_tallies();
 }

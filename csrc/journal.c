@@ -53,6 +53,17 @@ const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *argument
     return &journal->records[slot];
 }
 
+void journal_tally(const hccl_comm *comm, hccl_tally *tally) {
+    const hccl_comm_settings *settings = &comm->settings;
+    uint64_t hash = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
+    if (comm->status.state == HCCL_FAILED || comm->first_call) {
+        tally->doubt ^= mix(comm->journal.key, settings->rank);
+    } else if (settings->checks_signatures) {
+        /* Each term cancels one of a neighbour's in the ring. */
+        tally->calls ^= mix(hash, settings->rank) ^ mix(hash, (settings->rank + 1) % settings->size);
+    }
+}
+
 const int64_t *journal_lengths(const hccl_comm *comm, uint64_t call) {
     size_t slot = call % HCCL_JOURNAL_LENGTH;
     bool recorded = call > 0 && comm->journal.started - call < HCCL_JOURNAL_LENGTH;

@@ -3,6 +3,15 @@
 
 #include "runtime.h"
 
+/* Combined by XOR over all ranks and communicators, `calls` is 0 if the ranks made the same calls.
+   That means nothing unless `doubt` is 0 too. */
+typedef struct {
+    uint64_t calls, doubt;
+} hccl_tally;
+
+/* Adds a communicator on which this rank makes no more calls. */
+void journal_tally(const hccl_comm *comm, hccl_tally *tally);
+
 /* Enters the call that starts now. Returns NULL without memory. */
 const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *arguments);
 

@@ -12,6 +12,7 @@ enum { CALLS_BETWEEN_HANDSHAKES = 32 };
 
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;
+static int64_t abandoned_ns;
 
 int p2p_tag(const hccl_comm *comm, uint64_t call, int peer, bool sending, int lane) {
     const hccl_peer *receiver = &comm->peers[sending ? peer : comm->settings.rank];
@@ -19,12 +20,28 @@ int p2p_tag(const hccl_comm *comm, uint64_t call, int peer, bool sending, int la
     return receiver->tag_prefix | hash * HCCL_MAX_LANES | lane;
 }
 
+static bool is_callers_memory(const hccl_comm *comm, const hccl_transfer *transfer) {
+    uintptr_t offset = (uintptr_t)transfer->data.address - (uintptr_t)comm->workspace.address;
+    return transfer->contiguous && transfer->data.bytes && offset >= comm->workspace.bytes;
+}
+
+/* The memory that MPI reads or writes. */
+static char *memory_for_mpi(hccl_lane *lane, hccl_transfer *transfer) {
+    if (lane->comm->settings.shields_buffers && is_callers_memory(lane->comm, transfer)) {
+        if ((transfer->copy = malloc(transfer->data.bytes))) {
+            return transfer->copy;
+        }
+        note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
+    }
+    return contiguous_home(lane, transfer);
+}
+
 void p2p_send(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_comm *comm = lane->comm;
     int peer = transfer->message->peer;
     uint64_t call = comm->journal.started;
-    char *data = contiguous_home(lane, transfer);
-    if (!transfer->contiguous) {
+    char *data = memory_for_mpi(lane, transfer);
+    if (!transfer->contiguous || transfer->copy) {
         gather_chunks(lane, transfer, data);
     }
     int error = mpi_isend(data, transfer->data.bytes, comm->peers[peer].rank,
@@ -37,7 +54,7 @@ void p2p_receive(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_comm *comm = lane->comm;
     int peer = transfer->message->peer;
     int tag = p2p_tag(comm, comm->journal.started, peer, false, lane->number);
-    int error = mpi_irecv(contiguous_home(lane, transfer), transfer->data.bytes,
+    int error = mpi_irecv(memory_for_mpi(lane, transfer), transfer->data.bytes,
                           comm->peers[peer].rank, tag, comm->settings.data, &transfer->request);
     transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
 }
@@ -48,55 +65,67 @@ bool p2p_test(hccl_lane *lane, hccl_transfer *transfer, bool receiving) {
     if (done) {
         transfer->state = TRANSFER_DONE;
         if (receiving) {
-            settle_chunks(lane, transfer);
+            transfer->copy ? scatter_chunks(lane, transfer, transfer->copy)
+                           : settle_chunks(lane, transfer);
         }
+        free(transfer->copy);
+        transfer->copy = NULL;
     }
     return done;
 }
 
-static void adopt_orphan(hccl_orphans *orphans, hccl_handle request) {
-    hccl_handle *grown = realloc(orphans->requests, (orphans->count + 1) * sizeof *grown);
+static void adopt_orphan(hccl_orphans *orphans, hccl_orphan orphan) {
+    hccl_orphan *grown = realloc(orphans->each, (orphans->count + 1) * sizeof *grown);
     if (grown) {
-        orphans->requests = grown;
-        grown[orphans->count++] = request;
+        orphans->each = grown;
+        grown[orphans->count++] = orphan;
     }
 }
 
 bool p2p_test_orphans(hccl_comm *comm) {
     hccl_orphans *orphans = &comm->orphans;
+    comm->status.receives_linger = false;
     for (int i = orphans->count - 1; i >= 0; i--) {
         bool done;
-        mpi_test(&orphans->requests[i], &done);
+        mpi_test(&orphans->each[i].request, &done);
         if (done) {
-            orphans->requests[i] = orphans->requests[--orphans->count];
+            free(orphans->each[i].copy);
+            orphans->each[i] = orphans->each[--orphans->count];
+        } else {
+            comm->status.receives_linger |= orphans->each[i].writes_to_caller;
         }
     }
     return !orphans->count;
 }
 
-static void orphan_transfers(hccl_comm *comm, bool receives) {
-    for (int number = 0; number < comm->run.lane_count; number++) {
-        hccl_lane *lane = &comm->run.lanes[number];
-        if (lane->phase == LANE_POSTING || lane->phase == LANE_DONE) {
+static void orphan_transfers(hccl_lane *lane) {
+    for (int i = 0; i < lane->round->receive_count + lane->round->send_count; i++) {
+        hccl_transfer *transfer = &lane->transfers[i];
+        bool receiving = i < lane->round->receive_count;
+        if (transfer->state != TRANSFER_IN_MPI) {
+            free(transfer->copy);
             continue;
         }
-        int first = receives ? 0 : lane->round->receive_count;
-        int count = receives ? lane->round->receive_count : lane->round->send_count;
-        for (hccl_transfer *transfer = lane->transfers + first; count--; transfer++) {
-            if (transfer->state == TRANSFER_IN_MPI) {
-                if (receives) {
-                    mpi_cancel(&transfer->request);
-                }
-                adopt_orphan(&comm->orphans, transfer->request);
-            }
+        if (receiving) {
+            mpi_cancel(&transfer->request);
         }
+        bool writes = receiving && !transfer->copy && is_callers_memory(lane->comm, transfer);
+        adopt_orphan(&lane->comm->orphans, (hccl_orphan){transfer->request, transfer->copy, writes});
     }
 }
 
 void p2p_abandon(hccl_comm *comm) {
-    orphan_transfers(comm, true);
-    for (int64_t end = now_ns() + RECEIVE_GRACE; !p2p_test_orphans(comm) && now_ns() < end;) {
+    for (int number = 0; number < comm->run.lane_count; number++) {
+        hccl_lane *lane = &comm->run.lanes[number];
+        if (lane->phase != LANE_POSTING && lane->phase != LANE_DONE) {
+            orphan_transfers(lane);
+        }
+    }
+    abandoned_ns = now_ns();
+    while (!p2p_test_orphans(comm) && comm->status.receives_linger &&
+           now_ns() - abandoned_ns < RECEIVE_GRACE) {
         nap(50 * MICROSECOND);
     }
-    orphan_transfers(comm, false);
 }
+
+bool p2p_abandoned_lately(void) { return now_ns() - abandoned_ns < 2 * RECEIVE_GRACE; }

@@ -11,4 +11,6 @@ bool p2p_test(hccl_lane *lane, hccl_transfer *transfer, bool receiving);
 void p2p_abandon(hccl_comm *comm);
 /* Returns whether no orphan is left. */
 bool p2p_test_orphans(hccl_comm *comm);
+/* Whether peers may be waiting for MPI to finish this rank's orphans. */
+bool p2p_abandoned_lately(void);
 int p2p_tag(const hccl_comm *comm, uint64_t call, int peer, bool sending, int lane);

@@ -7,7 +7,7 @@
 
 #define FUNCTIONS(X)                                                                         \
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
-    X(Ibarrier) X(Pack) X(Unpack) X(Grequest_complete) X(Abort) X(Comm_create_keyval)        \
+    X(Iallreduce) X(Pack) X(Unpack) X(Grequest_complete) X(Abort) X(Comm_create_keyval)      \
     X(Comm_set_attr) X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled)
 
 #define DECLARE(name) static void *name;
@@ -108,11 +108,11 @@ int mpi_take(int tag, hccl_handle comm, void **data) {
         return receive(*data, *data ? bytes : 0, (H)mpi.byte, &message, &found);)
 }
 
-int mpi_ibarrier(hccl_handle comm, hccl_handle *request) {
+int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request) {
     WITH_HANDLES(
-        int (*barrier)(H, H *) = Ibarrier;
+        int (*reduce)(const void *, void *, int, H, H, H, H *) = Iallreduce;
         H made = 0;
-        int error = barrier((H)comm, &made);
+        int error = reduce(own, total, bytes, (H)mpi.byte, (H)mpi.bitwise_xor, (H)comm, &made);
         *request = (hccl_handle)made;
         return error;)
 }

@@ -13,7 +13,8 @@ int mpi_cancel(hccl_handle *request);
 int mpi_iprobe(int tag, hccl_handle comm, bool *found);
 /* Receives a waiting message from any rank into new memory. `*data` stays NULL without one. */
 int mpi_take(int tag, hccl_handle comm, void **data);
-int mpi_ibarrier(hccl_handle comm, hccl_handle *request);
+/* Starts an Allreduce with MPI_BXOR. */
+int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request);
 int mpi_pack(const hccl_packing *packing, hccl_handle comm);
 int mpi_unpack(const hccl_packing *packing, hccl_handle comm);
 

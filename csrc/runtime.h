@@ -31,6 +31,7 @@ typedef struct {
     bool contiguous;
     hccl_span data; /* The address counts only if contiguous. */
     hccl_handle request;
+    char *copy; /* What MPI has in place of the caller's memory, or NULL. */
     uint32_t ticket, carrier;
     int region;
     /* Kept by the first of the sends that have the same data. */
@@ -89,7 +90,13 @@ typedef struct {
 } hccl_run;
 
 typedef struct {
-    hccl_handle *requests;
+    hccl_handle request;
+    char *copy;
+    bool writes_to_caller;
+} hccl_orphan;
+
+typedef struct {
+    hccl_orphan *each;
     int count;
 } hccl_orphans;
 

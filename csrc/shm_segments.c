@@ -23,13 +23,21 @@ size_t hccl_segment_bytes(int neighbours, size_t ring_bytes) {
     return ring_offset(&(hccl_shm){.count = neighbours, .ring_bytes = ring_bytes}, HCCL_MAX_LANES);
 }
 
-static void open_channels(hccl_shm *shm) {
+/* Tickets restart just below their wrap, which would otherwise take days to reach and to test. */
+static const uint32_t TICKET_AFTER_RESET = -4 * HCCL_QUEUE_DEPTH;
+
+static void open_channels(hccl_shm *shm, uint32_t ticket) {
     for (int lane = 0; lane < HCCL_MAX_LANES; lane++) {
         shm->rings[lane] = (shm_ring){0};
         for (int other = 0; other < shm->count; other++) {
             *channel_to(shm, other, lane) = (shm_channel){
                 .ours = &shm->neighbours[shm->own].segment->mailboxes[lane * shm->count + other],
                 .theirs = &shm->neighbours[other].segment->mailboxes[lane * shm->count + shm->own],
+                .sends_posted = ticket,
+                .sends_announced = ticket,
+                .sends_confirmed = ticket,
+                .receives_posted = ticket,
+                .receives_seen = ticket,
             };
         }
     }
@@ -54,7 +62,7 @@ bool hccl_attach_segments(hccl_comm *comm, int neighbours, char *const *segments
     for (int i = 0; i < neighbours; i++) {
         shm->neighbours[i] = (shm_neighbour){(shm_segment *)segments[i], pids[i]};
     }
-    open_channels(shm);
+    open_channels(shm, 0);
     comm->shm = shm;
     return true;
 }
@@ -94,9 +102,14 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 
 void shm_reset(hccl_shm *shm) {
     shm_segment *segment = shm->neighbours[shm->own].segment;
-    memset(segment->mailboxes, 0, HCCL_MAX_LANES * shm->count * sizeof(shm_mailbox));
+    for (int box = 0; box < HCCL_MAX_LANES * shm->count; box++) {
+        for (int entry = 0; entry < HCCL_QUEUE_DEPTH; entry++) {
+            segment->mailboxes[box].notices[entry].ticket = TICKET_AFTER_RESET;
+            segment->mailboxes[box].receipts[entry] = TICKET_AFTER_RESET;
+        }
+    }
     atomic_store(&segment->withdrawn, false);
-    open_channels(shm);
+    open_channels(shm, TICKET_AFTER_RESET);
 }
 
 void shm_withdraw(hccl_shm *shm) {

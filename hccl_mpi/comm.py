@@ -11,8 +11,6 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from hccl_mpi import collectives
 from hccl_mpi._native import lib
-from hccl_mpi.diagnosis import watch
-from hccl_mpi.diagnosis.verdicts import Verdict
 from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.exact_sum import accumulate, round_total
 from hccl_mpi.explanation import Explanation, explain
@@ -150,13 +148,11 @@ class Comm(MPI.Intracomm):
 
     def suspend(self) -> None:
         """Makes this rank's further calls raise until `resume`. Those in flight go on."""
-        lib.hccl_comm_suspend(self._session.comm)
+        self._session.suspend()
 
     def abort(self, reason: str = "") -> None:
         """Ends the calls in flight with an error, on all ranks. Any thread may call it."""
-        session = self._session
-        message = f"rank {session.rank} aborted the communicator{': ' if reason else ''}{reason}"
-        watch.pronounce(session, Verdict("error", message, Result.SUSPENDING))
+        self._session.abort(reason)
 
     def add_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
         """`handler(error)` runs once for each error or abort, in whichever thread learns of it."""

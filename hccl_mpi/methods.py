@@ -81,6 +81,8 @@ def _starter(
     start_in_mpi = _mpis_own(comm, form, f"I{form.__name__.lower()}", call)
 
     def hand_over_again() -> MPI.Request:
+        if comm._route:
+            comm._session.check_ready()
         comm._handed_to_mpi[reason] += 1
         request: MPI.Request = start_in_mpi()
         return request

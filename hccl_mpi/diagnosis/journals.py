@@ -1,9 +1,9 @@
 """One rank's answer to the question where it is."""
 
 from array import array
-from dataclasses import dataclass
+from bisect import bisect_left
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cached_property
 
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.diagnosis.signatures import Signature
@@ -19,43 +19,44 @@ class State(IntEnum):
     UNKNOWN = 4
 
 
-class Record(NamedTuple):
-    hash: int  # Of this call and all before it.
-    signature: Signature
-
-
-@dataclass(frozen=True)
 class Journal:
-    key: int
-    serial: int
-    state: State
-    submitted: int
-    started: int
-    finished: int
-    in_any_call: bool
-    records: dict[int, Record]  # The latest calls, by number.
-    # In bytes, for the call that was asked about if it has counts per rank.
-    input_lengths: list[int]
-    output_lengths: list[int]
+    """A view of an `hccl_answer`. A roll call reads thousands, so records are decoded on need."""
 
-    @classmethod
-    def read(cls, message: bytes | bytearray) -> "Journal":
-        answer = ffi.from_buffer("hccl_answer *", message)
-        raw, length = answer.journal, lib.HCCL_JOURNAL_LENGTH
-        records = {}
-        for call in range(max(1, raw.started - length + 1), raw.started + 1):
-            record = raw.records[call % length]
-            records[call] = Record(record.hash, Signature.of(record.signature))
-        lengths = array("q", message[ffi.sizeof("hccl_answer") :]).tolist()
-        return cls(
-            raw.key,
-            answer.serial,
-            State(raw.state),
-            raw.submitted,
-            raw.started,
-            raw.finished,
-            bool(answer.in_any_call),
-            records,
-            lengths[: answer.table_length],
-            lengths[answer.table_length :],
+    def __init__(self, message: bytearray) -> None:
+        self._message = message
+        self._answer = answer = ffi.from_buffer("hccl_answer *", message)
+        self._records = answer.journal.records
+        self.key: int = answer.journal.key
+        self.serial: int = answer.serial
+        self.state = State(answer.journal.state)
+        self.submitted: int = answer.journal.submitted
+        self.started: int = answer.journal.started
+        self.finished: int = answer.journal.finished
+        self.in_any_call = bool(answer.in_any_call)
+        self.has_left = bool(answer.leaving) or self.state is State.LEFT
+        self.calls = range(max(1, self.started - lib.HCCL_JOURNAL_LENGTH + 1), self.started + 1)
+
+    def hash(self, call: int) -> int:
+        """Of this call and all before it."""
+        return int(self._records[call % lib.HCCL_JOURNAL_LENGTH].hash)
+
+    def signature(self, call: int) -> Signature:
+        return Signature.of(self._records[call % lib.HCCL_JOURNAL_LENGTH].signature)
+
+    @cached_property
+    def lengths(self) -> "tuple[array[int], array[int]]":
+        """Of the input and the output blocks, in bytes, in the call that was asked about.
+
+        Empty unless that call has counts per rank.
+        """
+        table = array("q", self._message[ffi.sizeof("hccl_answer") :])
+        return table[: self._answer.table_length], table[self._answer.table_length :]
+
+    def first_difference(self, other: "Journal") -> int | None:
+        """Hashes are chained: once two differ, so do all later ones."""
+        common = range(
+            max(self.calls.start, other.calls.start), min(self.started, other.started) + 1
         )
+        if not common or self.hash(common[-1]) == other.hash(common[-1]):
+            return None
+        return common[bisect_left(common, True, key=lambda n: self.hash(n) != other.hash(n))]

@@ -10,6 +10,8 @@ from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
 
 T = TypeVar("T")
 
+MOST_VALUES = 8
+
 
 class Signature(NamedTuple):
     """`hccl_signature` of csrc/api.h."""
@@ -60,3 +62,11 @@ def name_ranks(ranks: Iterable[int]) -> str:
         first, *rest = (rank for _, rank in pairs)
         stretches.append(f"{first}-{rest[-1]}" if rest else str(first))
     return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(stretches)}"
+
+
+def contrast(name: str, values: Mapping[int, str]) -> list[str]:
+    """As in ["count: 1000 on ranks 0-2, 998 on rank 3"]; empty if all values are the same."""
+    sides = [f"{value} on {name_ranks(ranks)}" for value, ranks in ranks_by_value(values).items()]
+    if len(sides) > MOST_VALUES:
+        sides[MOST_VALUES:] = [f"and {len(sides) - MOST_VALUES} more"]
+    return [f"{name}: {', '.join(sides)}"] if len(sides) > 1 else []

@@ -8,17 +8,15 @@ import json
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
-
-from mpi4py import MPI
+from collections import deque
+from typing import TYPE_CHECKING, Any
 
 from hccl_mpi._native import ffi, lib
+from hccl_mpi.diagnosis import mail
 from hccl_mpi.diagnosis.inquiry import Inquiry
 from hccl_mpi.diagnosis.journals import Journal
 from hccl_mpi.diagnosis.verdicts import Verdict
 from hccl_mpi.logs import logger
-from hccl_mpi.runtime.fabric import fabrics
 
 if TYPE_CHECKING:
     from hccl_mpi.runtime.session import Session
@@ -28,6 +26,8 @@ TICK_SECONDS = 0.04
 lock = threading.RLock()
 _sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictionary()
 _inquiries: "weakref.WeakKeyDictionary[Session, Inquiry]" = weakref.WeakKeyDictionary()
+# A notice can overtake the set-up of its communicator.
+_unclaimed: deque[tuple[int, list[Any]]] = deque(maxlen=64)
 _stopping = threading.Event()
 _thread: threading.Thread | None = None
 
@@ -38,6 +38,9 @@ def enrol(session: "Session") -> None:
         _sessions.pop(session.key - 1, None)
         _sessions[session.key] = session
         _inquiries[session] = Inquiry()
+        for key, notice in _unclaimed.copy():
+            if key == session.key:
+                _heed(session, notice)
 
 
 def sessions() -> list["Session"]:
@@ -50,16 +53,19 @@ def pronounce(session: "Session", verdict: Verdict) -> None:
     with lock:
         if session.verdict:
             return
-        notice = json.dumps([session.key, *verdict]).encode()
-        control = session.wiring.fabric.control.handle
-        for rank, member in enumerate(session.wiring.members):
-            if rank != session.rank:
-                lib.hccl_send_control(control, member, lib.HCCL_NOTICE, notice, len(notice))
+        mail.tell_others(session, *verdict)
         _accept(session, verdict)
 
 
+def find_leaver(session: "Session") -> int | None:
+    """A rank that is known to have ended. Each call looks a little further."""
+    with lock:
+        _inquiries[session].look_for_leaver(session, time.monotonic())
+        return _inquiries[session].leaver
+
+
 def attend() -> bool:
-    """Returns whether any call is stalled."""
+    """Returns whether there is reason to come back soon."""
     if not lock.acquire(blocking=False):
         return True
     try:
@@ -74,7 +80,7 @@ def attend() -> bool:
                 stalled |= inquiry.mark == (activity.call, activity.progress)
                 if verdict := inquiry.step(session, activity, time.monotonic()):
                     pronounce(session, verdict)
-        return stalled
+        return stalled or bool(mail.arriving)
     finally:
         lock.release()
 
@@ -87,22 +93,23 @@ def _accept(session: "Session", verdict: Verdict) -> None:
         logger.warning("rank %d keeps waiting: %s", session.rank, verdict.message)
 
 
-def _mail(tag: int) -> Iterator[bytearray]:
-    status = MPI.Status()
-    for fabric in fabrics:
-        while message := fabric.control.Improbe(MPI.ANY_SOURCE, tag, status):
-            message.Recv(body := bytearray(status.Get_count()))
-            yield body
-
-
 def _read_mail() -> None:
-    for body in _mail(lib.HCCL_ANSWER):
-        journal = Journal.read(body)
-        if session := _sessions.get(journal.key):
-            _inquiries[session].receive(journal)
-    for body in _mail(lib.HCCL_NOTICE):
-        key, kind, message, code, missing = json.loads(body)
-        if session := _sessions.get(key):
+    for tag, body in mail.collect():
+        if tag == lib.HCCL_NOTICE:
+            key, *notice = json.loads(body)
+            if session := _sessions.get(key):
+                _heed(session, notice)
+            else:
+                _unclaimed.append((key, notice))
+        elif session := _sessions.get((journal := Journal(body)).key):
+            _inquiries[session].receive(journal, time.monotonic())
+
+
+def _heed(session: "Session", notice: list[Any]) -> None:
+    match notice:
+        case ["left", rank]:
+            _inquiries[session].leaver = rank
+        case [kind, message, code, missing]:
             _accept(session, Verdict(kind, message, code, tuple(missing)))
 
 

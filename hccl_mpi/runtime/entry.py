@@ -44,6 +44,7 @@ def connect() -> None:
         "any_tag": MPI.ANY_TAG,
         "failure_code": MPI.ERR_OTHER,
         "byte": MPI.BYTE.handle,
+        "bitwise_xor": MPI.BXOR.handle,
         "comm_self": MPI.COMM_SELF.handle,
     }
     if missing := lib.hccl_load_mpi(MPI.__file__.encode(), ffi.new("hccl_mpi_facts *", facts)):

@@ -9,8 +9,10 @@ from mpi4py import MPI
 
 from hccl_mpi import tracing
 from hccl_mpi._native import lib
-from hccl_mpi.diagnosis import watch
+from hccl_mpi.diagnosis import mail, watch
+from hccl_mpi.diagnosis.signatures import Signature
 from hccl_mpi.errors import HcclError
+from hccl_mpi.logs import logger
 from hccl_mpi.runtime.engines import threads_may_call_mpi
 from hccl_mpi.runtime.entry import native
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 # How long MPI_Finalize waits for the other ranks after an error, before it aborts the job.
 SECONDS_AFTER_UNCAUGHT_ERROR = 3
 SECONDS_AFTER_TIMEOUT = 10
+MOST_LAST_CALLS = 3
 
 # MPI may still hold their transfers, so they outlive their communicators.
 failed_sessions: set["Session"] = set()
@@ -40,13 +43,37 @@ def _end() -> None:
     lib.hccl_stop_aicpu()
     tracing.finish()
     # C goes on after Python has ended: see csrc/farewell.c.
-    native.keep_forever([*failed_sessions, *(each for each in watch.sessions() if each.launched)])
+    native.keep_forever([failed_sessions, mail.arriving, watch.sessions()])
+    lib.hccl_set_last_words(_last_calls().encode())
+    for session in failed_sessions:
+        if (
+            session.verdict
+            and session.verdict.kind == "mismatch"
+            and not session.verdict_was_raised
+        ):
+            logger.error("rank %d: %s", session.rank, session.verdict.message)
+    _limit_farewell()
+
+
+def _last_calls() -> str:
+    calls = []
+    for session in watch.sessions()[-MOST_LAST_CALLS:]:
+        journal = lib.hccl_comm_journal(session.comm)
+        if journal.started:
+            record = journal.records[journal.started % lib.HCCL_JOURNAL_LENGTH]
+            signature = Signature.of(record.signature)
+            calls.append(f"; rank {session.rank} ended with call {journal.started}, {signature}")
+    return "".join(calls)
+
+
+def _limit_farewell() -> None:
     timeouts = [
         each.options.timeout or 0
         for each in failed_sessions
         if each.verdict and each.verdict.kind == "timeout"
     ]
-    if isinstance(getattr(sys, "last_value", None), HcclError):
+    uncaught = getattr(sys, "last_value", None)
+    if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):
         lib.hccl_limit_farewell(SECONDS_AFTER_UNCAUGHT_ERROR)
     elif timeouts:
         lib.hccl_limit_farewell(max(SECONDS_AFTER_TIMEOUT, *timeouts))

@@ -7,36 +7,43 @@ from mpi4py import MPI
 
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.diagnosis import watch
-from hccl_mpi.runtime import lifetime
+from hccl_mpi.errors import HcclError
+from hccl_mpi.problems import Result
 from hccl_mpi.runtime.fabric import SideKind
 from hccl_mpi.runtime.session import Session
 
 
 def resume(session: Session, comm: MPI.Intracomm) -> None:
     """Collective. `comm` is the plain communicator: ours cannot be trusted yet."""
-    lib.hccl_comm_suspend(session.comm)
-    _until(lambda: not lib.hccl_comm_status(session.comm).busy)
-    _until(comm.Ibarrier().Test)
+    session.suspend()
+    _until(session, lambda: not lib.hccl_comm_status(session.comm).busy)
+    _meet(session, comm)
     _discard_stale_messages(session)
-    _until(lambda: lib.hccl_comm_drained(session.comm))
-    _until(comm.Ibarrier().Test)
-    with watch.lock:
-        session.key += 1  # So that notices about the old error find no one.
-        lib.hccl_comm_reset(session.comm, session.key)
-        session.verdict, session.verdict_was_raised = None, False
-        watch.enrol(session)
-    session.kept.clear()
-    session.launched.clear()
-    lifetime.failed_sessions.discard(session)
-    _until(comm.Ibarrier().Test)
+    _until(session, lambda: lib.hccl_comm_drained(session.comm))
+    _until(session, comm.Ibarrier().Test)
+    session.restart()
+    _until(session, comm.Ibarrier().Test)
 
 
-def _until(condition: Callable[[], bool]) -> None:
+def _until(session: Session, condition: Callable[[], bool]) -> None:
     """Peers that are still in a call need this rank's answers to get out of it."""
     while not condition():
         lib.hccl_advance()
-        watch.attend()
+        session.attend()
         time.sleep(0.0005)
+
+
+def _meet(session: Session, comm: MPI.Intracomm) -> None:
+    """Waits for all ranks, however late, unless one of them has ended."""
+
+    def all_have_come() -> bool:
+        if (leaver := watch.find_leaver(session)) is not None:
+            message = f"cannot resume, because rank {leaver} has ended or freed the communicator"
+            raise HcclError(message, Result.REMOTE)
+        return barrier.Test()
+
+    barrier = comm.Ibarrier()
+    _until(session, all_have_come)
 
 
 def _discard_stale_messages(session: Session) -> None:

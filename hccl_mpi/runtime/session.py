@@ -1,9 +1,12 @@
 """The state behind one communicator: its plans, its part of the C runtime, and its failure."""
 
+import threading
 import weakref
 from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
+
+from mpi4py import MPI
 
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.binding import Binding, bind, signature_only
@@ -16,7 +19,7 @@ from hccl_mpi.errors import HcclError
 from hccl_mpi.logs import log_entry, logger
 from hccl_mpi.problems import Result
 from hccl_mpi.runtime import entry, lifetime
-from hccl_mpi.runtime.engines import choose_engine
+from hccl_mpi.runtime.engines import choose_engine, threads_may_call_mpi
 from hccl_mpi.runtime.entry import BoundCall, native
 from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.plans import Circumstances, shared_plans
@@ -58,7 +61,10 @@ class Session:
         self.handed_to_mpi: Counter[str] = Counter()
         self.transfers: dict[str, Usage] = {}
         self.launched: deque[tuple[BoundCall, ...]] = deque()
+        self._forgetting = threading.Lock()
+        self.suspended = False
         self.verdict: Verdict | None = None
+        self.pending_abort: Verdict | None = None  # From a thread that may not call MPI.
         self.verdict_was_raised = False
         self.abort_handlers: list[Callable[[HcclError], object]] = []
         self.kept: list[Any] = []  # Buffers of failed calls, which MPI may still be reading.
@@ -75,6 +81,10 @@ class Session:
             self.transfers,
         )
         closing.atexit = False
+        # Calls that MPI's own Waitall saw out would keep a freed communicator alive.
+        for other in watch.sessions():
+            if other.launched:
+                other.forget_ended()
         watch.enrol(self)
 
     def _make_comm(self, segments: list[Any]) -> Any:
@@ -88,6 +98,7 @@ class Session:
             "blocking_engine": self.blocking_engine.code,
             "nonblocking_engine": self.nonblocking_engine.code,
             "checks_signatures": self.options.checks_signatures,
+            "shields_buffers": self.options.timeout is not None,
         }
         index = {rank: number for number, rank in enumerate(wiring.neighbours)}
         peers = [
@@ -136,7 +147,8 @@ class Session:
 
     def compare_signatures(self, call: Invocation, hand_over: HandOver) -> None:
         """Before a blocking call goes to MPI, where a disagreement would hang or corrupt."""
-        if self.options.checks_signatures:
+        self.check_ready()
+        if self.options.checks_signatures or self.options.timeout:
             root = check_root(call.root, self.size)
             binding = signature_only(call.collective, root, hand_over.signature)
             self._bound(self.plans.find(Collective.BARRIER, 0, 0, False), binding).run()
@@ -148,21 +160,57 @@ class Session:
 
     def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:
         """Queues the calls, and keeps them alive until they have ended."""
-        if self.verdict:
-            self.raise_failure(None)
-        self.launched.append(calls)
+        self.check_ready()
         handle: int = native.launch(calls, with_request)
+        self.launched.append(calls)
         self.forget_ended()
         return handle
 
     def forget_ended(self) -> None:
-        launched = self.launched
-        while launched and launched[0][-1].ended and not launched[0][-1].failed:
-            launched.popleft()
+        # Never waits: a finalizer or a signal handler may get here in the thread that has the lock.
+        if self._forgetting.acquire(blocking=False):
+            try:
+                launched = self.launched
+                while launched and launched[0][-1].ended and not launched[0][-1].failed:
+                    launched.popleft()
+            finally:
+                self._forgetting.release()
 
     # ---- Failure. C calls `attend`, `interrupted` and `raise_failure`. ----
 
+    def check_ready(self) -> None:
+        if self.suspended:
+            self.raise_failure(None)
+
+    def suspend(self) -> None:
+        self.suspended = True
+        lib.hccl_comm_suspend(self.comm)
+
+    def abort(self, reason: str) -> None:
+        message = f"rank {self.rank} aborted the communicator{': ' if reason else ''}{reason}"
+        verdict = Verdict("error", message, Result.SUSPENDING)
+        if threads_may_call_mpi() or MPI.Is_thread_main():
+            watch.pronounce(self, verdict)
+        else:
+            self.pending_abort = verdict
+            self.suspend()
+
+    def restart(self) -> None:
+        """Once no rank is in a call, and no traffic is left."""
+        with watch.lock, self._forgetting:
+            self.key += 1  # So that notices about the old error find no one.
+            lib.hccl_comm_reset(self.comm, self.key)
+            self.suspended = self.verdict_was_raised = False
+            self.verdict = self.pending_abort = None
+            let_go = self.kept, self.launched  # Outside the locks, as it may run finalizers.
+            self.kept, self.launched = [], deque()
+            lifetime.failed_sessions.discard(self)
+            watch.enrol(self)
+        del let_go
+
     def attend(self) -> None:
+        if self.pending_abort:
+            watch.pronounce(self, self.pending_abort)
         watch.attend()
 
     def interrupted(self, belongings: Any) -> None:
@@ -174,9 +222,9 @@ class Session:
         """The first verdict stands."""
         if self.verdict:
             return
-        self.verdict = verdict
+        self.verdict, self.suspended = verdict, True
         lifetime.failed_sessions.add(self)
-        if any(not calls[-1].ended for calls in list(self.launched)):
+        if any(not calls[-1].ended for calls in self.launched.copy()):
             # MPI's own Waitall can only report an error code.
             logger.error("rank %d: %s", self.rank, verdict.message)
         lib.hccl_comm_fail(self.comm)
@@ -193,9 +241,14 @@ class Session:
         status = lib.hccl_comm_status(self.comm)
         if not self.verdict and status.fault:
             watch.pronounce(self, verdict_on_fault(self.rank, status.fault, status.mpi_error))
-        if not self.verdict:
+        if self.pending_abort:
+            watch.pronounce(self, self.pending_abort)
+        with watch.lock:  # Another thread may still be running the abort handlers.
+            verdict = self.verdict
+        if not verdict:
             raise HcclError(_SUSPENDED, Result.SUSPENDING)
-        verdict = self.verdict
+        if status.receives_linger:
+            verdict = verdict._replace(message=f"{verdict.message}\n{_LINGERING}")
         if self.verdict_was_raised and belongings is None:
             message = f"{_SUSPENDED}. The cause: {verdict.message}"
             verdict = verdict._replace(message=message, code=Result.SUSPENDING)
@@ -204,6 +257,7 @@ class Session:
 
 
 _SUSPENDED = "the communicator is suspended until all its ranks call resume()"
+_LINGERING = "MPI cannot cancel a receive that has begun: leave its buffer alone until resume()"
 
 
 def _close(

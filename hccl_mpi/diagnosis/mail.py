@@ -1,0 +1,50 @@
+"""Control messages between the ranks of a communicator. Nothing here waits for a peer."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from mpi4py import MPI
+
+from hccl_mpi._native import ffi, lib
+from hccl_mpi.runtime.fabric import fabrics
+
+if TYPE_CHECKING:
+    from hccl_mpi.runtime.session import Session
+
+# (request, tag, body). A long message moves only while its sender calls MPI.
+arriving: list[tuple[MPI.Request, int, bytearray]] = []
+_serials = itertools.count(1)
+
+
+def ask(session: "Session", rank: int, call: int, roll_call: bool = False) -> int:
+    """Asks a rank for its journal. Returns the serial that the answer will have."""
+    serial = next(_serials)
+    fields = session.key, call, serial, session.wiring.fabric.rank, roll_call
+    _send(session, rank, lib.HCCL_QUESTION, ffi.buffer(ffi.new("hccl_question *", fields))[:])
+    return serial
+
+
+def tell_others(session: "Session", *fields: Any) -> None:
+    notice = json.dumps([session.key, *fields]).encode()
+    for rank in range(session.size):
+        if rank != session.rank:
+            _send(session, rank, lib.HCCL_NOTICE, notice)
+
+
+def _send(session: "Session", rank: int, tag: int, body: bytes) -> None:
+    wiring = session.wiring
+    lib.hccl_send_control(wiring.fabric.control.handle, wiring.members[rank], tag, body, len(body))
+
+
+def collect() -> Iterator[tuple[int, bytearray]]:
+    """The (tag, body) of each answer and notice that has arrived."""
+    status = MPI.Status()
+    for fabric, tag in itertools.product(fabrics, (lib.HCCL_ANSWER, lib.HCCL_NOTICE)):
+        while message := fabric.control.Improbe(MPI.ANY_SOURCE, tag, status):
+            body = bytearray(status.Get_count())
+            arriving.append((message.Irecv(body), tag, body))
+    for index in reversed(range(len(arriving))):
+        if arriving[index][0].Test():
+            yield arriving.pop(index)[1:]

@@ -1,0 +1,241 @@
+"""On four ranks: ranks that do not come, signals, aborts, and what is left afterwards."""
+
+import logging
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+from mpi4py import MPI
+from staging import (
+    LARGE,
+    RANK,
+    WORLD,
+    check_sum,
+    meet,
+    new_comm,
+    play,
+    raises,
+    recover,
+    scenario,
+)
+
+from hccl_mpi import CollectiveTimeout, HcclError, MismatchError
+from hccl_mpi.diagnosis import inquiry, watch
+
+
+def timed_comm(blocking, of=WORLD, **options):
+    """Its first call has been planned, so that no rank is late by accident."""
+    comm = new_comm(blocking, of, timeout=1, **options)
+    meet()
+    return comm
+
+
+def stay_away(comm):
+    while comm.status == "ready":
+        time.sleep(0.01)
+
+
+@scenario
+def ranks_stuck_in_a_ring_are_not_missing(blocking):
+    comm = timed_comm(blocking, algo="ring")
+    check_sum(comm, 7)
+    values, total = np.ones(LARGE), np.zeros(LARGE)
+    if RANK == 2:
+        stay_away(comm)
+    report = (
+        f"in call 2, Allreduce(count={LARGE}, dtype=float64, op=SUM): rank 2 did not come",
+        "rank 2: 1 call submitted, in no call; the last: 1: Allreduce(count=7, dtype=int64",
+        "ranks 0-1, 3: 2 calls submitted, waiting in call 2",
+    )
+    with raises(CollectiveTimeout, *report) as caught:
+        comm.Allreduce(values, total)
+    assert caught.error.missing_ranks == [2]
+    assert 0.5 < caught.seconds < 3 or RANK == 2
+    with raises(CollectiveTimeout, "suspended until", "rank 2 did not come") as caught:
+        comm.Barrier()
+    total[:] = -1
+    recover(comm)
+    assert (total == -1).all()
+    comm.Allreduce(values, total)
+    assert (total == 4).all()
+
+
+@scenario
+def ranks_stuck_in_an_earlier_call_are_not_missing(blocking):
+    comm = timed_comm(blocking)
+    if RANK == 3:
+        stay_away(comm)
+    with raises(CollectiveTimeout) as caught:
+        comm.Gather(np.ones(1), np.empty(4), root=1)
+        comm.Barrier()
+    assert caught.error.missing_ranks == [3], caught.error
+    recover(comm)
+
+
+@scenario
+def ranks_stuck_on_another_communicator_are_not_missing(blocking):
+    pair = new_comm(blocking, WORLD.Split(RANK // 2))
+    comm = timed_comm(blocking)
+    if RANK == 3:
+        stay_away(comm)
+    pair.Barrier()
+    with raises(CollectiveTimeout, "rank 2: 0 calls submitted, in a call of another") as caught:
+        comm.Barrier()
+    assert caught.error.missing_ranks == [3], caught.error
+
+
+@scenario
+def without_a_timeout_ranks_report_and_wait(blocking):
+    comm, lines = new_comm(blocking), []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logging.getLogger("hccl_mpi").addHandler(handler)
+    inquiry.REPORT_AFTER = 0.4
+    meet()
+    if RANK == 3:
+        for _ in range(3):
+            while not WORLD.Iprobe(tag=1):
+                time.sleep(0.01)
+            WORLD.recv(tag=1)
+    else:
+        handler.addFilter(lambda _: bool(lines) or WORLD.send(None, 3, tag=1) is None)
+    check_sum(comm, 5)
+    inquiry.REPORT_AFTER = 300
+    logging.getLogger("hccl_mpi").removeHandler(handler)
+    if RANK != 3:
+        assert f"rank {RANK} keeps waiting" in lines[0] and "rank 3 did not come" in lines[0], lines
+
+
+@scenario
+def a_signal_handler_that_returns_lets_the_wait_go_on(blocking):
+    comm, delays, answered = new_comm(blocking), [], threading.Event()
+
+    def ring_five_times():
+        for _ in range(5):
+            time.sleep(0.07)
+            began = time.monotonic()
+            os.kill(os.getpid(), signal.SIGUSR1)
+            answered.wait()
+            answered.clear()
+            delays.append(time.monotonic() - began)
+        meet()
+
+    signal.signal(signal.SIGUSR1, lambda *_: answered.set())
+    threading.Thread(target=ring_five_times).start() if RANK == 0 else meet()
+    check_sum(comm, 5)
+    assert RANK != 0 or sorted(delays)[2] < 0.2, delays
+
+
+@scenario
+def a_signal_handler_that_raises_ends_the_call_everywhere(blocking):
+    comm = new_comm(blocking)
+    if RANK == 3:
+        stay_away(comm)
+    if RANK == 0:
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        values = np.ones(LARGE)
+        comm.Allreduce_init(MPI.IN_PLACE, values)  # Planned before the alarm can ring.
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        with raises(KeyboardInterrupt):
+            comm.Allreduce(MPI.IN_PLACE, values)
+    else:
+        with raises(HcclError, "rank 0 was interrupted"):
+            comm.Allreduce(MPI.IN_PLACE, np.ones(LARGE))
+    recover(comm)
+
+
+@scenario
+def another_thread_aborts_and_handlers_run_once(blocking):
+    comm, heard = new_comm(blocking), []
+    comm.add_abort_handler(lambda error: 1 / 0)
+    comm.add_abort_handler(lambda error: (time.sleep(0.05), heard.append(str(error))))
+    for attempt in 1, 2:
+        meet()
+        if RANK == 1:
+            threading.Timer(0.1, comm.abort, ["enough"]).start()
+        if RANK == 3:
+            stay_away(comm)
+        with raises(HcclError, "rank 1 aborted the communicator: enough"):
+            check_sum(comm)
+        assert heard == ["rank 1 aborted the communicator: enough"] * attempt
+        recover(comm)
+
+
+@scenario
+def a_suspended_rank_refuses_calls_and_is_named(blocking):
+    comm = new_comm(blocking)
+    if RANK == 1:
+        comm.suspend()
+        plain, values = getattr(comm, "comm", comm), np.ones(1)
+        for op in MPI.SUM, MPI.Op.Create(lambda *_: None):
+            for call in plain.Allreduce, plain.Iallreduce:
+                with raises(HcclError, "suspended until all its ranks call resume()"):
+                    call(MPI.IN_PLACE, values, op)
+    meet()
+    if RANK != 1:
+        with raises(HcclError, "rank 1 suspended the communicator before call 1"):
+            comm.Barrier()
+    recover(comm)
+
+
+@scenario
+def a_rank_frees_the_communicator_early(blocking):
+    comm = new_comm(blocking)
+    comm.Barrier()
+    if RANK == 2:
+        comm.Free()
+    else:
+        with raises(MismatchError, "Allreduce on ranks 0-1, 3, none (it ended or freed"):
+            check_sum(comm, 3)
+        with raises(HcclError, "cannot resume, because rank 2 has ended or freed"):
+            comm.resume()
+
+
+@scenario
+def queued_calls_fail_together_under_mpis_own_waitall(_):
+    comm = new_comm()
+    buffers = [np.ones(LARGE + (RANK == 3 and step == 1)) for step in range(4)]
+    with raises(MPI.Exception):
+        MPI.Request.Waitall([comm.Iallreduce(MPI.IN_PLACE, each) for each in buffers])
+    with raises(MismatchError, "call 2 (Allreduce): count"):
+        comm.Barrier()
+    recover(comm)
+
+
+@scenario
+def calls_that_waitall_saw_out_do_not_keep_a_communicator_alive(_):
+    before = len(watch.sessions())
+    for _ in range(4):
+        comm = new_comm()
+        time.sleep(0.01 * RANK)
+        MPI.Request.Waitall([comm.Ibarrier()])
+        comm.Free()
+    assert len(watch.sessions()) <= before + 1
+
+
+@scenario
+def threads_launch_while_another_aborts(_):
+    comm, errors = new_comm(), []
+
+    def launch_until_it_fails():
+        try:
+            while True:
+                comm.Ibarrier().Wait()
+        except HcclError as error:
+            errors.append(str(error))
+
+    threads = [threading.Thread(target=launch_until_it_fails) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    if RANK == 0:
+        time.sleep(0.2)
+        comm.abort()
+    for thread in threads:
+        thread.join()
+    assert len(errors) == 3 and all("rank 0 aborted" in each for each in errors), errors
+    recover(comm)
+
+
+play(lambda each, blocking: each(blocking))
