@@ -51,7 +51,8 @@ class Tracer:
     def __init__(self, file: TraceFile) -> None:
         self.file = file
         # What to add to the monotonic clock. Ranks with the same `clock` have been aligned.
-        self.offset_ns = time.time_ns() - time.monotonic_ns() - file.origin_ns
+        # Perfetto drops negative times, and the file may come from a host whose clock is ahead.
+        self.offset_ns = max(0, time.time_ns() - file.origin_ns) - time.monotonic_ns()
         self.clock = secrets.randbits(62)
         rank = MPI.COMM_WORLD.Get_rank()
         self.rank, self.pid = rank, rank + 1  # Perfetto keeps 0 for the kernel.

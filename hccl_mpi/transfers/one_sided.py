@@ -143,7 +143,7 @@ class Region:
         unit = payload.nbytes // payload.units if payload.units else payload.element.size
         where = service._tables[0], self._slot, service._table[self._slot], payload.address
         own = np.array([(*where, payload.units, unit, payload.element.code)], _DESCRIPTOR)
-        theirs = {rank: np.empty(1, _DESCRIPTOR) for rank in ranks}
+        theirs: dict[int, Any] = {rank: np.empty(1, _DESCRIPTOR) for rank in ranks}
         receives = [(room, rank) for rank, room in theirs.items()]
         batch_send_recv(session, [(own, rank) for rank in ranks], receives, "exchange")
         if strangers := [rank for rank in ranks if theirs[rank]["service"] != own["service"]]:

@@ -40,7 +40,7 @@ class Payload:
         """After the bytes have arrived."""
         side, memory = self._side, self._side.memory
         if memory.packings and (side.packings or self.nbytes < memory.nbytes):
-            arrived = bytes(self.bytes)
+            arrived: Any = self.bytes.tobytes()
             _pack(memory.packings)  # What the transfer leaves alone must survive the unpacking.
             self.bytes[:] = arrived
         for packing in (*side.packings, *memory.packings):
