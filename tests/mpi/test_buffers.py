@@ -1,0 +1,307 @@
+"""Every buffer that mpi4py takes, and ordinary arrays that it refuses."""
+
+import array
+import ctypes
+import mmap
+import warnings
+
+import ml_dtypes
+import numpy as np
+import pytest
+from cases import LAST, RANK, RANKS, SIZE, assert_same, comm_with
+from mpi4py import MPI
+
+from hccl_mpi.arguments import calls, packing
+
+pytestmark = pytest.mark.mpi
+
+TOTAL = sum(RANKS)
+
+
+class Tensor:
+    """Offers DLPack and nothing else."""
+
+    def __init__(self, values):
+        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+
+
+class OldTensor(Tensor):
+    """As before DLPack 1.0."""
+
+    def __init__(self, values):
+        super().__init__(values)
+        self.__dlpack__ = lambda stream=None: values.__dlpack__()
+
+
+class Subclass(np.ndarray):
+    pass
+
+
+@pytest.fixture
+def comm():
+    comm = comm_with()
+    before = comm.stats().handed_to_mpi
+    yield comm
+    assert comm.stats().handed_to_mpi == before
+
+
+@pytest.fixture
+def commit():
+    made = []
+    yield lambda datatype: made.append(datatype.Commit()) or datatype
+    for datatype in made:
+        datatype.free()
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        memoryview,
+        Tensor,
+        OldTensor,
+        np.ctypeslib.as_ctypes,
+        lambda a: a.view(Subclass),
+        lambda a: [MPI.buffer(a), MPI.DOUBLE],
+        lambda a: [MPI.buffer.fromaddress(a.ctypes.data, a.nbytes), 6, MPI.DOUBLE],
+        lambda a: [Tensor(a), 6, MPI.DOUBLE],
+    ],
+)
+@pytest.mark.parametrize("everywhere", [True, False])
+def test_other_owners_of_memory(comm, wrap, everywhere):
+    wrap = wrap if everywhere or RANK == LAST else np.asarray
+    for _ in range(2):
+        values, result = np.arange(6.0) + RANK, np.zeros(6)
+        comm.Allreduce(wrap(values), wrap(result))
+        assert_same(result, np.arange(6.0) * SIZE + TOTAL)
+
+
+def test_the_standard_librarys_buffers(comm):
+    for _ in range(2):
+        numbers = array.array("h", [RANK, 1])
+        comm.Allreduce(MPI.IN_PLACE, numbers)
+        assert numbers.tolist() == [TOTAL, SIZE]
+        numbers.append(0)  # It would refuse if the call had kept its memory.
+        letters = bytearray(SIZE)
+        comm.Allgather(bytes([RANK]), letters)
+        assert letters == bytes(RANKS)
+        comm.Bcast(b"x" * SIZE if RANK == 0 else [letters, MPI.CHAR])
+        assert RANK == 0 or letters == b"x" * SIZE
+        number = ctypes.c_long(RANK)
+        comm.Allreduce(MPI.IN_PLACE, number)
+        assert number.value == TOTAL
+        with mmap.mmap(-1, 4) as mapped:
+            mapped[0] = RANK
+            comm.Bcast(mapped, LAST)
+            assert mapped[0] == LAST
+
+
+def test_scalars_and_zero_dimensions(comm):
+    for own in np.array(RANK, "f4"), np.float32(RANK), np.float32(RANK):
+        result = np.array(-1, "f4")
+        comm.Allreduce(own, result)
+        assert result == TOTAL
+
+
+def test_unaligned_arrays(comm):
+    for _ in range(2):
+        values, result = (np.zeros(8 * 300 + 1, "u1")[1:].view("f8") for _ in "12")
+        values[:] = RANK
+        comm.Allreduce(values, result)
+        assert (result == TOTAL).all()
+
+
+def test_torch_tensors(comm):
+    torch = pytest.importorskip("torch")
+    for dtype in torch.float32, torch.int64, torch.bfloat16, torch.float16:
+        values = torch.full((3, 2), RANK, dtype=dtype)
+        comm.Allreduce(MPI.IN_PLACE, values)
+        assert (values == TOTAL).all()
+    values = torch.full((3, 2), RANK)
+    comm.Bcast(values[:, 0], LAST)
+    assert values.tolist() == [[LAST, RANK]] * 3
+
+
+def test_every_predefined_datatype_means_the_same_on_both_paths(comm):
+    for name, datatype in sorted(vars(MPI).items()):
+        if isinstance(datatype, MPI.Datatype) and datatype and datatype.size == datatype.extent:
+            for _ in range(2):
+                values = np.full(2 * datatype.size, RANK, "u1")
+                # The C entry declines DLPack.
+                comm.Bcast([Tensor(values) if RANK == 0 else values, 2, datatype], LAST)
+                assert (values == LAST).all(), name
+
+
+# ---- Arrays with gaps ----
+
+VIEWS = [
+    lambda a: a[:, 0],
+    lambda a: a[::-1, ::-1],
+    lambda a: a[1::2, 1:3],
+    lambda a: a.T[::2],
+    lambda a: a[:0, ::2],
+]
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_strided_arrays_leave_their_gaps_alone(comm, view):
+    def grid(rank):
+        return np.arange(24.0).reshape(6, 4) + 100 * rank
+
+    values, expected = grid(RANK), grid(RANK)
+    comm.Bcast(view(values), LAST)
+    view(expected)[...] = view(grid(LAST))
+    assert_same(values, expected)
+
+    values = grid(RANK)
+    comm.Allreduce(MPI.IN_PLACE, view(values))
+    view(expected)[...] = sum(view(grid(rank)) for rank in RANKS)
+    assert_same(values, expected)
+
+    gathered = np.empty((SIZE, *view(values).shape))
+    comm.Iallgather(view(grid(RANK)), gathered).Wait()
+    assert_same(gathered, np.stack([view(grid(rank)) for rank in RANKS]))
+
+
+def test_a_strided_output_keeps_what_the_call_does_not_write(comm):
+    result = np.full((2 * SIZE, 2), -1.0)
+    comm.Allgatherv(np.array([float(RANK)]), [result[:, 1], (1, 2)])
+    assert result.ravel().tolist() == [each for rank in RANKS for each in (-1, rank, -1, -1)]
+    comm.Exscan(np.ones(2 * SIZE), result[:, 0])
+    assert (result[:, 0] == (RANK or -1)).all()
+
+
+def test_broadcast_arrays_and_strided_tensors(comm):
+    result = np.zeros((3, 2))
+    comm.Allreduce(np.broadcast_to(float(RANK), 3), Tensor(result[:, 1]))
+    assert result.tolist() == [[0, TOTAL]] * 3
+
+
+def test_packing_in_several_pieces(comm, commit, monkeypatch):
+    monkeypatch.setattr(packing, "MOST_AT_ONCE", 40)
+    every_other = commit(MPI.DOUBLE.Create_resized(0, 16))
+    values, result = np.arange(66.0).reshape(3, 22) + RANK, np.zeros(66)
+    comm.Allreduce(values[:, ::2], [result, every_other])
+    assert_same(result[::2], np.arange(0, 66, 2) * SIZE + TOTAL)
+    assert not result[1::2].any()
+
+
+# ---- Types that MPI has no name for ----
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        [("id", "i2"), ("place", "f8", 3)],
+        np.dtype([("id", "i1"), ("mass", "f8")], align=True),
+        "M8[s]",
+        "m8[ns]",
+        ml_dtypes.float8_e4m3fn,
+        ml_dtypes.bfloat16,
+        ">f8",
+        ">i2",
+        "S3",
+        "U2",
+        np.longdouble,
+    ],
+    ids=str,
+)
+def test_any_plain_dtype_moves(comm, dtype):
+    everyones = np.arange(5 * SIZE).astype(dtype)
+    for _ in range(2):
+        result = np.zeros_like(everyones)
+        comm.Allgather(everyones[5 * RANK :][:5], result)
+        assert_same(result, everyones)
+        comm.Scatterv([everyones, [2] * SIZE], result[:2], LAST)
+        assert_same(result[:2], everyones[2 * RANK :][:2])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name"),
+    [(">f8", "big-endian float64"), ("M8[s]", "datetime64"), ("i4,i4", "structured"), ("U1", "")],
+)
+def test_reductions_refuse_them_by_name(comm, dtype, name):
+    with pytest.raises(TypeError, match=f"dtype {name}.* lacks"):
+        comm.Allreduce(MPI.IN_PLACE, np.zeros(3, dtype))
+
+
+def test_memory_order_rules_with_one_warning(comm, monkeypatch):
+    values, result = np.asfortranarray(np.arange(6.0).reshape(2, 3)), np.zeros((2, 3))
+    comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
+    for call in comm.Allreduce, lambda *given: comm.Iallreduce(*given).Wait():
+        monkeypatch.setattr(calls, "_warned_of_order", False)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
+            assert not caught
+            call(values, result, MPI.MAX)
+            call(values, result, MPI.MAX)
+        assert [(each.filename, "Fortran" in str(each.message)) for each in caught] == [
+            (__file__, True)
+        ]
+        assert_same(result.ravel(), values.ravel("F"))
+
+
+# ---- Derived datatypes ----
+
+
+@pytest.mark.parametrize("users", [RANKS, [0], [LAST]], ids=["all", "first", "last"])
+def test_a_derived_datatype_on_some_ranks(comm, commit, users):
+    column = commit(MPI.DOUBLE.Create_vector(5, 1, 3))
+    for run, expected in (
+        (lambda buffer: comm.Bcast(buffer, LAST), LAST),
+        (lambda buffer: comm.Allreduce(MPI.IN_PLACE, buffer), TOTAL),
+    ):
+        grid, plain = np.full((5, 3), float(RANK)), np.full(5, float(RANK))
+        run([grid.ravel()[1:2], 1, column] if RANK in users else plain)
+        if RANK in users:
+            assert grid.tolist() == [[RANK, expected, RANK]] * 5
+        else:
+            assert (plain == expected).all()
+
+
+def test_resized_columns(comm, commit):
+    vector = commit(MPI.INT.Create_vector(4, 1, SIZE))
+    column = commit(vector.Create_resized(0, 4))
+    grid = np.arange(4 * SIZE, dtype="i").reshape(4, SIZE)
+    own, result = np.zeros(4, "i"), np.zeros_like(grid)
+    comm.Scatter([grid, 1, column], own, LAST)
+    assert_same(own, grid[:, RANK])
+    comm.Allgatherv(own, [result, [1] * SIZE, list(RANKS)[::-1], column])
+    assert_same(result, grid[:, ::-1])
+    result[:, RANK] = own
+    comm.Allgather(MPI.IN_PLACE, [result, 1, column])
+    assert_same(result, grid)
+
+
+def test_contiguous_and_reordering_datatypes(comm, commit):
+    triple = commit(MPI.FLOAT.Create_contiguous(3))
+    backwards = commit(MPI.FLOAT.Create_indexed([1, 1, 1], [2, 1, 0]))
+    result = np.zeros(6, "f")
+    comm.Allreduce([np.arange(6, dtype="f"), triple], [result, backwards], MPI.MAX)
+    assert result.tolist() == [2, 1, 0, 5, 4, 3]
+
+
+def test_a_struct_of_addresses_from_bottom(comm, commit):
+    number, mass = np.array([RANK], "i"), np.array([RANK + 0.5])
+    addresses = [MPI.Get_address(each) for each in (number, mass)]
+    both = commit(MPI.Datatype.Create_struct([1, 1], addresses, [MPI.INT, MPI.DOUBLE]))
+    comm.Bcast([MPI.BOTTOM, 1, both], LAST)
+    assert (number, mass) == (LAST, LAST + 0.5)
+
+
+def test_a_datatype_may_be_freed_while_its_call_runs(comm):
+    values, every_other = np.full(8, float(RANK)), MPI.DOUBLE.Create_vector(4, 1, 2).Commit()
+    request = comm.Ibcast([values, 1, every_other], LAST)
+    every_other.Free()
+    request.Wait()
+    assert values.tolist() == [LAST, RANK] * 4
+
+
+def test_alltoallw_transposes_with_subarrays(comm, commit):
+    whole = np.arange(6.0 * SIZE * SIZE).reshape(2 * SIZE, 3 * SIZE) * (1 + 1j)
+    rows, columns = whole[2 * RANK :][:2].copy(), np.zeros((2 * SIZE, 3), complex)
+    subarray = MPI.DOUBLE_COMPLEX.Create_subarray
+    sent = [commit(subarray(rows.shape, (2, 3), (0, 3 * rank))) for rank in RANKS]
+    received = [commit(subarray(columns.shape, (2, 3), (2 * rank, 0))) for rank in RANKS]
+    comm.Alltoallw([rows, ([1] * SIZE, [0] * SIZE), sent], [columns, received])
+    assert_same(columns, whole[:, 3 * RANK :][:, :3])
