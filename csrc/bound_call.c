@@ -88,17 +88,19 @@ static PyObject *bind_checked(PyObject *Py_UNUSED(module), PyObject *args) {
     return prepared ? wrap(route, prepared, belongings) : PyErr_NoMemory();
 }
 
-/* (route, call): holds up the route's later calls until that call has ended. */
+/* (route, call): holds up the route's later calls until that call has ended.
+   (route): only marks its place in the queue. */
 static PyObject *bind_event(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *route, *event;
-    if (!PyArg_ParseTuple(args, "OO!", &route, bound_call_type, &event)) {
+    static const hccl_call NOTHING = {.outcome = CALL_DONE};
+    PyObject *route, *event = NULL;
+    if (!PyArg_ParseTuple(args, "O|O!", &route, bound_call_type, &event)) {
         return NULL;
     }
     prepared_call *prepared = blank_call(route);
     if (!prepared) {
         return PyErr_NoMemory();
     }
-    prepared->call.event = call_of(event);
+    prepared->call.event = event ? call_of(event) : &NOTHING;
     return wrap(route, prepared, event);
 }
 

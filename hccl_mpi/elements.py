@@ -19,8 +19,11 @@ KERNEL_TYPES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
-_NAMES = (*KERNEL_TYPES, "longdouble", "clongdouble", "datetime64", "structured", "float8", "bytes")
-_SIZES_UNKNOWN_TO_NUMPY = {"bfloat16": 2, "structured": 1, "float8": 1, "bytes": 1}
+_NAMES = (
+    *KERNEL_TYPES,
+    *("longdouble", "clongdouble", "datetime64", "structured", "float8", "bytes", "str"),
+)
+_SIZES_UNKNOWN_TO_NUMPY = {"bfloat16": 2, "structured": 1, "float8": 1, "bytes": 1, "str": 4}
 _SWAPPED = 64
 
 BYTE = Element(_NAMES.index("uint8"), 1)
@@ -52,7 +55,7 @@ def _basic(dtype: np.dtype[Any]) -> tuple[str, int]:
     if dtype.kind in "mM":
         return "datetime64", dtype.itemsize
     if dtype.kind == "U":
-        return "uint32", 4
+        return "str", 4
     if dtype.names:
         return "structured", 1
     return "float8" if dtype.name.startswith("float8") else "bytes", 1

@@ -11,7 +11,7 @@ from hccl_mpi import collectives, requests
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.counts import as_alltoallv, with_recvcounts
 from hccl_mpi.arguments.memory import HandOver
-from hccl_mpi.errors import HcclError
+from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.runtime.entry import BoundCall, native
 from hccl_mpi.schedule.collectives import Collective
 
@@ -25,15 +25,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 def bind(comm: "Comm", form: Callable[..., Invocation], call: Invocation) -> BoundCall:
     """Raises HandOver if only MPI can run the call."""
     session = comm._session
-    if form is collectives.AlltoAllVC:
-        call = as_alltoallv(call, session.rank, session.size)
-    elif call.collective is Collective.REDUCE_SCATTER and call.recvcounts is None:
-        call = with_recvcounts(call, session.size, lambda gather: session.bind(gather).run())
-    if form is not collectives.Alltoallw and (bound := native.bind_common(comm._route, *call)):
-        return bound  # type: ignore[no-any-return]
     try:
+        if form is collectives.AlltoAllVC:
+            call = as_alltoallv(call, session.rank, session.size)
+        elif call.collective is Collective.REDUCE_SCATTER and call.recvcounts is None:
+            call = with_recvcounts(call, session.size, lambda gather: session.bind(gather).run())
+        if form is not collectives.Alltoallw and (bound := native.bind_common(comm._route, *call)):
+            return bound  # type: ignore[no-any-return]
         return session.bind(call)
-    except HcclError as error:
+    except (BadType, BadValue) as error:
         error.message = f"{form.__name__}: {error.message}"
         raise
 

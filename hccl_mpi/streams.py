@@ -14,7 +14,6 @@ from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.methods import bind
 from hccl_mpi.problems import Result
 from hccl_mpi.runtime.entry import BoundCall, native
-from hccl_mpi.runtime.session import Session
 
 if TYPE_CHECKING:
     from hccl_mpi.comm import Comm
@@ -43,8 +42,8 @@ class Event:
 class Graph:
     """Captured calls, with their buffers and plans. Each launch reads the buffers anew."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, stream: "Stream") -> None:
+        self._stream, self._session = stream, stream._session
         self._calls: tuple[BoundCall, ...] = ()
         self._complete = False
 
@@ -52,8 +51,14 @@ class Graph:
         return len(self._calls)
 
     def launch(self) -> MPI.Request:
-        """Queues all the calls at once."""
-        return requests.launch(self._session, self._calls) if self._ready() else MPI.Request()
+        """Queues all the calls at once, on the stream that captured them."""
+        if not self._ready():
+            return MPI.Request()
+        # The calls will run again, so events and requests follow a mark that ends only once.
+        mark = native.bind_event(self._session.route())
+        request = requests.launch(self._session, (*self._calls, mark))
+        self._stream._last = mark
+        return request
 
     def replay(self) -> None:
         """Runs all the calls and waits for them."""
@@ -114,7 +119,7 @@ class Stream:
     def capture(self) -> Iterator[Graph]:
         """Inside the block, calls are recorded in the graph instead of being run."""
         self._refuse_in_capture("capture")
-        graph = self._graph = Graph(self._session)
+        graph = self._graph = Graph(self)
         try:
             yield graph
             graph._complete = True

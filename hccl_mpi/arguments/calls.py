@@ -1,6 +1,7 @@
 """Checks that the buffers, op and root of a call fit together."""
 
 import operator
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -102,8 +103,9 @@ def _op(op: Any) -> int:
         return _OPS[op.handle]
     if op.handle in _LOCATING_OPS:
         raise HandOver("MINLOC or MAXLOC", _LOCATING_OPS[op.handle])
-    if not op or op.is_predefined:
-        raise BadOp("op is MPI.OP_NULL, MPI.REPLACE or MPI.NO_OP, expected one that reduces")
+    for name in "OP_NULL", "REPLACE", "NO_OP":
+        if op == getattr(MPI, name):
+            raise BadOp(f"op is MPI.{name}, expected one that reduces")
     raise HandOver("user-defined op", elements.USER_OP)
 
 
@@ -203,8 +205,16 @@ def _warn_of_mixed_order(sent: Side, received: Side) -> None:
         warnings.warn(
             "one of sendbuf and recvbuf is in Fortran order and the other is not; as in mpi4py, "
             "elements pair up in memory order, so the result is not at the same indices",
-            stacklevel=7,
+            stacklevel=_level_of_user(),
         )
+
+
+def _level_of_user() -> int:
+    """The caller's `stacklevel` of the nearest frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hccl_mpi."):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def _check_reducible(side: Side, op: int) -> None:

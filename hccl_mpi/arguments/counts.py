@@ -1,12 +1,14 @@
 """Calls whose counts must be worked out before they can be checked."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.arguments.calls import Invocation, check_call
+from hccl_mpi.arguments.memory import HandOver
 from hccl_mpi.arguments.sides import even_side
 from hccl_mpi.errors import BadValue
 from hccl_mpi.schedule.collectives import Collective
@@ -43,6 +45,9 @@ def with_recvcounts(call: Invocation, size: int, run: Callable[[Invocation], Non
     """Without recvcounts, Reduce_scatter gathers the lengths of all outputs, as mpi4py does."""
     if call.sendbuf is None or call.sendbuf is MPI.IN_PLACE:
         raise BadValue("recvcounts is None, expected a count for each rank in an in-place call")
+    with suppress(HandOver):  # All that can be checked before the counts travel.
+        check_call(Invocation(Collective.ALLREDUCE, None, call.recvbuf, op=call.op), 0, size)
+    even_side("sendbuf", call.sendbuf, writable=False)
     counts = np.empty(size, np.int64)
     own = np.array(even_side("recvbuf", call.recvbuf, writable=True).units, np.int64)
     run(Invocation(Collective.ALLGATHER, own, counts))

@@ -14,6 +14,7 @@ from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.logs import logger
+from hccl_mpi.problems import Result
 from hccl_mpi.runtime.shared_memory import Mapping, OwnFile, map_neighbour
 from hccl_mpi.schedule.collectives import Collective
 
@@ -127,6 +128,15 @@ def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]
         raise BadType(f"dtype is {element}, expected plain data")
     if any(length < 0 for length in dimensions):
         raise BadValue(f"shape is {dimensions}, expected no negative length")
+    # The memory is reserved at once, so asking for too much would not fail before it ran out.
+    nbytes = math.prod(dimensions) * element.itemsize
+    most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if nbytes > most:
+        raise BadValue(
+            f"shape is {dimensions}, which takes {nbytes} bytes; "
+            f"expected at most this machine's {most}",
+            Result.MEMORY,
+        )
     return dimensions, element
 
 

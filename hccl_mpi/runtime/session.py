@@ -161,9 +161,9 @@ class Session:
     def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:
         """Queues the calls, and keeps them alive until they have ended."""
         self.check_ready()
+        self.forget_ended()  # First, since these very calls may be there from their last launch.
         handle: int = native.launch(calls, with_request)
         self.launched.append(calls)
-        self.forget_ended()
         return handle
 
     def forget_ended(self) -> None:

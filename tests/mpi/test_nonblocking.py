@@ -1,0 +1,264 @@
+"""Nonblocking and persistent calls. `ci/sanitize thread` runs this file."""
+
+import gc
+import random
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with
+from mpi4py import MPI
+
+import hccl_mpi
+from hccl_mpi.config import ENGINE_SETTINGS
+
+pytestmark = pytest.mark.mpi
+needs_peers = pytest.mark.skipif(SIZE == 1, reason="needs two ranks")
+
+WORLD, TOTAL = MPI.COMM_WORLD, sum(RANKS)
+
+
+@pytest.fixture(params=["auto", "host", "aicpu"])
+def comm(request):
+    return comm_with(engine=request.param)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def test_every_nonblocking_form(comm):
+    before = comm.stats()
+    for method in ALL_METHODS:
+        for count, in_place in (0, False), (9, False), (9, False), (5003, True):
+            case = Case(method, count, LAST, in_place)
+            request = case.start(comm)
+            assert isinstance(request, MPI.Request)
+            assert request.Wait() is True
+            assert not request
+            case.check()
+    assert comm.stats().calls == before.calls + 4 * len(ALL_METHODS)
+    assert comm.stats().handed_to_mpi == before.handed_to_mpi
+
+
+def test_every_persistent_form(comm):
+    for method in ALL_METHODS:
+        case = Case(method, 9, LAST, scattered=True)
+        request = getattr(comm, f"{method}_init")(*case.arguments, info=MPI.INFO_NULL)
+        assert isinstance(request, MPI.Prequest)
+        for _ in range(2):
+            request.Start()
+            request.Wait()
+            case.check()
+        request.Free()
+
+
+def finish_by_testany(requests):
+    eventually(lambda: MPI.Request.Testany(requests) == (MPI.UNDEFINED, True))
+
+
+def finish_by_waitsome(requests):
+    while MPI.Request.Waitsome(requests) is not None:
+        pass
+
+
+def finish_by_waitany(requests):
+    finished = [MPI.Request.Waitany(requests) for _ in requests]
+    assert sorted(finished) == list(range(len(requests)))
+
+
+def finish_by_test(requests):
+    for request in requests:
+        eventually(request.Test)
+
+
+def finish_by_get_status(requests):
+    eventually(lambda: all(request.Get_status() for request in requests))
+    assert MPI.Request.Testall(requests)
+
+
+@pytest.mark.parametrize(
+    "finish",
+    [
+        MPI.Request.Waitall,
+        MPI.Request.waitall,
+        finish_by_testany,
+        finish_by_waitsome,
+        finish_by_waitany,
+        finish_by_test,
+        finish_by_get_status,
+    ],
+)
+def test_requests_work_beside_native_ones(comm, finish):
+    cases = [Case("Allreduce", 20_000), Case("Alltoall", 5)]
+    own, received = np.array([RANK]), np.array([-1])
+    requests = [
+        cases[0].start(comm),
+        WORLD.Irecv(received, (RANK - 1) % SIZE),
+        cases[1].start(comm),
+        WORLD.Isend(own, (RANK + 1) % SIZE),
+    ]
+    finish(requests)
+    assert not any(requests)
+    assert received == (RANK - 1) % SIZE
+    for case, request in zip(cases, requests[::2], strict=True):
+        case.check()
+        request.Wait()
+
+
+@needs_peers
+def test_a_call_neither_blocks_nor_ends_early(comm):
+    fresh = hccl_mpi.Comm(WORLD, engine=comm.explain("Barrier", blocking=False).engine)
+    cases = Case("Allreduce", 5), Case("Allgather", 5)
+    if RANK == LAST:
+        WORLD.recv(source=0)
+    first, second = cases[0].start(fresh), fresh.Allgather_init(*cases[1].arguments)
+    second.Start()
+    if RANK == 0:
+        assert not first.Test() and not second.Test()
+        assert not MPI.Request.Testany([first, second])[1]
+        with pytest.raises(ValueError, match="the request is active"):
+            second.Start()
+        WORLD.send(None, LAST)
+    MPI.Request.Waitall([first, second])
+    for case in cases:
+        case.check()
+
+
+def test_a_call_ends_in_the_background():
+    comm, values = comm_with(), np.full(200_000, float(RANK))
+    calls = comm.stats().calls
+    request = comm.Iallreduce(MPI.IN_PLACE, values)
+    eventually(lambda: comm.stats().calls > calls)  # Reading the counts advances nothing.
+    assert (values == TOTAL).all()
+    request.Wait()
+
+
+def test_persistent_calls_read_their_buffers_at_each_start(comm):
+    values, total, column = np.zeros(3000), np.zeros(3000), np.zeros((4, 2))[:, 0]
+    requests = [comm.Allreduce_init(values, total), comm.Bcast_init(column, LAST, MPI.INFO_NULL)]
+    for step in range(6):
+        values[:] = column[:] = step + RANK
+        type(requests[0]).Startall(requests)
+        if step % 2:
+            MPI.Request.Waitall(requests)
+        else:
+            finish_by_test(requests)
+        assert (total == step * SIZE + TOTAL).all() and (column == step + LAST).all()
+        assert all(requests)
+    assert len(comm._session.launched) <= len(requests)
+    for request in requests:
+        request.Free()
+    with pytest.raises(ValueError, match="freed"):
+        requests[0].Start()
+
+
+def test_mpis_own_startall_works_or_fails_loudly(comm):
+    case = Case("Allreduce", 5)
+    request = comm.Allreduce_init(*case.arguments)
+    try:
+        MPI.Prequest.Startall([request])
+    except MPI.Exception:
+        request.Start()
+    MPI.Request.Waitall([request])
+    case.check()
+
+
+@needs_peers
+def test_buffers_live_until_the_call_ends_and_no_longer(comm):
+    result = np.zeros(50_000)
+    if RANK == LAST:
+        WORLD.recv(source=0)
+    values = np.full(result.size, float(RANK))
+    alive = weakref.ref(values)
+    handle = comm.Iallreduce(values, result).handle
+    del values
+    if RANK == 0:
+        gc.collect(0)
+        assert alive() is not None
+        WORLD.send(None, LAST)
+    MPI.Request.fromhandle(handle).Wait()
+    assert (result == TOTAL).all()
+    eventually(lambda: alive() is None)
+
+
+def test_a_communicator_may_be_freed_with_a_call_in_flight():
+    comm, case = hccl_mpi.Comm(WORLD.Dup()), Case("Allreduce", 50_000)
+    session = weakref.ref(comm._session)
+    requests = [case.start(comm)]
+    comm.Free()
+    MPI.Request.Waitall(requests)
+    case.check()
+    del requests
+    gc.collect()
+    eventually(lambda: session() is None)
+
+
+def test_many_calls_on_several_communicators_awaited_in_any_order():
+    comms = [comm_with(engine=engine) for engine in ("auto", "host", "aicpu")]
+    program, pending = random.Random(1), []
+    for _ in range(60):
+        case = Case(program.choice(ALL_METHODS), program.choice([1, 70, 9000]), LAST)
+        comm = program.choice(comms)
+        if program.random() < 0.15:
+            case.run(comm)
+        else:
+            pending.append((case, case.start(comm)))
+    random.Random(RANK).shuffle(pending)
+    for case, request in pending:
+        request.Wait()
+        case.check()
+
+
+def test_communicators_may_be_used_in_a_different_order_on_each_rank():
+    work = [(comm_with(engine=engine), Case("Allreduce", 9000)) for engine in ("auto", "host")]
+    for request in [case.start(comm) for comm, case in work[:: -1 if RANK % 2 else 1]]:
+        request.Wait()
+    for _, case in work:
+        case.check()
+
+
+def test_several_python_threads():
+    def work(comm, cases):
+        for blocking, first, second in zip(*[iter(cases)] * 3, strict=True):
+            requests = [first.start(comm), second.start(comm)]
+            blocking.run(comm)
+            requests[1].Wait()
+            MPI.Request.Waitall(requests)
+            first.check()
+            second.check()
+
+    comms = [comm_with(engine=engine) for engine in ("auto", "host", "aicpu")]
+    programs = [[Case(method, 3000, LAST) for method in ALL_METHODS] for _ in comms]
+    with ThreadPoolExecutor(len(comms)) as pool:
+        list(pool.map(work, comms, programs))
+
+
+def test_one_thread_may_wait_for_anothers_calls(comm):
+    cases = [Case("Allreduce", 3000) for _ in range(12)]
+    with ThreadPoolExecutor(3) as pool:
+        waits = [pool.submit(case.start(comm).Wait) for case in cases]
+    for wait, case in zip(waits, cases, strict=True):
+        assert wait.result()
+        case.check()
+
+
+@pytest.mark.parametrize("setting", ENGINE_SETTINGS.values(), ids=lambda each: each.word)
+def test_every_engine_word(setting, monkeypatch):
+    monkeypatch.setenv("HCCL_OP_EXPANSION_MODE", setting.word)
+    comm, word = hccl_mpi.Comm(WORLD), setting.word.upper()
+    engines = ["host", "aicpu" if SIZE > 1 else "host"]
+    if word.startswith(("HOST", "AICPU", "AI_CPU")):
+        engines = ["host" if word.startswith("HOST") else "aicpu"] * 2
+    assert [comm.explain("Allreduce", blocking=each).engine for each in (True, False)] == engines
+    Case("Allreduce", 1000).run(comm)
+    case = Case("Allreduce", 1000)
+    case.start(comm).Wait()
+    case.check()
+    assert comm.stats().aicpu_calls == engines.count("aicpu")
+    assert (comm.stats().fast_launches == 0) if "CACHE" in word else comm.stats().fast_launches

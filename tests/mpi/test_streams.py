@@ -1,0 +1,114 @@
+"""Streams, events and graphs."""
+
+import numpy as np
+import pytest
+from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with
+from mpi4py import MPI
+
+pytestmark = pytest.mark.mpi
+
+WORLD, TOTAL = MPI.COMM_WORLD, sum(RANKS)
+
+
+@pytest.fixture(params=["auto", "host"])
+def comm(request):
+    return comm_with(engine=request.param)
+
+
+def test_a_stream_has_every_collective(comm):
+    stream, cases = comm.stream(), [Case(method, 50, LAST) for method in ALL_METHODS]
+    for case in cases:
+        getattr(stream, case.method)(*case.arguments)
+    stream.synchronize()
+    for case in cases:
+        case.check()
+
+
+def test_each_call_sees_the_result_of_the_one_before(comm):
+    stream, values = comm.stream(), np.ones((9000, 2))
+    for _ in range(4):
+        stream.Allreduce(MPI.IN_PLACE, values)
+        stream.Allreduce(MPI.IN_PLACE, values[:, 1])
+    stream.synchronize()
+    assert (values == [SIZE**4, SIZE**8]).all()
+
+
+def test_an_event_orders_streams_of_two_communicators(comm):
+    first, second = comm.stream(), comm_with(engine="aicpu").stream()
+    assert first.record().query()
+    values, total, table = np.full(9000, float(RANK)), np.zeros(9000), np.zeros((SIZE, 9000))
+    if RANK == LAST > 0:
+        WORLD.recv(source=0)
+    first.Allreduce(values, total)
+    event = first.record()
+    second.wait(event)
+    second.Allgather(total, table)
+    if RANK == 0 < LAST:
+        assert not event.query() and not second.record().query()
+        WORLD.send(None, LAST)
+    second.synchronize()
+    assert event.query()
+    assert (table == TOTAL).all()
+
+
+def test_a_graph_reads_its_buffers_at_each_launch(comm):
+    stream, values, total, table = comm.stream(), np.zeros(5), np.zeros(5), np.zeros((SIZE, 5))
+    calls = comm.stats().calls
+    with stream.capture() as graph:
+        stream.Allreduce(values, total)
+        stream.Allgather(total, table)
+    assert (len(graph), comm.stats().calls) == (2, calls)
+    for step, run in enumerate(
+        [
+            *[graph.replay] * 5,
+            lambda: graph.launch().Wait(),
+            lambda: MPI.Request.Waitall([graph.launch()]),
+        ]
+    ):
+        values[:] = step + RANK
+        run()
+        assert (table == step * SIZE + TOTAL).all()
+        assert len(comm._session.launched) <= 1
+
+
+def test_a_launched_graph_is_part_of_its_stream(comm):
+    stream, values = comm.stream(), np.ones(9000)
+    with stream.capture() as graph:
+        stream.Allreduce(MPI.IN_PLACE, values)
+    events = []
+    for step in 1, 2:
+        if RANK == LAST > 0:
+            WORLD.recv(source=0)
+        request = graph.launch()
+        if RANK == 0 < LAST:
+            assert all(event.query() for event in events)
+            assert not stream.record().query()
+            with pytest.raises(ValueError, match="still running"):
+                graph.launch()
+            WORLD.send(None, LAST)
+        events.append(stream.record())
+        stream.synchronize()
+        assert (values == SIZE**step).all()
+        request.Wait()
+
+
+def test_an_empty_graph_ends_at_once(comm):
+    with comm.stream().capture() as graph:
+        pass
+    graph.replay()
+    assert graph.launch().Test()
+
+
+def test_misuse_is_refused(comm):
+    stream = comm.stream()
+    with pytest.raises(TypeError, match="event is None"):
+        stream.wait(None)
+    with pytest.raises(ValueError, match="Allreduce: a stream cannot run .*long double"):
+        stream.Allreduce(MPI.IN_PLACE, np.zeros(1, np.longdouble))
+    with pytest.raises(ValueError, match="during a capture"), stream.capture() as graph:
+        stream.Barrier()
+        stream.synchronize()
+    with pytest.raises(ValueError, match="ended with an error"):
+        graph.replay()
+    stream.Barrier()
+    stream.synchronize()
