@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 SMALLEST_BUFFER = 128
 LARGEST_BUFFER = 1 << 40
+_SWITCH_WORDS = {"true": True, "false": False, "1": True, "0": False, "on": True, "off": False}
 
 
 @dataclass(frozen=True)
@@ -123,14 +124,13 @@ def _links(value: Any) -> str:
 
 
 def _deterministic(value: Any) -> bool | str:
-    meanings: dict[str, bool | str] = {"true": True, "false": False, "strict": "strict"}
+    meanings: dict[str, bool | str] = {**_SWITCH_WORDS, "strict": "strict"}
     return _word(value, meanings)
 
 
 def _buffer_bytes(value: Any) -> int:
-    if not isinstance(value, numbers.Integral) or not (
-        SMALLEST_BUFFER <= int(value) <= LARGEST_BUFFER
-    ):
+    whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
+    if not (whole and SMALLEST_BUFFER <= int(value) <= LARGEST_BUFFER):
         raise _Expected(f"a whole number of bytes from {SMALLEST_BUFFER} to 2**40")
     return int(value)
 
@@ -158,7 +158,7 @@ def _path(value: Any) -> str:
 
 
 def _switch(text: str) -> bool:
-    return _word(text, {"0": False, "1": True, "false": False, "true": True})
+    return _word(text, _SWITCH_WORDS)
 
 
 _DEBUG_TOPICS = ("alg", "task", "resource")

@@ -42,7 +42,7 @@ class Wiring(NamedTuple):
     def describe_sharing(self) -> str:
         if self.why_unshared:
             return f"off, because {self.why_unshared}"
-        ring = self.segments.ring_bytes if self.segments else RING_SIZES[0]
+        ring = self.segments.smallest_ring if self.segments else RING_SIZES[0]
         shrunk = f", with rings shrunk to {ring >> 10} KiB" if ring < RING_SIZES[0] else ""
         reads = "on" if self.fabric.single_copy else "not permitted here"
         return f"on{shrunk}; single-copy reads are {reads}"

@@ -88,6 +88,7 @@ class Segments:
                 if self.ring_bytes == sizes[-1]:
                     raise
         Segments.live += 1
+        self.smallest_ring = self.ring_bytes  # Among all the neighbours', once they are attached.
         self.mappings = [self._file.mapping]
         self.offer = SegmentOffer(self._file.descriptor, self._file.inode, secrets.randbits(63))
         ffi.cast("uint64_t *", self._file.mapping.address)[0] = self.offer.token
@@ -103,6 +104,10 @@ class Segments:
             if ffi.cast("uint64_t *", mapping.address)[0] != offer.token:
                 raise OSError(f"the segment of process {pid} is not the one that it offered")
             addresses.append(mapping.address)
+        least = min(mapping.nbytes for mapping in self.mappings)
+        self.smallest_ring = min(
+            ring for ring in RING_SIZES if lib.hccl_segment_bytes(len(offers), ring) >= least
+        )
         return addresses
 
     def end_offer(self) -> None:

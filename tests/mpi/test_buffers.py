@@ -217,7 +217,12 @@ def test_any_plain_dtype_moves(comm, dtype):
 
 @pytest.mark.parametrize(
     ("dtype", "name"),
-    [(">f8", "big-endian float64"), ("M8[s]", "datetime64"), ("i4,i4", "structured"), ("U1", "str")],
+    [
+        (">f8", "big-endian float64"),
+        ("M8[s]", "datetime64"),
+        ("i4,i4", "structured"),
+        ("U1", "str"),
+    ],
 )
 def test_reductions_refuse_them_by_name(comm, dtype, name):
     with pytest.raises(TypeError, match=f"dtype {name}.* lacks"):

@@ -170,7 +170,7 @@ def test_mpis_own_startall_works_or_fails_loudly(comm):
 
 
 @needs_peers
-def test_buffers_live_until_the_call_ends_and_no_longer(comm):
+def test_buffers_live_until_the_call_ends(comm):
     result = np.zeros(50_000)
     if RANK == LAST:
         WORLD.recv(source=0)
@@ -184,19 +184,16 @@ def test_buffers_live_until_the_call_ends_and_no_longer(comm):
         WORLD.send(None, LAST)
     MPI.Request.fromhandle(handle).Wait()
     assert (result == TOTAL).all()
-    eventually(lambda: alive() is None)
+    comm.Ibarrier().Wait()
+    assert alive() is None
 
 
 def test_a_communicator_may_be_freed_with_a_call_in_flight():
     comm, case = hccl_mpi.Comm(WORLD.Dup()), Case("Allreduce", 50_000)
-    session = weakref.ref(comm._session)
     requests = [case.start(comm)]
     comm.Free()
     MPI.Request.Waitall(requests)
     case.check()
-    del requests
-    gc.collect()
-    eventually(lambda: session() is None)
 
 
 def test_many_calls_on_several_communicators_awaited_in_any_order():

@@ -1,0 +1,55 @@
+import math
+import os
+
+import pytest
+
+from hccl_mpi.runtime.machine import CROWDED, RATIONED, ROOMY, Share, own_share, patience
+
+
+def version_1(home, quota):
+    return {f"{home}/cpu.cfs_quota_us": f"{quota}\n", f"{home}/cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "quota"),
+    [
+        ("", {}, math.inf),
+        ("0::/", {"cpu.max": "max 100000\n"}, math.inf),
+        ("0::/", {"cpu.max": "150000 100000\n"}, 1.5),
+        ("0::/job/a:b", {"job/a:b/cpu.max": "400000 100000", "job/cpu.max": "50000 25000"}, 2),
+        ("0::/job", {"other/cpu.max": "100000 100000"}, math.inf),
+        ("4:cpu,cpuacct:/job\n3:memory:/job", version_1("cpu,cpuacct/job", 300000), 3),
+        ("4:cpu:/job", version_1("cpu/job", -1), math.inf),
+        ("4:cpuset:/job", version_1("cpuset/job", 100000), math.inf),
+        # A container sees its own group as the root, under the host's name.
+        ("4:cpu:/docker/1234", version_1("cpu", 50000), 0.5),
+    ],
+)
+def test_the_quota_is_the_tightest_on_the_way_up(tmp_path, groups, files, quota):
+    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in {"proc/self/cgroup": f"{groups}\n", **tree}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    share = own_share(tmp_path)
+    assert (share.quota, share.cores) == (quota, os.sched_getaffinity(0))
+
+
+def rank(cores, cgroup="job", quota=math.inf):
+    return Share("kernel", frozenset(cores), cgroup, quota)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        ([rank([0]), rank([1])], ROOMY),
+        ([rank([0]), rank([0])], CROWDED),
+        ([rank(range(4))] * 4, ROOMY),
+        ([rank(range(4))] * 5, CROWDED),
+        ([rank(range(64), quota=2)] * 2, ROOMY),
+        ([rank(range(64), quota=2)] * 3, RATIONED),
+        ([rank(range(2), quota=2)] * 3, CROWDED),
+        ([rank(range(64), "a", 1), rank(range(64), "b", 1)], ROOMY),
+    ],
+)
+def test_patience_follows_ranks_per_usable_core(ranks, expected):
+    assert patience(ranks) == expected

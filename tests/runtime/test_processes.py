@@ -1,0 +1,139 @@
+"""What needs a process of its own: threads, exits, namespaces and much memory."""
+
+import os
+import re
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+PREAMBLE = """
+import os, time
+from pathlib import Path
+import numpy as np
+from mpi4py import MPI
+import hccl_mpi
+rank = MPI.COMM_WORLD.rank
+
+def engine_threads():
+    tasks = Path("/proc/self/task").iterdir()
+    return [task for task in tasks if (task / "comm").read_text() == "hccl-aicpu\\n"]
+"""
+
+
+@pytest.fixture
+def run(mpi_job):
+    def run(program, ranks=2, succeeds=True, **env):
+        # With -m mpi4py, an exception on one rank ends the job.
+        job = mpi_job(ranks, "-m", "mpi4py", "-c", PREAMBLE + dedent(program), env=env)
+        assert (job.returncode == 0) == succeeds, job.stdout + job.stderr
+        return job
+
+    return run
+
+
+def test_the_engine_thread_starts_on_first_need_and_sleeps_when_idle(run):
+    run("""
+        comms, values = [hccl_mpi.Comm(MPI.COMM_WORLD) for _ in range(2)], np.ones(1 << 20)
+        comms[0].Allreduce(MPI.IN_PLACE, values)
+        assert not engine_threads()
+        MPI.Request.Waitall([comms[0].Iallreduce(MPI.IN_PLACE, values), comms[1].Ibarrier()])
+        (thread,) = engine_threads()
+
+        def wakings():
+            return [line for line in (thread / "status").open() if "ctxt_switches" in line]
+
+        before = None
+        while before != (before := wakings()):  # One that never rests runs into the time limit.
+            time.sleep(0.1)
+    """)
+
+
+def test_without_thread_multiple_nonblocking_calls_go_to_mpi(run):
+    program = """
+        comm, values = hccl_mpi.Comm(MPI.COMM_WORLD, engine="aicpu"), np.ones(5)
+        comm.Allreduce(MPI.IN_PLACE, values)
+        comm.Iallreduce(MPI.IN_PLACE, values).Wait()
+        request = comm.Allreduce_init(MPI.IN_PLACE, values)
+        for _ in range(2):
+            request.Start()
+            MPI.Request.Waitall([request])
+        assert (values == 16).all()
+        assert (comm.stats().calls, comm.stats().handed_to_mpi) == (1, {"no MPI_THREAD_MULTIPLE": 3})
+        assert comm.explain("Allreduce", blocking=False).engine == "mpi"
+        assert not engine_threads()
+    """
+    run(program, MPI4PY_RC_THREAD_LEVEL="funneled")
+
+
+@pytest.mark.parametrize("ending", ["", "MPI.Finalize()"])
+def test_exit_with_calls_pending_is_clean(run, ending):
+    job = run(
+        f"""
+        comms = [hccl_mpi.Comm(MPI.COMM_WORLD, links=links) for links in ("auto", "p2p")]
+        arrays = [comm.empty(1 << 19) for comm in comms]
+        for values in arrays:
+            values[:] = 1
+        time.sleep(0.1 * (rank == 2))
+        requests = [comm.Iallreduce(MPI.IN_PLACE, each) for comm, each in zip(comms, arrays)]
+        if rank == 2:  # The others have left by now, and still owe their part.
+            MPI.Request.Waitall(requests)
+            assert all((values == 3).all() for values in arrays)
+        {ending}
+        """,
+        ranks=3,
+    )
+    assert "Error" not in job.stderr and "hccl" not in job.stderr
+
+
+def test_a_killed_job_leaves_no_memory_behind(run):
+    job = run(
+        """
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="auto")
+        values = comm.empty(1000)
+        if rank == 0:
+            print(Path("/proc/self/maps").read_text(), flush=True)
+            time.sleep(0.2)
+            os.kill(os.getpid(), 9)
+        comm.Barrier()
+        """,
+        succeeds=False,
+    )
+    # Both ranks' rings and arrays. A file with no name ends with the last process that maps it.
+    assert len(re.findall(r" /memfd:hccl_mpi \(deleted\)", job.stdout)) == 4
+    assert not [name for name in os.listdir("/dev/shm") if "hccl" in name]
+
+
+def test_an_unusable_dev_shm_makes_no_difference(run):
+    job = run("""
+        import ctypes
+        hccl_mpi.Comm(MPI.COMM_WORLD).Barrier()  # MPI itself needs /dev/shm until here.
+        libc, new_mounts, private_tree, read_only = ctypes.CDLL(None), 0x20000, 0x44000, 1
+        if libc.unshare(new_mounts) or libc.mount(None, b"/", None, private_tree, None):
+            print("no namespace")
+        else:
+            assert libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", read_only, b"size=4k") == 0
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="auto", engine="AIV")
+        values = comm.empty(1 << 20)
+        values[:] = 1
+        comm.Allreduce(MPI.IN_PLACE, values)
+        assert (values == 2).all() and "shared memory is on;" in str(comm.explain("Allreduce"))
+    """)
+    if "no namespace" in job.stdout:
+        pytest.skip("this user cannot make a mount namespace")
+
+
+def test_a_count_past_2_to_the_31(run):
+    available = int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+    if available < 8 << 30:
+        pytest.skip("needs 8 GiB of free memory")
+    run("""
+        values = np.full((1 << 31) + 67, rank + 1, "i1")
+        values[-1] = 10
+        hccl_mpi.Comm(MPI.COMM_WORLD).Allreduce(MPI.IN_PLACE, values)
+        assert (values[:-1].min(), values[:-1].max(), values[-1]) == (3, 3, 20)
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="p2p")
+        values[-1] = 30 + rank
+        comm.Bcast(values, 1)
+        assert values[-1] == 31 and comm.stats().scratch_bytes <= 16 << 20
+    """)
