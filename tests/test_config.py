@@ -89,7 +89,7 @@ def test_a_bad_setting_is_named_with_its_value(name, value):
 
 
 def test_misspellings_get_the_right_words():
-    with pytest.raises(Problem, match="unknown option 'buffersize', expected .*buffer_size"):
+    with pytest.raises(Problem, match=r"unknown option 'buffersize', expected .*buffer_size"):
         read_options({"buffersize": 4096}, {})
-    with pytest.raises(Problem, match="HCCL_ALGO.*'rnig'.*did you mean ring"):
+    with pytest.raises(Problem, match=r"HCCL_ALGO.*'rnig'.*did you mean ring"):
         read_options({}, {"HCCL_ALGO": "rnig"})

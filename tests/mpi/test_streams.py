@@ -103,7 +103,7 @@ def test_misuse_is_refused(comm):
     stream = comm.stream()
     with pytest.raises(TypeError, match="event is None"):
         stream.wait(None)
-    with pytest.raises(ValueError, match="Allreduce: a stream cannot run .*long double"):
+    with pytest.raises(ValueError, match=r"Allreduce: a stream cannot run .*long double"):
         stream.Allreduce(MPI.IN_PLACE, np.zeros(1, np.longdouble))
     with pytest.raises(ValueError, match="during a capture"), stream.capture() as graph:
         stream.Barrier()

@@ -59,7 +59,8 @@ def test_without_thread_multiple_nonblocking_calls_go_to_mpi(run):
             request.Start()
             MPI.Request.Waitall([request])
         assert (values == 16).all()
-        assert (comm.stats().calls, comm.stats().handed_to_mpi) == (1, {"no MPI_THREAD_MULTIPLE": 3})
+        assert comm.stats().calls == 1
+        assert comm.stats().handed_to_mpi == {"no MPI_THREAD_MULTIPLE": 3}
         assert comm.explain("Allreduce", blocking=False).engine == "mpi"
         assert not engine_threads()
     """
