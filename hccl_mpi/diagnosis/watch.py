@@ -64,6 +64,13 @@ def find_leaver(session: "Session") -> int | None:
         return _inquiries[session].leaver
 
 
+def leavers_among(session: "Session", ranks: set[int]) -> set[int]:
+    """Those that answered an earlier call by saying that they have left. Asks them again."""
+    with lock:
+        _inquiries[session].ask_who_left(session, ranks)
+        return ranks & _inquiries[session].left
+
+
 def attend() -> bool:
     """Returns whether there is reason to come back soon."""
     if not lock.acquire(blocking=False):

@@ -22,7 +22,7 @@ from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchErr
 from hccl_mpi.problems import Result
 from hccl_mpi.runtime.entry import native
 from hccl_mpi.runtime.session import Session
-from hccl_mpi.transfers.batch import account, batch_send_recv, require_ready
+from hccl_mpi.transfers.batch import account, batch_send_recv
 from hccl_mpi.transfers.payloads import Payload, check_peer, read_integer, read_pairs
 
 MOST_REGIONS = 1024
@@ -44,7 +44,7 @@ class OneSided:
     """One communicator's service. Only making and closing it are collective."""
 
     def __init__(self, session: Session, comm: MPI.Intracomm) -> None:
-        require_ready(session)
+        session.check_ready()
         self._session = session
         self._lock = threading.RLock()  # MPI lets a process lock each target only once.
         self._regions: dict[int, Region] = {}
@@ -198,7 +198,7 @@ class RemoteRegion:
             self._checked(Payload(label, buffer, writable=not putting), offset)
             for label, buffer, offset in read_pairs("items", items, "offset")
         ]
-        require_ready(service._session)
+        service._session.check_ready()
         began = time.monotonic_ns()
         for payload, _ in batch if putting else ():
             payload.collect()

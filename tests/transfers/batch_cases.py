@@ -173,7 +173,7 @@ def a_peer_that_has_left(comm):
     if rank == 2:
         comm.Free()
     elif rank == 0:
-        with pytest.raises(hccl_mpi.HcclError, match="rank 2 has freed the communicator or ended"):
+        with pytest.raises(hccl_mpi.HcclError, match="rank 2, which has ended or freed"):
             comm.batch_send_recv(receives=[(np.zeros(1), 2)])
     barrier = world.Ibarrier()
     while not barrier.Test():
@@ -190,6 +190,7 @@ for case in (
     suspension,
     timeout,
     signals,
+    a_peer_that_has_left,
 ):
     case(hccl_mpi.Comm(world.Dup()))
     world.Barrier()

@@ -15,7 +15,7 @@ def ran_up_to(job, last_case):
 
 
 def test_batches(mpi_job):
-    ran_up_to(mpi_job(3, "-m", "mpi4py", HERE / "batch_cases.py"), "signals")
+    ran_up_to(mpi_job(3, "-m", "mpi4py", HERE / "batch_cases.py"), "a_peer_that_has_left")
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
