@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hccl_mpi.comm import Comm as Comm
     from hccl_mpi.custom import Schedule as Schedule
     from hccl_mpi.custom import algorithm as algorithm
+    from hccl_mpi.drop_in.installation import install as install
     from hccl_mpi.errors import CollectiveTimeout as CollectiveTimeout
     from hccl_mpi.errors import HcclError as HcclError
     from hccl_mpi.errors import MismatchError as MismatchError
@@ -25,6 +26,7 @@ _HOMES = {
     "MismatchError": "errors",
     "Schedule": "custom",
     "algorithm": "custom",
+    "install": "drop_in.installation",
 }
 
 __all__ = [
@@ -36,10 +38,14 @@ __all__ = [
     "Schedule",
     "__version__",
     "algorithm",
+    "install",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__ and _HOMES.get(name) not in ("custom", "drop_in.installation"):
+        # After install() this import loads our modules, so it must not happen inside one of them.
+        importlib.import_module("mpi4py.MPI")
     if name == "COMM_WORLD":
         value = importlib.import_module("hccl_mpi.comm").wrap_world()
     elif name in _HOMES:

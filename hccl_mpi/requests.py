@@ -3,20 +3,73 @@
 Each holds one of MPI's generalized requests, so MPI's own Waitall, Testany and the rest take it
 beside native ones. Its own Wait also runs the call, and raises the full error.
 """
+# mypy: disable-error-code="misc"
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import wraps
+from operator import methodcaller
 from typing import Any, Literal
 
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi
 from hccl_mpi.errors import BadValue, HcclError
+from hccl_mpi.handles import copy_handle
 from hccl_mpi.runtime.entry import BoundCall
 from hccl_mpi.runtime.session import Session
 
+_NativeRequest = MPI.Request  # install() puts a subclass under that name.
+_NULL = MPI.REQUEST_NULL.handle
 
-class Request(MPI.Request):
+
+def _on_lists(name: str, prepare: Callable[[BoundCall], object]) -> Any:
+    native = getattr(_NativeRequest, name)
+
+    @wraps(native)
+    def method(requests: Sequence[MPI.Request], *args: Any, **kwargs: Any) -> Any:
+        ours = [
+            (each, call)
+            for each in requests
+            if isinstance(each, _OURS) and (call := each._call) and each.handle != _NULL
+        ]
+        try:
+            for _, call in ours:
+                prepare(call)
+            return native(requests, *args, **kwargs)
+        except MPI.Exception:
+            for request, call in ours:
+                if call.ended and call.failed:
+                    with suppress(MPI.Exception):
+                        request.Wait()
+                    call.wait()
+            raise
+
+    return staticmethod(method)
+
+
+class ListMethods:
+    """MPI's methods for lists of requests, which here run our calls and raise their full errors."""
+
+    __slots__ = ()
+
+    Waitall, waitall = (_on_lists(name, methodcaller("wait")) for name in ("Waitall", "waitall"))
+    Waitany, waitany, Waitsome, waitsome, Testall, testall, Testany, testany, Testsome, testsome = (
+        _on_lists(spelling, methodcaller("poll"))
+        for name in ("Waitany", "Waitsome", "Testall", "Testany", "Testsome")
+        for spelling in (name, name.lower())
+    )
+
+
+class StartMethods(ListMethods):
+    __slots__ = ()
+
+    @staticmethod
+    def Startall(requests: Sequence[MPI.Prequest]) -> None:
+        for request in requests:
+            request.Start()
+
+
+class Request(ListMethods, MPI.Request):
     _session: Session | None = None
     _call: BoundCall | None = None
 
@@ -27,17 +80,17 @@ class Request(MPI.Request):
                 call.wait()
             except HcclError:
                 with suppress(MPI.Exception):  # The same error, without its message.
-                    MPI.Request.Wait(self)
+                    _NativeRequest.Wait(self)
                 raise
             finally:
                 self._session = self._call = None
                 session.forget_ended()
-        return MPI.Request.Wait(self, status)
+        return _NativeRequest.Wait(self, status)
 
     def Test(self, status: MPI.Status | None = None) -> bool:
         if self._call:
             return self._call.poll() and self.Wait(status)
-        return MPI.Request.Test(self, status)
+        return _NativeRequest.Test(self, status)
 
     def wait(self, status: MPI.Status | None = None) -> Any:
         self.Wait(status)
@@ -47,12 +100,12 @@ class Request(MPI.Request):
 
 
 def launch(session: Session, calls: tuple[BoundCall, ...]) -> Request:
-    request = Request(MPI.Request.fromhandle(session.launch(calls, with_request=True)))
+    request = Request(_NativeRequest.fromhandle(session.launch(calls, with_request=True)))
     request._session, request._call = session, calls[-1]
     return request
 
 
-class Prequest(MPI.Prequest):
+class Prequest(StartMethods, MPI.Prequest):
     """Between calls its handle is the null request, so MPI's own Startall refuses it loudly."""
 
     _begin: Callable[[], MPI.Request] | None = None
@@ -61,28 +114,26 @@ class Prequest(MPI.Prequest):
     def Start(self) -> None:
         if self._begin is None:
             raise BadValue("the request has been freed", error_class=MPI.ERR_REQUEST)
-        if self.handle != MPI.REQUEST_NULL.handle:
+        if self.handle != _NULL:
             raise BadValue(
                 "the request is active, expected Wait first", error_class=MPI.ERR_REQUEST
             )
         self._running = self._begin()
         self._follow()
 
-    @classmethod
-    def Startall(cls, requests: Sequence[MPI.Prequest]) -> None:
-        for request in requests:
-            request.Start()
+    @property
+    def _call(self) -> BoundCall | None:
+        return getattr(self._running, "_call", None)
 
     def _follow(self) -> None:
         """Takes the running request's handle."""
         assert self._running is not None
-        ours, its = (ffi.cast("void *", MPI._addressof(each)) for each in (self, self._running))
-        ffi.memmove(ours, its, MPI._sizeof(MPI.Request))
+        copy_handle(self._running, self)
 
     def _finish(self, method: str, status: MPI.Status | None) -> Any:
         # MPI's Waitall may have ended the call, and then the running request's handle is stale.
-        if self.handle == MPI.REQUEST_NULL.handle:
-            return getattr(MPI.Request, method)(self, status)
+        if self.handle == _NULL:
+            return getattr(_NativeRequest, method)(self, status)
         try:
             return getattr(self._running, method)(status)
         finally:
@@ -110,6 +161,9 @@ class Prequest(MPI.Prequest):
 
     def __bool__(self) -> bool:
         return self._begin is not None
+
+
+_OURS = Request, Prequest
 
 
 def persist(begin: Callable[[], MPI.Request]) -> Prequest:

@@ -1,0 +1,1 @@
+"""Runs programs that know only mpi4py on this library."""

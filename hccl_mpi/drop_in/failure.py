@@ -1,0 +1,40 @@
+"""Ends the whole job when one rank cannot go on: the others would wait for it for ever."""
+
+import signal
+import sys
+import time
+from contextlib import suppress
+from types import TracebackType
+
+SECONDS_FOR_OUTPUT = 0.2  # mpiexec drops what it has not forwarded yet.
+
+
+def end_job(code: int) -> None:
+    """Returns if this process is the whole job, or MPI is not running."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    if not mpi or not mpi.Is_initialized() or mpi.Is_finalized():
+        return
+    if mpi.COMM_WORLD.Get_size() == 1:
+        return
+    for stream in sys.stdout, sys.stderr:
+        with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
+            stream.flush()
+    time.sleep(SECONDS_FOR_OUTPUT)
+    mpi.COMM_WORLD.Abort(code)
+
+
+def exit_code(error: BaseException) -> int:
+    return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+
+
+def end_job_on_exceptions() -> None:
+    earlier = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        try:
+            earlier(kind, error, trace)
+        finally:
+            if not hasattr(sys, "ps1") and not sys.flags.inspect:
+                end_job(exit_code(error))
+
+    sys.excepthook = hook

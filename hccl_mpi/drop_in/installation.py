@@ -1,0 +1,79 @@
+"""`install()`. It never imports mpi4py.MPI itself: the program may yet set `mpi4py.rc`."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from hccl_mpi.drop_in.failure import end_job_on_exceptions
+from hccl_mpi.problems import Problem
+
+MPI_MODULE = "mpi4py.MPI"
+_SUMMARIES = {"": "", "0": "", "false": "", "1": "first", "true": "first", "all": "all"}
+
+_installed = False
+_summary = ""
+
+
+def install(summary: bool | str | None = None) -> None:
+    """Puts `MPI.COMM_WORLD`, `MPI.COMM_SELF` and all that is made from them on this library.
+
+    It is collective if MPI has started. With `summary`, rank 0 prints at exit what ran where;
+    with "all", every rank does. HCCL_MPI_SUMMARY is the default.
+    """
+    global _installed, _summary
+    name, value = "summary", summary
+    if summary is None:
+        name, value = "HCCL_MPI_SUMMARY", os.environ.get("HCCL_MPI_SUMMARY", "")
+    word = str(value).strip().lower()
+    if word not in _SUMMARIES:
+        raise Problem(f"{name} is {value!r:.80}, expected one of 0, 1, false, true, all")
+    _summary = _SUMMARIES[word] or _summary
+    if not _installed:
+        end_job_on_exceptions()
+    if MPI_MODULE in sys.modules:
+        _take_over()
+    elif not _installed:
+        sys.meta_path.insert(0, _ImportWatcher())
+    _installed = True
+
+
+def _take_over() -> None:
+    from hccl_mpi.drop_in import replacements, summary
+
+    if _summary:
+        summary.print_at_exit(on_all_ranks=_summary == "all")
+    replacements.replace()
+
+
+class _ImportWatcher:
+    """Lets the usual finder and loader import mpi4py.MPI, and then takes over."""
+
+    _searching = False
+    _loader: Any = None
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != MPI_MODULE or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec:
+            self._loader, spec.loader = spec.loader, self  # type: ignore[assignment]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> Any:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        sys.meta_path.remove(self)
+        _take_over()

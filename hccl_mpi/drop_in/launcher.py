@@ -1,0 +1,109 @@
+"""`python -m hccl_mpi`: runs a program as plain Python would, after `install()`."""
+
+import builtins
+import os
+import pkgutil
+import runpy
+import sys
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import Any, NoReturn
+
+from hccl_mpi.drop_in.failure import end_job, exit_code
+from hccl_mpi.drop_in.installation import install
+from hccl_mpi.problems import Problem
+from hccl_mpi.version import VERSION
+
+USAGE = """\
+usage: python -m hccl_mpi [--summary[=all]] (script | -m module | -c command) [argument ...]
+
+Runs an unchanged mpi4py program with its collectives on hccl_mpi.
+
+  --summary      at exit, rank 0 prints what ran here and what went to MPI
+  --summary=all  every rank does
+  --version      prints the version
+"""
+
+# What the interpreter itself calls. The public functions give __main__ back too early for atexit.
+_run_module_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
+
+
+def main() -> None:
+    arguments, summary = sys.argv[1:], None
+    while arguments and arguments[0].startswith("-") and arguments[0][:2] not in ("-m", "-c"):
+        option = arguments.pop(0)
+        if option in ("-h", "--help", "--version"):
+            print(VERSION if option == "--version" else USAGE.rstrip())
+            return
+        if option == "--":
+            break
+        if option.partition("=")[0] != "--summary":
+            _refuse(f"unknown option {option!r}; Python's own go before -m hccl_mpi")
+        summary = option.partition("=")[2] or "1"
+    switch = ""
+    if arguments and arguments[0][:2] in ("-m", "-c"):
+        switch, joined = arguments[0][:2], arguments[0][2:]
+        arguments[:1] = [joined] if joined else []
+    if not arguments:
+        _refuse("expected a script, -m and a module, or -c and a command")
+    try:
+        install(summary)
+    except Problem as problem:
+        _refuse(str(problem))
+    try:
+        _run(switch, *arguments)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        _report(error)
+
+
+def _refuse(message: str) -> NoReturn:
+    sys.stderr.write(f"{USAGE.splitlines()[0]}\nhccl_mpi: {message}\n")
+    sys.exit(2)
+
+
+def _run(switch: str, target: str, *arguments: str) -> None:
+    sys.argv[:] = [switch or target, *arguments]
+    program = sys.modules["__main__"] = ModuleType("__main__")
+    names: dict[str, Any] = vars(program)
+    names.update(__builtins__=builtins, __annotations__={})
+    path = os.path.abspath(target)
+    if switch == "-m":
+        _run_module_as_main(target)
+    elif switch == "-c":
+        _search_first("")
+        exec(compile(target, "<string>", "exec"), names)
+    elif pkgutil.get_importer(path):  # A directory or a zip file.
+        _search_first(path, always=True)
+        _run_module_as_main("__main__", alter_argv=False)
+    else:
+        loader = SourceFileLoader("__main__", path)
+        try:
+            source = loader.get_data(path)
+        except OSError as error:
+            _refuse(f"can't open file {path!r}: {error.strerror}")
+        _search_first(os.path.dirname(os.path.realpath(path)))
+        names.update(__file__=path, __cached__=None, __loader__=loader)
+        exec(compile(source, path, "exec"), names)
+
+
+def _search_first(directory: str, always: bool = False) -> None:
+    """In place of the current directory, which `-m hccl_mpi` has put there."""
+    if not sys.flags.safe_path:
+        sys.path[0] = directory
+    elif always:
+        sys.path.insert(0, directory)
+
+
+def _report(error: BaseException) -> NoReturn:
+    """The program may have put in an excepthook of its own, which does not end the job."""
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_globals is globals():
+        trace = trace.tb_next
+    sys.last_type, sys.last_value, sys.last_traceback = type(error), error, trace
+    try:
+        sys.excepthook(type(error), error.with_traceback(trace), trace)
+    finally:
+        end_job(exit_code(error))
+    sys.exit(exit_code(error))

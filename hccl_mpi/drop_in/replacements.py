@@ -1,0 +1,71 @@
+"""What `install()` assigns in the module mpi4py.MPI."""
+# mypy: disable-error-code="misc"
+
+import copyreg
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+from mpi4py import MPI
+
+from hccl_mpi.comm import Comm
+from hccl_mpi.constructors import counterparts
+from hccl_mpi.requests import ListMethods, StartMethods
+
+
+class _StandIn(type):
+    """A class that takes the place of its last base in `isinstance` and `issubclass`."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return cls.__subclasscheck__(type(instance))
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        stands_in = cls in (Request, Prequest)
+        return type.__subclasscheck__(cls.__bases__[-1] if stands_in else cls, subclass)
+
+
+class Request(ListMethods, MPI.Request, metaclass=_StandIn):
+    __slots__ = ()
+
+
+class Prequest(StartMethods, MPI.Prequest, metaclass=_StandIn):
+    __slots__ = ()
+
+
+@cache
+def replace() -> None:
+    world = _replace_predefined("COMM_WORLD")
+    _replace_predefined("COMM_SELF")
+    copyreg.pickle(MPI.Intracomm, _reduce_plain)
+    vars(MPI).update(Request=Request, Prequest=Prequest)
+    if not MPI.Is_initialized():
+        for name in "Init", "Init_thread":
+            setattr(MPI, name, _then_set_up(getattr(MPI, name), world))
+    elif not MPI.Is_finalized():
+        world._session  # noqa: B018
+
+
+def _replace_predefined(name: str) -> Comm:
+    comm: Comm = counterparts[MPI.Intracomm]._over(getattr(MPI, name))
+    comm._inherit(None, at_once=False)
+    comm.__module__, comm._global_name = MPI.__name__, name
+    setattr(MPI, name, comm)
+    return comm
+
+
+def _reduce_plain(comm: MPI.Intracomm) -> Any:
+    """mpi4py's own way refers to objects that have lost their names."""
+    for predefined in MPI.COMM_WORLD, MPI.COMM_SELF:
+        if comm == predefined:
+            return MPI.Intracomm, (predefined,)
+    return comm.__reduce__()
+
+
+def _then_set_up(start: Callable[..., Any], world: Comm) -> Callable[..., Any]:
+    @wraps(start)
+    def start_and_set_up(*args: Any, **kwargs: Any) -> Any:
+        result = start(*args, **kwargs)
+        world._session  # noqa: B018
+        return result
+
+    return start_and_set_up

@@ -1,0 +1,43 @@
+"""The summary at exit. Each rank knows only its own calls, since exit is no time to communicate."""
+
+import atexit
+import os
+import sys
+
+from hccl_mpi._native import ffi, lib
+from hccl_mpi.diagnosis import watch
+from hccl_mpi.runtime import usage
+from hccl_mpi.runtime.fabric import fabrics
+from hccl_mpi.runtime.usage import Stats
+
+_on_all_ranks: bool | None = None
+
+
+def print_at_exit(on_all_ranks: bool) -> None:
+    global _on_all_ranks
+    if _on_all_ranks is None:
+        lib.hccl_start_profiler(ffi.NULL, 0)
+        atexit.register(_print, os.getpid())
+    _on_all_ranks = on_all_ranks
+
+
+def _print(pid: int) -> None:
+    if not fabrics or pid != os.getpid():
+        return
+    world = max(fabrics, key=lambda fabric: fabric.topology.size)  # MPI may have ended by now.
+    if _on_all_ranks or world.rank == 0:
+        live = [session.stats() for session in watch.sessions()]
+        heading = f"hccl_mpi summary of rank {world.rank} of {world.topology.size}"
+        sys.stderr.write(f"{heading}\n{describe(sum(live, usage.retired))}")
+        sys.stderr.flush()
+
+
+def describe(stats: Stats) -> str:
+    lines = [f"  {'ran here':<22}{'calls':>12}{'bytes':>18}{'seconds':>12}"]
+    by_time = sorted(stats.by_collective.items(), key=lambda item: -item[1].seconds)
+    for name, (calls, nbytes, seconds) in by_time:
+        lines.append(f"  {name:<22}{calls:>12}{nbytes:>18}{seconds:>12.6f}")
+    handed_over = sum(stats.handed_to_mpi.values())
+    lines.append(f"  {stats.calls} calls ran here and {handed_over} went to MPI")
+    lines += [f"  to MPI: {calls} for {why}" for why, calls in sorted(stats.handed_to_mpi.items())]
+    return "".join(f"{line}\n" for line in lines)
