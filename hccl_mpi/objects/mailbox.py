@@ -59,7 +59,7 @@ class Mailbox:
         self.pairs = [(i, i + step) for step in steps for i in range(0, size - step, 2 * step)]
 
     def open_all(self, room: memoryview, lengths: list[int], own: Any = b"") -> list[Any]:
-        """The parcels lie one after another in `room`, which is given back. `own` did not travel."""
+        """The parcels lie in a row in `room`, which is given back. `own` did not travel."""
         objects, start = [], 0
         forms, envelopes = self.forms.tolist(), self.read_envelopes(self.all)
         for rank, length in enumerate(lengths):

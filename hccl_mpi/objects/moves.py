@@ -63,18 +63,22 @@ def _receive(envelope: bytearray, fill: Callable[[memoryview], None]) -> Any:
 def gather(self: "Comm", sendobj: Any, root: int = 0) -> list[Any] | None:
     """Gather."""
     box = self._mailbox or self._open_mailbox()
-    envelope, parcel = seal(sendobj)
-    self._Gather(envelope, box.all, root)
+    if type(sendobj) is float:
+        box.own_float[0], parcel = sendobj, b""
+        self._Gather(box.float_envelope, box.all, root)
+    else:
+        envelope, parcel = seal(sendobj)
+        self._Gather(envelope, box.all, root)
     # Only the root knows whether anyone has a parcel, unless there is just one other rank.
     if root != box.rank:
         if parcel or box.size > 2:
             self._Gatherv(parcel or box.nothing, None, root)
         return None
-    letters = box.read_letters(box.all)
-    if all(letters):
+    floats = type(sendobj) is float and box.forms.tolist() == box.all_floats
+    if floats or all(letters := box.read_letters(box.all)):
         if box.size > 2:
             self._Gatherv(box.nothing, box.no_parcels, root)
-        return [*map(loads, letters)]
+        return box.floats.tolist() if floats else [*map(loads, letters)]
     return box.open_all(*collect_parcels(self, box, box.size > 2), parcel)
 
 
@@ -140,13 +144,24 @@ def _seal_each(box: Mailbox, given: Iterable[Any] | None) -> tuple[bytes, list[A
     objects = [None] * box.size if given is None else [*given]
     if len(objects) != box.size:
         raise BadValue(f"expecting {box.size} items, got {len(objects)}")
-    if ndarray in map(type, objects):
-        envelopes, parcels = zip(*(seal(obj, longest_letter=-1) for obj in objects), strict=True)
-        return b"".join(envelopes), [*parcels]
-    pickles = [*map(dumps, objects)]
-    if max(map(len, pickles)) <= LONGEST_LETTER:
-        return box.write_letters(*pickles), None
-    return b"".join([ENVELOPE.pack(PICKLE, len(each), b"") for each in pickles]), pickles
+    pickles, short = [], True
+    for obj in objects:
+        if type(obj) is ndarray:
+            return _seal_as_parcels(objects, pickles)
+        pickles.append(data := dumps(obj))
+        if len(data) > LONGEST_LETTER:
+            short = False
+    return (box.write_letters(*pickles), None) if short else _seal_as_parcels(objects, pickles)
+
+
+def _seal_as_parcels(objects: list[Any], pickles: list[Any]) -> tuple[bytes, list[Any]]:
+    """`pickles` are those of the first objects."""
+    envelopes = [ENVELOPE.pack(PICKLE, len(each), b"") for each in pickles]
+    for obj in objects[len(pickles) :]:
+        envelope, parcel = seal(obj, longest_letter=-1)
+        envelopes.append(envelope)
+        pickles.append(parcel)
+    return b"".join(envelopes), pickles
 
 
 def _line_up(parcels: list[Any], rank: int) -> tuple[Any, Any, list[int]]:

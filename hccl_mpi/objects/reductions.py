@@ -71,21 +71,10 @@ def reduce(self: "Comm", sendobj: Any, op: Operator = _SUM, root: int = 0) -> An
     """Reduce to Root."""
     box = self._mailbox or self._open_mailbox()
     if box.size <= MOST_RANKS_TO_GATHER:
-        envelope, parcel = seal(sendobj)
-        self._Gather(envelope, box.all, root)
-        if root != box.rank:
-            if parcel or box.size > 2:  # As in `gather`.
-                self._Gatherv(parcel or box.nothing, None, root)
-            return None
-        letters = box.read_letters(box.all)
-        if all(letters):
-            if box.size > 2:
-                self._Gatherv(box.nothing, box.no_parcels, root)
-            return _fold(box, [*map(loads, letters)], op)
-        room, lengths = moves.collect_parcels(self, box, box.size > 2)
-        if type(op) is _Op and _suits_kernels(box, envelope, sendobj, op):
-            return _fold_arrays(box, room, sendobj, _ARRAY_OPS[op.handle][0])
-        return _fold(box, box.open_all(room, lengths, parcel), op)
+        if type(sendobj) is np.ndarray and root == box.rank:
+            return _gather_and_fold_array(self, box, sendobj, op)
+        operands = moves.gather(self, sendobj, root)
+        return operands and _fold(box, operands, op)
     envelope, parcel = seal_operand(sendobj)
     self._Allgather(envelope, box.all)
     if type(op) is _Op and _suits_kernels(box, envelope, sendobj, op):
@@ -130,6 +119,16 @@ def _fold_at(comm: "Comm", box: Mailbox, parcel: Any, op: Operator, root: int) -
     if sum(box.lengths) > box.lengths[root]:
         comm._Gatherv(parcel, None, root)
     return None
+
+
+def _gather_and_fold_array(comm: "Comm", box: Mailbox, own: Any, op: Operator) -> Any:
+    """The root's side of `gather`."""
+    envelope, parcel = seal(own)
+    comm._Gather(envelope, box.all, box.rank)
+    room, lengths = moves.collect_parcels(comm, box, box.size > 2)
+    if type(op) is _Op and _suits_kernels(box, envelope, own, op):
+        return _fold_arrays(box, room, own, _ARRAY_OPS[op.handle][0])
+    return _fold(box, box.open_all(room, lengths, parcel), op)
 
 
 def _fold_arrays(box: Mailbox, room: memoryview, own: Any, ufunc: np.ufunc) -> Any:
