@@ -144,7 +144,8 @@ def _seal_each(box: Mailbox, given: Iterable[Any] | None) -> tuple[bytes, list[A
     objects = [None] * box.size if given is None else [*given]
     if len(objects) != box.size:
         raise BadValue(f"expecting {box.size} items, got {len(objects)}")
-    pickles, short = [], True
+    pickles: list[bytes] = []
+    short = True
     for obj in objects:
         if type(obj) is ndarray:
             return _seal_as_parcels(objects, pickles)

@@ -12,7 +12,6 @@ from hccl_mpi.objects.envelopes import (
     ENVELOPE,
     FLOAT,
     array_for,
-    loads,
     seal,
     seal_operand,
     unseal,

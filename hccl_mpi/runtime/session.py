@@ -272,7 +272,7 @@ def _close(
     lib.hccl_comm_free(comm)
     wiring.fabric.return_context(wiring.contexts[rank])
     if wiring.segments:
-        wiring.segments.release()
+        wiring.segments.release(as_spare=True)
     for mappings in regions.values():
         for mapping in mappings:
             mapping.unmap()

@@ -8,7 +8,8 @@ use, so a shortage is an error here and never a SIGBUS later.
 import os
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
 
 from hccl_mpi._native import ffi, lib
 
@@ -41,7 +42,9 @@ class OwnFile:
             raise
 
     def close(self) -> None:
-        os.close(self.descriptor)
+        if self.descriptor >= 0:
+            os.close(self.descriptor)
+            self.descriptor = -1
 
 
 def map_neighbour(pid: int, descriptor: int, inode: int) -> Mapping:
@@ -74,6 +77,8 @@ class Segments:
     """One communicator's segments as this rank has mapped them, by neighbour."""
 
     live = 0
+    # Reserving and returning its memory is most of the cost of a short-lived communicator.
+    _spares: ClassVar[list["Segments"]] = []
 
     def __init__(self, neighbours: int) -> None:
         """Makes this rank's own, with smaller rings if memory is short. Raises OSError."""
@@ -82,7 +87,8 @@ class Segments:
         sizes = RING_SIZES[2 if Segments.live >= MOST_LARGE_SEGMENTS else 0 :]
         for self.ring_bytes in sizes:
             try:
-                self._file = OwnFile(lib.hccl_segment_bytes(neighbours, self.ring_bytes))
+                nbytes = lib.hccl_segment_bytes(neighbours, self.ring_bytes)
+                self._file = self._recycle(neighbours, nbytes) or OwnFile(nbytes)
                 break
             except OSError:
                 if self.ring_bytes == sizes[-1]:
@@ -90,8 +96,27 @@ class Segments:
         Segments.live += 1
         self.smallest_ring = self.ring_bytes  # Among all the neighbours', once they are attached.
         self.mappings = [self._file.mapping]
+        self._tokens: list[int] = []  # That the neighbours' segments had when they were mapped.
         self.offer = SegmentOffer(self._file.descriptor, self._file.inode, secrets.randbits(63))
-        ffi.cast("uint64_t *", self._file.mapping.address)[0] = self.offer.token
+        _token(self._file.mapping)[0] = self.offer.token
+
+    @classmethod
+    def _recycle(cls, neighbours: int, nbytes: int) -> OwnFile | None:
+        """A neighbour has stopped reading the spare once the token in its own segment is gone."""
+        try:
+            spare = cls._spares.pop()
+        except IndexError:
+            return None
+        own, *theirs = spare.mappings
+        tokens = zip(theirs, spare._tokens, strict=True)
+        if own.nbytes != nbytes or any(_token(mapping)[0] == old for mapping, old in tokens):
+            spare._discard()
+            return None
+        for mapping in theirs:
+            mapping.unmap()
+        head = lib.hccl_segment_bytes(neighbours, 0)
+        ffi.memmove(own.address, bytes(head), head)
+        return spare._file
 
     def attach(self, pids: Sequence[int], offers: Sequence[SegmentOffer]) -> list[Any]:
         """Returns every neighbour's address. Raises OSError."""
@@ -101,7 +126,8 @@ class Segments:
                 addresses.append(self._file.mapping.address)
                 continue
             self.mappings.append(mapping := map_neighbour(pid, offer.descriptor, offer.inode))
-            if ffi.cast("uint64_t *", mapping.address)[0] != offer.token:
+            self._tokens.append(offer.token)
+            if _token(mapping)[0] != offer.token:
                 raise OSError(f"the segment of process {pid} is not the one that it offered")
             addresses.append(mapping.address)
         least = min(mapping.nbytes for mapping in self.mappings)
@@ -111,9 +137,26 @@ class Segments:
         return addresses
 
     def end_offer(self) -> None:
-        self._file.close()
+        if self.ring_bytes != RING_SIZES[0]:  # A full one may be offered again.
+            self._file.close()
 
-    def release(self) -> None:
+    def release(self, as_spare: bool = False) -> None:
+        """`as_spare` is for the segments of a communicator that was in use."""
         Segments.live -= 1
+        if as_spare:
+            _token(self._file.mapping)[0] = 0
+        if as_spare and self._file.descriptor >= 0:
+            self._spares.append(self)
+            with suppress(IndexError):  # Only the newest is kept.
+                self._spares.pop(-2)._discard()
+        else:
+            self._discard()
+
+    def _discard(self) -> None:
+        self._file.close()
         for mapping in self.mappings:
             mapping.unmap()
+
+
+def _token(mapping: Mapping) -> Any:
+    return ffi.cast("uint64_t *", mapping.address)

@@ -1,0 +1,145 @@
+"""Communicators that are made from ours."""
+
+import copy
+import operator
+import pickle
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import hccl_mpi
+
+pytestmark = pytest.mark.mpi
+
+plain = MPI.Intracomm(MPI.COMM_WORLD)
+rank, size = plain.rank, plain.size
+after, before = (rank + 1) % size, (rank - 1) % size
+
+
+@pytest.fixture(scope="module")
+def comm():
+    return hccl_mpi.Comm(plain, buffer_size=1 << 20)
+
+
+def idup(comm):
+    made, request = comm.Idup()
+    request.Wait()
+    return made
+
+
+def from_group(method):
+    def make(comm):
+        group = comm.group.Incl(range(0, size, 2))
+        takes_part = method == "Create" or rank % 2 == 0
+        return getattr(comm, method)(group) if takes_part else MPI.Intracomm()
+
+    return make
+
+
+def sub(comm):
+    cart = comm.Create_cart(MPI.Compute_dims(size, 2))
+    made = cart.Sub([True, False])
+    cart.Free()
+    return made
+
+
+CONSTRUCTORS = {
+    "Clone": lambda comm: comm.Clone(),
+    "Dup": lambda comm: comm.Dup(),
+    "Dup_with_info": lambda comm: comm.Dup_with_info(MPI.INFO_ENV),
+    "Idup": idup,
+    "Create": from_group("Create"),
+    "Create_group": from_group("Create_group"),
+    "Split": lambda comm: comm.Split(MPI.UNDEFINED if rank == 2 else rank % 2, key=-rank),
+    "Split_type": lambda comm: comm.Split_type(MPI.COMM_TYPE_SHARED),
+    "Create_cart": lambda comm: comm.Create_cart([max(1, size - 1)], reorder=True),
+    "Sub": sub,
+    "Create_graph": lambda comm: comm.Create_graph(range(1, size + 1), [*range(1, size), 0]),
+    "Create_dist_graph": lambda comm: comm.Create_dist_graph([rank], [1], [after]),
+    "adjacent": lambda comm: comm.Create_dist_graph_adjacent([before], [after]),
+}
+
+
+@pytest.mark.parametrize("name", CONSTRUCTORS)
+def test_it_keeps_its_class_and_options_and_runs_here(comm, name):
+    theirs, ours = CONSTRUCTORS[name](plain), CONSTRUCTORS[name](comm)
+    assert isinstance(ours, type(theirs)) and bool(ours) == bool(theirs)
+    if not ours:
+        assert ours == MPI.COMM_NULL
+        return
+    assert isinstance(ours.topology, int)
+    assert {theirs.topology: 1}[ours.topology] and operator.index(ours.topology) == theirs.topology
+    assert ours.rank in ours.topology.group(0)
+    total = np.array([rank])
+    ours.Allreduce(MPI.IN_PLACE, total)
+    assert total[0] == theirs.allreduce(rank)
+    assert ours.stats().calls == 1
+    assert ours._session.options.buffer_size == 1 << 20
+    ours.Free()
+    theirs.Free()
+    assert ours.status == "invalid"
+
+
+def test_a_subclass_survives_dup():
+    class Mine(hccl_mpi.Comm):
+        def Allgather(self, *buffers):
+            raise AssertionError("lower-case methods do not call upper-case ones")
+
+    made = Mine(plain).Dup()
+    assert type(made) is Mine and made.allgather(rank) == list(range(size))
+    made.free()
+
+
+def test_nonblocking_calls_right_after_idup_go_to_mpi(comm):
+    made, total = idup(comm), np.ones(1)
+    made.Iallreduce(MPI.IN_PLACE, total).Wait()
+    made.barrier()
+    made.Iallreduce(MPI.IN_PLACE, total).Wait()
+    assert total[0] == size**2
+    stats = made.stats()
+    assert sum(stats.handed_to_mpi.values()) == (size > 1) == 3 - stats.calls
+    made.Free()
+
+
+def test_copies_are_local_and_share_the_session(comm):
+    for made in comm.Create_cart([size]), idup(comm.Split()):
+        wrappers = [type(made), copy.copy, copy.deepcopy]
+        same = wrappers[rank](made) if rank < len(wrappers) else made
+        assert same.allreduce(1) == size
+        assert made.stats().calls == 1
+        if rank == 0:
+            assert type(type(made)(MPI.Intracomm(made))).__module__ == "mpi4py.MPI"
+        made.Free()
+
+
+def test_only_the_predefined_pickle(comm):
+    assert pickle.loads(pickle.dumps(hccl_mpi.COMM_WORLD)) is hccl_mpi.COMM_WORLD
+    assert pickle.loads(pickle.dumps(comm)) == MPI.COMM_WORLD
+    made = comm.Dup()
+    with pytest.raises(ValueError, match="cannot serialize"):
+        pickle.dumps(made)
+    made.Disconnect()
+    assert not made and made.status == "invalid"
+
+
+def test_neighborhood_collectives_are_counted(comm):
+    ring = comm.Create_dist_graph_adjacent([before], [after])
+    assert ring.neighbor_allgather(rank) == [before]
+    ring.Ineighbor_alltoall(np.array([rank]), received := np.array([-1])).Wait()
+    assert received[0] == before
+    assert ring.stats().handed_to_mpi == {"neighborhood collective": 2}
+    ring.Free()
+
+
+@pytest.mark.mpi(min_size=2)
+def test_intercommunicators_are_counted(comm):
+    half = comm.Split(rank % 2)
+    bridge = half.Create_intercomm(0, comm, 1 - rank % 2)
+    twin, merged = bridge.Dup(), bridge.Merge(rank % 2)
+    assert isinstance(twin, MPI.Intercomm) and isinstance(merged, MPI.Intracomm)
+    assert twin.allgather(rank) == list(range(1 - rank % 2, size, 2))
+    assert merged.allreduce(1) == size
+    assert half.stats().handed_to_mpi == {"intercommunicator": 1, "merged intercommunicator": 1}
+    for each in merged, twin, bridge, half:
+        each.Free()

@@ -1,0 +1,192 @@
+"""The lower-case collectives give what mpi4py's own give."""
+
+import json
+import operator
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+
+import hccl_mpi
+from hccl_mpi.objects import reductions
+
+pytestmark = pytest.mark.mpi
+
+plain = MPI.Intracomm(MPI.COMM_WORLD)
+rank, size = plain.rank, plain.size
+
+
+class Tagged(np.ndarray):
+    pass
+
+
+class Celsius(float):
+    pass
+
+
+@pytest.fixture(scope="module")
+def comm():
+    return hccl_mpi.Comm(plain)
+
+
+def describe(value):
+    if isinstance(value, np.ndarray):
+        flags = value.flags.writeable, value.flags.f_contiguous
+        return type(value), value.dtype, value.shape, flags, value.tolist()
+    if isinstance(value, list | tuple):
+        return type(value), [describe(each) for each in value]
+    return type(value), repr(value)
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+GRID = np.arange(60.0).reshape(6, 10)
+OBJECTS = [
+    None,
+    0.1,
+    "text",
+    GRID,
+    b"x" * 221,  # With its pickle's own bytes, either side of what an envelope holds.
+    b"x" * 225,
+    np.asfortranarray(GRID),
+    GRID[:, ::3],
+    -0.0,
+    GRID.astype(">i4"),
+    GRID.view(Tagged),
+    read_only(GRID.copy()),
+    np.array(7),
+    np.zeros((0, 3)),
+    np.array([None, "a"]),
+    np.arange(3).astype("datetime64[s]"),
+    bytes(range(256)) * 300,
+]
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_moves(comm, mixed):
+    def of(number, sender):
+        return OBJECTS[(number + mixed * sender) % len(OBJECTS)]
+
+    def travelled(value):
+        return describe(MPI.pickle.loads(MPI.pickle.dumps(value)))
+
+    for number in range(len(OBJECTS)):
+        root, own = number % size, of(number, rank)
+        everyone = [of(number, sender) for sender in range(size)]
+        expected = list, [travelled(each) for each in everyone]
+        assert describe(comm.bcast(own, root)) == travelled(everyone[root])
+        assert describe(comm.allgather(own)) == expected
+        gathered = comm.gather(own, root=root)
+        assert describe(gathered) == expected if rank == root else gathered is None
+        assert describe(comm.scatter(iter(everyone), root)) == travelled(own)
+        received = comm.alltoall([of(number + to, rank) for to in range(size)])
+        assert describe(received)[1] == [travelled(of(number + rank, by)) for by in range(size)]
+    assert not comm.stats().handed_to_mpi
+
+
+def test_results_share_no_memory(comm):
+    own = np.full(100, rank)
+    results = [
+        comm.bcast(own),
+        comm.scatter([own] * size),
+        comm.allreduce(own),
+        *comm.allgather(own),
+        *comm.alltoall([own] * size),
+        *(comm.gather(own) or []),
+        *([comm.reduce(own)] * (rank == 0)),
+    ]
+    before = describe(results)
+    comm.allgather(np.full(100, -1))
+    own[:] = -2
+    assert describe(results) == before
+
+
+def operands(r):
+    """(rank r's operand, op)."""
+    return [
+        (0.1 * (r + 1) ** 7, MPI.SUM),
+        (float("nan") if r == 1 else 1.0 * r, MPI.MAX),
+        (2**62 + r, MPI.SUM),
+        (-(2**63) * 10**r, MPI.PROD),
+        ([1, 2.5, True, np.float64(3), np.int64(4)][r % 5], MPI.SUM),
+        ([np.float32(1.5), Celsius(2)][r % 2], MPI.SUM),
+        (Celsius(r), MPI.MIN),
+        (r % 2 == 0, MPI.SUM),
+        (Fraction(r, 3), MPI.LAND),
+        (((r * 5) % 3, r), MPI.MINLOC),
+        ([r] * 200 * (r % 2), MPI.SUM),
+        ({r}, MPI.BOR),
+        (str(r), lambda a, b: f"({a}{b})"),
+        (1.0 + r, operator.sub),
+        (GRID + r, MPI.SUM),
+        (np.asfortranarray(GRID + r), MPI.SUM),
+        (np.asfortranarray(GRID) if r % 2 else GRID, MPI.SUM),
+        (np.full(9, 100 + r, np.int8), MPI.PROD),
+        (np.arange(9) % (r + 2) == 0, MPI.SUM),
+        (np.arange(9) << r, MPI.BXOR),
+        (np.full(5, 2048 if r == 0 else 1, np.float16), MPI.SUM),
+        ([GRID, GRID[0], 2][r % 3], MPI.SUM),
+        (GRID.astype("f" if r else "i"), MPI.SUM),
+        (GRID.view(Tagged), MPI.SUM),
+        (np.array(r), MPI.SUM),
+        (np.array([r % 3]), MPI.MAX),
+        (GRID * (r % 3), np.maximum),
+        (GRID + r, MPI.REPLACE),
+    ]
+
+
+@pytest.mark.parametrize("limits", ["usual", "none to gather", "none to fold"])
+def test_reductions(comm, monkeypatch, limits):
+    if limits != "usual":
+        monkeypatch.setattr(reductions, "MOST_RANKS_TO_GATHER", 0)
+    cases = operands(rank)
+    if limits == "none to fold":
+        monkeypatch.setattr(reductions, "MOST_RANKS_TO_FOLD", 0)
+        cases = cases[9:12]
+    before = sum(comm.stats().handed_to_mpi.values())
+    for number, (own, op) in enumerate(cases):
+        expected, root = describe(plain.allreduce(own, op)), number % size
+        assert describe(comm.allreduce(own, op)) == expected, number
+        result = comm.reduce(own, op=op, root=root)
+        assert describe(result) == expected if rank == root else result is None, number
+    handed_over = sum(comm.stats().handed_to_mpi.values()) - before
+    assert handed_over == (6 if limits == "none to fold" else 0)
+
+
+def test_like_arrays_reach_the_kernels():
+    comm = hccl_mpi.Comm(plain)
+    comm.allreduce(GRID)
+    assert comm.stats().by_collective["Allreduce"].nbytes == GRID.nbytes
+
+
+def test_a_function_is_called_on_one_rank_only(comm):
+    assert comm.allreduce(1.0, lambda a, b: rank) == (0 if size > 1 else 1.0)
+
+
+def test_scans_are_counted():
+    comm = hccl_mpi.Comm(plain)
+    assert comm.scan([rank]) == list(range(rank + 1))
+    assert comm.exscan(1) == (rank or None)
+    assert comm.stats().handed_to_mpi == {"scan or exscan of objects": 2}
+
+
+def test_the_programs_own_pickle_is_used(comm):
+    MPI.pickle.__init__(lambda obj: json.dumps(obj).encode(), lambda data: json.loads(bytes(data)))
+    try:
+        assert comm.allgather((rank,) * 200 ** (rank % 2))[0] == [0]
+        assert comm.bcast((1, 2)) == [1, 2]
+    finally:
+        MPI.pickle.__init__()
+
+
+def test_bad_arguments_leave_the_communicator_usable(comm):
+    with pytest.raises(ValueError, match=f"expecting {size} items, got {size + 1}"):
+        comm.alltoall([0] * (size + 1))
+    for method in comm.bcast, comm.gather, comm.scatter, comm.reduce:
+        with pytest.raises(MPI.Exception, match="root"):
+            method([0] * size, root=size)
+    assert comm.allreduce(1) == size
