@@ -107,6 +107,7 @@ struct hccl_comm {
     hccl_call *first_call, *last_call;
     hccl_comm *next_busy;
     hccl_run run;
+    char *own_block; /* What an in-place Reduce_scatter puts back. */
     hccl_span workspace;
     hccl_orphans orphans; /* Transfers that MPI still had when the communicator failed. */
     hccl_status status;

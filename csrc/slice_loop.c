@@ -232,6 +232,35 @@ static void choose_kernels(hccl_run *run, hccl_dtype dtype, hccl_op op) {
     run->output_kernel = run->plan->streaming ? hccl_find_streaming_kernel(dtype, op) : run->kernel;
 }
 
+/* An in-place Reduce_scatter writes its result over this rank's block and then moves it to the
+   front. mpi4py's users see the rest of the buffer unchanged, so the block is put back. */
+static void set_own_block_aside(hccl_comm *comm) {
+    const hccl_blocks *output = &comm->run.arguments->output;
+    int own = comm->settings.rank;
+    int64_t length = block_length(output, own);
+    free(comm->own_block);
+    comm->own_block = NULL;
+    if (!length || block_address(output, own) == output->base) {
+        return;
+    }
+    if ((comm->own_block = malloc(length))) {
+        memcpy(comm->own_block, block_address(output, own), length);
+    } else {
+        note_fault(comm, HCCL_OUT_OF_MEMORY);
+    }
+}
+
+static void move_result_to_front(hccl_comm *comm) {
+    const hccl_blocks *output = &comm->run.arguments->output;
+    char *block = block_address(output, comm->settings.rank);
+    int64_t length = block_length(output, comm->settings.rank);
+    int64_t overlap = larger(0, output->base + length - block);
+    memmove(output->base, block, length);
+    memcpy(block + overlap, comm->own_block + overlap, length - overlap);
+    free(comm->own_block);
+    comm->own_block = NULL;
+}
+
 void slices_start(hccl_comm *comm, const hccl_call *call) {
     hccl_run *run = &comm->run;
     const hccl_arguments *arguments = &call->arguments;
@@ -252,14 +281,15 @@ void slices_start(hccl_comm *comm, const hccl_call *call) {
     for (int i = 0; i < arguments->pack_count; i++) {
         mpi_succeeded(comm, mpi_pack(&arguments->packs[i], comm->settings.data));
     }
+    if (arguments->moves_to_front) {
+        set_own_block_aside(comm);
+    }
 }
 
 void slices_finish(hccl_comm *comm) {
     const hccl_arguments *arguments = comm->run.arguments;
-    int own = comm->settings.rank;
-    if (arguments->moves_to_front && block_length(&arguments->output, own)) {
-        memmove(arguments->output.base, block_address(&arguments->output, own),
-                block_length(&arguments->output, own));
+    if (arguments->moves_to_front && comm->own_block) {
+        move_result_to_front(comm);
     }
     for (int i = 0; i < arguments->unpack_count; i++) {
         mpi_succeeded(comm, mpi_unpack(&arguments->unpacks[i], comm->settings.data));

@@ -1,6 +1,6 @@
 """What one count of a buffer stands for."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,12 +42,17 @@ def as_datatype(name: str, given: Any) -> MPI.Datatype:
     return given
 
 
-_UNIT_KEYVAL = MPI.Datatype.Create_keyval()
+@cache
+def _unit_keyval() -> int:
+    """Made on first use: MPI may not have started when this is imported."""
+    return MPI.Datatype.Create_keyval()
+
+
 _predefined_units: dict[int, Unit] = {}
 
 
 def unit_of_datatype(datatype: MPI.Datatype) -> Unit:
-    unit = _predefined_units.get(datatype.handle) or datatype.Get_attr(_UNIT_KEYVAL)
+    unit = _predefined_units.get(datatype.handle) or datatype.Get_attr(_unit_keyval())
     if isinstance(unit, Unit):
         return unit
     start, span = datatype.Get_true_extent()
@@ -58,7 +63,7 @@ def unit_of_datatype(datatype: MPI.Datatype) -> Unit:
     else:
         element, gapless = _decode(datatype)
         unit = Unit(element, size, extent, range(start, start + span), gapless)
-        datatype.Set_attr(_UNIT_KEYVAL, unit)
+        datatype.Set_attr(_unit_keyval(), unit)
     return unit
 
 

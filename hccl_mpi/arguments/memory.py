@@ -7,6 +7,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from hccl_mpi.arguments.datatypes import Unit, unit_of_dtype
+from hccl_mpi.arguments.dlpack import dtype_of_tensor
 from hccl_mpi.arguments.packing import Packing, pack_array
 from hccl_mpi.elements import BFLOAT16, ON_DEVICE
 from hccl_mpi.errors import BadBuffer, BadType
@@ -104,7 +105,5 @@ def _of_tensor(name: str, tensor: Any, writable: bool) -> Memory:
     memory = _of_array(name, np.frombuffer(raw, np.uint8), writable)
     if str(getattr(tensor, "dtype", "")).endswith("bfloat16"):
         return memory._replace(unit=Unit.dense(BFLOAT16, BFLOAT16.size))
-    try:
-        return memory._replace(unit=unit_of_dtype(np.from_dlpack(tensor).dtype))
-    except (BufferError, RuntimeError):
-        return memory._replace(unit=None)
+    dtype = dtype_of_tensor(tensor)
+    return memory._replace(unit=None if dtype is None else unit_of_dtype(dtype))

@@ -19,6 +19,8 @@ def end_job(code: int) -> None:
     for stream in sys.stdout, sys.stderr:
         with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
             stream.flush()
+    if tracing := sys.modules.get("hccl_mpi.tracing"):
+        tracing.finish()  # Abort skips what would run at exit.
     time.sleep(SECONDS_FOR_OUTPUT)
     mpi.COMM_WORLD.Abort(code)
 
