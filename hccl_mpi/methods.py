@@ -72,16 +72,18 @@ def blocking(form: Callable[P, Invocation]) -> Callable[Concatenate["Comm", P], 
 def _starter(
     comm: "Comm", form: Callable[..., Invocation], call: Invocation
 ) -> Callable[[], MPI.Request]:
-    reason = comm._why_nonblocking_goes_to_mpi()
+    reason, refusal = comm._why_nonblocking_goes_to_mpi(), None
     if not reason:
         try:
             return partial(requests.launch, comm._session, (bind(comm, form, call),))
         except HandOver as hand_over:
-            reason = hand_over.reason
+            reason, refusal = hand_over.reason, hand_over.with_traceback(None)
     start_in_mpi = _mpis_own(comm, form, f"I{form.__name__.lower()}", call)
 
     def hand_over_again() -> MPI.Request:
-        if comm._route:
+        if refusal:
+            comm._session.compare_signatures(call, refusal, blocking=False)
+        elif comm._route:
             comm._session.check_ready()
         comm._handed_to_mpi[reason] += 1
         request: MPI.Request = start_in_mpi()

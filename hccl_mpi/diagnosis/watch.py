@@ -17,6 +17,7 @@ from hccl_mpi.diagnosis.inquiry import Inquiry
 from hccl_mpi.diagnosis.journals import Journal
 from hccl_mpi.diagnosis.verdicts import Verdict
 from hccl_mpi.logs import logger
+from hccl_mpi.runtime.fabric import Fabric
 
 if TYPE_CHECKING:
     from hccl_mpi.runtime.session import Session
@@ -28,6 +29,8 @@ _sessions: "weakref.WeakValueDictionary[int, Session]" = weakref.WeakValueDictio
 _inquiries: "weakref.WeakKeyDictionary[Session, Inquiry]" = weakref.WeakKeyDictionary()
 # A notice can overtake the set-up of its communicator.
 _unclaimed: deque[tuple[int, list[Any]]] = deque(maxlen=64)
+# (key, fabric, context) of the latest communicators, which may have been freed since.
+_recent: deque[tuple[int, Fabric, int]] = deque(maxlen=256)
 _stopping = threading.Event()
 _thread: threading.Thread | None = None
 
@@ -38,6 +41,7 @@ def enrol(session: "Session") -> None:
         _sessions.pop(session.key - 1, None)
         _sessions[session.key] = session
         _inquiries[session] = Inquiry()
+        _recent.append((session.key, session.wiring.fabric, session.wiring.contexts[session.rank]))
         for key, notice in _unclaimed.copy():
             if key == session.key:
                 _heed(session, notice)
@@ -107,9 +111,17 @@ def _read_mail() -> None:
             if session := _sessions.get(key):
                 _heed(session, notice)
             else:
-                _unclaimed.append((key, notice))
+                _keep_unclaimed(key, notice)
         elif session := _sessions.get((journal := Journal(body)).key):
             _inquiries[session].receive(journal, time.monotonic())
+
+
+def _keep_unclaimed(key: int, notice: list[Any]) -> None:
+    _unclaimed.append((key, notice))
+    for old_key, fabric, context in _recent.copy():
+        # The peers failed in a call that this rank had left, so their messages remain.
+        if old_key == key and notice[0] == "mismatch" and key + 1 not in _sessions:
+            fabric.spoil_context(context)
 
 
 def _heed(session: "Session", notice: list[Any]) -> None:

@@ -65,6 +65,7 @@ class Fabric:
         self.single_copy: bool = self.data.allreduce(readable, MPI.LAND)
         self._long_bits = min(MOST_LONG_BITS, self.tag_bits - 8)
         self._free_contexts = set(range(1, SHORT_CONTEXTS + (1 << self._long_bits)))
+        self._spoiled_contexts = {0}
         self._lock = threading.RLock()
         if not lib.hccl_add_fabric(self.data.handle, self.control.handle):
             raise MemoryError
@@ -83,9 +84,15 @@ class Fabric:
             return context
 
     def return_context(self, context: int) -> None:
-        if context:
-            with self._lock:
+        with self._lock:
+            if context not in self._spoiled_contexts:
                 self._free_contexts.add(context)
+
+    def spoil_context(self, context: int) -> None:
+        """For one that may have unreceived messages, which a new owner could take for its own."""
+        with self._lock:
+            self._spoiled_contexts.add(context)
+            self._free_contexts.discard(context)
 
     def tag_layout(self, context: int) -> tuple[int, int]:
         """(prefix, hash mask) of a tag: context, hash of the calls so far, lane.

@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from hccl_mpi import tracing
 from hccl_mpi.config import Options, read_options
+from hccl_mpi.diagnosis import watch
 from hccl_mpi.diagnosis.signatures import name_ranks, ranks_by_value
 from hccl_mpi.errors import BadValue, HcclError, MismatchError
 from hccl_mpi.logs import log_resources, open_logs
@@ -110,6 +111,7 @@ def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
 
 def _open(comm: MPI.Intracomm, terms: Terms | Problem) -> Session:
     entry.connect()
+    watch.attend()  # Its mail may rule out the context of a freed communicator.
     group = comm.Get_group()
     found = find_fabric(group)
     group.Free()

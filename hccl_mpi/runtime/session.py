@@ -145,13 +145,16 @@ class Session:
         plan = self.plans.find(checked.collective, longest, checked.root, checked.in_place)
         return self._bound(plan, binding)
 
-    def compare_signatures(self, call: Invocation, hand_over: HandOver) -> None:
-        """Before a blocking call goes to MPI, where a disagreement would hang or corrupt."""
+    def compare_signatures(
+        self, call: Invocation, hand_over: HandOver, blocking: bool = True
+    ) -> None:
+        """Before a call goes to MPI, where a disagreement would hang or corrupt."""
         self.check_ready()
         if self.options.checks_signatures or self.options.timeout:
             root = check_root(call.root, self.size)
             binding = signature_only(call.collective, root, hand_over.signature)
-            self._bound(self.plans.find(Collective.BARRIER, 0, 0, False), binding).run()
+            barrier = self._bound(self.plans.find(Collective.BARRIER, 0, 0, False), binding)
+            barrier.run() if blocking else self.launch((barrier,))
 
     def _bound(self, plan: bytes, binding: Binding) -> BoundCall:
         arguments = ffi.buffer(binding.arguments)

@@ -184,6 +184,7 @@ def a_suspended_rank_refuses_calls_and_is_named(blocking):
 def a_rank_frees_the_communicator_early(blocking):
     comm = new_comm(blocking)
     comm.Barrier()
+    context = comm._session.wiring.contexts[2]
     if RANK == 2:
         comm.Free()
     else:
@@ -191,6 +192,22 @@ def a_rank_frees_the_communicator_early(blocking):
             check_sum(comm, 3)
         with raises(HcclError, "cannot resume, because rank 2 has ended or freed"):
             comm.resume()
+    assert new_comm()._session.wiring.contexts[2] != context, "stale messages could match"
+
+
+@scenario
+def a_nonblocking_call_that_one_rank_hands_to_mpi(_):
+    comm, values = new_comm(), np.ones(1)
+    if RANK == 3:
+        op = MPI.Op.Create(lambda *_: None)
+        request = comm.Iallreduce(MPI.IN_PLACE, values, op)
+    with raises(MismatchError, "op: SUM on ranks 0-2, user-defined on rank 3"):
+        comm.Barrier() if RANK == 3 else comm.Iallreduce(MPI.IN_PLACE, values).Wait()
+    if RANK != 3:  # Only its like can end the call that MPI has.
+        op = MPI.Op.Create(lambda *_: None)
+        request = MPI.Intracomm(comm).Iallreduce(MPI.IN_PLACE, values, op)
+    request.Wait()
+    recover(comm)
 
 
 @scenario

@@ -26,8 +26,8 @@ def resident_bytes_after(thousands):
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
 
 
-before = resident_bytes_after(50)
-growth = resident_bytes_after(1000) - before
-assert growth < 1 << 20, f"rank {RANK} grew by {growth} bytes"
+# MPI's pools grow now and then; a leak grows in every stretch.
+growth = np.diff([resident_bytes_after(100) for _ in range(10)])
+assert np.median(growth) < 16 << 10 and growth.sum() < 16 << 20, f"rank {RANK} grew by {growth}"
 if RANK == 0:
     print("all passed")

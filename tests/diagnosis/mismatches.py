@@ -2,16 +2,15 @@
 
 import statistics
 import time
+from unittest.mock import patch
 
 import numpy as np
 from mpi4py import MPI
-from staging import LARGE, RANK, SIZE, meet, new_comm, play, raises, recover, scenario
+from staging import LARGE, RANK, SIZE, new_comm, play, raises, recover, scenario
 
 from hccl_mpi import MismatchError
-from hccl_mpi.diagnosis import mismatches
 
 ODD = RANK == 3
-mismatches.LONGEST_LIST = 4
 durations = []
 
 
@@ -61,7 +60,7 @@ def op_with_a_latecomer(comm):
 
 @expect("op: SUM on ranks 0-2, user-defined on rank 3")
 def user_op_on_one_rank(comm):
-    # A nonblocking call that goes to MPI is not compared.
+    # Blocking, since MPI would keep the odd rank's request for ever.
     op = MPI.Op.Create(lambda *_: None) if ODD else MPI.SUM
     reaches_no_end(getattr(comm, "comm", comm), 8, float, op)
 
@@ -129,12 +128,8 @@ def allgatherv_with_one_total(comm):
 @expect("counts[2]: 3 on ranks 0-2, 4 on rank 3")
 def reduce_scatter_with_long_lists(comm):
     counts = [1, 2, 4 if ODD else 3, 1]
-    mismatches.LONGEST_LIST = 3
-    try:
+    with patch("hccl_mpi.diagnosis.mismatches.LONGEST_LIST", 3):
         comm.Reduce_scatter(np.ones(sum(counts)), np.empty(counts[RANK]), counts)
-    finally:
-        meet()
-        mismatches.LONGEST_LIST = 4
 
 
 def run(mistake, blocking):
