@@ -13,6 +13,10 @@ class Element(NamedTuple):
     def name(self) -> str:
         return element_name(self.code)
 
+    @property
+    def is_swapped(self) -> bool:
+        return bool(self.code & _SWAPPED)
+
 
 # In the order of `hccl_dtype` in csrc/reduce.h; the rest have no kernels.
 KERNEL_TYPES = (
@@ -28,6 +32,7 @@ _SWAPPED = 64
 
 BYTE = Element(_NAMES.index("uint8"), 1)
 BFLOAT16 = Element(_NAMES.index("bfloat16"), 2)
+DATETIME = Element(_NAMES.index("datetime64"), 8)
 STRUCTURED = Element(_NAMES.index("structured"), 1)
 EXTENDED_PRECISION = (_NAMES.index("longdouble"), _NAMES.index("clongdouble"))
 

@@ -14,7 +14,7 @@ from hccl_mpi import elements
 from hccl_mpi._native import lib
 from hccl_mpi.arguments.memory import HandOver
 from hccl_mpi.arguments.sides import Side, counted_side, even_side, read_counts, typed_side
-from hccl_mpi.elements import BYTE, KERNEL_OPS, KERNEL_TYPES, Element
+from hccl_mpi.elements import BYTE, DATETIME, KERNEL_OPS, KERNEL_TYPES, Element
 from hccl_mpi.errors import BadBuffer, BadOp, BadType, BadValue
 from hccl_mpi.schedule.collectives import REDUCING, SINGLE_BLOCK, Collective
 
@@ -85,8 +85,8 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
         checked.input, checked.output = _sides(call, rank == root, size)
         if checked.input and checked.output and not checked.in_place:
             _check_pair(checked, checked.input, checked.output, rank)
-        if checked.input and collective in REDUCING:
-            _check_reducible(checked.input, checked.op)
+        for used in filter(None, (checked.input, checked.output)) if collective in REDUCING else ():
+            _check_reducible(used, checked.op)
         if checked.output and collective not in SCATTERS:
             _check_blocks_apart(checked.output)
     if collective is C.EXSCAN and rank == 0:
@@ -157,9 +157,10 @@ def _cut(side: Side, recvcounts: Any, size: int) -> Side:
 def _check_pair(call: CheckedCall, sent: Side, received: Side, rank: int) -> None:
     ours, theirs = call.element(sent), call.element(received)
     either_is_raw = call.collective not in REDUCING and BYTE in (ours, theirs)
-    if ours != theirs and not either_is_raw and sent.total and received.total:
+    differ = ours != theirs or (ours == DATETIME and _dtype_name(sent) != _dtype_name(received))
+    if differ and not either_is_raw and sent.total and received.total:
         raise BadValue(
-            f"recvbuf has dtype {received.element.name}, expected sendbuf's {sent.element.name}",
+            f"recvbuf has dtype {_dtype_name(received)}, expected sendbuf's {_dtype_name(sent)}",
             error_class=MPI.ERR_TYPE,
         )
     if sent.length_of(rank) != received.length_of(rank):
@@ -173,6 +174,11 @@ def _check_pair(call: CheckedCall, sent: Side, received: Side, rank: int) -> Non
     if _overlap(sent.spans(), received.spans()):
         raise BadBuffer("sendbuf overlaps recvbuf, expected separate memory or MPI.IN_PLACE")
     _warn_of_mixed_order(sent, received)
+
+
+def _dtype_name(side: Side) -> str:
+    array = side.memory.array
+    return str(array.dtype) if side.element == DATETIME and array is not None else side.element.name
 
 
 def _overlap(first: list[tuple[int, int]], second: list[tuple[int, int]]) -> bool:
@@ -218,7 +224,9 @@ def _level_of_user() -> int:
 
 
 def _check_reducible(side: Side, op: int) -> None:
-    code = side.element.code
+    stored = side.memory.unit.element if side.memory.unit else side.element
+    element = stored if stored.is_swapped else side.element  # Whatever datatype was named.
+    code = element.code
     if code in elements.EXTENDED_PRECISION:
         raise HandOver("long double", op, side.total // side.element.size, code)
     if side.total and not (code < len(KERNEL_TYPES) and lib.hccl_find_kernel(code, op)):
@@ -229,6 +237,6 @@ def _check_reducible(side: Side, op: int) -> None:
         ]
         advice = f"one of {', '.join(able)}" if able else "numbers in this machine's byte order"
         raise BadOp(
-            f"op is {KERNEL_OPS[op]}, which {side.name}'s dtype {side.element.name} lacks; "
+            f"op is {KERNEL_OPS[op]}, which {side.name}'s dtype {element.name} lacks; "
             f"expected {advice}"
         )

@@ -5,6 +5,7 @@ import os
 from functools import lru_cache, reduce
 
 import numpy as np
+import pytest
 from mpi4py import MPI
 
 import hccl_mpi
@@ -14,6 +15,9 @@ RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
 RANKS = range(SIZE)
 LAST = SIZE - 1
 SHARES_MEMORY = SIZE > 1 and os.environ.get("HCCL_MPI_LINKS", "auto") == "auto"
+
+few_ranks = pytest.mark.skipif(SIZE > 3, reason="more ranks add only time")
+needs_peers = pytest.mark.skipif(SIZE == 1, reason="needs two ranks")
 
 METHODS = [collective.method for collective in Collective]
 ALL_METHODS = [*METHODS, "Alltoallw", "AlltoAllVC"]

@@ -4,12 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
-from cases import METHODS, RANK, SIZE, Case, comm_with
+from cases import METHODS, RANK, SIZE, Case, comm_with, few_ranks
 from mpi4py import MPI
 
 import hccl_mpi
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, few_ranks]
 
 A, B, MANY = np.ones(4, "f"), np.full(4, 7, "f"), np.full(4 * SIZE, 7, "f")
 FROZEN = np.frombuffer(bytes(16), "f")

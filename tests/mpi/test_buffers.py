@@ -4,16 +4,26 @@ import array
 import ctypes
 import mmap
 import warnings
+from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import LAST, RANK, RANKS, SIZE, assert_same, comm_with
+from cases import (
+    LAST,
+    RANK,
+    RANKS,
+    SHARES_MEMORY,
+    SIZE,
+    assert_same,
+    comm_with,
+    few_ranks,
+)
 from mpi4py import MPI
 
 from hccl_mpi.arguments import calls, packing
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, few_ranks]
 
 TOTAL = sum(RANKS)
 
@@ -110,6 +120,7 @@ def test_unaligned_arrays(comm):
         assert (result == TOTAL).all()
 
 
+@pytest.mark.skipif(SIZE != 2 or not SHARES_MEMORY, reason="importing torch is slow")
 def test_torch_tensors(comm):
     torch = pytest.importorskip("torch")
     for dtype in torch.float32, torch.int64, torch.bfloat16, torch.float16:
@@ -122,8 +133,12 @@ def test_torch_tensors(comm):
 
 
 def test_every_predefined_datatype_means_the_same_on_both_paths(comm):
+    def is_dense(datatype):
+        with suppress(MPI.Exception):  # Open MPI 4 has names for some that it lacks.
+            return datatype and datatype.size == datatype.extent
+
     for name, datatype in sorted(vars(MPI).items()):
-        if isinstance(datatype, MPI.Datatype) and datatype and datatype.size == datatype.extent:
+        if isinstance(datatype, MPI.Datatype) and is_dense(datatype):
             for _ in range(2):
                 values = np.full(2 * datatype.size, RANK, "u1")
                 # The C entry declines DLPack.
@@ -227,6 +242,18 @@ def test_any_plain_dtype_moves(comm, dtype):
 def test_reductions_refuse_them_by_name(comm, dtype, name):
     with pytest.raises(TypeError, match=f"dtype {name}.* lacks"):
         comm.Allreduce(MPI.IN_PLACE, np.zeros(3, dtype))
+
+
+def test_naming_a_datatype_does_not_hide_the_byte_order(comm):
+    swapped, native = np.ones(3, ">f8"), np.ones(3)
+    for pair in (swapped, native), (native, swapped):
+        with pytest.raises(TypeError, match="dtype big-endian float64 lacks"):
+            comm.Allreduce(*([each, MPI.DOUBLE] for each in pair))
+
+
+def test_times_in_different_units_do_not_mix(comm):
+    with pytest.raises(ValueError, match=r"datetime64\[ns\], expected sendbuf's datetime64\[s\]"):
+        comm.Allgather(np.zeros(1, "M8[s]"), np.zeros(SIZE, "M8[ns]"))
 
 
 def test_memory_order_rules_with_one_warning(comm, monkeypatch):

@@ -16,6 +16,8 @@ from cases import (
     Case,
     assert_same,
     comm_with,
+    few_ranks,
+    needs_peers,
     registered,
 )
 from mpi4py import MPI
@@ -72,7 +74,7 @@ def test_large_blocks(method):
         Case(method, 600_011 // SIZE, SIZE // 2, in_place).run(comm_with())
 
 
-@pytest.mark.skipif(SIZE > 3, reason="too slow with many ranks on few cores")
+@few_ranks
 @pytest.mark.parametrize("method", ["Allreduce", "Bcast", "Allgather", "Alltoall"])
 def test_outputs_past_the_cache(method):
     count = 1_200_007 // (SIZE if method in ("Allgather", "Alltoall") else 1)
@@ -117,6 +119,7 @@ def test_many_slices_stay_within_the_buffer(link):
     assert comm.stats().scratch_bytes <= SMALL_BUFFER
 
 
+@few_ranks
 @pytest.mark.parametrize(
     "known",
     [each for each in COUNTERPARTS if each.collective is Collective.REDUCE],
@@ -135,12 +138,13 @@ def test_hccls_reduce_executors(known):
     Case("Reduce", 4099, LAST, empty=registered(comm)).run(comm)
 
 
-@pytest.mark.skipif(SIZE == 1, reason="needs two ranks")
+@needs_peers
 def test_a_forced_executor_that_cannot_run_is_an_error():
     with pytest.raises(hccl_mpi.HcclError, match="single needs one rank"):
         Case("Allreduce", 5).run(comm_with(algo="single"))
 
 
+@few_ranks
 @pytest.mark.parametrize("method", METHODS)
 def test_keywords_are_mpi4pys(method):
     comm = comm_with()
@@ -154,6 +158,7 @@ def test_keywords_are_mpi4pys(method):
     assert comm.stats().fast_launches == before + 1
 
 
+@few_ranks
 @pytest.mark.parametrize(
     ("form", "used"),
     [
@@ -229,7 +234,7 @@ def test_scatterv_may_send_the_same_data_to_all():
         assert_same(result, np.arange(4.0))
 
 
-@pytest.mark.skipif(SIZE == 1, reason="needs two ranks")
+@needs_peers
 def test_a_barrier_holds_until_the_last_rank_comes():
     comm, world = comm_with(), MPI.COMM_WORLD
     if RANK == LAST:
@@ -244,7 +249,7 @@ def test_a_barrier_holds_until_the_last_rank_comes():
         world.send(None, LAST, tag=7)
 
 
-@pytest.mark.skipif(SIZE == 1, reason="needs two ranks")
+@needs_peers
 def test_a_wait_keeps_mpi_progressing():
     comm, message = comm_with(), np.full(1 << 18, float(RANK))
     request = comm.Irecv(message, source=1) if RANK == 0 else MPI.REQUEST_NULL

@@ -8,14 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with
+from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ranks, needs_peers
 from mpi4py import MPI
 
 import hccl_mpi
 from hccl_mpi.config import ENGINE_SETTINGS
 
-pytestmark = pytest.mark.mpi
-needs_peers = pytest.mark.skipif(SIZE == 1, reason="needs two ranks")
+pytestmark = [pytest.mark.mpi, few_ranks]
 
 WORLD, TOTAL = MPI.COMM_WORLD, sum(RANKS)
 

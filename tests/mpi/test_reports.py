@@ -5,13 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-from cases import LAST, METHODS, RANK, SIZE, Case, comm_with
+from cases import LAST, METHODS, RANK, SIZE, Case, comm_with, few_ranks
 from mpi4py import MPI
 
 import hccl_mpi
 from hccl_mpi.runtime import plans
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, few_ranks]
 
 WORLD = MPI.COMM_WORLD
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with
+from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ranks
 from mpi4py import MPI
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, few_ranks]
 
 WORLD, TOTAL = MPI.COMM_WORLD, sum(RANKS)
 
