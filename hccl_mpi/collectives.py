@@ -9,6 +9,7 @@ from typing import Any
 from mpi4py import MPI
 
 from hccl_mpi.arguments.calls import Invocation, TypedBlocks
+from hccl_mpi.arguments.sides import is_in_place
 from hccl_mpi.schedule.collectives import Collective as C
 
 Buffer = Any  # An array or another buffer, or a list such as [buffer, count, datatype].
@@ -83,8 +84,8 @@ def Alltoallv(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
 
 def Alltoallw(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
     """Alltoall with a count and a datatype for each pair of ranks."""
-    in_place = sendbuf is None or sendbuf is MPI.IN_PLACE
-    return Invocation(C.ALLTOALLV, None if in_place else TypedBlocks(sendbuf), TypedBlocks(recvbuf))
+    sent = None if is_in_place(sendbuf) else TypedBlocks(sendbuf)
+    return Invocation(C.ALLTOALLV, sent, TypedBlocks(recvbuf))
 
 
 def AlltoAllVC(sendbuf: Buffer, counts: Any, recvbuf: Buffer) -> Invocation:

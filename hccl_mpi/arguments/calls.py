@@ -13,7 +13,14 @@ from mpi4py import MPI
 from hccl_mpi import elements
 from hccl_mpi._native import lib
 from hccl_mpi.arguments.memory import HandOver
-from hccl_mpi.arguments.sides import Side, counted_side, even_side, read_counts, typed_side
+from hccl_mpi.arguments.sides import (
+    Side,
+    counted_side,
+    even_side,
+    is_in_place,
+    read_counts,
+    typed_side,
+)
 from hccl_mpi.elements import BYTE, DATETIME, KERNEL_OPS, KERNEL_TYPES, Element
 from hccl_mpi.errors import BadBuffer, BadOp, BadType, BadValue
 from hccl_mpi.schedule.collectives import REDUCING, SINGLE_BLOCK, Collective
@@ -109,10 +116,6 @@ def _op(op: Any) -> int:
     raise HandOver("user-defined op", elements.USER_OP)
 
 
-def _is_in_place(specification: Any) -> bool:
-    return specification is None or specification is MPI.IN_PLACE
-
-
 def _sides(call: Invocation, is_root: bool, size: int) -> tuple[Side | None, Side | None]:
     collective = call.collective
 
@@ -136,9 +139,9 @@ def _sides(call: Invocation, is_root: bool, size: int) -> tuple[Side | None, Sid
         return None, read_output("recvbuf", call.recvbuf, True)
     if collective in GATHERS and not is_root:
         return read_input("sendbuf", call.sendbuf, False), None
-    if collective in SCATTERS and _is_in_place(call.recvbuf):
+    if collective in SCATTERS and is_in_place(call.recvbuf):
         return (whole := all_blocks("sendbuf", call.sendbuf, False)), whole
-    if collective not in SCATTERS and _is_in_place(call.sendbuf):
+    if collective not in SCATTERS and is_in_place(call.sendbuf):
         return (whole := all_blocks("recvbuf", call.recvbuf, True)), whole
     return read_input("sendbuf", call.sendbuf, False), read_output("recvbuf", call.recvbuf, True)
 

@@ -5,11 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
 from hccl_mpi.arguments.calls import Invocation, check_call
 from hccl_mpi.arguments.memory import HandOver
-from hccl_mpi.arguments.sides import even_side
+from hccl_mpi.arguments.sides import even_side, is_in_place
 from hccl_mpi.errors import BadValue
 from hccl_mpi.schedule.collectives import Collective
 
@@ -32,7 +31,7 @@ def as_alltoallv(call: Invocation, rank: int, size: int) -> Invocation:
 
 
 def _with_counts(name: str, specification: Any, counts: list[int]) -> Any:
-    if specification is None or specification is MPI.IN_PLACE:
+    if is_in_place(specification):
         return specification
     if not isinstance(specification, list | tuple):
         return [specification, counts]
@@ -43,7 +42,7 @@ def _with_counts(name: str, specification: Any, counts: list[int]) -> Any:
 
 def with_recvcounts(call: Invocation, size: int, run: Callable[[Invocation], None]) -> Invocation:
     """Without recvcounts, Reduce_scatter gathers the lengths of all outputs, as mpi4py does."""
-    if call.sendbuf is None or call.sendbuf is MPI.IN_PLACE:
+    if is_in_place(call.sendbuf):
         raise BadValue("recvcounts is None, expected a count for each rank in an in-place call")
     with suppress(HandOver):  # All that can be checked before the counts travel.
         check_call(Invocation(Collective.ALLREDUCE, None, call.recvbuf, op=call.op), 0, size)

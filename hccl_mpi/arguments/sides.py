@@ -58,6 +58,12 @@ class _Run(NamedTuple):
     datatype: MPI.Datatype | None
 
 
+def is_in_place(specification: Any) -> bool:
+    if isinstance(specification, list | tuple) and specification:  # As C programs pass it.
+        return specification[0] is MPI.IN_PLACE
+    return specification is None or specification is MPI.IN_PLACE
+
+
 def even_side(name: str, specification: Any, writable: bool, blocks: int = 1) -> Side:
     owner, count, displacement, given_type = _split(name, specification, (tuple, list))
     memory = find_memory(name, owner, writable)
@@ -126,7 +132,7 @@ def read_counts(name: str, given: Any, blocks: int) -> list[int]:
 
 def _split(name: str, specification: Any, pair_types: tuple[type, ...]) -> tuple[Any, ...]:
     """(buffer, counts, displacements, datatype), with None for what is left out."""
-    if specification is None or specification is MPI.IN_PLACE:
+    if is_in_place(specification):
         given = "None" if specification is None else "MPI.IN_PLACE"
         raise BadType(f"{name} is {given}, expected a buffer on this rank")
     if not isinstance(specification, list | tuple):

@@ -220,10 +220,11 @@ def test_reduce_scatter_without_counts():
     case.check()
 
 
-def test_none_means_in_place():
-    for _ in range(2):
-        case = Case("Allreduce", 7, in_place=True)
-        comm_with().Allreduce(None, case.arguments[1])
+@pytest.mark.parametrize("sendbuf", [None, [MPI.IN_PLACE, 0, MPI.FLOAT], (MPI.IN_PLACE, MPI.FLOAT)])
+def test_other_ways_to_say_in_place(sendbuf):
+    for method in ["Allreduce", "Allgatherv"] * 2:
+        case = Case(method, 7, in_place=True)
+        getattr(comm_with(), method)(sendbuf, case.arguments[1])
         case.check()
 
 
