@@ -173,7 +173,7 @@ class Flight:
         # Data moves only while both ends call MPI, so naps are for peers that have not come.
         if idle > NAPS_AFTER and self.unmet:
             time.sleep(NAP)
-        elif self.session.wiring.fabric.crowded:
+        else:
             os.sched_yield()
 
     def _absence(self, idle: float) -> Verdict:
