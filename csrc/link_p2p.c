@@ -8,7 +8,7 @@
 
 /* Every so many calls the sends are synchronous. A rank that only sends then cannot pile up
    messages at its receivers, nor run further ahead than the journal reaches. */
-enum { CALLS_BETWEEN_HANDSHAKES = 32 };
+enum { CALLS_BETWEEN_HANDSHAKES = 100 };
 
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;

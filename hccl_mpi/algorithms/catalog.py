@@ -65,6 +65,10 @@ def _forwarding(n: int) -> Cost:
     return Cost(_log(n), _log(n), _rest(n), 1.5, relayed=0.5 if n > 2 else 0)
 
 
+def _dealing_chain(n: int) -> Cost:
+    return Cost(n - 1, 1, _rest(n), 2, relayed=(n - 1) * (n - 2) / (2 * n))
+
+
 def _halving(n: int) -> Cost:
     if not _surplus(n):
         return _logarithmic(n)
@@ -141,6 +145,7 @@ SCATTER: dict[str, Algorithm[compose.Scatter]] = _table(
     Algorithm("tree", tree.scatter, _forwarding),
     Algorithm("nhr", nhr.scatter, _forwarding),
     Algorithm("nb", bruck.scatter, _forwarding),
+    Algorithm("chain", ring.chain_scatter, _dealing_chain),
 )
 
 GATHER: dict[str, Algorithm[compose.Gather]] = _table(
@@ -149,6 +154,7 @@ GATHER: dict[str, Algorithm[compose.Gather]] = _table(
     Algorithm("tree", tree.gather, _forwarding),
     Algorithm("nhr", nhr.gather, _forwarding),
     Algorithm("nb", bruck.gather, _forwarding),
+    Algorithm("chain", ring.chain_gather, _dealing_chain),
 )
 
 

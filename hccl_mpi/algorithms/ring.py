@@ -30,6 +30,16 @@ scatter = Table(_scatter_steps).scatter
 gather = Table(_scatter_steps).gather
 
 
+def _chain_steps(me: int, size: int) -> Iterator[Step]:
+    """Each member passes all later members' slices on in one message."""
+    yield Step(me + 1, [], me - 1, list(range(me, size)) if me else [])
+    yield Step(me + 1, list(range(me + 1, size)), me - 1, [])
+
+
+chain_scatter = Table(_chain_steps).scatter
+chain_gather = Table(_chain_steps).gather
+
+
 def bcast(group: Group, data: Data, like: Shape) -> Data:
     """A chain. The slice loop makes it a pipeline."""
     if group.me:

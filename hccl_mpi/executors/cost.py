@@ -20,8 +20,8 @@ class Layer(NamedTuple):
 
 SHARED_MEMORY = Layer(0.4e-6, 0.1e-6, 1 / 6e9)
 LOCAL_P2P = Layer(0.8e-6, 0.5e-6, 1 / 5e9)
-NETWORK = Layer(15e-6, 8e-6, 8 / 1e9)
-BETWEEN_PODS = Layer(30e-6, 8e-6, 16 / 1e9)
+NETWORK = Layer(10e-6, 10e-6, 8 / 1e9)
+BETWEEN_PODS = Layer(25e-6, 10e-6, 16 / 1e9)
 CONTEXT_SWITCH = 5e-6
 
 # Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
