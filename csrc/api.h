@@ -176,6 +176,8 @@ void hccl_comm_reset(hccl_comm *comm, uint64_t key);
 
 #define HCCL_QUEUE_DEPTH 16
 
+/* memfd_create, which conda's Python and older C libraries lack. Returns -1 on failure. */
+int hccl_create_memory_file(void);
 /* Maps a whole file, shared. Returns NULL on failure. */
 char *hccl_map(int file, size_t bytes, bool writable);
 /* With `discard` the memory is released even though others still map it. */

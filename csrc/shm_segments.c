@@ -3,9 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "engine.h"
+
+int hccl_create_memory_file(void) {
+    enum { CLOSE_ON_EXEC = 1 };
+    return syscall(SYS_memfd_create, "hccl_mpi", CLOSE_ON_EXEC);
+}
 
 char *hccl_map(int file, size_t bytes, bool writable) {
     char *address = mmap(NULL, bytes, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, file, 0);

@@ -1,5 +1,6 @@
 """Ends the whole job when one rank cannot go on: the others would wait for it for ever."""
 
+import os
 import signal
 import sys
 import time
@@ -10,19 +11,26 @@ SECONDS_FOR_OUTPUT = 0.2  # mpiexec drops what it has not forwarded yet.
 
 
 def end_job(code: int) -> None:
-    """Returns if this process is the whole job, or MPI is not running."""
+    """Returns if this process is the whole job, or if exiting is enough to end it."""
     mpi = sys.modules.get("mpi4py.MPI")
-    if not mpi or not mpi.Is_initialized() or mpi.Is_finalized():
-        return
-    if mpi.COMM_WORLD.Get_size() == 1:
-        return
+    if not mpi or not mpi.Is_initialized():
+        # MPICH's mpiexec leaves the others waiting in MPI_Init unless a signal ends this rank.
+        if os.environ.get("PMI_SIZE", "1") != "1":
+            _save_output()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+    elif not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
+        _save_output()
+        mpi.COMM_WORLD.Abort(code)
+
+
+def _save_output() -> None:
     for stream in sys.stdout, sys.stderr:
         with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
             stream.flush()
     if tracing := sys.modules.get("hccl_mpi.tracing"):
-        tracing.finish()  # Abort skips what would run at exit.
+        tracing.finish()
     time.sleep(SECONDS_FOR_OUTPUT)
-    mpi.COMM_WORLD.Abort(code)
 
 
 def exit_code(error: BaseException) -> int:

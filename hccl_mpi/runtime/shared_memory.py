@@ -31,7 +31,9 @@ class OwnFile:
     """It stays open until the neighbours have mapped it."""
 
     def __init__(self, nbytes: int) -> None:
-        self.descriptor = os.memfd_create("hccl_mpi")
+        self.descriptor = lib.hccl_create_memory_file()
+        if self.descriptor < 0:
+            raise OSError(ffi.errno, os.strerror(ffi.errno))
         try:
             os.fchmod(self.descriptor, 0o600)
             os.posix_fallocate(self.descriptor, 0, nbytes)

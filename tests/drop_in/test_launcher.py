@@ -90,14 +90,22 @@ if MPI.COMM_WORLD.allreduce(1) == 2 and MPI.COMM_WORLD.rank == 1:
 MPI.COMM_WORLD.recv()
 """
 
+FAILING_EARLY = """\
+import os
+if "1" in (os.getenv("PMI_RANK"), os.getenv("OMPI_COMM_WORLD_RANK")):
+    raise KeyError("on one rank")
+from mpi4py import MPI
+"""
+
 
 @pytest.mark.parametrize(
     "argv",
     [
         [*LAUNCHER, "-c", FAILING.format("import sys; sys.excepthook = sys.__excepthook__")],
         ["-c", FAILING.format("import hccl_mpi; hccl_mpi.install(); MPI.COMM_WORLD.stats()")],
+        [*LAUNCHER, "-c", FAILING_EARLY],
     ],
-    ids=["launcher", "install"],
+    ids=["launcher", "install", "before MPI starts"],
 )
 def test_an_exception_on_one_rank_ends_the_job(mpi_job, argv):
     job = mpi_job(2, *argv, timeout=30)
