@@ -42,6 +42,8 @@ def _periods(ranks: int, dtype_name: str, op: str) -> Array:
         return np.where(place < 4, random.integers(1, 4, shape), 1)
     if op.startswith("L") or dtype_name == "bool":
         return np.where(place < 2, random.integers(0, 2, shape), int(op == "LAND"))
+    if op in ("BAND", "BOR"):
+        return np.where(place < 3, random.integers(1, 128, shape), 127 * (op == "BAND"))
     return random.integers(1, 128, shape)
 
 
