@@ -11,6 +11,7 @@ from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
 T = TypeVar("T")
 
 MOST_VALUES = 8
+MOST_STRETCHES = 32
 
 
 class Signature(NamedTuple):
@@ -61,10 +62,12 @@ def name_ranks(ranks: Iterable[int]) -> str:
     for _, pairs in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         first, *rest = (rank for _, rank in pairs)
         stretches.append(f"{first}-{rest[-1]}" if rest else str(first))
+    if len(stretches) > MOST_STRETCHES:
+        stretches[MOST_STRETCHES:] = [f"... ({len(ordered)} in all)"]
     return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(stretches)}"
 
 
-def contrast(name: str, values: Mapping[int, str]) -> list[str]:
+def contrast(name: str, values: Mapping[int, object]) -> list[str]:
     """As in ["count: 1000 on ranks 0-2, 998 on rank 3"]; empty if all values are the same."""
     sides = [f"{value} on {name_ranks(ranks)}" for value, ranks in ranks_by_value(values).items()]
     if len(sides) > MOST_VALUES:

@@ -14,7 +14,7 @@ from mpi4py import MPI
 from hccl_mpi import tracing
 from hccl_mpi.config import Options, read_options
 from hccl_mpi.diagnosis import watch
-from hccl_mpi.diagnosis.signatures import name_ranks, ranks_by_value
+from hccl_mpi.diagnosis.signatures import contrast, name_ranks, ranks_by_value
 from hccl_mpi.errors import BadValue, HcclError, MismatchError
 from hccl_mpi.logs import log_resources, open_logs
 from hccl_mpi.problems import Problem, Result
@@ -232,8 +232,5 @@ def _refusal(reports: list[Any]) -> HcclError:
         return BadValue(message + where, Result(code))
     differences = []
     for name in reports[0]:
-        values = ranks_by_value({rank: report.get(name) for rank, report in enumerate(reports)})
-        if len(values) > 1:
-            sides = (f"{value} on {name_ranks(ranks)}" for value, ranks in values.items())
-            differences.append(f"{name}: {', '.join(sides)}")
+        differences += contrast(name, {rank: each.get(name) for rank, each in enumerate(reports)})
     return MismatchError(f"ranks set the communicator up differently: {'; '.join(differences)}")

@@ -46,6 +46,13 @@ def early_exit():
             check_sum(comm)
 
 
+def calls_left_in_flight():
+    global kept
+    kept = new_comm()
+    for _ in range(3):
+        kept.Iallreduce(MPI.IN_PLACE, np.ones(LARGE))
+
+
 def uncaught_while_another_is_in_mpi():
     lifetime.SECONDS_AFTER_UNCAUGHT_ERROR = 0.5
     comm = new_comm()

@@ -61,6 +61,7 @@ ENDINGS = {
     "caught": None,
     "finalized": None,
     "early_exit": None,
+    "calls_left_in_flight": None,
     "uncaught_while_another_is_in_mpi": "MismatchError: ranks disagree in call 1",
     "timeout_with_a_rank_that_never_ends": "",
     "all_are_root_in_the_last_call": f"{DISAGREED}; rank",
