@@ -3,6 +3,7 @@
 #include "mpi_calls.h"
 
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #define FUNCTIONS(X)                                                                         \
@@ -133,16 +134,21 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm) {
                       (H)packing->datatype, (H)comm);)
 }
 
+/* Returns the error. MPI frees a promise in the thread that kept it or in the one that awaited it,
+   whichever is last; this orders the two where ThreadSanitizer can see it. */
+static int settle(mpi_promise *promise) { return atomic_fetch_or(&promise->error, 0); }
+
 static int report_promise(void *promise, status *result) {
     WITH_HANDLES(
         int (*set_elements)(status *, H, int) = Status_set_elements;
         int (*set_cancelled)(status *, int) = Status_set_cancelled;
         set_elements(result, (H)mpi.byte, 0);
         set_cancelled(result, 0);
-        return ((mpi_promise *)promise)->error;)
+        return settle(promise);)
 }
 
 static int free_promise(void *promise) {
+    settle(promise);
     free(promise);
     return 0;
 }
@@ -166,10 +172,11 @@ mpi_promise *mpi_make_promise(void) {
 }
 
 void mpi_keep_promise(mpi_promise *promise, bool failed) {
+    hccl_handle handle = promise->handle;
     promise->error = failed ? mpi.failure_code : 0;
     WITH_HANDLES(
         int (*complete)(H) = Grequest_complete;
-        complete((H)promise->handle);)
+        complete((H)handle);)
 }
 
 int mpi_abort(hccl_handle comm, int exit_code) {

@@ -21,7 +21,7 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm);
 /* A generalized request. MPI frees it once it is both completed and awaited. */
 typedef struct {
     hccl_handle handle;
-    int error;
+    _Atomic int error; /* Also passes the promise between threads: see settle(). */
 } mpi_promise;
 
 mpi_promise *mpi_make_promise(void);
