@@ -115,7 +115,8 @@ def test_one_rank_without_room_gets_plain_memory(caplog):
     ],
 )
 def test_ranks_shrink_or_fall_back_together(limit, said):
-    comm_with()  # MPI may make files of its own for the first communicator.
+    gc.collect()
+    other = hccl_mpi.Comm(MPI.COMM_WORLD)  # It takes the spare segment, which needs no new file.
     with files_of_last_rank_limited_to(limit):
         comm = hccl_mpi.Comm(MPI.COMM_WORLD, engine="AIV", timeout=60)
     explanation = comm.explain("Allreduce", 1 << 20)
@@ -123,3 +124,4 @@ def test_ranks_shrink_or_fall_back_together(limit, said):
     assert explanation.link == ("p2p" if "off" in said else "shared_memory")
     for method in "Allreduce", "Bcast", "Alltoallv":
         Case(method, 200_000 // SIZE, LAST).run(comm)
+    other.Barrier()
