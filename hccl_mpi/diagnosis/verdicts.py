@@ -72,6 +72,8 @@ def find_trouble(journals: Journals, rank: int, call: int, compares: bool) -> Tr
 def _mismatch(journals: Journals, call: int, differences: list[str]) -> Trouble:
     made = {each.signature(call).collective for each in journals.values() if call in each.calls}
     name = f" ({made.pop().method})" if len(made) == 1 else ""
+    if ahead := [rank for rank, each in journals.items() if call < each.calls.start]:
+        differences = [*differences, f"{name_ranks(ahead)} had run too far ahead to tell"]
     message = f"ranks disagree in call {call}{name}: {'; '.join(differences)}"
     return Trouble(call, Verdict("mismatch", message, Result.PARA))
 

@@ -72,11 +72,16 @@ def skipped_call(comm):
 
 
 @expect("call 2 (Bcast): count: 4 on ranks 0-2, 5 on rank 3")
-def others_run_ahead(comm):
-    for step in range(300):
+def others_run_ahead(comm, steps=120):
+    for step in range(steps):
         values = np.full(5 if ODD and not step else 4, step if RANK == 0 else -1)
         comm.Bcast(values)
         assert not ODD and (values == step).all()
+
+
+@expect("call 2 (Bcast): count: 4 on rank", "5 on rank 3")
+def others_run_as_far_ahead_as_they_can(comm):
+    others_run_ahead(comm, 10**6)
 
 
 def all_are_root(name, count):
