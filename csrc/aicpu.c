@@ -1,14 +1,17 @@
 #include "aicpu.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <sys/prctl.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "engine.h"
 #include "pthread_tools.h"
 
-/* Waking a thread costs the caller more than a small call does. So after recent work the thread
-   looks for more by itself, and a caller who waits at once never has to wake it. */
-static const int64_t LOOK_INTERVAL = 250 * MICROSECOND, STAYS_ALERT = 10 * MILLISECOND;
+/* Waking a thread costs more than a small call does. So the thread sleeps on an alarm, and a
+   caller who waits at once has finished before it rings. */
+static const int64_t AT_ONCE = 1, GRACE = 150 * MICROSECOND;
 
 /* MPI's own Waitall cannot run the host engine, so its neglected calls are finished here. */
 static const int64_t ADOPTS_AFTER = 20 * MILLISECOND;
@@ -16,45 +19,45 @@ static const int64_t ADOPTS_AFTER = 20 * MILLISECOND;
 static const int64_t SHORTEST_NAP = 10 * MICROSECOND, LONGEST_NAP = MILLISECOND;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
 static pthread_cond_t call_ended = PTHREAD_COND_INITIALIZER;
 static pthread_t thread;
-static _Atomic bool running, stopping, alert;
-static bool summoned;
+static int timer;
+static _Atomic bool running, stopping;
+static _Atomic int64_t alarm_delay; /* With which the alarm was set; 0 if it is off. */
 
-static bool has_calls(void) { return engine_load.aicpu_calls || engine_load.nonblocking_calls; }
-
-static void doze(int64_t nanoseconds) {
-    pthread_mutex_lock(&mutex);
-    if (!summoned && !stopping) {
-        wait_at_most(&work_arrived, &mutex, nanoseconds);
-    }
-    summoned = false;
-    pthread_mutex_unlock(&mutex);
+/* Needs the mutex. */
+static void set_alarm(int64_t delay) {
+    alarm_delay = delay;
+    timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
 }
 
-static void sleep_until_needed(void) {
-    pthread_mutex_lock(&mutex);
-    alert = false;
-    while (!has_calls() && !summoned && !stopping) {
-        pthread_cond_wait(&work_arrived, &mutex);
+/* Returns whether the alarm rang. */
+static bool sleep_at_most(const struct timespec *limit) {
+    if (ppoll(&(struct pollfd){.fd = timer, .events = POLLIN}, 1, limit, NULL) < 1) {
+        return false;
     }
-    summoned = false;
-    alert = true;
+    uint64_t rings;
+    pthread_mutex_lock(&mutex);
+    bool rang = read(timer, &rings, sizeof rings) > 0;
+    if (rang) {
+        alarm_delay = 0;
+    }
     pthread_mutex_unlock(&mutex);
+    return rang;
 }
 
 /* It naps and never yields: an application that spins on this core would keep it for long. */
 static void work(void) {
     int64_t last_move = now_ns();
-    while (has_calls() && !engine_load.waiting_threads && !stopping) {
+    while (has_background_calls() && !engine_load.waiting_threads && !stopping) {
         bool moved = engine_advance();
         int64_t now = now_ns();
         if (moved) {
             last_move = now;
         } else if (now - last_move >= engine_load.yield_after_ns) {
             engine_nudge_mpi();
-            doze(smaller(SHORTEST_NAP + (now - last_move) / 8, LONGEST_NAP));
+            int64_t length = smaller(SHORTEST_NAP + (now - last_move) / 8, LONGEST_NAP);
+            sleep_at_most(&(struct timespec){.tv_nsec = length});
         }
     }
 }
@@ -62,41 +65,37 @@ static void work(void) {
 static void *serve(void *unused) {
     pthread_setname_np(pthread_self(), "hccl-aicpu");
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
-    int64_t last_needed = now_ns(), last_attended = last_needed;
-    uint64_t submissions = 0;
     while (!stopping) {
-        int64_t now = now_ns();
-        if (has_calls() || submissions != engine_load.submissions) {
-            submissions = engine_load.submissions;
-            last_needed = now;
-        }
-        if (engine_load.waiting_threads || !has_calls()) {
-            last_attended = now;
-        } else if (engine_load.aicpu_calls || now - last_attended > ADOPTS_AFTER) {
+        if (sleep_at_most(NULL)) {
             work();
-            last_needed = last_attended = now = now_ns();
-        }
-        if (now - last_needed < STAYS_ALERT) {
-            doze(LOOK_INTERVAL);
-        } else {
-            sleep_until_needed();
-            last_needed = last_attended = now_ns();
         }
     }
     return unused;
 }
 
-void aicpu_wake(bool at_once) {
-    engine_load.submissions++;
-    if (alert && !at_once) {
+static bool start(void) {
+    timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    return timer >= 0 && start_thread_without_signals(&thread, serve);
+}
+
+void aicpu_summon(bool at_once) {
+    int64_t delay = at_once ? AT_ONCE : engine_load.aicpu_calls ? GRACE : ADOPTS_AFTER;
+    int64_t current = alarm_delay;
+    if (current && current <= delay) {
         return;
     }
     pthread_mutex_lock(&mutex);
-    if (!running && !stopping) {
-        running = alert = start_thread_without_signals(&thread, serve);
+    if (!stopping && (running || (running = start())) && (!alarm_delay || delay < alarm_delay)) {
+        set_alarm(delay);
     }
-    summoned = true;
-    pthread_cond_signal(&work_arrived);
+    pthread_mutex_unlock(&mutex);
+}
+
+void aicpu_stand_down(void) {
+    pthread_mutex_lock(&mutex);
+    if (alarm_delay && !stopping) {
+        set_alarm(0);
+    }
     pthread_mutex_unlock(&mutex);
 }
 
@@ -121,7 +120,9 @@ void hccl_stop_aicpu(void) {
     pthread_mutex_lock(&mutex);
     stopping = true;
     bool was_running = atomic_exchange(&running, false);
-    pthread_cond_signal(&work_arrived);
+    if (was_running) {
+        set_alarm(AT_ONCE);
+    }
     pthread_mutex_unlock(&mutex);
     if (was_running) {
         pthread_join(thread, NULL);

@@ -3,8 +3,10 @@
 
 #include "runtime.h"
 
-/* Starts the thread if need be. Unless `at_once`, it may finish a short nap first. */
-void aicpu_wake(bool at_once);
+/* Makes the thread take up the queued calls: at once, or if no other thread does so soon. */
+void aicpu_summon(bool at_once);
+/* Calls that off, because the caller will advance the queues itself for a while. */
+void aicpu_stand_down(void);
 bool aicpu_is_running(void);
 /* Sleeps until the call ends, for at most `timeout_ns`. Returns whether it has ended. */
 bool aicpu_await(const hccl_call *call, int64_t timeout_ns);

@@ -13,7 +13,7 @@
 static const int64_t FIRST_NUDGE = MILLISECOND, NUDGE_INTERVAL = 50 * MICROSECOND;
 static const int64_t LONGEST_NAP = 500 * MICROSECOND;
 
-enum { UNTIMED_PASSES = 16 };
+enum { UNTIMED_PASSES = 16, OUTLASTS_THE_ALARM = 256 << 10 };
 
 hccl_load engine_load;
 static hccl_comm *busy_comms;
@@ -202,7 +202,7 @@ void engine_submit(hccl_call *const *calls, int count) {
     }
     engine_unlock();
     if (delegated || (nonblocking && !has_ended(calls[count - 1]))) {
-        aicpu_wake(delegated);
+        aicpu_summon(delegated);
     }
 }
 
@@ -262,7 +262,12 @@ bool engine_wait(const hccl_call *call, int64_t timeout_ns) {
         return aicpu_await(call, timeout_ns);
     }
     engine_load.waiting_threads++;
+    if (call->nonblocking && call->arguments.bytes >= OUTLASTS_THE_ALARM) {
+        aicpu_stand_down();
+    }
     bool ended = drive(call, timeout_ns);
-    engine_load.waiting_threads--;
+    if (--engine_load.waiting_threads == 0 && has_background_calls()) {
+        aicpu_summon(false);
+    }
     return ended;
 }

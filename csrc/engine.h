@@ -28,10 +28,13 @@ void engine_forget_requests(void);
 /* What the AICPU thread goes by. */
 typedef struct {
     _Atomic int aicpu_calls, nonblocking_calls, waiting_threads;
-    _Atomic uint64_t submissions;
     _Atomic int64_t yield_after_ns, sleep_after_ns;
 } hccl_load;
 extern hccl_load engine_load;
+
+static inline bool has_background_calls(void) {
+    return engine_load.aicpu_calls || engine_load.nonblocking_calls;
+}
 
 /* Keeps the application's own MPI traffic moving during a wait that may not involve MPI. */
 void engine_nudge_mpi(void);
