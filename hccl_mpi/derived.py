@@ -3,13 +3,14 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from mpi4py import MPI
 
 from hccl_mpi.comm import Comm
 from hccl_mpi.constructors import constructor, counted, counterparts
+from hccl_mpi.requests import persist
 from hccl_mpi.runtime.usage import Stats
 
 
@@ -77,6 +78,21 @@ def _passing_on_the_maker(make: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
+def _persistent(name: str) -> Callable[..., MPI.Prequest]:
+    """Programs that find our persistent collectives on MPI 3.1 expect these ones too."""
+    native = getattr(MPI.Topocomm, name)
+    start = getattr(MPI.Topocomm, f"I{name.lower().removesuffix('_init')}")
+
+    @wraps(native)
+    def method(self: Topocomm, sendbuf: Any, recvbuf: Any, info: MPI.Info = MPI.INFO_NULL) -> Any:
+        try:
+            return native(self, sendbuf, recvbuf, info)
+        except NotImplementedError:
+            return persist(partial(start, self, sendbuf, recvbuf))
+
+    return method
+
+
 def _is_collective(name: str) -> bool:
     stems = ("all", "barrier", "bcast", "exscan", "gather", "reduce", "scan", "scatter")
     return name.lower().removeprefix("i").startswith(stems)
@@ -85,7 +101,8 @@ def _is_collective(name: str) -> bool:
 def _fill_in() -> None:
     for name in dir(MPI.Topocomm):
         if "neighbor_" in name.lower():
-            setattr(Topocomm, name, counted(getattr(MPI.Topocomm, name), "neighborhood collective"))
+            call = _persistent(name) if name.endswith("_init") else getattr(MPI.Topocomm, name)
+            setattr(Topocomm, name, counted(call, "neighborhood collective"))
     makers = {"Clone", "Create", "Dup", "Dup_with_info", "Idup", "Idup_with_info", "Merge", "Split"}
     for ours, base, reason in (
         (Intercomm, MPI.Intercomm, "intercommunicator"),

@@ -128,7 +128,12 @@ def test_neighborhood_collectives_are_counted(comm):
     assert ring.neighbor_allgather(rank) == [before]
     ring.Ineighbor_alltoall(np.array([rank]), received := np.array([-1])).Wait()
     assert received[0] == before
-    assert ring.stats().handed_to_mpi == {"neighborhood collective": 2}
+    request = ring.Neighbor_allgather_init(np.array([-rank]), received)
+    request.Start()
+    request.Wait()
+    request.Free()
+    assert received[0] == -before
+    assert ring.stats().handed_to_mpi == {"neighborhood collective": 3}
     ring.Free()
 
 
