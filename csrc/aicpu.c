@@ -10,8 +10,11 @@
 #include "pthread_tools.h"
 
 /* Waking a thread costs more than a small call does. So the thread sleeps on an alarm, and a
-   caller who waits at once has finished before it rings. */
-static const int64_t AT_ONCE = 1, GRACE = 150 * MICROSECOND;
+   caller who waits at once has finished before it rings. The grace for small calls grows for as
+   long as the alarm finds nothing to do. */
+static const int64_t AT_ONCE = 1, SHORTEST_GRACE = 50 * MICROSECOND, LONGEST_GRACE = 4 * MILLISECOND;
+static const int64_t LARGE_CALL_GRACE = 150 * MICROSECOND;
+static _Atomic int64_t grace;
 
 /* MPI's own Waitall cannot run the host engine, so its neglected calls are finished here. */
 static const int64_t ADOPTS_AFTER = 20 * MILLISECOND;
@@ -46,10 +49,14 @@ static bool sleep_at_most(const struct timespec *limit) {
     return rang;
 }
 
+static bool is_needed(void) {
+    return has_background_calls() && !engine_load.waiting_threads && !stopping;
+}
+
 /* It naps and never yields: an application that spins on this core would keep it for long. */
 static void work(void) {
     int64_t last_move = now_ns();
-    while (has_background_calls() && !engine_load.waiting_threads && !stopping) {
+    while (is_needed()) {
         bool moved = engine_advance();
         int64_t now = now_ns();
         if (moved) {
@@ -67,6 +74,7 @@ static void *serve(void *unused) {
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     while (!stopping) {
         if (sleep_at_most(NULL)) {
+            grace = is_needed() ? SHORTEST_GRACE : smaller(2 * grace, LONGEST_GRACE);
             work();
         }
     }
@@ -74,12 +82,16 @@ static void *serve(void *unused) {
 }
 
 static bool start(void) {
+    grace = SHORTEST_GRACE;
     timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     return timer >= 0 && start_thread_without_signals(&thread, serve);
 }
 
 void aicpu_summon(bool at_once) {
-    int64_t delay = at_once ? AT_ONCE : engine_load.aicpu_calls ? GRACE : ADOPTS_AFTER;
+    int64_t delay = at_once                     ? AT_ONCE
+                    : engine_load.large_calls   ? LARGE_CALL_GRACE
+                    : engine_load.aicpu_calls   ? larger(grace, SHORTEST_GRACE)
+                                                : ADOPTS_AFTER;
     int64_t current = alarm_delay;
     if (current && current <= delay) {
         return;

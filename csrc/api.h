@@ -154,7 +154,7 @@ typedef struct {
     hccl_state state;
     hccl_fault fault;
     int mpi_error;
-    bool busy;
+    bool busy, has_nonblocking_call;
     bool receives_linger; /* A failure left MPI with a receive into the caller's memory. */
 } hccl_status;
 

@@ -5,49 +5,98 @@
 #include "engine.h"
 #include "launch.h"
 
+/* It can outlive its Python object: the engine needs a queued call and all that it points to. */
+typedef struct call_record {
+    prepared_call prepared;
+    PyObject *route, *belongings;
+    uint64_t key; /* The communicator's at the launch. Resuming changes it. */
+    struct call_record *next_parked;
+} call_record;
+
 typedef struct {
     PyObject base;
-    prepared_call *prepared;
-    PyObject *route, *belongings;
+    call_record *record;
 } bound_call;
 
 static PyTypeObject *bound_call_type;
 
-static hccl_call *call_of(PyObject *self) { return &((bound_call *)self)->prepared->call; }
+static hccl_call *call_of(PyObject *self) { return &((bound_call *)self)->record->prepared.call; }
+
+/* ---- Lifetime ---- */
+
+static call_record *parked;
+static size_t parked_count, next_sweep_at;
+
+static bool is_needed(const call_record *record) {
+    const hccl_call *call = &record->prepared.call;
+    /* MPI may read a failed call's buffers until the communicator is resumed. */
+    return !has_ended(call) ||
+           (call->outcome == CALL_FAILED && call->began && record->key == call->comm->journal.key);
+}
+
+static void release(call_record *record) {
+    release_call(&record->prepared);
+    Py_XDECREF(record->belongings);
+    Py_DECREF(record->route);
+    free(record);
+}
+
+static void release_or_park(call_record *record) {
+    if (is_needed(record)) {
+        record->next_parked = parked;
+        parked = record;
+        parked_count++;
+    } else {
+        release(record);
+    }
+}
+
+/* Releasing can run any Python, which may come back here: so the list is taken away first. */
+static void sweep(void) {
+    call_record *record = parked;
+    parked = NULL;
+    parked_count = 0;
+    for (call_record *next; record; record = next) {
+        next = record->next_parked;
+        release_or_park(record);
+    }
+    next_sweep_at = 2 * parked_count;
+}
+
+static PyObject *release_ended(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
+    sweep();
+    Py_RETURN_NONE;
+}
 
 static void deallocate(PyObject *self) {
-    bound_call *bound = (bound_call *)self;
-    /* Only at exit is a queued call let go; the engine may still need all of it. */
-    if (has_ended(call_of(self))) {
-        release_call(bound->prepared);
-        free(bound->prepared);
-        Py_XDECREF(bound->belongings);
-        Py_DECREF(bound->route);
-    }
+    release_or_park(((bound_call *)self)->record);
     PyObject_Free(self);
     Py_DECREF(bound_call_type);
 }
 
-/* Takes over `prepared`. */
-static PyObject *wrap(PyObject *route, prepared_call *prepared, PyObject *belongings) {
-    bound_call *bound = PyObject_New(bound_call, bound_call_type);
+/* ---- Making ---- */
+
+static PyObject *blank_call(PyObject *route, PyObject *belongings) {
+    call_record *record = calloc(1, sizeof *record);
+    bound_call *bound = record ? PyObject_New(bound_call, bound_call_type) : NULL;
     if (!bound) {
-        release_call(prepared);
-        free(prepared);
-        return NULL;
+        free(record);
+        return PyErr_NoMemory();
     }
-    bound->prepared = prepared;
-    bound->route = Py_NewRef(route);
-    bound->belongings = Py_XNewRef(belongings);
+    record->prepared.call.comm = PyLong_AsVoidPtr(PyTuple_GetItem(route, ROUTE_COMM));
+    record->route = Py_NewRef(route);
+    record->belongings = Py_XNewRef(belongings);
+    bound->record = record;
     return (PyObject *)bound;
 }
 
-static prepared_call *blank_call(PyObject *route) {
-    prepared_call *prepared = calloc(1, sizeof *prepared);
-    if (prepared) {
-        prepared->call.comm = PyLong_AsVoidPtr(PyTuple_GetItem(route, ROUTE_COMM));
+PyObject *bind_arguments(PyObject *route, hccl_collective collective, PyObject *const *given) {
+    PyObject *bound = blank_call(route, NULL);
+    if (bound && !prepare_call(route, collective, given, &((bound_call *)bound)->record->prepared)) {
+        Py_DECREF(bound);
+        Py_RETURN_NONE;
     }
-    return prepared;
+    return bound;
 }
 
 /* (route, collective, sendbuf, recvbuf, recvcounts, op, root), with recvcounts None if absent.
@@ -60,15 +109,7 @@ static PyObject *bind_common(PyObject *Py_UNUSED(module), PyObject *const *args,
     for (int i = 0; i < PARAMETER_COUNT; i++) {
         given[i] = i == COUNTS && args[2 + i] == Py_None ? NULL : args[2 + i];
     }
-    prepared_call *prepared = blank_call(args[0]);
-    if (!prepared) {
-        return PyErr_NoMemory();
-    }
-    if (!prepare_call(args[0], PyLong_AsLong(args[1]), given, prepared)) {
-        free(prepared);
-        Py_RETURN_NONE;
-    }
-    return wrap(args[0], prepared, NULL);
+    return bind_arguments(args[0], PyLong_AsLong(args[1]), given);
 }
 
 /* (route, plan, an hccl_arguments as a buffer, the owners of all that it points to) */
@@ -78,14 +119,14 @@ static PyObject *bind_checked(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OSy*O", &route, &plan, &arguments, &belongings)) {
         return NULL;
     }
-    prepared_call *prepared = blank_call(route);
-    if (prepared) {
-        prepared->plan = Py_NewRef(plan);
-        prepared->call.plan = (const hccl_plan *)PyBytes_AsString(plan);
-        prepared->call.arguments = *(hccl_arguments *)arguments.buf;
+    PyObject *bound = blank_call(route, belongings);
+    if (bound) {
+        ((bound_call *)bound)->record->prepared.plan = Py_NewRef(plan);
+        call_of(bound)->plan = (const hccl_plan *)PyBytes_AsString(plan);
+        call_of(bound)->arguments = *(hccl_arguments *)arguments.buf;
     }
     PyBuffer_Release(&arguments);
-    return prepared ? wrap(route, prepared, belongings) : PyErr_NoMemory();
+    return bound;
 }
 
 /* (route, call): holds up the route's later calls until that call has ended.
@@ -96,16 +137,48 @@ static PyObject *bind_event(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O|O!", &route, bound_call_type, &event)) {
         return NULL;
     }
-    prepared_call *prepared = blank_call(route);
-    if (!prepared) {
-        return PyErr_NoMemory();
+    PyObject *bound = blank_call(route, event);
+    if (bound) {
+        call_of(bound)->event = event ? call_of(event) : &NOTHING;
     }
-    prepared->call.event = event ? call_of(event) : &NOTHING;
-    return wrap(route, prepared, event);
+    return bound;
 }
 
-/* (a tuple of one or more idle calls, whether to return the handle of an MPI request that ends
-   with the last one). The caller keeps them alive until they have ended. */
+/* ---- Running ---- */
+
+static hccl_call *as_nonblocking(PyObject *bound) {
+    hccl_call *call = call_of(bound);
+    ((bound_call *)bound)->record->key = call->comm->journal.key;
+    call->engine = call->comm->settings.nonblocking_engine;
+    call->nonblocking = true;
+    call->promise = NULL;
+    return call;
+}
+
+/* With `request`, that receives the handle of an MPI request which ends with the last call. */
+static bool submit_all(hccl_call **calls, int count, hccl_handle *request) {
+    if (parked_count > next_sweep_at) {
+        sweep();
+    }
+    mpi_promise *promise = NULL;
+    Py_BEGIN_ALLOW_THREADS
+    if (request && (promise = mpi_make_promise())) {
+        calls[count - 1]->promise = promise;
+        *request = promise->handle;
+    }
+    if (promise || !request) {
+        engine_submit(calls, count);
+    }
+    Py_END_ALLOW_THREADS
+    return promise || !request || PyErr_NoMemory();
+}
+
+bool launch_one(PyObject *bound, hccl_handle *request) {
+    hccl_call *call = as_nonblocking(bound);
+    return submit_all(&call, 1, request);
+}
+
+/* (a tuple of one or more idle calls, whether to return the handle of a request) */
 static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *bound;
     int with_request;
@@ -118,28 +191,19 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
         return PyErr_NoMemory();
     }
     for (int i = 0; i < count; i++) {
-        hccl_call *call = calls[i] = call_of(PyTuple_GetItem(bound, i));
-        call->engine = call->comm->settings.nonblocking_engine;
-        call->nonblocking = true;
-        call->promise = NULL;
+        calls[i] = as_nonblocking(PyTuple_GetItem(bound, i));
     }
     hccl_handle request = 0;
-    Py_BEGIN_ALLOW_THREADS
-    if (with_request && (calls[count - 1]->promise = mpi_make_promise())) {
-        request = calls[count - 1]->promise->handle;
-    }
-    if (request || !with_request) {
-        engine_submit(calls, count);
-    }
-    Py_END_ALLOW_THREADS
+    bool submitted = submit_all(calls, count, with_request ? &request : NULL);
     free(calls);
-    return request || !with_request ? PyLong_FromSize_t(request) : PyErr_NoMemory();
+    return submitted ? PyLong_FromSize_t(request) : NULL;
 }
 
 static PyObject *itself(void *self) { return Py_NewRef((PyObject *)self); }
 
 static PyObject *complete(PyObject *self, bool submit) {
-    bool succeeded = complete_call(((bound_call *)self)->route, call_of(self), submit, itself, self);
+    PyObject *route = ((bound_call *)self)->record->route;
+    bool succeeded = complete_call(route, call_of(self), submit, itself, self);
     return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -187,6 +251,7 @@ static PyMethodDef functions[] = {
     {"bind_checked", bind_checked, METH_VARARGS, NULL},
     {"bind_event", bind_event, METH_VARARGS, NULL},
     {"launch", launch, METH_VARARGS, NULL},
+    {"release_ended", release_ended, METH_NOARGS, NULL},
     {0},
 };
 

@@ -77,6 +77,10 @@ hccl_status hccl_comm_status(hccl_comm *comm) {
     engine_lock();
     hccl_status status = comm->status;
     status.busy = comm->first_call != NULL;
+    for (const hccl_call *call = comm->first_call; call && !status.has_nonblocking_call;) {
+        status.has_nonblocking_call = call->nonblocking;
+        call = call->next;
+    }
     engine_unlock();
     return status;
 }

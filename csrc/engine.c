@@ -13,7 +13,7 @@
 static const int64_t FIRST_NUDGE = MILLISECOND, NUDGE_INTERVAL = 50 * MICROSECOND;
 static const int64_t LONGEST_NAP = 500 * MICROSECOND;
 
-enum { UNTIMED_PASSES = 16, OUTLASTS_THE_ALARM = 256 << 10 };
+enum { UNTIMED_PASSES = 16, LARGE_CALL_BYTES = 256 << 10 };
 
 hccl_load engine_load;
 static hccl_comm *busy_comms;
@@ -45,9 +45,12 @@ void hccl_set_patience(int64_t yield_after_ns, int64_t sleep_after_ns) {
 
 /* ---- Ending calls ---- */
 
+static bool is_large(const hccl_call *call) { return call->arguments.bytes >= LARGE_CALL_BYTES; }
+
 static void count_load(const hccl_call *call, int change) {
     if (call->engine == HCCL_AICPU) {
         engine_load.aicpu_calls += change;
+        engine_load.large_calls += change * is_large(call);
     }
     if (call->nonblocking) {
         engine_load.nonblocking_calls += change;
@@ -262,7 +265,7 @@ bool engine_wait(const hccl_call *call, int64_t timeout_ns) {
         return aicpu_await(call, timeout_ns);
     }
     engine_load.waiting_threads++;
-    if (call->nonblocking && call->arguments.bytes >= OUTLASTS_THE_ALARM) {
+    if (call->nonblocking && is_large(call)) {
         aicpu_stand_down();
     }
     bool ended = drive(call, timeout_ns);

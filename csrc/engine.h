@@ -27,7 +27,7 @@ void engine_forget_requests(void);
 
 /* What the AICPU thread goes by. */
 typedef struct {
-    _Atomic int aicpu_calls, nonblocking_calls, waiting_threads;
+    _Atomic int aicpu_calls, large_calls, nonblocking_calls, waiting_threads;
     _Atomic int64_t yield_after_ns, sleep_after_ns;
 } hccl_load;
 extern hccl_load engine_load;

@@ -1,4 +1,4 @@
-/* The blocking collectives as methods in C. A call whose arguments have a common form and whose
+/* The blocking and nonblocking collectives as methods in C. A call whose arguments have a common form and whose
    plan is cached runs no Python; any other goes to the Python method that this one replaced. */
 #include "bound_call.h"
 #include "launch.h"
@@ -13,8 +13,14 @@ typedef struct {
     PyMethodDef definition;
 } entry_point;
 
-static entry_point entry_points[HCCL_COLLECTIVE_COUNT];
-static PyObject *route_name;
+enum { BLOCKING, NONBLOCKING };
+
+static entry_point entry_points[2][HCCL_COLLECTIVE_COUNT];
+static PyObject *route_name, *call_name, *suspended_name;
+
+/* Our subclass of MPI.Request, and where its objects keep their handle. */
+static PyObject *request_type;
+static int handle_offset, handle_bytes;
 
 typedef struct {
     PyObject *self, *const *values;
@@ -76,7 +82,7 @@ static PyObject *call_checked_method(const entry_point *entry, const python_call
 }
 
 static PyObject *enter(hccl_collective collective, python_call call) {
-    const entry_point *entry = &entry_points[collective];
+    const entry_point *entry = &entry_points[BLOCKING][collective];
     PyObject *given[PARAMETER_COUNT] = {0};
     PyObject *route = PyObject_GetAttr(call.self, route_name), *result;
     prepared_call prepared;
@@ -95,32 +101,77 @@ static PyObject *enter(hccl_collective collective, python_call call) {
     return result;
 }
 
+static bool takes_nonblocking_calls(PyObject *route) {
+    if (route == Py_None || PyTuple_GetItem(route, ROUTE_NONBLOCKING) != Py_True) {
+        return false;
+    }
+    PyObject *suspended = PyObject_GetAttr(PyTuple_GetItem(route, ROUTE_SESSION), suspended_name);
+    Py_XDECREF(suspended);
+    return suspended == Py_False;
+}
+
+static PyObject *launch_as_request(PyObject *bound) {
+    PyObject *request = PyObject_CallNoArgs(request_type);
+    hccl_handle handle;
+    if (!request || PyObject_SetAttr(request, call_name, bound) || !launch_one(bound, &handle)) {
+        Py_XDECREF(request);
+        return NULL;
+    }
+    if (handle_bytes == sizeof(int)) {
+        *(int *)((char *)request + handle_offset) = handle;
+    } else {
+        *(hccl_handle *)((char *)request + handle_offset) = handle;
+    }
+    return request;
+}
+
+static PyObject *start(hccl_collective collective, python_call call) {
+    const entry_point *entry = &entry_points[NONBLOCKING][collective];
+    PyObject *given[PARAMETER_COUNT] = {0};
+    PyObject *route = PyObject_GetAttr(call.self, route_name), *result = NULL;
+    if (!route) {
+        return NULL;
+    }
+    bool common = takes_nonblocking_calls(route) && sort_arguments(entry, &call, given);
+    PyObject *bound = common ? bind_arguments(route, collective, given) : Py_NewRef(Py_None);
+    if (bound) {
+        result = bound == Py_None ? call_checked_method(entry, &call) : launch_as_request(bound);
+        Py_DECREF(bound);
+    }
+    Py_DECREF(route);
+    return result;
+}
+
 #define COLLECTIVES(X)                                                                    \
     X(ALLREDUCE) X(REDUCE) X(BCAST) X(SCATTER) X(SCATTERV) X(GATHER) X(GATHERV)           \
     X(ALLGATHER) X(ALLGATHERV) X(REDUCE_SCATTER_BLOCK) X(REDUCE_SCATTER) X(ALLTOALL)      \
     X(ALLTOALLV) X(SCAN) X(EXSCAN) X(BARRIER)
 
-#define DEFINE_METHOD(name)                                                                     \
-    static PyObject *enter_##name(PyObject *self, PyObject *const *values, Py_ssize_t count,    \
-                                  PyObject *keywords) {                                         \
-        return enter(HCCL_##name, (python_call){self, values, count, keywords});                \
+#define DEFINE_METHOD(way, name)                                                            \
+    static PyObject *way##_##name(PyObject *self, PyObject *const *values, Py_ssize_t count, \
+                                  PyObject *keywords) {                                     \
+        return way(HCCL_##name, (python_call){self, values, count, keywords});              \
     }
-COLLECTIVES(DEFINE_METHOD)
+#define DEFINE_METHODS(name) DEFINE_METHOD(enter, name) DEFINE_METHOD(start, name)
+COLLECTIVES(DEFINE_METHODS)
 
-#define LIST_METHOD(name) [HCCL_##name] = (PyCFunction)(void (*)(void))enter_##name,
-static const PyCFunction METHODS[HCCL_COLLECTIVE_COUNT] = {COLLECTIVES(LIST_METHOD)};
+#define LIST_METHODS(name)                                               \
+    [BLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))enter_##name, \
+    [NONBLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))start_##name,
+static const PyCFunction METHODS[2][HCCL_COLLECTIVE_COUNT] = {COLLECTIVES(LIST_METHODS)};
 
-/* (class, collective, checked method, name, docstring, [(parameter, role)], required count) */
+/* (class, collective, nonblocking, checked method, name, docstring, [(parameter, role)], how many
+   are required) */
 static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *class, *checked_method, *parameters;
     const char *name, *docstring;
-    int collective, required;
-    if (!PyArg_ParseTuple(args, "OiOssOi", &class, &collective, &checked_method, &name, &docstring,
-                          &parameters, &required)) {
+    int collective, nonblocking, required;
+    if (!PyArg_ParseTuple(args, "OipOssOi", &class, &collective, &nonblocking, &checked_method,
+                          &name, &docstring, &parameters, &required)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns the strings and objects below, for good. */
-    entry_point *entry = &entry_points[collective];
+    entry_point *entry = &entry_points[nonblocking][collective];
     entry->count = smaller(PyList_Size(parameters), MOST_PARAMETERS);
     entry->required = required;
     entry->checked_method = checked_method;
@@ -130,9 +181,17 @@ static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
             return NULL;
         }
     }
-    entry->definition =
-        (PyMethodDef){name, METHODS[collective], METH_FASTCALL | METH_KEYWORDS, docstring};
+    PyCFunction method = METHODS[nonblocking][collective];
+    entry->definition = (PyMethodDef){name, method, METH_FASTCALL | METH_KEYWORDS, docstring};
     return PyDescr_NewMethod((PyTypeObject *)class, &entry->definition);
+}
+
+static PyObject *learn_requests(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "Oii", &request_type, &handle_offset, &handle_bytes)) {
+        return NULL;
+    }
+    Py_INCREF(request_type);
+    Py_RETURN_NONE;
 }
 
 static PyObject *keep_forever(PyObject *Py_UNUSED(module), PyObject *object) {
@@ -143,6 +202,7 @@ static PyObject *keep_forever(PyObject *Py_UNUSED(module), PyObject *object) {
 static PyMethodDef functions[] = {
     {"keep_forever", keep_forever, METH_O, NULL},
     {"learn_vocabulary", learn_vocabulary, METH_VARARGS, NULL},
+    {"learn_requests", learn_requests, METH_VARARGS, NULL},
     {"make_method", make_method, METH_VARARGS, NULL},
     {0},
 };
@@ -150,6 +210,8 @@ static PyMethodDef functions[] = {
 void hccl_add_entry(uintptr_t module) {
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi calls without the GIL. */
     route_name = PyUnicode_InternFromString("_route");
+    call_name = PyUnicode_InternFromString("_call");
+    suspended_name = PyUnicode_InternFromString("suspended");
     if (PyModule_AddFunctions((PyObject *)module, functions) || add_bound_call((PyObject *)module)) {
         PyErr_WriteUnraisable((PyObject *)module);
     }

@@ -84,7 +84,7 @@ static void give_up(PyObject *route, hccl_comm *comm, PyObject *(*belongings)(vo
 
 bool complete_call(PyObject *route, hccl_call *call, bool submit, PyObject *(*belongings)(void *),
                    void *context) {
-    for (bool ended = false; !ended; submit = false) {
+    for (bool ended = !submit && has_ended(call); !ended; submit = false) {
         Py_BEGIN_ALLOW_THREADS
         if (submit) {
             engine_submit(&call, 1);

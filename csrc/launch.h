@@ -1,11 +1,12 @@
 /* From Python objects to a queued call, and the wait for it. All of this needs the GIL.
 
-   A route is the tuple (address of the hccl_comm, plans by key, session). */
+   A route is the tuple (address of the hccl_comm, plans by key, session, whether nonblocking
+   calls run here). */
 #pragma once
 
 #include "arguments.h"
 
-enum { ROUTE_COMM, ROUTE_PLANS, ROUTE_SESSION, ROUTE_LENGTH };
+enum { ROUTE_COMM, ROUTE_PLANS, ROUTE_SESSION, ROUTE_NONBLOCKING };
 
 /* A call and the objects that own its memory. */
 typedef struct {

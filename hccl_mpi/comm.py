@@ -218,10 +218,9 @@ class Comm(BaseComm):
 
 
 for _collective in Collective:
-    _checked = vars(Comm)[_collective.method]
-    _fast = fast_method(Comm, _collective, _checked)
-    setattr(Comm, _collective.method, _fast)
-    setattr(Comm, f"_{_collective.method}", _fast)
+    for _name in _collective.method, f"I{_collective.method.lower()}":
+        setattr(Comm, _name, fast_method(Comm, _collective, _name))
+    setattr(Comm, f"_{_collective.method}", vars(Comm)[_collective.method])
 
 importlib.import_module("hccl_mpi.derived")  # Its classes are subclasses of Comm.
 

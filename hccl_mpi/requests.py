@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue, HcclError
 from hccl_mpi.handles import copy_handle
-from hccl_mpi.runtime.entry import BoundCall
+from hccl_mpi.runtime.entry import BoundCall, native
 from hccl_mpi.runtime.session import Session
 
 _NativeRequest = MPI.Request  # install() puts a subclass under that name.
@@ -23,9 +23,9 @@ _NULL = MPI.REQUEST_NULL.handle
 
 
 def _on_lists(name: str, prepare: Callable[[BoundCall], object]) -> Any:
-    native = getattr(_NativeRequest, name)
+    mpis_own = getattr(_NativeRequest, name)
 
-    @wraps(native)
+    @wraps(mpis_own)
     def method(requests: Sequence[MPI.Request], *args: Any, **kwargs: Any) -> Any:
         ours = [
             (each, call)
@@ -35,7 +35,7 @@ def _on_lists(name: str, prepare: Callable[[BoundCall], object]) -> Any:
         try:
             for _, call in ours:
                 prepare(call)
-            return native(requests, *args, **kwargs)
+            return mpis_own(requests, *args, **kwargs)
         except MPI.Exception:
             for request, call in ours:
                 if call.ended and call.failed:
@@ -43,6 +43,10 @@ def _on_lists(name: str, prepare: Callable[[BoundCall], object]) -> Any:
                         request.Wait()
                     call.wait()
             raise
+        finally:
+            for request, _ in ours:
+                if isinstance(request, Request) and request.handle == _NULL:
+                    request._call = None  # Lets go of the buffers.
 
     return staticmethod(method)
 
@@ -70,12 +74,10 @@ class StartMethods(ListMethods):
 
 
 class Request(ListMethods, MPI.Request):
-    _session: Session | None = None
-    _call: BoundCall | None = None
+    _call: BoundCall | None = None  # csrc/entry.c sets it too.
 
     def Wait(self, status: MPI.Status | None = None) -> Literal[True]:
-        session, call = self._session, self._call
-        if session and call:
+        if call := self._call:
             try:
                 call.wait()
             except HcclError:
@@ -83,8 +85,7 @@ class Request(ListMethods, MPI.Request):
                     _NativeRequest.Wait(self)
                 raise
             finally:
-                self._session = self._call = None
-                session.forget_ended()
+                self._call = None
         return _NativeRequest.Wait(self, status)
 
     def Test(self, status: MPI.Status | None = None) -> bool:
@@ -101,8 +102,12 @@ class Request(ListMethods, MPI.Request):
 
 def launch(session: Session, calls: tuple[BoundCall, ...]) -> Request:
     request = Request(_NativeRequest.fromhandle(session.launch(calls, with_request=True)))
-    request._session, request._call = session, calls[-1]
+    request._call = calls[-1]
     return request
+
+
+_sample = Request()
+native.learn_requests(Request, MPI._addressof(_sample) - id(_sample), MPI._sizeof(_sample))
 
 
 class Prequest(StartMethods, MPI.Prequest):

@@ -113,7 +113,7 @@ class Stream:
         """Waits for all calls so far, and raises their error."""
         self._refuse_in_capture("synchronize")
         Event(self._last).synchronize()
-        self._session.forget_ended()
+        native.release_ended()
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:

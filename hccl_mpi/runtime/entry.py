@@ -84,8 +84,9 @@ def admit_bfloat16() -> None:
     _teach_vocabulary()
 
 
-def fast_method(cls: type, collective: Collective, checked: Callable[..., None]) -> Any:
-    """The method in C that falls back on `checked`. It reads `self._route`."""
+def fast_method(cls: type, collective: Collective, name: str) -> Any:
+    """The method in C that falls back on the class's own of that name. It reads `self._route`."""
+    checked = vars(cls)[name]
     _, *parameters = inspect.signature(checked).parameters.values()
     listed = ", ".join(
         each.name + {"op": "=...", "root": "=0", "recvcounts": "=None"}.get(each.name, "")
@@ -94,9 +95,10 @@ def fast_method(cls: type, collective: Collective, checked: Callable[..., None])
     return native.make_method(
         cls,
         collective,
+        name != collective.method,
         checked,
-        collective.method,
-        f"{collective.method}($self, /, {listed})\n--\n\n{checked.__doc__}",
+        name,
+        f"{name}($self, /, {listed})\n--\n\n{checked.__doc__}",
         [(sys.intern(each.name), _ROLES[each.name]) for each in parameters],
         sum(each.default is each.empty for each in parameters),
     )

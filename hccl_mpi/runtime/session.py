@@ -1,8 +1,7 @@
 """The state behind one communicator: its plans, its part of the C runtime, and its failure."""
 
-import threading
 import weakref
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -28,7 +27,7 @@ from hccl_mpi.runtime.shared_memory import RING_SIZES, Segments
 from hccl_mpi.runtime.usage import Stats, Usage, retire, stats_of
 from hccl_mpi.schedule.collectives import Collective
 
-Route = tuple[int, dict[int, bytes], "Session"]
+Route = tuple[int, dict[int, bytes], "Session", bool]
 
 
 class Wiring(NamedTuple):
@@ -60,8 +59,6 @@ class Session:
         self.nonblocking_engine = choose_engine(self.options.engine, self.size, blocking=False)
         self.handed_to_mpi: Counter[str] = Counter()
         self.transfers: dict[str, Usage] = {}
-        self.launched: deque[tuple[BoundCall, ...]] = deque()
-        self._forgetting = threading.Lock()
         self.suspended = False
         self.verdict: Verdict | None = None
         self.pending_abort: Verdict | None = None  # From a thread that may not call MPI.
@@ -81,10 +78,7 @@ class Session:
             self.transfers,
         )
         closing.atexit = False
-        # Calls that MPI's own Waitall saw out would keep a freed communicator alive.
-        for other in watch.sessions():
-            if other.launched:
-                other.forget_ended()
+        native.release_ended()  # A call whose request was dropped keeps its communicator alive.
         watch.enrol(self)
 
     def _make_comm(self, segments: list[Any]) -> Any:
@@ -120,7 +114,8 @@ class Session:
     def route(self) -> Route:
         """What C needs for a call; see csrc/launch.h. With no plans in it, C declines all."""
         fast = self.options.engine.replays and not self.options.logs_entries
-        return int(ffi.cast("uintptr_t", self.comm)), self.plans.by_key if fast else {}, self
+        address, plans = int(ffi.cast("uintptr_t", self.comm)), self.plans.by_key if fast else {}
+        return address, plans, self, self.nonblocking_engine.name != "mpi"
 
     def stats(self) -> Stats:
         return stats_of(lib.hccl_comm_status(self.comm), self.handed_to_mpi, self.transfers)
@@ -162,22 +157,9 @@ class Session:
         return bound
 
     def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:
-        """Queues the calls, and keeps them alive until they have ended."""
         self.check_ready()
-        self.forget_ended()  # First, since these very calls may be there from their last launch.
         handle: int = native.launch(calls, with_request)
-        self.launched.append(calls)
         return handle
-
-    def forget_ended(self) -> None:
-        # Never waits: a finalizer or a signal handler may get here in the thread that has the lock.
-        if self._forgetting.acquire(blocking=False):
-            try:
-                launched = self.launched
-                while launched and launched[0][-1].ended and not launched[0][-1].failed:
-                    launched.popleft()
-            finally:
-                self._forgetting.release()
 
     # ---- Failure. C calls `attend`, `interrupted` and `raise_failure`. ----
 
@@ -200,16 +182,15 @@ class Session:
 
     def restart(self) -> None:
         """Once no rank is in a call, and no traffic is left."""
-        with watch.lock, self._forgetting:
+        with watch.lock:
             self.key += 1  # So that notices about the old error find no one.
             lib.hccl_comm_reset(self.comm, self.key)
             self.suspended = self.verdict_was_raised = False
             self.verdict = self.pending_abort = None
-            let_go = self.kept, self.launched  # Outside the locks, as it may run finalizers.
-            self.kept, self.launched = [], deque()
             lifetime.failed_sessions.discard(self)
             watch.enrol(self)
-        del let_go
+        self.kept.clear()  # Outside the lock, as it may run finalizers.
+        native.release_ended()
 
     def attend(self) -> None:
         if self.pending_abort:
@@ -227,7 +208,7 @@ class Session:
             return
         self.verdict, self.suspended = verdict, True
         lifetime.failed_sessions.add(self)
-        if any(not calls[-1].ended for calls in self.launched.copy()):
+        if lib.hccl_comm_status(self.comm).has_nonblocking_call:
             # MPI's own Waitall can only report an error code.
             logger.error("rank %d: %s", self.rank, verdict.message)
         lib.hccl_comm_fail(self.comm)

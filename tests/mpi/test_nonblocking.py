@@ -150,7 +150,6 @@ def test_persistent_calls_read_their_buffers_at_each_start(comm):
             finish_by_test(requests)
         assert (total == step * SIZE + TOTAL).all() and (column == step + LAST).all()
         assert all(requests)
-    assert len(comm._session.launched) <= len(requests)
     for request in requests:
         request.Free()
     with pytest.raises(ValueError, match="freed"):

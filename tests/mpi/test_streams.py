@@ -68,7 +68,6 @@ def test_a_graph_reads_its_buffers_at_each_launch(comm):
         values[:] = step + RANK
         run()
         assert (table == step * SIZE + TOTAL).all()
-        assert len(comm._session.launched) <= 1
 
 
 def test_a_launched_graph_is_part_of_its_stream(comm):
