@@ -12,7 +12,8 @@
 /* Waking a thread costs more than a small call does. So the thread sleeps on an alarm, and a
    caller who waits at once has finished before it rings. The grace for small calls grows for as
    long as the alarm finds nothing to do. */
-static const int64_t AT_ONCE = 1, SHORTEST_GRACE = 50 * MICROSECOND, LONGEST_GRACE = 4 * MILLISECOND;
+static const int64_t AT_ONCE = 1, SHORTEST_GRACE = 50 * MICROSECOND,
+                     LONGEST_GRACE = 4 * MILLISECOND;
 static const int64_t LARGE_CALL_GRACE = 150 * MICROSECOND;
 static _Atomic int64_t grace;
 
@@ -88,10 +89,10 @@ static bool start(void) {
 }
 
 void aicpu_summon(bool at_once) {
-    int64_t delay = at_once                     ? AT_ONCE
-                    : engine_load.large_calls   ? LARGE_CALL_GRACE
-                    : engine_load.aicpu_calls   ? larger(grace, SHORTEST_GRACE)
-                                                : ADOPTS_AFTER;
+    int64_t delay = at_once                   ? AT_ONCE
+                    : engine_load.large_calls ? LARGE_CALL_GRACE
+                    : engine_load.aicpu_calls ? larger(grace, SHORTEST_GRACE)
+                                              : ADOPTS_AFTER;
     int64_t current = alarm_delay;
     if (current && current <= delay) {
         return;

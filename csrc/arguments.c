@@ -175,7 +175,9 @@ static bool describe(const hccl_comm *comm, hccl_collective collective, PyObject
     }
     int64_t longest = larger(input.longest, output.longest);
     int64_t bytes = larger(input.total, output.total);
-    int64_t count = has_pair_counts(collective) ? 0 : has_shared_counts(collective) ? bytes : longest;
+    int64_t count = has_pair_counts(collective)     ? 0
+                    : has_shared_counts(collective) ? bytes
+                                                    : longest;
     /* Field by field: clearing whole structs first was a tenth of a small call's time. */
     count >>= input.buffer.element_shift;
     arguments->signature = (hccl_signature){count, root, collective, dtype, op, dtype};

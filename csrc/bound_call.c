@@ -92,7 +92,8 @@ static PyObject *blank_call(PyObject *route, PyObject *belongings) {
 
 PyObject *bind_arguments(PyObject *route, hccl_collective collective, PyObject *const *given) {
     PyObject *bound = blank_call(route, NULL);
-    if (bound && !prepare_call(route, collective, given, &((bound_call *)bound)->record->prepared)) {
+    if (bound &&
+        !prepare_call(route, collective, given, &((bound_call *)bound)->record->prepared)) {
         Py_DECREF(bound);
         Py_RETURN_NONE;
     }

@@ -104,7 +104,8 @@ static const element_kind *read_memory(PyObject *object, bool writable, user_buf
     const element_kind *kind = array_kind(object);
     if (kind) {
         const numpy_array *array = (numpy_array *)object;
-        if (!(array->flags & (C_ORDER | FORTRAN_ORDER)) || (writable && !(array->flags & WRITABLE))) {
+        if (!(array->flags & (C_ORDER | FORTRAN_ORDER)) ||
+            (writable && !(array->flags & WRITABLE))) {
             return NULL;
         }
         buffer->address = array->data;

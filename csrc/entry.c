@@ -1,5 +1,6 @@
-/* The blocking and nonblocking collectives as methods in C. A call whose arguments have a common form and whose
-   plan is cached runs no Python; any other goes to the Python method that this one replaced. */
+/* The blocking and nonblocking collectives as methods in C. A call whose arguments have a common
+   form and whose plan is cached runs no Python; any other goes to the Python method that this one
+   replaced. */
 #include "bound_call.h"
 #include "launch.h"
 
@@ -142,21 +143,21 @@ static PyObject *start(hccl_collective collective, python_call call) {
     return result;
 }
 
-#define COLLECTIVES(X)                                                                    \
-    X(ALLREDUCE) X(REDUCE) X(BCAST) X(SCATTER) X(SCATTERV) X(GATHER) X(GATHERV)           \
-    X(ALLGATHER) X(ALLGATHERV) X(REDUCE_SCATTER_BLOCK) X(REDUCE_SCATTER) X(ALLTOALL)      \
-    X(ALLTOALLV) X(SCAN) X(EXSCAN) X(BARRIER)
+#define COLLECTIVES(X)                                                                             \
+    X(ALLREDUCE) X(REDUCE) X(BCAST) X(SCATTER) X(SCATTERV) X(GATHER) X(GATHERV) X(ALLGATHER)       \
+    X(ALLGATHERV) X(REDUCE_SCATTER_BLOCK) X(REDUCE_SCATTER) X(ALLTOALL) X(ALLTOALLV) X(SCAN)       \
+    X(EXSCAN) X(BARRIER)
 
-#define DEFINE_METHOD(way, name)                                                            \
-    static PyObject *way##_##name(PyObject *self, PyObject *const *values, Py_ssize_t count, \
-                                  PyObject *keywords) {                                     \
-        return way(HCCL_##name, (python_call){self, values, count, keywords});              \
+#define DEFINE_METHOD(way, name)                                                                   \
+    static PyObject *way##_##name(PyObject *self, PyObject *const *values, Py_ssize_t count,       \
+                                  PyObject *keywords) {                                            \
+        return way(HCCL_##name, (python_call){self, values, count, keywords});                     \
     }
 #define DEFINE_METHODS(name) DEFINE_METHOD(enter, name) DEFINE_METHOD(start, name)
 COLLECTIVES(DEFINE_METHODS)
 
-#define LIST_METHODS(name)                                               \
-    [BLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))enter_##name, \
+#define LIST_METHODS(name)                                                                         \
+    [BLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))enter_##name,                           \
     [NONBLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))start_##name,
 static const PyCFunction METHODS[2][HCCL_COLLECTIVE_COUNT] = {COLLECTIVES(LIST_METHODS)};
 
@@ -212,7 +213,8 @@ void hccl_add_entry(uintptr_t module) {
     route_name = PyUnicode_InternFromString("_route");
     call_name = PyUnicode_InternFromString("_call");
     suspended_name = PyUnicode_InternFromString("suspended");
-    if (PyModule_AddFunctions((PyObject *)module, functions) || add_bound_call((PyObject *)module)) {
+    if (PyModule_AddFunctions((PyObject *)module, functions) ||
+        add_bound_call((PyObject *)module)) {
         PyErr_WriteUnraisable((PyObject *)module);
     }
     PyGILState_Release(state);

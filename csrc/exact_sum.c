@@ -10,8 +10,7 @@ static const uint64_t LEADING_ONE = UINT64_C(1) << FRACTION_BITS;
 static const uint64_t BIN_FULL = UINT64_C(1) << 63;
 static const uint64_t LIMB_MASK = (UINT64_C(1) << HCCL_SUM_LIMB_BITS) - 1;
 
-static void add_bin(int64_t *total, size_t bin, uint64_t significands)
-{
+static void add_bin(int64_t *total, size_t bin, uint64_t significands) {
     size_t exponent = bin & EXPONENT_MASK;
     size_t position = exponent ? exponent - 1 : 0; /* Subnormals share the lowest scale. */
     size_t shift = position % HCCL_SUM_LIMB_BITS;
@@ -23,24 +22,22 @@ static void add_bin(int64_t *total, size_t bin, uint64_t significands)
     limbs[2] += sign * (int64_t)(upper >> HCCL_SUM_LIMB_BITS);
 }
 
-static size_t counter_of_nonfinite(size_t bin, uint64_t fraction)
-{
-    if (fraction)
+static size_t counter_of_nonfinite(size_t bin, uint64_t fraction) {
+    if (fraction) {
         return HCCL_SUM_NANS;
+    }
     return bin & SIGN_FLAG ? HCCL_SUM_NEGATIVE_INFINITIES : HCCL_SUM_POSITIVE_INFINITIES;
 }
 
 /* Brings every limb back within its bits. The last one keeps the sign. */
-static void carry(int64_t *total)
-{
+static void carry(int64_t *total) {
     for (size_t limb = 0; limb + 1 < HCCL_SUM_LIMBS; limb++) {
         total[limb + 1] += total[limb] >> HCCL_SUM_LIMB_BITS;
         total[limb] &= LIMB_MASK;
     }
 }
 
-static inline void add_value(int64_t *total, uint64_t *bins, const double *value)
-{
+static inline void add_value(int64_t *total, uint64_t *bins, const double *value) {
     uint64_t bits;
     memcpy(&bits, value, sizeof bits);
     size_t bin = bits >> FRACTION_BITS, exponent = bin & EXPONENT_MASK;
@@ -58,8 +55,7 @@ static inline void add_value(int64_t *total, uint64_t *bins, const double *value
     }
 }
 
-void hccl_exact_sum_add(int64_t *total, const double *values, size_t count)
-{
+void hccl_exact_sum_add(int64_t *total, const double *values, size_t count) {
     /* Neighbours tend to share an exponent. With a set of bins each, neither waits for the other's
        store. The padding keeps a bin and its twin from lying a multiple of 4 KiB apart. */
     uint64_t bins[2][BINS + 8] = {0};
@@ -67,12 +63,14 @@ void hccl_exact_sum_add(int64_t *total, const double *values, size_t count)
         add_value(total, bins[0], values + i);
         add_value(total, bins[1], values + i + 1);
     }
-    if (count % 2)
+    if (count % 2) {
         add_value(total, bins[0], values + count - 1);
+    }
     for (size_t bin = 0; bin < BINS; bin++) {
         uint64_t both = bins[0][bin] + bins[1][bin];
-        if (both)
+        if (both) {
             add_bin(total, bin, both);
+        }
     }
     carry(total);
 }

@@ -60,7 +60,8 @@ void journal_tally(const hccl_comm *comm, hccl_tally *tally) {
         tally->doubt ^= mix(comm->journal.key, settings->rank);
     } else if (settings->checks_signatures) {
         /* Each term cancels one of a neighbour's in the ring. */
-        tally->calls ^= mix(hash, settings->rank) ^ mix(hash, (settings->rank + 1) % settings->size);
+        tally->calls ^=
+            mix(hash, settings->rank) ^ mix(hash, (settings->rank + 1) % settings->size);
     }
 }
 

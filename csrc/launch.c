@@ -26,7 +26,8 @@ static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t
         last_keys[collective].object = PyLong_FromUnsignedLongLong(key);
         last_keys[collective].number = key;
     }
-    return last_keys[collective].object ? PyDict_GetItem(plans, last_keys[collective].object) : NULL;
+    return last_keys[collective].object ? PyDict_GetItem(plans, last_keys[collective].object)
+                                        : NULL;
 }
 
 bool prepare_call(PyObject *route, hccl_collective collective, PyObject *const *given,

@@ -110,7 +110,8 @@ static void orphan_transfers(hccl_lane *lane) {
             mpi_cancel(&transfer->request);
         }
         bool writes = receiving && !transfer->copy && is_callers_memory(lane->comm, transfer);
-        adopt_orphan(&lane->comm->orphans, (hccl_orphan){transfer->request, transfer->copy, writes});
+        adopt_orphan(&lane->comm->orphans,
+                     (hccl_orphan){transfer->request, transfer->copy, writes});
     }
 }
 

@@ -88,7 +88,8 @@ static bool reserve_staging(hccl_lane *lane) {
 static bool find_region(const hccl_shm *shm, hccl_span data, int *found) {
     for (int i = 0; i < shm->region_count; i++) {
         uintptr_t offset = (uintptr_t)data.address - (uintptr_t)shm->regions[i].bases[shm->own];
-        if (offset < shm->regions[i].own_bytes && data.bytes <= shm->regions[i].own_bytes - offset) {
+        if (offset < shm->regions[i].own_bytes &&
+            data.bytes <= shm->regions[i].own_bytes - offset) {
             *found = i;
             return true;
         }

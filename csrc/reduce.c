@@ -11,14 +11,12 @@ static hccl_isa fastest = HCCL_PORTABLE;
 
 #ifdef __x86_64__
 /* Older compilers' __builtin_cpu_supports does not know this one. */
-static int has_f16c(void)
-{
+static int has_f16c(void) {
     unsigned eax, ebx, ecx, edx;
     return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
 }
 
-__attribute__((constructor)) static void detect_instruction_sets(void)
-{
+__attribute__((constructor)) static void detect_instruction_sets(void) {
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx2") && has_f16c()) {
         fastest = HCCL_AVX2;
@@ -32,27 +30,24 @@ __attribute__((constructor)) static void detect_instruction_sets(void)
 }
 #endif
 
-hccl_kernel hccl_find_isa_kernel(hccl_isa isa, hccl_dtype dtype, hccl_op op, int streaming)
-{
+hccl_kernel hccl_find_isa_kernel(hccl_isa isa, hccl_dtype dtype, hccl_op op, int streaming) {
     if ((unsigned)isa >= HCCL_ISA_COUNT || (unsigned)dtype >= HCCL_DTYPE_COUNT ||
-        (unsigned)op >= HCCL_OP_COUNT || !tables[isa])
+        (unsigned)op >= HCCL_OP_COUNT || !tables[isa]) {
         return NULL;
+    }
     kernel_pair pair = (*tables[isa])[dtype][op];
     return streaming ? pair.streaming : pair.cached;
 }
 
-hccl_kernel hccl_find_kernel(hccl_dtype dtype, hccl_op op)
-{
+hccl_kernel hccl_find_kernel(hccl_dtype dtype, hccl_op op) {
     return hccl_find_isa_kernel(fastest, dtype, op, 0);
 }
 
-hccl_kernel hccl_find_streaming_kernel(hccl_dtype dtype, hccl_op op)
-{
+hccl_kernel hccl_find_streaming_kernel(hccl_dtype dtype, hccl_op op) {
     return hccl_find_isa_kernel(fastest, dtype, op, 1);
 }
 
-const char *hccl_isa_name(void)
-{
+const char *hccl_isa_name(void) {
     static const char *const names[] = {
         [HCCL_PORTABLE] = "portable", [HCCL_AVX2] = "avx2", [HCCL_AVX512] = "avx512"};
     return names[fastest];

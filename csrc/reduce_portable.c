@@ -4,30 +4,26 @@
 #define KERNEL_TABLE hccl_portable_kernels
 #include "reduce_vector.h"
 
-INLINE vector load(const char *from, size_t bytes)
-{
-    if (bytes < VECTOR_BYTES)
+INLINE vector load(const char *from, size_t bytes) {
+    if (bytes < VECTOR_BYTES) {
         return load_word(from, bytes);
+    }
     vector value;
     memcpy(&value, from, sizeof value);
     return value;
 }
 
-INLINE void store(char *to, vector value, size_t bytes)
-{
-    if (bytes < VECTOR_BYTES)
+INLINE void store(char *to, vector value, size_t bytes) {
+    if (bytes < VECTOR_BYTES) {
         store_word(to, value, bytes);
-    else
+    } else {
         memcpy(to, &value, sizeof value);
+    }
 }
 
-INLINE void stream(char *to, vector value, size_t bytes)
-{
-    store(to, value, bytes);
-}
+INLINE void stream(char *to, vector value, size_t bytes) { store(to, value, bytes); }
 
-INLINE size_t tail_step(size_t bytes_left, size_t element_bytes)
-{
+INLINE size_t tail_step(size_t bytes_left, size_t element_bytes) {
     (void)bytes_left;
     return element_bytes;
 }
@@ -35,23 +31,19 @@ INLINE size_t tail_step(size_t bytes_left, size_t element_bytes)
 #ifdef __aarch64__
 #include <arm_neon.h>
 
-INLINE vector uint16_to_uint32(vector narrow)
-{
+INLINE vector uint16_to_uint32(vector narrow) {
     return (vector)vmovl_u16(vget_low_u16((uint16x8_t)narrow));
 }
 
-INLINE vector uint32_to_uint16(vector wide)
-{
+INLINE vector uint32_to_uint16(vector wide) {
     return (vector){(long long)vmovn_u32((uint32x4_t)wide)};
 }
 
-INLINE vector float16_to_float32(vector narrow)
-{
+INLINE vector float16_to_float32(vector narrow) {
     return (vector)vcvt_f32_f16(vget_low_f16((float16x8_t)narrow));
 }
 
-INLINE vector float32_to_float16(vector wide)
-{
+INLINE vector float32_to_float16(vector wide) {
     return (vector){(long long)vcvt_f16_f32((float32x4_t)wide)};
 }
 
@@ -59,13 +51,11 @@ INLINE vector float32_to_float16(vector wide)
 
 typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES / 2)));
 
-INLINE vector uint16_to_uint32(vector narrow)
-{
-    return (vector)__builtin_convertvector((half_lanes)narrow[0], uint32_lanes);
+INLINE vector uint16_to_uint32(vector narrow) {
+    return (vector) __builtin_convertvector((half_lanes)narrow[0], uint32_lanes);
 }
 
-INLINE vector uint32_to_uint16(vector wide)
-{
+INLINE vector uint32_to_uint16(vector wide) {
     return (vector){(long long)__builtin_convertvector((uint32_lanes)wide, half_lanes)};
 }
 
@@ -77,8 +67,7 @@ enum {
     FLOAT16_SMALLEST_NORMAL = 0x0400,
 };
 
-INLINE vector float16_to_float32(vector narrow)
-{
+INLINE vector float16_to_float32(vector narrow) {
     uint32_lanes bits = (uint32_lanes)uint16_to_uint32(narrow);
     int32_lanes magnitude = (int32_lanes)(bits & 0x7fff);
     int32_lanes normal = (magnitude << DROPPED_BITS) + BIAS_GAP;
@@ -89,8 +78,7 @@ INLINE vector float16_to_float32(vector narrow)
 }
 
 /* To nearest, ties to even. */
-INLINE vector float32_to_float16(vector wide)
-{
+INLINE vector float32_to_float16(vector wide) {
     uint32_lanes bits = (uint32_lanes)wide & 0x7fffffff;
     float32_lanes magnitude = (float32_lanes)bits;
     uint32_lanes normal = (bits - BIAS_GAP + 0xfff + (bits >> DROPPED_BITS & 1)) >> DROPPED_BITS;

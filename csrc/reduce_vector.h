@@ -43,20 +43,18 @@ INLINE vector float16_to_float32(vector narrow);
 INLINE vector float32_to_float16(vector wide);
 
 /* Takes `chosen` where a comparison's `mask` is set and `other` elsewhere. */
-#define SELECT(mask, chosen, other) \
+#define SELECT(mask, chosen, other)                                                                \
     (((vector)(mask) & (vector)(chosen)) | (~(vector)(mask) & (vector)(other)))
 
 /* Up to eight bytes go through a general register: a narrow store to the stack followed by a wide
    load would stall. */
-INLINE vector load_word(const char *from, size_t bytes)
-{
+INLINE vector load_word(const char *from, size_t bytes) {
     long long word = 0;
     memcpy(&word, from, bytes);
     return (vector){word};
 }
 
-INLINE void store_word(char *to, vector value, size_t bytes)
-{
+INLINE void store_word(char *to, vector value, size_t bytes) {
     long long word = value[0];
     memcpy(to, &word, bytes);
 }

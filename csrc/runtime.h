@@ -65,7 +65,7 @@ typedef struct hccl_call {
     const struct hccl_call *event;
     hccl_engine engine;
     bool fast, nonblocking;
-    bool began; /* False in a call that the communicator refused. */
+    bool began;           /* False in a call that the communicator refused. */
     mpi_promise *promise; /* Kept when the call ends. */
     struct hccl_call *next;
     _Atomic hccl_outcome outcome;

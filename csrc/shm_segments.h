@@ -31,7 +31,7 @@ typedef struct {
 
 /* Ticket n uses entry n % HCCL_QUEUE_DEPTH; tickets start at 1 and wrap. */
 typedef struct {
-    shm_notice notices[HCCL_QUEUE_DEPTH];                               /* To the neighbour. */
+    shm_notice notices[HCCL_QUEUE_DEPTH];                                 /* To the neighbour. */
     _Alignas(HCCL_ALIGNMENT) _Atomic uint32_t receipts[HCCL_QUEUE_DEPTH]; /* For its notices. */
 } shm_mailbox;
 
