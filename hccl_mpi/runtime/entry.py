@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 from typing import Any, Protocol
