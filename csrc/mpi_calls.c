@@ -134,22 +134,20 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm) {
                       (H)packing->datatype, (H)comm);)
 }
 
-/* Returns the error. MPI frees a promise in the thread that kept it or in the one that awaited it,
-   whichever is last; this orders the two where ThreadSanitizer can see it. */
-static int settle(mpi_promise *promise) { return atomic_fetch_or(&promise->error, 0); }
-
 static int report_promise(void *promise, status *result) {
     WITH_HANDLES(
         int (*set_elements)(status *, H, int) = Status_set_elements;
         int (*set_cancelled)(status *, int) = Status_set_cancelled;
         set_elements(result, (H)mpi.byte, 0);
         set_cancelled(result, 0);
-        return settle(promise);)
+        return ((mpi_promise *)promise)->error;)
 }
 
-static int free_promise(void *promise) {
-    settle(promise);
-    free(promise);
+/* Both the engine and MPI let go: MPICH does so at once if the request is freed while it runs. */
+static int let_go(void *promise) {
+    if (atomic_exchange(&((mpi_promise *)promise)->has_one_owner, true)) {
+        free(promise);
+    }
     return 0;
 }
 
@@ -163,7 +161,7 @@ mpi_promise *mpi_make_promise(void) {
     WITH_HANDLES(
         int (*start)(void *, void *, void *, void *, H *) = Grequest_start;
         H made = 0;
-        if (!promise || start(report_promise, free_promise, ignore_cancel, promise, &made)) {
+        if (!promise || start(report_promise, let_go, ignore_cancel, promise, &made)) {
             free(promise);
             return NULL;
         }
@@ -174,6 +172,7 @@ mpi_promise *mpi_make_promise(void) {
 void mpi_keep_promise(mpi_promise *promise, bool failed) {
     hccl_handle handle = promise->handle;
     promise->error = failed ? mpi.failure_code : 0;
+    let_go(promise);
     WITH_HANDLES(
         int (*complete)(H) = Grequest_complete;
         complete((H)handle);)

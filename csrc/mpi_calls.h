@@ -21,7 +21,8 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm);
 /* A generalized request. MPI frees it once it is both completed and awaited. */
 typedef struct {
     hccl_handle handle;
-    _Atomic int error; /* Also passes the promise between threads: see settle(). */
+    _Atomic int error;
+    _Atomic bool has_one_owner;
 } mpi_promise;
 
 mpi_promise *mpi_make_promise(void);

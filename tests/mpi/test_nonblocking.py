@@ -186,6 +186,19 @@ def test_buffers_live_until_the_call_ends(comm):
     assert alive() is None
 
 
+@needs_peers
+def test_a_request_may_be_freed_while_its_call_runs():
+    comm, case = comm_with(), Case("Allreduce", 5)
+    if RANK == LAST:
+        WORLD.recv(source=0)
+    case.start(comm).Free()
+    later = comm.Ibarrier()
+    if RANK == 0:
+        WORLD.send(None, LAST)
+    later.Wait()
+    case.check()
+
+
 def test_a_communicator_may_be_freed_with_a_call_in_flight():
     comm, case = hccl_mpi.Comm(WORLD.Dup()), Case("Allreduce", 50_000)
     requests = [case.start(comm)]
