@@ -41,14 +41,27 @@ static void release(call_record *record) {
     free(record);
 }
 
-static void release_or_park(call_record *record) {
-    if (is_needed(record)) {
-        record->next_parked = parked;
-        parked = record;
-        parked_count++;
-    } else {
+static void park(call_record *record) {
+    record->next_parked = parked;
+    parked = record;
+    parked_count++;
+}
+
+/* Stops at the first that is needed. It does not nest, as a chain of events can be of any length. */
+static void release_latest(void) {
+    static bool under_way;
+    if (under_way) {
+        return;
+    }
+    under_way = true;
+    while (parked && !is_needed(parked)) {
+        call_record *record = parked;
+        parked = record->next_parked;
+        parked_count--;
         release(record);
     }
+    next_sweep_at = smaller(next_sweep_at, 2 * parked_count);
+    under_way = false;
 }
 
 /* Releasing can run any Python, which may come back here: so the list is taken away first. */
@@ -58,7 +71,11 @@ static void sweep(void) {
     parked_count = 0;
     for (call_record *next; record; record = next) {
         next = record->next_parked;
-        release_or_park(record);
+        if (is_needed(record)) {
+            park(record);
+        } else {
+            release(record);
+        }
     }
     next_sweep_at = 2 * parked_count;
 }
@@ -69,7 +86,8 @@ static PyObject *release_ended(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 }
 
 static void deallocate(PyObject *self) {
-    release_or_park(((bound_call *)self)->record);
+    park(((bound_call *)self)->record);
+    release_latest();
     PyObject_Free(self);
     Py_DECREF(bound_call_type);
 }
@@ -204,8 +222,16 @@ static PyObject *itself(void *self) { return Py_NewRef((PyObject *)self); }
 
 static PyObject *complete(PyObject *self, bool submit) {
     PyObject *route = ((bound_call *)self)->record->route;
-    bool succeeded = complete_call(route, call_of(self), submit, itself, self);
-    return succeeded ? Py_NewRef(Py_None) : NULL;
+    if (!submit && call_of(self)->outcome == CALL_FAILED &&
+        ((bound_call *)self)->record->key != call_of(self)->comm->journal.key) {
+        PyObject *session = PyTuple_GetItem(route, ROUTE_SESSION);
+        return PyObject_CallMethod(session, "raise_earlier_failure", NULL);
+    }
+    if (!complete_call(route, call_of(self), submit, itself, self)) {
+        return NULL;
+    }
+    release_latest();
+    Py_RETURN_NONE;
 }
 
 static PyObject *run(PyObject *self, PyObject *Py_UNUSED(none)) {

@@ -10,7 +10,7 @@ from mpi4py import MPI
 from hccl_mpi import collectives, requests
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.memory import HandOver
-from hccl_mpi.errors import BadType, BadValue
+from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.methods import bind
 from hccl_mpi.problems import Result
 from hccl_mpi.runtime.entry import BoundCall, native
@@ -57,7 +57,7 @@ class Graph:
         # The calls will run again, so events and requests follow a mark that ends only once.
         mark = native.bind_event(self._session.route())
         request = requests.launch(self._session, (*self._calls, mark))
-        self._stream._last = mark
+        self._stream._last, self._stream._raised_under = mark, None
         return request
 
     def replay(self) -> None:
@@ -93,12 +93,15 @@ class Stream:
         self._comm = comm
         self._session = comm._session
         self._last: BoundCall | None = None
+        self._raised_under: int | None = None  # The session's key when `_last` raised.
         self._graph: Graph | None = None
         if reason := comm._why_nonblocking_goes_to_mpi():
             raise BadValue(f"streams cannot run: {reason}", Result.NOT_SUPPORT)
 
     def record(self) -> Event:
         self._refuse_in_capture("record")
+        if self._raised_under not in (None, self._session.key):
+            self._last = self._raised_under = None  # The caller has seen the error and resumed.
         return Event(self._last)
 
     def wait(self, event: Event) -> None:
@@ -106,13 +109,19 @@ class Stream:
         self._refuse_in_capture("wait")
         if not isinstance(event, Event):
             raise BadType(f"event is {event!r:.80}, expected the result of record()")
-        if event._call:
+        if event._call and (not event._call.ended or event._call.failed):
             self._add(native.bind_event(self._session.route(), event._call))
 
     def synchronize(self) -> None:
         """Waits for all calls so far, and raises their error."""
         self._refuse_in_capture("synchronize")
-        Event(self._last).synchronize()
+        try:
+            self.record().synchronize()
+        except HcclError:
+            # After resume() the error is raised once; before it, every time.
+            resumed = not self._session.suspended
+            self._raised_under = self._session.key - resumed
+            raise
         native.release_ended()
 
     @contextmanager
@@ -129,7 +138,7 @@ class Stream:
     def _add(self, call: BoundCall) -> None:
         if self._graph is None:
             self._session.launch((call,))
-            self._last = call
+            self._last, self._raised_under = call, None
         else:
             self._graph._calls += (call,)
 

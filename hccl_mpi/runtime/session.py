@@ -161,7 +161,7 @@ class Session:
         handle: int = native.launch(calls, with_request)
         return handle
 
-    # ---- Failure. C calls `attend`, `interrupted` and `raise_failure`. ----
+    # ---- Failure. C calls `attend`, `interrupted` and the two that raise. ----
 
     def check_ready(self) -> None:
         if self.suspended:
@@ -238,6 +238,9 @@ class Session:
             verdict = verdict._replace(message=message, code=Result.SUSPENDING)
         self.verdict_was_raised = True
         raise verdict.error()
+
+    def raise_earlier_failure(self) -> NoReturn:
+        raise HcclError("the call was ended by an error before resume()", Result.SUSPENDING)
 
 
 _SUSPENDED = "the communicator is suspended until all its ranks call resume()"

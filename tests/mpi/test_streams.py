@@ -1,9 +1,13 @@
 """Streams, events and graphs."""
 
+import weakref
+
 import numpy as np
 import pytest
-from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ranks
+from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ranks, needs_peers
 from mpi4py import MPI
+
+import hccl_mpi
 
 pytestmark = [pytest.mark.mpi, few_ranks]
 
@@ -89,6 +93,61 @@ def test_a_launched_graph_is_part_of_its_stream(comm):
         stream.synchronize()
         assert (values == SIZE**step).all()
         request.Wait()
+
+
+def let_the_last_rank_go():
+    if RANK == 0:
+        WORLD.send(None, LAST)
+
+
+@needs_peers
+def test_queued_calls_hold_their_buffers_only_until_they_end(comm):
+    stream, total, inputs = comm.stream(), np.zeros(7), []
+    comm.Allreduce(np.ones(7), total)  # With the plan cached, the arguments are read in C.
+    if RANK == LAST:
+        WORLD.recv(source=0)
+    for _ in range(20):
+        inputs.append(weakref.ref(values := np.ones(7)))
+        stream.Allreduce(values, total)
+    assert RANK != 0 or all(each() is not None for each in inputs)
+    let_the_last_rank_go()
+    stream.record().synchronize()
+    assert all(each() is None for each in inputs[:-1])
+    assert (total == SIZE).all()
+
+
+@needs_peers
+def test_a_chain_of_events_may_be_long():
+    stream = comm_with().stream()
+    if RANK == LAST:
+        WORLD.recv(source=0)
+    stream.Barrier()
+    for _ in range(150_000 if RANK == 0 else 0):
+        stream.wait(stream.record())
+    let_the_last_rank_go()
+    stream.synchronize()
+    stream.Barrier()  # Drops the chain.
+    assert stream.synchronize() is None
+
+
+@needs_peers
+def test_a_stream_is_usable_after_resume():
+    comm = hccl_mpi.Comm(WORLD)
+    told, untold = comm.stream(), comm.stream()
+    if RANK != LAST:
+        told.Barrier()
+        untold.Barrier()
+    WORLD.Barrier()
+    if RANK == LAST:
+        comm.abort("on purpose")
+    for _ in range(2 * (RANK != LAST)):
+        with pytest.raises(hccl_mpi.HcclError, match="on purpose"):
+            told.synchronize()
+    comm.resume()
+    if RANK != LAST:
+        with pytest.raises(hccl_mpi.HcclError, match="ended by an error before resume"):
+            untold.synchronize()
+    assert told.record().query() and untold.record().query()
 
 
 def test_an_empty_graph_ends_at_once(comm):
