@@ -69,7 +69,6 @@ void hccl_comm_free(hccl_comm *comm) {
     free(comm->workspace.address);
     free(comm->orphans.each);
     free(comm->peers);
-    free(comm->own_block);
     free(comm);
 }
 

@@ -50,6 +50,7 @@ typedef struct {
     int64_t window, piece; /* Of the longest block in this slice. */
     const hccl_round *round;
     char *scratch;
+    char *aside; /* What an in-place Reduce_scatter puts back, or NULL. */
     char **lent; /* By slot: where a lent chunk really is. */
     hccl_transfer *transfers;
     size_t staging_bytes; /* Room that this round still needs in the shared ring. */
@@ -83,6 +84,7 @@ typedef struct {
     hccl_kernel kernel, output_kernel;
     const void **sources;
     size_t slot_bytes;
+    int64_t bytes_in_front; /* Of an in-place Reduce_scatter's result. */
     int element_shift;
     int lane_count, lanes_left;
     hccl_lane lanes[HCCL_MAX_LANES];
@@ -107,7 +109,6 @@ struct hccl_comm {
     hccl_call *first_call, *last_call;
     hccl_comm *next_busy;
     hccl_run run;
-    char *own_block; /* What an in-place Reduce_scatter puts back. */
     hccl_span workspace;
     hccl_orphans orphans; /* Transfers that MPI still had when the communicator failed. */
     hccl_status status;

@@ -138,6 +138,53 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
     return lane->phase == LANE_SENDING && sends_are_done(lane, moved);
 }
 
+/* ---- In-place Reduce_scatter ---- */
+
+/* The result is written over this rank's block and then moved to the front. mpi4py's users see
+   the rest of the buffer unchanged, so the block is put back, one slice at a time. */
+
+static hccl_span own_window(const hccl_lane *lane) {
+    const hccl_blocks *output = &lane->comm->run.arguments->output;
+    int own = lane->comm->settings.rank;
+    int64_t bytes = smaller(lane->window, block_length(output, own) - lane->offset);
+    return bytes > 0 ? (hccl_span){block_address(output, own) + lane->offset, bytes}
+                     : (hccl_span){0};
+}
+
+static void set_own_window_aside(hccl_lane *lane) {
+    hccl_span own = own_window(lane);
+    if (own.bytes) {
+        memcpy(lane->aside, own.address, own.bytes);
+    }
+}
+
+/* The front holds input of this slice and of earlier ones, so the slices move in order. */
+static bool move_to_front(hccl_lane *lane) {
+    hccl_run *run = &lane->comm->run;
+    hccl_span own = own_window(lane);
+    if (!own.bytes) {
+        return true;
+    }
+    if (run->bytes_in_front != lane->offset) {
+        return false;
+    }
+    char *front = run->arguments->output.base + lane->offset;
+    size_t overlap = larger(0, front + own.bytes - own.address);
+    memmove(front, own.address, own.bytes);
+    memcpy(own.address + overlap, lane->aside + overlap, own.bytes - overlap);
+    run->bytes_in_front += own.bytes;
+    return true;
+}
+
+static size_t room_aside(const hccl_comm *comm) {
+    const hccl_blocks *output = &comm->run.arguments->output;
+    int own = comm->settings.rank;
+    if (!comm->run.arguments->moves_to_front || block_address(output, own) == output->base) {
+        return 0;
+    }
+    return aligned(smaller(comm->run.plan->slice_bytes, block_length(output, own)));
+}
+
 /* ---- One slice after another ---- */
 
 static void enter_slice(hccl_lane *lane, int64_t offset) {
@@ -147,6 +194,9 @@ static void enter_slice(hccl_lane *lane, int64_t offset) {
     lane->piece = piece_of(lane->window, run->plan->parts);
     lane->round = run->rounds;
     lane->phase = LANE_POSTING;
+    if (lane->aside) {
+        set_own_window_aside(lane);
+    }
 }
 
 static void advance_lane(hccl_lane *lane, bool *moved) {
@@ -156,6 +206,9 @@ static void advance_lane(hccl_lane *lane, bool *moved) {
             return;
         }
         lane->phase = LANE_POSTING;
+    }
+    if (lane->aside && !move_to_front(lane)) {
+        return;
     }
     *moved = true;
     int64_t next = lane->offset + run->plan->lanes * run->plan->slice_bytes;
@@ -200,7 +253,8 @@ static bool open_lanes(hccl_comm *comm) {
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
     size_t lent = aligned(plan->slots * sizeof(char *));
-    size_t scratch = plan->slots * run->slot_bytes;
+    size_t aside = room_aside(comm);
+    size_t scratch = plan->slots * run->slot_bytes + aside;
     char *room = reserve_workspace(comm, sources + count * (transfers + lent + scratch));
     if (!room) {
         return false;
@@ -215,6 +269,7 @@ static bool open_lanes(hccl_comm *comm) {
         lane->transfers = (hccl_transfer *)room;
         lane->lent = (char **)(room + transfers);
         lane->scratch = room + transfers + lent;
+        lane->aside = aside ? lane->scratch + scratch - aside : NULL;
         enter_slice(lane, i * plan->slice_bytes);
     }
     run->lane_count = run->lanes_left = count;
@@ -232,35 +287,6 @@ static void choose_kernels(hccl_run *run, hccl_dtype dtype, hccl_op op) {
     run->output_kernel = run->plan->streaming ? hccl_find_streaming_kernel(dtype, op) : run->kernel;
 }
 
-/* An in-place Reduce_scatter writes its result over this rank's block and then moves it to the
-   front. mpi4py's users see the rest of the buffer unchanged, so the block is put back. */
-static void set_own_block_aside(hccl_comm *comm) {
-    const hccl_blocks *output = &comm->run.arguments->output;
-    int own = comm->settings.rank;
-    int64_t length = block_length(output, own);
-    free(comm->own_block);
-    comm->own_block = NULL;
-    if (!length || block_address(output, own) == output->base) {
-        return;
-    }
-    if ((comm->own_block = malloc(length))) {
-        memcpy(comm->own_block, block_address(output, own), length);
-    } else {
-        note_fault(comm, HCCL_OUT_OF_MEMORY);
-    }
-}
-
-static void move_result_to_front(hccl_comm *comm) {
-    const hccl_blocks *output = &comm->run.arguments->output;
-    char *block = block_address(output, comm->settings.rank);
-    int64_t length = block_length(output, comm->settings.rank);
-    int64_t overlap = larger(0, output->base + length - block);
-    memmove(output->base, block, length);
-    memcpy(block + overlap, comm->own_block + overlap, length - overlap);
-    free(comm->own_block);
-    comm->own_block = NULL;
-}
-
 void slices_start(hccl_comm *comm, const hccl_call *call) {
     hccl_run *run = &comm->run;
     const hccl_arguments *arguments = &call->arguments;
@@ -272,25 +298,20 @@ void slices_start(hccl_comm *comm, const hccl_call *call) {
     run->folds = (const hccl_fold *)(run->messages + run->plan->message_count);
     run->places = (const hccl_place *)(run->folds + run->plan->fold_count);
     run->lane_count = 0;
+    run->bytes_in_front = 0;
     if (arguments->signature.op < HCCL_OP_COUNT && arguments->signature.dtype < HCCL_DTYPE_COUNT) {
         choose_kernels(run, arguments->signature.dtype, arguments->signature.op);
-    }
-    if (!journal_enter(comm, arguments) || !open_lanes(comm)) {
-        note_fault(comm, HCCL_OUT_OF_MEMORY);
     }
     for (int i = 0; i < arguments->pack_count; i++) {
         mpi_succeeded(comm, mpi_pack(&arguments->packs[i], comm->settings.data));
     }
-    if (arguments->moves_to_front) {
-        set_own_block_aside(comm);
+    if (!journal_enter(comm, arguments) || !open_lanes(comm)) {
+        note_fault(comm, HCCL_OUT_OF_MEMORY);
     }
 }
 
 void slices_finish(hccl_comm *comm) {
     const hccl_arguments *arguments = comm->run.arguments;
-    if (arguments->moves_to_front && comm->own_block) {
-        move_result_to_front(comm);
-    }
     for (int i = 0; i < arguments->unpack_count; i++) {
         mpi_succeeded(comm, mpi_unpack(&arguments->unpacks[i], comm->settings.data));
     }

@@ -9,7 +9,7 @@ from hccl_mpi.executors.call import KIB, Call, Choice, Link
 from hccl_mpi.executors.registry import Executor, Recipe
 from hccl_mpi.problems import Problem, Result
 from hccl_mpi.schedule.builder import Schedule
-from hccl_mpi.schedule.collectives import ROOTED
+from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
 
 ALIGNMENT = 128
 MAX_LANES = 4
@@ -39,7 +39,7 @@ class Decision:
     def fitted(cls, call: Call, executor: Executor, recipe: Recipe, choice: Choice) -> "Decision":
         """Takes the window and lanes that are preferred, or as much of them as fits."""
         grain = ALIGNMENT * recipe.parts
-        least = grain * recipe.multiple
+        least = grain * _windows(call, recipe)
         if least > call.buffer_size:
             raise Problem(
                 f"{executor.name} needs {least} bytes of scratch for {call.collective.method} on "
@@ -87,7 +87,7 @@ class Decision:
         call, hosts = self.call, self.call.topology.host_count
         amount = f" of up to {format_bytes(call.nbytes)}" if call.nbytes else ""
         root = f", root {call.root}" if call.collective in ROOTED else ""
-        scratch = self.lanes * self.recipe.multiple * self.slice_bytes
+        scratch = self.lanes * _windows(call, self.recipe) * self.slice_bytes
         rows = [
             ("executor", self.executor.name),
             ("levels", ", ".join(f"{i}: {name}" for i, name in enumerate(self.levels))),
@@ -106,6 +106,11 @@ class Decision:
         where = f"{_count(call.size, 'rank')} on {_count(hosts, 'host')}"
         lines = [f"  {label:<12}{text}" for label, text in rows]
         return "\n".join([f"{call.collective.method}{amount}, {where}{root}", *lines])
+
+
+def _windows(call: Call, recipe: Recipe) -> int:
+    """The scratch of one slice. In place, a reduce-scatter also sets its own window aside."""
+    return recipe.multiple + (call.collective in REDUCE_SCATTERS)
 
 
 def _count(number: int, noun: str) -> str:
