@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 from hccl_mpi._native import ffi
-from hccl_mpi.arguments.calls import REDUCE_SCATTERS, SCATTERS, CheckedCall
+from hccl_mpi.arguments.calls import SCATTERS, CheckedCall
 from hccl_mpi.arguments.packing import Packing
 from hccl_mpi.arguments.sides import Side
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCE_SCATTERS, SHARED_COUNTS, Collective
 
 
 class Binding(NamedTuple):

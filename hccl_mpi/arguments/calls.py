@@ -23,13 +23,12 @@ from hccl_mpi.arguments.sides import (
 )
 from hccl_mpi.elements import BYTE, DATETIME, KERNEL_OPS, KERNEL_TYPES, Element
 from hccl_mpi.errors import BadBuffer, BadOp, BadType, BadValue
-from hccl_mpi.schedule.collectives import REDUCING, SINGLE_BLOCK, Collective
+from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, REDUCING, SINGLE_BLOCK, Collective
 
 C = Collective
 NO_OP: int = lib.HCCL_NO_OP
 SCATTERS = (C.SCATTER, C.SCATTERV)
 GATHERS = (C.REDUCE, C.GATHER, C.GATHERV)
-REDUCE_SCATTERS = (C.REDUCE_SCATTER_BLOCK, C.REDUCE_SCATTER)
 _OPS = {getattr(MPI, name).handle: code for code, name in enumerate(KERNEL_OPS)}
 _LOCATING_OPS = {MPI.MINLOC.handle: elements.MINLOC, MPI.MAXLOC.handle: elements.MAXLOC}
 

@@ -18,13 +18,18 @@ from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, multiple, register
 from hccl_mpi.schedule.builder import Schedule
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, SINGLE_BLOCK, Collective
+from hccl_mpi.schedule.collectives import (
+    ALLGATHERS,
+    PAIR_COUNTS,
+    REDUCE_SCATTERS,
+    ROOTED,
+    SCANS,
+    SINGLE_BLOCK,
+    Collective,
+)
 from hccl_mpi.topology import Topology
 
 _C = Collective
-ALLGATHERS = (_C.ALLGATHER, _C.ALLGATHERV)
-REDUCE_SCATTERS = (_C.REDUCE_SCATTER_BLOCK, _C.REDUCE_SCATTER)
-_SCANS = (_C.SCAN, _C.EXSCAN)
 _WIDE = (_C.ALLREDUCE, _C.ALLTOALL, *ALLGATHERS, *REDUCE_SCATTERS)
 
 # Below the top, Allreduce and Barrier pass each level twice: on the way up and on the way down.
@@ -221,7 +226,7 @@ def register_all() -> None:
     for collective in Collective:
         if collective not in PAIR_COUNTS:
             make: Callable[[Call, Pins], list[Recipe]] = recipes
-            if collective in _SCANS:
+            if collective in SCANS:
                 make = _scan_recipes
-            depth = 2 if collective in (*_SCANS, _C.ALLTOALL) else 3
+            depth = 2 if collective in (*SCANS, _C.ALLTOALL) else 3
             register(Executor(collective, "hierarchical", make, depth=depth))

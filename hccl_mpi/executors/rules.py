@@ -5,16 +5,19 @@ not fit. When none is left, the cost model decides.
 """
 
 from hccl_mpi.executors.call import KIB, MIB, Link, Rule, at_least, up_to
-from hccl_mpi.schedule.collectives import SINGLE_BLOCK, Collective
+from hccl_mpi.schedule.collectives import (
+    ALLGATHERS,
+    REDUCE_SCATTERS,
+    SCANS,
+    SINGLE_BLOCK,
+    Collective,
+)
 
 C = Collective
 SHARED, DIRECT, P2P = Link.shared_memory, Link.single_copy, Link.p2p
 BLOCKWISE = frozenset(C) - SINGLE_BLOCK
 ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
 SUMS = (C.ALLREDUCE, C.REDUCE)
-SCANS = (C.SCAN, C.EXSCAN)
-ALLGATHERS = (C.ALLGATHER, C.ALLGATHERV)
-REDUCE_SCATTERS = (C.REDUCE_SCATTER_BLOCK, C.REDUCE_SCATTER)
 DEALS = (C.SCATTER, C.GATHER, C.ALLTOALL)  # Each block has one reader, who only copies it.
 PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
 

@@ -12,17 +12,11 @@ from hccl_mpi.algorithms.pipeline import Pipeline
 from hccl_mpi.executors import hierarchical, vocabulary
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
-from hccl_mpi.executors.hierarchical import (
-    ALLGATHERS,
-    REDUCE_SCATTERS,
-    UP_AND_DOWN,
-    all_inputs,
-    output_all,
-)
+from hccl_mpi.executors.hierarchical import UP_AND_DOWN, all_inputs, output_all
 from hccl_mpi.executors.hierarchy import hierarchy
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, multiple, register
 from hccl_mpi.schedule.builder import Schedule
-from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.schedule.collectives import ALLGATHERS, REDUCE_SCATTERS, Collective
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.matcher import ahc_teams
 
