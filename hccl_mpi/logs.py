@@ -7,6 +7,7 @@ from hccl_mpi._native import ffi
 from hccl_mpi.config import Options
 from hccl_mpi.diagnosis.signatures import Signature
 from hccl_mpi.executors import Decision
+from hccl_mpi.topology.matcher import peers_by_link
 
 logger = logging.getLogger("hccl_mpi")
 
@@ -42,5 +43,14 @@ def log_plan(options: Options, rank: int, decision: Decision, plan: bytes) -> No
         logger.info(
             "rank %d: TASK %s: %d rounds, %d messages, %d folds a slice", rank, name, *counts
         )
-    slots = f"{header.slots} scratch slots in each of {header.lanes} lanes"
-    log_resources(options, rank, f"{name}: a plan of {len(plan)} bytes, {slots}")
+    if "resource" in options.debug_topics:
+        slots = f"{header.slots} scratch slots in each of {header.lanes} lanes"
+        peers = _describe_peers(decision, rank)
+        log_resources(options, rank, f"{name}: a plan of {len(plan)} bytes, {slots}; {peers}")
+
+
+def _describe_peers(decision: Decision, rank: int) -> str:
+    exchanges = decision.schedule(rank).exchanges
+    ranks = (transfer.peer for each in exchanges for transfer in (*each.sends, *each.receives))
+    peers = peers_by_link(decision.call.topology, rank, ranks)
+    return f"peers {list(peers.same_host)} on this host, {list(peers.network)} over the network"

@@ -11,7 +11,6 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from hccl_mpi.problems import Problem
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition, Ranks
 
@@ -32,7 +31,6 @@ class Matcher:
         self._pod_hosts = pods.children(hosts)
         self.width = min(hosts.sizes)
         self.height = min(map(len, self._pod_hosts))
-        self.is_even = hosts.is_even and pods.is_even
         extents = max(hosts.sizes), max(map(len, self._pod_hosts)), len(pods)
         self.levels = tuple(level for level in LEVELS if extents[level] > 1)
 
@@ -86,25 +84,6 @@ def match(topology: Topology, *, pods: bool = True) -> Matcher:
         host: pod for pod, members in enumerate(topology.logical_pod_hosts) for host in members
     }
     return Matcher(hosts, Partition.by_label(pod_of[host] for host in hosts.group_of))
-
-
-@lru_cache(maxsize=16)
-def match_rearranged(topology: Topology) -> Matcher:
-    """ARS: an even grid over uneven hosts, for pods that hold equal numbers of ranks.
-
-    Each pod is read host by host and cut into equal rings that stand in for hosts. They are as
-    long as possible without exceeding the largest host, and one may cross hosts.
-    """
-    if not topology.pod_partition.is_even:
-        raise Problem("planes can be rearranged only when pods hold equal numbers of ranks")
-    pod_size, largest = len(topology.pods[0]), max(topology.host_partition.sizes)
-    length = max(length for length in range(1, largest + 1) if pod_size % length == 0)
-    in_order = (
-        rank for hosts in topology.pod_hosts for host in hosts for rank in topology.hosts[host]
-    )
-    ring_of = {rank: index // length for index, rank in enumerate(in_order)}
-    rings = Partition.by_label(ring_of[rank] for rank in range(topology.size))
-    return Matcher(rings, topology.pod_partition)
 
 
 class Team(NamedTuple):

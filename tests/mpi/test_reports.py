@@ -92,6 +92,7 @@ def test_the_debug_log_shows_its_topics(monkeypatch, caplog, setting, topics):
     caplog.set_level(logging.INFO, "hccl_mpi")
     Case("Bcast", 5).run(hccl_mpi.Comm(WORLD))
     assert {message.split()[2] for message in caplog.messages} == topics
+    assert ("on this host, [] over the network" in caplog.text) == ("RESOURCE" in topics)
 
 
 def test_each_communicator_has_its_own_options(monkeypatch):

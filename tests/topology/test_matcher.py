@@ -1,13 +1,11 @@
 from fractions import Fraction
 from itertools import pairwise
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hccl_mpi.problems import Problem
 from hccl_mpi.topology import Topology
-from hccl_mpi.topology.matcher import ahc_teams, match, match_rearranged, peers_by_link
+from hccl_mpi.topology.matcher import ahc_teams, match, peers_by_link
 
 GRID = Topology.from_hosts("aabbccdd", pods="xxxxyyyy")
 placements = st.lists(st.integers(0, 7), min_size=1, max_size=24).map(
@@ -20,14 +18,14 @@ def test_planes_of_an_even_grid():
     assert matcher.planes(0) == ((0, 1), (2, 3), (4, 5), (6, 7))
     assert matcher.planes(1) == ((0, 2), (1, 3), (4, 6), (5, 7))
     assert matcher.planes(2) == ((0, 4), (1, 5), (2, 6), (3, 7))
-    assert (matcher.is_even, matcher.levels) == (True, (0, 1, 2))
+    assert matcher.levels == (0, 1, 2)
     assert match(GRID, pods=False).planes(1) == ((0, 2, 4, 6), (1, 3, 5, 7))
 
 
 def test_planes_of_round_robin_and_uneven_hosts():
     assert match(Topology.from_hosts("ababab")).planes(1) == ((0, 1), (2, 3), (4, 5))
     uneven = match(Topology.from_hosts("aaabbc"))
-    assert (uneven.planes(1), uneven.plane(1, 4), uneven.is_even) == (((0, 3, 5),), (), False)
+    assert (uneven.planes(1), uneven.plane(1, 4)) == (((0, 3, 5),), ())
 
 
 def test_sub_roots():
@@ -55,14 +53,6 @@ def test_uneven_pods_are_recut_to_their_gcd():
     matcher = match(Topology.from_hosts(range(6), pods="xxxxyy"))
     assert matcher.planes(1) == ((0, 1), (2, 3), (4, 5))
     assert matcher.planes(2) == ((0, 2, 4), (1, 3, 5))
-
-
-def test_ars_makes_an_even_grid_of_uneven_hosts():
-    matcher = match_rearranged(Topology.from_hosts("aaabccdd", pods="xxxxyyyy"))
-    assert matcher.is_even
-    assert matcher.planes(0) == ((0, 1), (2, 3), (4, 5), (6, 7))
-    with pytest.raises(Problem, match="equal numbers of ranks"):
-        match_rearranged(Topology.from_hosts("aab", pods="xxy"))
 
 
 def test_ahc_teams_of_two_and_three():
