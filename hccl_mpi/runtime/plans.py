@@ -8,6 +8,7 @@ from hccl_mpi._native import lib
 from hccl_mpi.config import Options
 from hccl_mpi.errors import BadValue
 from hccl_mpi.executors import Call, Choice, Decision, Forced, Link, select
+from hccl_mpi.executors.forcing import resolve
 from hccl_mpi.logs import log_plan
 from hccl_mpi.problems import Problem
 from hccl_mpi.runtime.lowering import lower
@@ -54,6 +55,8 @@ class Circumstances:
             decision = select(call, forced, preset)
         except Problem as problem:
             raise BadValue.of(problem) from None
+        if forced and resolve(forced.request(collective), collective).link:
+            return decision
         return self._on_the_engines_link(decision)
 
     def _on_the_engines_link(self, decision: Decision) -> Decision:

@@ -102,7 +102,7 @@ def test_each_of_hccls_words_runs_every_collective(word):
 @pytest.mark.parametrize("each", COUNTERPARTS, ids=lambda each: each.hccl_name)
 def test_hccls_executors_have_counterparts(each):
     topology = Topology.single_host(1) if each.executor == "single" else ONE
-    decision = forced(each.hccl_name, each.collective, topology, single_copy=True)
+    decision = forced(each.hccl_name, each.collective, topology)
     assert decision.executor.name == each.executor
     assert decision.link == (each.link or decision.link)
 
@@ -113,7 +113,7 @@ def test_hccls_executors_have_counterparts(each):
         ("ring", {"strict": True}, "these do: mesh_one_shot", Result.NOT_SUPPORT),
         ("single", {}, "needs one rank", Result.NOT_SUPPORT),
         ("AivReduceMesh1D", {"shared_memory": False}, Link.shared_memory, Result.UNAVAIL),
-        ("CcuReduceNHR1DMem2Mem", {}, Link.single_copy, Result.UNAVAIL),
+        ("CcuReduceNHR1DMem2Mem", {"shared_memory": False}, Link.shared_memory, Result.UNAVAIL),
         ("mesh_one_shot", {"buffer_size": 256}, "needs 512 bytes", Result.MEMORY),
     ],
 )

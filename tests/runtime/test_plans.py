@@ -1,0 +1,15 @@
+import pytest
+
+from hccl_mpi.config import read_options
+from hccl_mpi.runtime.plans import Circumstances
+from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.topology import Topology
+
+
+@pytest.mark.parametrize(
+    ("algo", "link"), [("AivReduceMesh1D", "shared_memory"), ("mesh_two_shot", "single_copy")]
+)
+def test_the_engine_sets_the_link_unless_algo_forces_one(algo, link):
+    options = read_options({"algo": algo, "engine": "CCU_SCHED"}, {})
+    circumstances = Circumstances(Topology.single_host(4), True, True, False, options)
+    assert circumstances.decide(Collective.REDUCE, 1 << 20, 0).link == link
