@@ -47,7 +47,8 @@ class Comm(BaseComm):
 
     def __new__(cls, comm: MPI.Intracomm | None = None, **options: Any) -> Self:
         if comm is not None and not isinstance(comm, MPI.Intracomm):
-            raise BadType(f"comm is of type {type(comm).__name__}, expected an MPI.Intracomm")
+            found = "MPI.COMM_NULL" if comm is MPI.COMM_NULL else f"of type {type(comm).__name__}"
+            raise BadType(f"comm is {found}, expected an MPI.Intracomm")
         return super().__new__(cls, comm)
 
     def __init__(self, comm: MPI.Intracomm | None = None, **options: Any) -> None:

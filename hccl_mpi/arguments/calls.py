@@ -238,7 +238,7 @@ def _check_reducible(side: Side, op: int) -> None:
             if code < len(KERNEL_TYPES) and lib.hccl_find_kernel(code, number)
         ]
         advice = f"one of {', '.join(able)}" if able else "numbers in this machine's byte order"
+        name = _dtype_name(side) if element == DATETIME else element.name
         raise BadOp(
-            f"op is {KERNEL_OPS[op]}, which {side.name}'s dtype {element.name} lacks; "
-            f"expected {advice}"
+            f"op is {KERNEL_OPS[op]}, which {side.name}'s dtype {name} lacks; expected {advice}"
         )

@@ -235,6 +235,7 @@ def test_any_plain_dtype_moves(comm, dtype):
     [
         (">f8", "big-endian float64"),
         ("M8[s]", "datetime64"),
+        ("m8[s]", "timedelta64"),
         ("i4,i4", "structured"),
         ("U1", "str"),
     ],

@@ -95,6 +95,11 @@ def test_the_debug_log_shows_its_topics(monkeypatch, caplog, setting, topics):
     assert ("on this host, [] over the network" in caplog.text) == ("RESOURCE" in topics)
 
 
+def test_the_null_communicator_is_refused_by_name():
+    with pytest.raises(TypeError, match=r"comm is MPI\.COMM_NULL, expected"):
+        hccl_mpi.Comm(MPI.COMM_NULL)
+
+
 def test_each_communicator_has_its_own_options(monkeypatch):
     monkeypatch.setenv("HCCL_ALGO", "allreduce=level0:NHR")
     comms = hccl_mpi.Comm(WORLD), hccl_mpi.Comm(WORLD, algo="ring")
