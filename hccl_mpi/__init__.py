@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hccl_mpi.errors import CollectiveTimeout as CollectiveTimeout
     from hccl_mpi.errors import HcclError as HcclError
     from hccl_mpi.errors import MismatchError as MismatchError
+    from hccl_mpi.operators import operator as operator
 
     COMM_WORLD: Comm
 
@@ -27,6 +28,7 @@ _HOMES = {
     "Schedule": "custom",
     "algorithm": "custom",
     "install": "drop_in.installation",
+    "operator": "operators",
 }
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "__version__",
     "algorithm",
     "install",
+    "operator",
 ]
 
 

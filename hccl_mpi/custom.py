@@ -96,6 +96,7 @@ def _written(chunks: Iterable[Chunk]) -> builder.Data:
 
 
 Function = Callable[[Schedule], object]
+Sources = Callable[[int, int], Iterable[int]]
 F = TypeVar("F", bound=Function)
 
 
@@ -116,21 +117,52 @@ def algorithm(
     target = collective_named(collective)
 
     def decorate(function: F) -> F:
-        word = str(function.__name__ if name is None else name).lower()
-        if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", word):
-            raise Problem(f"the name {word!r} must be a letter and up to 63 letters, digits or _")
+        word = checked_name(function, name)
         if vocabulary.is_reserved(word) or vocabulary.family(word, names(target)):
             raise Problem(f"the name {word!r} already means something for {target.method}")
-        recipes = partial(_recipes, word, function, parts)
-        sizes = when and Restriction("another number of ranks", lambda call: when(call.size))
-        register(Executor(target, word, recipes, in_order=None, restriction=sizes, automatic=False))
+        register(executor_of(target, word, function, parts, when))
         return function
 
     return decorate
 
 
+def checked_name(function: Function, name: str | None) -> str:
+    word = str(function.__name__ if name is None else name).lower()
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", word):
+        raise Problem(f"the name {word!r} must be a letter and up to 63 letters, digits or _")
+    return word
+
+
+def executor_of(
+    collective: Collective,
+    name: str,
+    function: Function,
+    parts: int | Callable[[int], int],
+    when: Callable[[int], bool] | None,
+    sources: Sources | None = None,
+) -> Executor:
+    recipes = partial(_recipes, name, function, parts, sources)
+    sizes = when and Restriction("another number of ranks", lambda call: when(call.size))
+    return Executor(collective, name, recipes, in_order=None, restriction=sizes, automatic=False)
+
+
+def _source_bits(sources: Sources, rank: int, size: int) -> int:
+    ranks = list(sources(rank, size))
+    if not ranks or len(set(ranks)) < len(ranks) or not set(ranks) <= set(range(size)):
+        raise Problem(
+            f"the sources of rank {rank} are {ranks!r:.80}, "
+            f"expected one or more different ranks of 0 to {size - 1}"
+        )
+    return sum(1 << int(each) for each in ranks)
+
+
 def _recipes(
-    name: str, function: Function, parts: int | Callable[[int], int], call: Call, pins: Pins
+    name: str,
+    function: Function,
+    parts: int | Callable[[int], int],
+    sources: Sources | None,
+    call: Call,
+    pins: Pins,
 ) -> list[Recipe]:
     root = call.root if call.collective in ROOTED else 0
     try:
@@ -138,7 +170,7 @@ def _recipes(
         if not isinstance(count, int) or count < 1:
             raise Problem(f"parts is {count!r}, expected a positive integer")
         facts = call.collective, call.topology, root, call.needs_order
-        return [_verified(name, function, count, *facts)]
+        return [_verified(name, function, count, sources, *facts)]
     except Exception as error:
         cause = error if isinstance(error, Problem) else f"{type(error).__name__}: {error}"
         raise Problem(f"{name} fails on {call.size} ranks: {cause}", Result.NOT_SUPPORT) from error
@@ -149,6 +181,7 @@ def _verified(
     name: str,
     function: Function,
     parts: int,
+    sources: Sources | None,
     collective: Collective,
     topology: Topology,
     root: int,
@@ -161,7 +194,8 @@ def _verified(
     schedules = [builder.Schedule(collective, rank, size, root, parts) for rank in range(size)]
     for schedule in schedules:
         write(schedule)
-    multiple = -(-verify(schedules, strict) // parts)
+    bits = tuple(_source_bits(sources, rank, size) for rank in range(size)) if sources else ()
+    multiple = -(-verify(schedules, strict, bits) // parts)
     level = (topology.host_count > 1) + (topology.pod_count > 1)
     return Recipe((name,), parts, multiple, (Stage(level, _cost(schedules)),), write)
 

@@ -14,7 +14,7 @@ LONGEST_LIST = 16
 def describe_call(journals: Mapping[int, Journal], call: int, has_lengths: bool) -> list[str]:
     """`has_lengths` if this is the call that the journals were asked about."""
     made = {rank: each.signature(call) for rank, each in journals.items() if call in each.calls}
-    names = {rank: signature.collective.method for rank, signature in made.items()}
+    names = {rank: signature.name for rank, signature in made.items()}
     for rank, journal in journals.items():
         if journal.state is State.LEFT and journal.submitted < call:
             names[rank] = "none (it ended or freed the communicator)"

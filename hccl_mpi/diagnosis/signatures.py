@@ -13,6 +13,9 @@ T = TypeVar("T")
 MOST_VALUES = 8
 MOST_STRETCHES = 32
 
+# By the number that a user's operator has in place of a root: see operators.py.
+operator_names: dict[int, str] = {}
+
 
 class Signature(NamedTuple):
     """`hccl_signature` of csrc/api.h."""
@@ -30,6 +33,12 @@ class Signature(NamedTuple):
             Collective(raw.collective), raw.count, raw.dtype, raw.op, raw.root, raw.output_dtype
         )
 
+    @property
+    def name(self) -> str:
+        if self.collective is Collective.SCAN and self.root:
+            return operator_names.get(self.root, f"unknown operator {self.root}")
+        return self.collective.method
+
     def fields(self) -> dict[str, str]:
         """Those that ranks must agree on, where they apply."""
         fields = {}
@@ -45,7 +54,7 @@ class Signature(NamedTuple):
 
     def __str__(self) -> str:
         listed = ", ".join(f"{name}={value}" for name, value in self.fields().items())
-        return f"{self.collective.method}({listed})"
+        return f"{self.name}({listed})"
 
 
 def ranks_by_value(values: Mapping[int, T]) -> dict[T, list[int]]:

@@ -34,6 +34,11 @@ def select(call: Call, forced: Forced | None = None, preset: Choice | None = Non
     return replace(decision, rivals=partial(_ranking, call))
 
 
+def select_given(call: Call, executor: Executor) -> Decision:
+    """For an executor outside the registry: that of a user's operator."""
+    return replace(_decide(call, executor), reason="it is the operator's own schedule")
+
+
 def obstacle(call: Call, name: str) -> str | None:
     """Why the executor of this name cannot run the call; None if it can."""
     try:

@@ -9,6 +9,8 @@ from hccl_mpi.config import Options
 from hccl_mpi.errors import BadValue
 from hccl_mpi.executors import Call, Choice, Decision, Forced, Link, select
 from hccl_mpi.executors.forcing import resolve
+from hccl_mpi.executors.registry import Executor
+from hccl_mpi.executors.selector import select_given
 from hccl_mpi.logs import log_plan
 from hccl_mpi.problems import Problem
 from hccl_mpi.runtime.lowering import lower
@@ -47,12 +49,14 @@ class Circumstances:
             self.options.buffer_size,
         )
 
-    def decide(self, collective: Collective, size_class: int, root: int) -> Decision:
-        call = self.call(collective, size_class, root)
+    def decide(
+        self, collective: Collective, size_class: int, root: int, own: Executor | None = None
+    ) -> Decision:
+        call = self.call(collective, size_class, 0 if own else root)
         preset: Choice | None = self.tuning.preset(call) if self.tuning else None
         forced: Forced | None = self.options.algo
         try:
-            decision = select(call, forced, preset)
+            decision = select_given(call, own) if own else select(call, forced, preset)
         except Problem as problem:
             raise BadValue.of(problem) from None
         if forced and resolve(forced.request(collective), collective).link:
@@ -77,13 +81,21 @@ class Plans:
         self.by_key: dict[int, bytes] = {}
         self.nbytes = 0
 
-    def find(self, collective: Collective, longest: int, root: int, in_place: bool) -> bytes:
+    def find(
+        self,
+        collective: Collective,
+        longest: int,
+        root: int,
+        in_place: bool,
+        own: Executor | None = None,
+    ) -> bytes:
+        """With the executor of a user's operator, `root` is the operator's number."""
         size_class = lib.hccl_size_class(collective, self.circumstances.topology.size, longest)
         key = lib.hccl_plan_key(collective, root, in_place, size_class)
         with _lock:
             if key in self.by_key:
                 return self.by_key[key]
-            decision = self.circumstances.decide(collective, size_class, root)
+            decision = self.circumstances.decide(collective, size_class, root, own)
             plan = lower(decision, self.rank, in_place, _label(decision))
             log_plan(self.circumstances.options, self.rank, decision, plan)
             while self.by_key and self.nbytes + len(plan) > CACHE_BYTES:

@@ -15,6 +15,7 @@ from hccl_mpi.diagnosis import watch
 from hccl_mpi.diagnosis.verdicts import Verdict, verdict_on_fault
 from hccl_mpi.elements import BFLOAT16
 from hccl_mpi.errors import HcclError
+from hccl_mpi.executors.registry import Executor
 from hccl_mpi.logs import log_entry, logger
 from hccl_mpi.problems import Result
 from hccl_mpi.runtime import entry, lifetime
@@ -126,9 +127,14 @@ class Session:
 
     # ---- Calls ----
 
-    def bind(self, call: Invocation) -> BoundCall:
-        """Checks the call in full. Raises HandOver if only MPI can run it."""
+    def bind(self, call: Invocation, own: Executor | None = None, number: int = 0) -> BoundCall:
+        """Checks the call in full. Raises HandOver if only MPI can run it.
+
+        A user's operator brings its own executor and its number.
+        """
         checked = check_call(call, self.rank, self.size)
+        if own:
+            checked.root = number
         if any(side and side.element == BFLOAT16 for side in (checked.input, checked.output)):
             entry.admit_bfloat16()
         binding = bind(checked)
@@ -137,7 +143,7 @@ class Session:
         if not self.options.engine.replays:
             self.plans.clear()
         longest = binding.arguments.longest_block
-        plan = self.plans.find(checked.collective, longest, checked.root, checked.in_place)
+        plan = self.plans.find(checked.collective, longest, checked.root, checked.in_place, own)
         return self._bound(plan, binding)
 
     def compare_signatures(

@@ -24,6 +24,7 @@ class Instance(NamedTuple):
     size: int
     root: int = 0
     parts: int = 1
+    sources: tuple[int, ...] = ()  # A user's operator: for each rank, the bits of those it sums.
 
 
 class Term(NamedTuple):
@@ -34,8 +35,12 @@ class Term(NamedTuple):
     tree: int  # Equal for equal orders of summation. Below the size, it is that rank's input.
 
 
+def _ranks_in(bits: int) -> tuple[int, ...]:
+    return tuple(rank for rank in range(bits.bit_length()) if bits >> rank & 1)
+
+
 def rank_list(bits: int) -> str:
-    ranks = [str(rank) for rank in range(bits.bit_length()) if bits >> rank & 1]
+    ranks = [str(rank) for rank in _ranks_in(bits)]
     shown = ", ".join(ranks if len(ranks) <= 12 else [*ranks[:10], "...", ranks[-1]])
     return f"rank{'s' if len(ranks) > 1 else ''} {shown}"
 
@@ -73,16 +78,17 @@ class Terms:
                     )
                 if self.instance.collective is _C.ALLREDUCE and term != outputs[0][chunk]:
                     raise Problem(f"{where} is summed in another order than on rank 0")
-                count = ranks.bit_count()
-                if strict and count > 1 and term.tree != self._tree(tuple(range(count))):
+                if strict and ranks.bit_count() > 1 and term.tree != self._tree(_ranks_in(ranks)):
                     raise Problem(f"{where} is not summed in one pass in rank order")
 
     def _tree(self, branches: tuple[int, ...]) -> int:
         return self._trees.setdefault(branches, self.instance.size + len(self._trees))
 
     def _expected(self, rank: int, chunk: int) -> tuple[int, int]:
-        collective, size, root, parts = self.instance
+        collective, size, root, parts, sources = self.instance
         block, part = divmod(chunk, parts)
+        if sources:
+            return chunk, sources[rank]
         if collective in (_C.SCAN, _C.EXSCAN):
             return chunk, (1 << rank + (collective is _C.SCAN)) - 1
         if collective in REDUCING:
@@ -100,7 +106,7 @@ class Memory:
     def __init__(self, terms: Terms, rank: int, slots: int, in_place: bool) -> None:
         self._terms, self._rank, self._slots, self._in_place = terms, rank, slots, in_place
         self._instance = terms.instance
-        collective, size, root, parts = terms.instance
+        collective, size, root, parts, _ = terms.instance
         if collective in PAIR_COUNTS and parts != 1:
             raise Problem(f"{collective.method} cannot cut its blocks into {parts} parts")
         self._readable = input_blocks(collective, rank, size, root)
@@ -115,7 +121,7 @@ class Memory:
 
     def length(self, place: Place) -> Hashable:
         """A symbol for the number of bytes at a place: equal only if they are in every call."""
-        collective, _, root, parts = self._instance
+        collective, _, root, parts, _ = self._instance
         if collective is _C.ALLTOALLV:
             sent = place.space is Space.INPUT
             return (self._rank, place.chunk) if sent else (place.chunk, self._rank)

@@ -21,13 +21,15 @@ from hccl_mpi.schedule.program import Message, Program, Round
 from hccl_mpi.schedule.symbols import Instance, Memory, Term, Terms, rank_list
 
 
-def verify(schedules: Sequence[Schedule], strict: bool = False) -> int:
+def verify(
+    schedules: Sequence[Schedule], strict: bool = False, sources: tuple[int, ...] = ()
+) -> int:
     """Checks every placement of these schedules, one for each rank, or raises a Problem.
 
     Returns the most scratch chunks that any of the programs needs.
     """
     first = schedules[0]
-    instance = Instance(first.collective, first.size, first.root, first.parts)
+    instance = Instance(first.collective, first.size, first.root, first.parts, sources)
     scratch = 0
     for in_place in (True,) if first.collective is Collective.BCAST else (False, True):
         checked = None
