@@ -83,7 +83,7 @@ class Comm(BaseComm):
         """Collective. An array that the ranks of this host read with no staging."""
         return self._session.regions.allocate(shape, dtype)
 
-    def exact_sum(self, values: ArrayLike) -> float:
+    def exact_sum(self, values: ArrayLike | Iterable[float]) -> float:
         """Collective. What `math.fsum` gives for all ranks' values together."""
         try:
             total = accumulate(values)

@@ -1,6 +1,7 @@
 """Sums without rounding. Totals add word by word, so an int64 Allreduce joins those of ranks."""
 
 import math
+from collections.abc import Iterable, Iterator, Set, ValuesView
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ _UNITS_PER_ONE = 1 << 1074
 _CONVERTED_AT_ONCE = 1 << 15
 
 
-def accumulate(values: ArrayLike) -> NDArray[np.int64]:
+def accumulate(values: ArrayLike | Iterable[float]) -> NDArray[np.int64]:
     """The exact total of `values`, each taken as a float64 as `math.fsum` takes it."""
+    if isinstance(values, Iterator | Set | ValuesView):  # NumPy would not look inside.
+        values = list(values)
     array = values.compressed() if isinstance(values, np.ma.MaskedArray) else np.asarray(values)
     if not np.can_cast(array.dtype, np.float64, "same_kind"):
         raise TypeError(

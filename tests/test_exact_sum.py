@@ -22,6 +22,10 @@ def test_equals_fsum_however_the_values_are_split(parts):
     assert exact_sum(*parts) == math.fsum(value for part in parts for value in part)
 
 
+def test_it_takes_the_iterables_that_fsum_takes():
+    assert exact_sum((x for x in (1e16, 1)), {-1e16, 2}, {"a": 4.0}.values(), iter([])) == 7
+
+
 def test_cancellation_leaves_the_small_terms():
     assert exact_sum([1e16, 1], [-1e16, 1]) == 2.0
     every_scale = np.ldexp(np.random.default_rng(0).uniform(1, 2, 2098), np.arange(-1074, 1024))
@@ -95,7 +99,6 @@ def test_edge_cases(values, expected):
         (["1"], "<U1"),
         (np.array([1], "m8[s]"), "timedelta64"),
         (None, "NoneType"),
-        (iter([1.0]), "list_iterator"),
     ],
 )
 def test_other_types_are_refused_by_name(values, cause):
