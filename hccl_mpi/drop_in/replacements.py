@@ -37,6 +37,8 @@ def replace() -> None:
     world = _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
     copyreg.pickle(MPI.Intracomm, _reduce_plain)
+    for native in MPI.Request, MPI.Prequest:
+        copyreg.pickle(native, _reduce_request)
     vars(MPI).update(Request=Request, Prequest=Prequest)
     if not MPI.Is_initialized():
         for name in "Init", "Init_thread":
@@ -59,6 +61,14 @@ def _reduce_plain(comm: MPI.Intracomm) -> Any:
         if comm == predefined:
             return MPI.Intracomm, (predefined,)
     return comm.__reduce__()
+
+
+def _reduce_request(request: MPI.Request) -> Any:
+    """The same for requests, whose classes have lost their names."""
+    reduced = request.__reduce__()  # Refuses all but null requests.
+    if isinstance(reduced, str):
+        return reduced
+    return Prequest if isinstance(request, MPI.Prequest) else Request, (MPI.REQUEST_NULL,)
 
 
 def _then_set_up(start: Callable[..., Any], world: Comm) -> Callable[..., Any]:

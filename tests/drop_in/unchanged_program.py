@@ -46,6 +46,8 @@ if rank == 0:  # None of this may involve the other ranks.
             assert pickle.loads(pickle.dumps(wrap(comm))) == comm
         comm.free()
         assert comm and comm.topology == MPI.UNDEFINED
+    assert pickle.loads(pickle.dumps(MPI.REQUEST_NULL)) is MPI.REQUEST_NULL
+    assert pickle.loads(pickle.dumps(requests[1])) == MPI.REQUEST_NULL
     alone = MPI.COMM_SELF.Dup()
     assert alone.allreduce(2.0) == 2.0
     alone.Free()
