@@ -138,6 +138,17 @@ def test_a_call_ends_in_the_background():
     request.Wait()
 
 
+def test_the_native_thread_is_woken_whatever_came_before(comm):
+    """Waiting at once switches its alarm off or lengthens the delay."""
+    program, small, large = random.Random(2), np.zeros(3), np.zeros(40_000)
+    for _ in range(12):
+        for values in program.choices([small, large], k=program.randrange(4)):
+            comm.Iallreduce(MPI.IN_PLACE, values).Wait()
+        request = comm.Iallreduce(MPI.IN_PLACE, program.choice([small, large]))
+        eventually(request.Get_status)  # MPI's own method, which cannot run the call.
+        assert request.Test()
+
+
 def test_persistent_calls_read_their_buffers_at_each_start(comm):
     values, total, column = np.zeros(3000), np.zeros(3000), np.zeros((4, 2))[:, 0]
     requests = [comm.Allreduce_init(values, total), comm.Bcast_init(column, LAST, MPI.INFO_NULL)]

@@ -1,5 +1,6 @@
 """Streams, events and graphs."""
 
+import threading
 import weakref
 
 import numpy as np
@@ -118,16 +119,22 @@ def test_queued_calls_hold_their_buffers_only_until_they_end(comm):
 
 @needs_peers
 def test_a_chain_of_events_may_be_long():
-    stream = comm_with().stream()
+    comm = comm_with()
+    stream, calls = comm.stream(), comm.stats().calls
     if RANK == LAST:
         WORLD.recv(source=0)
     stream.Barrier()
-    for _ in range(150_000 if RANK == 0 else 0):
+    for _ in range(10_000 if RANK == 0 else 0):
         stream.wait(stream.record())
     let_the_last_rank_go()
     stream.synchronize()
-    stream.Barrier()  # Drops the chain.
-    assert stream.synchronize() is None
+    usual = threading.stack_size(256 << 10)  # Too small to drop the chain by recursion.
+    dropper = threading.Thread(target=stream.Barrier)
+    dropper.start()
+    threading.stack_size(usual)
+    dropper.join()
+    stream.synchronize()
+    assert comm.stats().calls == calls + 2
 
 
 @needs_peers
