@@ -5,10 +5,10 @@ beside native ones. Its own Wait also runs the call, and raises the full error.
 """
 # mypy: disable-error-code="misc"
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
-from operator import methodcaller
 from typing import Any, Literal
 
 from mpi4py import MPI
@@ -22,7 +22,25 @@ _NativeRequest = MPI.Request  # install() puts a subclass under that name.
 _NULL = MPI.REQUEST_NULL.handle
 
 
-def _on_lists(name: str, prepare: Callable[[BoundCall], object]) -> Any:
+def _until_all(calls: list[BoundCall], requests: Sequence[MPI.Request]) -> None:
+    for call in calls:
+        call.wait()
+
+
+def _until_any(calls: list[BoundCall], requests: Sequence[MPI.Request]) -> None:
+    """Waiting inside MPI would keep signal handlers from running."""
+    while not (
+        calls[0].poll() or any(each.Get_status() for each in requests if each.handle != _NULL)
+    ):
+        os.sched_yield()
+
+
+def _once(calls: list[BoundCall], requests: Sequence[MPI.Request]) -> None:
+    for call in calls:
+        call.poll()
+
+
+def _on_lists(name: str, advance: Callable[[list[BoundCall], Sequence[MPI.Request]], None]) -> Any:
     mpis_own = getattr(_NativeRequest, name)
 
     @wraps(mpis_own)
@@ -33,8 +51,8 @@ def _on_lists(name: str, prepare: Callable[[BoundCall], object]) -> Any:
             if isinstance(each, _OURS) and (call := each._call) and each.handle != _NULL
         ]
         try:
-            for _, call in ours:
-                prepare(call)
+            if ours:
+                advance([call for _, call in ours], requests)
             return mpis_own(requests, *args, **kwargs)
         except MPI.Exception:
             for request, call in ours:
@@ -56,10 +74,13 @@ class ListMethods:
 
     __slots__ = ()
 
-    Waitall, waitall = (_on_lists(name, methodcaller("wait")) for name in ("Waitall", "waitall"))
-    Waitany, waitany, Waitsome, waitsome, Testall, testall, Testany, testany, Testsome, testsome = (
-        _on_lists(spelling, methodcaller("poll"))
-        for name in ("Waitany", "Waitsome", "Testall", "Testany", "Testsome")
+    Waitall, waitall = (_on_lists(name, _until_all) for name in ("Waitall", "waitall"))
+    Waitany, waitany, Waitsome, waitsome = (
+        _on_lists(name, _until_any) for name in ("Waitany", "waitany", "Waitsome", "waitsome")
+    )
+    Testall, testall, Testany, testany, Testsome, testsome = (
+        _on_lists(spelling, _once)
+        for name in ("Testall", "Testany", "Testsome")
         for spelling in (name, name.lower())
     )
 

@@ -2,6 +2,7 @@
 
 import gc
 import random
+import signal
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -127,6 +128,23 @@ def test_a_call_neither_blocks_nor_ends_early(comm):
     MPI.Request.Waitall([first, second])
     for case in cases:
         case.check()
+
+
+@needs_peers
+def test_waitany_takes_what_ends_first_and_lets_signal_handlers_run():
+    comm = comm_with()
+    if RANK == LAST:
+        WORLD.send("first", 0)
+        WORLD.recv(source=0)
+    ours = comm.Ibarrier()
+    if RANK == 0:
+        requests = [ours, WORLD.irecv(source=LAST)]
+        assert ours.waitany(requests) == (1, "first")
+        usual = signal.signal(signal.SIGALRM, lambda *_: WORLD.send(None, LAST))
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        assert ours.Waitany(requests) == 0
+        signal.signal(signal.SIGALRM, usual)
+    ours.Wait()
 
 
 def test_a_call_ends_in_the_background():
