@@ -11,12 +11,12 @@ import numpy as np
 from mpi4py import MPI
 
 ENVELOPE_BYTES = 256
-LONGEST_LETTER = ENVELOPE_BYTES - 17
+LONGEST_LETTER = ENVELOPE_BYTES - 18
 
 # Two readings of an envelope. A letter is a short pickle, whose form and length are 0.
-# In all other forms the letter is empty.
-LETTER = Struct(f"16x{LONGEST_LETTER + 1}p")
-ENVELOPE = Struct(f"=qq8x{ENVELOPE_BYTES - 24}s")  # The form, the parcel's length and a note.
+# In all other forms the letter is empty. The last byte is left for a reduction's op.
+LETTER = Struct(f"16x{LONGEST_LETTER + 1}px")
+ENVELOPE = Struct(f"=qq8x{ENVELOPE_BYTES - 25}sx")  # The form, the parcel's length and a note.
 
 PICKLE, ARRAY, FLOAT, INT = -1, -2, -3, -4
 _NUMBERS: dict[int, tuple[type, Struct]] = {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from mpi4py.MPI import SUM
 from numpy import ndarray
 
 from hccl_mpi.errors import BadValue
@@ -20,6 +21,7 @@ from hccl_mpi.objects.envelopes import (
     unseal,
 )
 from hccl_mpi.objects.mailbox import Mailbox, borrow, give_back
+from hccl_mpi.objects.op_check import compare_ops, with_op
 
 if TYPE_CHECKING:
     from hccl_mpi.comm import Comm
@@ -62,18 +64,24 @@ def _receive(envelope: bytearray, fill: Callable[[memoryview], None]) -> Any:
 
 def gather(self: "Comm", sendobj: Any, root: int = 0) -> list[Any] | None:
     """Gather."""
+    return gather_operands(self, sendobj, root, None)
+
+
+def gather_operands(self: "Comm", sendobj: Any, root: int, op: Any) -> list[Any] | None:
     box = self._mailbox or self._open_mailbox()
+    envelope: bytes | bytearray
     if type(sendobj) is float:
-        box.own_float[0], parcel = sendobj, b""
-        self._Gather(box.float_envelope, box.all, root)
+        box.own_float[0], envelope, parcel = sendobj, box.float_envelope, b""
     else:
         envelope, parcel = seal(sendobj)
-        self._Gather(envelope, box.all, root)
+    self._Gather(envelope if op is None or op is SUM else with_op(envelope, op), box.all, root)
     # Only the root knows whether anyone has a parcel, unless there is just one other rank.
     if root != box.rank:
         if parcel or box.size > 2:
             self._Gatherv(parcel or box.nothing, None, root)
         return None
+    if op is not None:
+        compare_ops(self, box.all, "reduce")
     floats = type(sendobj) is float and box.forms.tolist() == box.all_floats
     if floats or all(letters := box.read_letters(box.all)):
         if box.size > 2:

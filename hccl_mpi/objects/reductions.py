@@ -17,6 +17,7 @@ from hccl_mpi.objects.envelopes import (
     unseal,
 )
 from hccl_mpi.objects.mailbox import Mailbox, give_back
+from hccl_mpi.objects.op_check import compare_ops, with_op
 
 if TYPE_CHECKING:
     from hccl_mpi.comm import Comm
@@ -49,7 +50,10 @@ def allreduce(self: "Comm", sendobj: Any, op: Operator = _SUM) -> Any:
         envelope, parcel = box.float_envelope, b""
     else:
         envelope, parcel = seal_operand(sendobj)  # type: ignore[assignment]
+    if op is not _SUM:
+        envelope = with_op(envelope, op)
     self._Allgather(envelope, box.all)
+    compare_ops(self, box.all, "allreduce")
     # A function of the user's may answer differently on each rank, so only one rank calls it.
     if type(op) is _Op:
         forms = box.forms.tolist()
@@ -72,10 +76,11 @@ def reduce(self: "Comm", sendobj: Any, op: Operator = _SUM, root: int = 0) -> An
     if box.size <= MOST_RANKS_TO_GATHER:
         if type(sendobj) is np.ndarray and root == box.rank:
             return _gather_and_fold_array(self, box, sendobj, op)
-        operands = moves.gather(self, sendobj, root)
+        operands = moves.gather_operands(self, sendobj, root, op)
         return operands and _fold(box, operands, op)
-    envelope, parcel = seal_operand(sendobj)
-    self._Allgather(envelope, box.all)
+    sealed, parcel = seal_operand(sendobj)
+    self._Allgather(envelope := with_op(sealed, op), box.all)
+    compare_ops(self, box.all, "reduce")
     if type(op) is _Op and _suits_kernels(box, envelope, sendobj, op):
         result = np.empty_like(sendobj) if root == box.rank else None
         self._Reduce(sendobj.ravel("A"), None if result is None else result.ravel("A"), op, root)
@@ -122,8 +127,9 @@ def _fold_at(comm: "Comm", box: Mailbox, parcel: Any, op: Operator, root: int) -
 
 def _gather_and_fold_array(comm: "Comm", box: Mailbox, own: Any, op: Operator) -> Any:
     """The root's side of `gather`."""
-    envelope, parcel = seal(own)
-    comm._Gather(envelope, box.all, box.rank)
+    sealed, parcel = seal(own)
+    comm._Gather(envelope := with_op(sealed, op), box.all, box.rank)
+    compare_ops(comm, box.all, "reduce")
     room, lengths = moves.collect_parcels(comm, box, box.size > 2)
     if type(op) is _Op and _suits_kernels(box, envelope, own, op):
         return _fold_arrays(box, room, own, _ARRAY_OPS[op.handle][0])

@@ -190,3 +190,18 @@ def test_bad_arguments_leave_the_communicator_usable(comm):
         with pytest.raises(MPI.Exception, match="root"):
             method([0] * size, root=size)
     assert comm.allreduce(1) == size
+
+
+@pytest.mark.skipif(MPI.COMM_WORLD.size == 1, reason="one rank cannot disagree")
+@pytest.mark.parametrize("operand", [1.0, np.ones(3)], ids=["float", "array"])
+def test_differing_ops_are_a_mismatch(operand):
+    own = hccl_mpi.Comm(MPI.COMM_WORLD)
+    op = MPI.MAX if own.rank else MPI.SUM
+    with pytest.raises(hccl_mpi.MismatchError, match="op: SUM on rank 0, MAX on rank"):
+        own.allreduce(operand, op)
+    own.resume()
+    with pytest.raises(hccl_mpi.MismatchError, match="in reduce: op: SUM on rank 0, MAX on rank"):
+        own.reduce(operand, op)
+        own.barrier()  # Ranks that only sent raise here.
+    own.resume()
+    assert own.allreduce(1) == own.size
