@@ -174,7 +174,7 @@ void hccl_comm_reset(hccl_comm *comm, uint64_t key);
 
 /* ---- The shared-memory link (shm_segments.c) ---- */
 
-#define HCCL_QUEUE_DEPTH 16
+#define HCCL_QUEUE_DEPTH 64
 
 /* memfd_create, which conda's Python and older C libraries lack. Returns -1 on failure. */
 int hccl_create_memory_file(void);

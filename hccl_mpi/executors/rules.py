@@ -76,7 +76,7 @@ _POINT_TO_POINT = (
     Rule([*ALLGATHERS, *REDUCE_SCATTERS], "nhr", P2P, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
     Rule(BARRIER, "dissemination", P2P, "the fewest rounds of single messages"),
     Rule(REDUCE_SCATTERS, "mesh", P2P, ONE_ROUND, 512 * KIB),
-    Rule(BLOCKWISE, "mesh", P2P, ONE_ROUND, 16 * MIB),
+    Rule(BLOCKWISE, "mesh", P2P, ONE_ROUND, 2 * MIB),
 )
 
 RULES = (
