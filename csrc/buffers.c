@@ -27,6 +27,8 @@ typedef struct {
     int count;
 } kind_table;
 
+static const element_kind RAW_BYTES = {.dtype = HCCL_UINT8};
+
 static PyTypeObject *array_type;
 static PyObject *in_place, *ops[HCCL_OP_COUNT];
 static kind_table dtypes, datatypes, formats;
@@ -67,8 +69,11 @@ static const element_kind *find_kind(const kind_table *table, const PyObject *na
 }
 
 static const element_kind *find_format(const char *format) {
+    if (!format || (format[0] == 'B' && !format[1])) {
+        return &RAW_BYTES;
+    }
     for (int i = 0; i < formats.count; i++) {
-        if (!strcmp(PyBytes_AsString(formats.kinds[i].name), format ? format : "B")) {
+        if (!strcmp(PyBytes_AsString(formats.kinds[i].name), format)) {
             return &formats.kinds[i];
         }
     }
@@ -113,6 +118,12 @@ static const element_kind *read_memory(PyObject *object, bool writable, user_buf
         buffer->fortran_order = !(array->flags & C_ORDER);
         held->arrays[held->array_count++] = Py_NewRef(object);
         return kind;
+    }
+    if (PyBytes_CheckExact(object) && !writable) {
+        buffer->address = PyBytes_AsString(object);
+        buffer->bytes = Py_SIZE(object);
+        held->arrays[held->array_count++] = Py_NewRef(object);
+        return &RAW_BYTES;
     }
     Py_buffer *view = &held->views[held->view_count];
     int wanted = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);

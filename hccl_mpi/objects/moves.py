@@ -153,14 +153,13 @@ def _seal_each(box: Mailbox, given: Iterable[Any] | None) -> tuple[bytes, list[A
     if len(objects) != box.size:
         raise BadValue(f"expecting {box.size} items, got {len(objects)}")
     pickles: list[bytes] = []
-    short = True
     for obj in objects:
         if type(obj) is ndarray:
             return _seal_as_parcels(objects, pickles)
         pickles.append(data := dumps(obj))
         if len(data) > LONGEST_LETTER:
-            short = False
-    return (box.write_letters(*pickles), None) if short else _seal_as_parcels(objects, pickles)
+            return _seal_as_parcels(objects, pickles)
+    return box.write_letters(*pickles), None
 
 
 def _seal_as_parcels(objects: list[Any], pickles: list[Any]) -> tuple[bytes, list[Any]]:
