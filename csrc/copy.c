@@ -2,7 +2,8 @@
 
 #include "runtime.h"
 
-enum { SMALLEST_TIMED_COPY = 4 << 10, COPIES_BETWEEN_TRIALS = 16 };
+/* A prime, so that the trials fall on every step of a plan in turn. */
+enum { SMALLEST_TIMED_COPY = 4 << 10, COPIES_BETWEEN_TRIALS = 37 };
 
 #ifdef __x86_64__
 #include <immintrin.h>

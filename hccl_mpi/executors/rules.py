@@ -20,6 +20,7 @@ ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
 SUMS = (C.ALLREDUCE, C.REDUCE)
 DEALS = (C.SCATTER, C.GATHER, C.ALLTOALL)  # Each block has one reader, who only copies it.
 PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
+MIDDLING = range(256 * KIB, 8 * MIB)
 
 ONE_ROUND = "one round, straight to the reader"
 FEW_MESSAGES = "small data, so the fewest messages"
@@ -36,12 +37,14 @@ _THROUGH_SHARED_MEMORY = (
         SHARED_WORK,
         128 * KIB,
         2,
-        range(MIB // 4, 8 * MIB),
+        MIDDLING,
         PAIR,
     ),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
     Rule(ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), crowded=True),
-    Rule(REDUCE, "mesh_one_shot", SHARED, FEW_TURNS, 256 * KIB, ranks=FEW, crowded=True),
+    # Ranks that share cores share their caches too, so their rings must stay small.
+    Rule(REDUCE, "mesh_one_shot", SHARED, FEW_TURNS, 64 * KIB, 1, ranks=FEW, crowded=True),
+    Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK, 256 * KIB, 1, MIDDLING, crowded=True),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, nbytes=up_to(4 * KIB), ranks=FEW),
     Rule(ALLREDUCE, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
     Rule(REDUCE, "tree", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
