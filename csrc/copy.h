@@ -13,6 +13,17 @@ static inline void copy_cached(char *to, const char *from, size_t bytes) {
     bytes < 2048 ? (void)memcpy(to, from, bytes) : copy_many_bytes(to, from, bytes);
 }
 
+/* Starts to fetch lines that this core will soon write. */
+static inline void claim_lines(const void *start, size_t bytes) {
+    for (const char *line = start; line < (const char *)start + bytes; line += 64) {
+#ifdef __x86_64__
+        __asm__ volatile("prefetchw %0" : : "m"(*line));
+#else
+        __builtin_prefetch(line, 1);
+#endif
+    }
+}
+
 /* Learns which stores get data to another core sooner. Where the two share a cache, plain ones do;
    across dies, taking each line back from its last reader is several times slower than streaming
    through memory. A virtual machine's cores move, so it never stops comparing. */

@@ -12,6 +12,8 @@ enum { SMALLEST_REGION_LOAN = 16 << 10, SMALLEST_PROCESS_LOAN = 16 << 10 };
 /* The ring wraps early, after a few rounds' worth, so that it stays in the cache. */
 enum { ROUNDS_PER_LAP = 4, SHORTEST_LAP = 64 << 10 };
 
+enum { LARGEST_PREPARED_REPLY = 2 << 10 };
+
 #define NOT_STAGED UINT64_MAX
 
 static int neighbour_of(const hccl_lane *lane, const hccl_transfer *transfer) {
@@ -140,8 +142,7 @@ void shm_post_send(hccl_lane *lane, hccl_transfer *transfer) {
 static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_shm *shm = lane->comm->shm;
     hccl_transfer *first = first_with_same_data(lane, transfer);
-    size_t offset = ring_offset(shm, lane->number) +
-                    (lane->staging_position & (shm->ring_bytes - 1)) + first->staging_offset;
+    size_t offset = offset_of(shm, lane->number, lane->staging_position) + first->staging_offset;
     if (first->staging == STAGING_PLANNED) {
         char *room = (char *)shm->neighbours[shm->own].segment + offset;
         if (transfer->contiguous) {
@@ -230,6 +231,18 @@ static void write_receipt(hccl_lane *lane, const hccl_transfer *transfer) {
                           memory_order_release);
 }
 
+/* What was received is often answered in kind, so the lines for that are fetched meanwhile. */
+static void prepare_reply(hccl_lane *lane, const hccl_transfer *transfer) {
+    hccl_shm *shm = lane->comm->shm;
+    shm_channel *channel = channel_of(lane, transfer);
+    size_t bytes = transfer->data.bytes;
+    claim_lines(&channel->ours->notices[(channel->sends_announced + 1) % HCCL_QUEUE_DEPTH], 1);
+    if (bytes > INLINE_BYTES && bytes <= LARGEST_PREPARED_REPLY && shm->count == 2) {
+        size_t offset = offset_of(shm, lane->number, shm->rings[lane->number].head);
+        claim_lines((char *)shm->neighbours[shm->own].segment + offset, bytes);
+    }
+}
+
 void shm_give_back(hccl_lane *lane, hccl_transfer *transfer) {
     if (transfer->carrier == CARRIER_REGION || transfer->carrier == CARRIER_PROCESS) {
         /* What was read counts only if its owner was still in the call afterwards. */
@@ -242,6 +255,7 @@ void shm_give_back(hccl_lane *lane, hccl_transfer *transfer) {
     }
     write_receipt(lane, transfer);
     transfer->state = TRANSFER_DONE;
+    prepare_reply(lane, transfer);
 }
 
 static char *mapped_data(const hccl_shm *shm, int neighbour, shm_notice *notice) {

@@ -84,6 +84,11 @@ static inline size_t ring_offset(const hccl_shm *shm, int lane) {
            lane * shm->ring_bytes;
 }
 
+/* In the segment, of a position in a lane's ring. */
+static inline size_t offset_of(const hccl_shm *shm, int lane, uint64_t position) {
+    return ring_offset(shm, lane) + (position & (shm->ring_bytes - 1));
+}
+
 /* Empties this rank's queues. No neighbour may be in a call. */
 void shm_reset(hccl_shm *shm);
 void shm_withdraw(hccl_shm *shm);

@@ -30,16 +30,7 @@ READ_ONCE = "large blocks with one reader each, who copies them once"
 PIPELINE = "a pipeline with one sum for each rank"
 
 _THROUGH_SHARED_MEMORY = (
-    Rule(
-        ALLREDUCE,
-        "mesh_two_shot",
-        SHARED,
-        SHARED_WORK,
-        128 * KIB,
-        2,
-        MIDDLING,
-        PAIR,
-    ),
+    Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
     Rule(ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), crowded=True),
     # Ranks that share cores share their caches too, so their rings must stay small.
@@ -56,8 +47,8 @@ _THROUGH_SHARED_MEMORY = (
     Rule(SCANS, "ring", SHARED, PIPELINE, 64 * KIB, 4),
     Rule(BARRIER, "dissemination", SHARED, FEW_MESSAGES, ranks=MANY, crowded=False),
     Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, 2, at_least(512 * KIB), at_least(3)),
-    Rule([C.SCATTER], "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
-    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
+    Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, 1, ranks=PAIR),
     # What a rank stages in one round must fit its ring of 1 MiB.
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=up_to(9)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=up_to(33)),
