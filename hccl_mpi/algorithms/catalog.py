@@ -105,10 +105,6 @@ def _two(n: int) -> int:
     return 2
 
 
-def _each(n: int) -> int:
-    return n
-
-
 REDUCE_SCATTER: dict[str, Algorithm[compose.ReduceScatter]] = _table(
     Algorithm("mesh", mesh.reduce_scatter, _mesh(1), in_order=True),
     Algorithm("ring", ring.reduce_scatter, _ring),
