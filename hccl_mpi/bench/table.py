@@ -40,7 +40,7 @@ def _columns(row: Row) -> list[tuple[str, str, str]]:
         columns.append(("bus GB/s", ">9", f"{row.bus_gb_per_second:.2f}"))
     for index, (name, ratio) in enumerate(row.ratios.items()):
         columns.append((name, f">{max(11, len(name) + 2)}", _microseconds(row.against[name])))
-        columns.append(("ratio", ">7", f"{ratio:.2f}"))
+        columns.append(("ratio", ">7", f"{ratio:.2f}" if ratio < 1000 else f"{ratio:.0f}"))
         if name == COPY_SIDE:  # The usual yardstick is the other way round.
             columns[-1] = ("copies", ">7", f"{1 / ratio:.2f}")
         if not index:
