@@ -42,7 +42,12 @@ void copy_many_bytes(char *to, const char *from, size_t bytes) {
     memcpy(to, from, bytes);
 }
 
-static void learn(store_chooser *chooser, bool streamed, int64_t ns_per_mib) {
+bool choose_streaming(store_chooser *chooser) {
+    return chooser->streams != (++chooser->copies % COPIES_BETWEEN_TRIALS == 0);
+}
+
+void learn_from_stores(store_chooser *chooser, bool streamed, int64_t began_ns, size_t bytes) {
+    int64_t ns_per_mib = 1 + ((now_ns() - began_ns) << 20) / bytes;
     int64_t *estimate = &chooser->ns_per_mib[streamed];
     /* A copy that was interrupted or took page faults must not count for much. */
     *estimate = *estimate ? (*estimate + smaller(ns_per_mib, 2 * *estimate)) / 2 : ns_per_mib;
@@ -55,7 +60,7 @@ void copy_for_another_core(store_chooser *chooser, char *to, const char *from, s
         copy_cached(to, from, bytes);
         return;
     }
-    bool streams = chooser->streams != (++chooser->copies % COPIES_BETWEEN_TRIALS == 0);
+    bool streams = choose_streaming(chooser);
     int64_t began = now_ns();
     if (streams) {
         hccl_stream_copy(to, from, bytes);
@@ -63,5 +68,5 @@ void copy_for_another_core(store_chooser *chooser, char *to, const char *from, s
     } else {
         copy_cached(to, from, bytes);
     }
-    learn(chooser, streams, 1 + ((now_ns() - began) << 20) / bytes);
+    learn_from_stores(chooser, streams, began, bytes);
 }

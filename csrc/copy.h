@@ -33,4 +33,7 @@ typedef struct {
     bool streams;
 } store_chooser;
 
+bool choose_streaming(store_chooser *chooser);
+void learn_from_stores(store_chooser *chooser, bool streamed, int64_t began_ns, size_t bytes);
+
 void copy_for_another_core(store_chooser *chooser, char *to, const char *from, size_t bytes);

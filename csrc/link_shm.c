@@ -207,6 +207,26 @@ bool shm_advance_send(hccl_lane *lane, hccl_transfer *transfer) {
     return true;
 }
 
+bool shm_fold_for_lending(hccl_lane *lane, hccl_span result, int source_count) {
+    hccl_run *run = &lane->comm->run;
+    hccl_shm *shm = lane->comm->shm;
+    int region;
+    bool is_last_round = lane->round + 1 == run->rounds + run->plan->round_count;
+    if (result.bytes < SMALLEST_REGION_LOAN || run->plan->link == HCCL_P2P || !shm ||
+        run->plan->streaming || is_last_round || !find_region(shm, result, &region)) {
+        return false;
+    }
+    hccl_signature signature = run->arguments->signature;
+    bool streams = choose_streaming(&shm->lent_sum_stores);
+    hccl_kernel kernel =
+        streams ? hccl_find_streaming_kernel(signature.dtype, signature.op) : run->kernel;
+    int64_t began = now_ns();
+    kernel(result.address, run->sources, source_count, result.bytes >> run->element_shift);
+    hccl_stream_fence();
+    learn_from_stores(&shm->lent_sum_stores, streams, began, result.bytes);
+    return true;
+}
+
 bool shm_awaits_receipt(hccl_comm *comm, int peer) {
     for (int lane = 0; comm->peers[peer].neighbour >= 0 && lane < HCCL_MAX_LANES; lane++) {
         shm_channel *channel = channel_to(comm->shm, comm->peers[peer].neighbour, lane);

@@ -19,5 +19,9 @@ bool shm_advance_receive(hccl_lane *lane, hccl_transfer *transfer);
 /* Ends the loan of a received message. */
 void shm_give_back(hccl_lane *lane, hccl_transfer *transfer);
 
+/* Runs the fold and returns true if neighbours will read its result where it lies. Its stores are
+   then chosen as those of staging are. */
+bool shm_fold_for_lending(hccl_lane *lane, hccl_span result, int source_count);
+
 /* Whether `peer` has yet to take something that this rank sent. */
 bool shm_awaits_receipt(hccl_comm *comm, int peer);

@@ -72,7 +72,7 @@ typedef struct hccl_shm {
     shm_channel *channels;
     shm_region *regions;
     shm_ring rings[HCCL_MAX_LANES];
-    store_chooser stores;
+    store_chooser stores, lent_sum_stores; /* For staging, and for sums in registered memory. */
 } hccl_shm;
 
 static inline shm_channel *channel_to(const hccl_shm *shm, int neighbour, int lane) {

@@ -60,7 +60,7 @@ static void run_folds(hccl_lane *lane, int first, int count) {
         }
         if (fold->source_count == 1) {
             copy_to(lane, result, target, run->sources[0]);
-        } else {
+        } else if (!shm_fold_for_lending(lane, target, fold->source_count)) {
             hccl_kernel kernel = result->space == HCCL_OUTPUT ? run->output_kernel : run->kernel;
             kernel(target.address, run->sources, fold->source_count,
                    target.bytes >> run->element_shift);
