@@ -47,7 +47,7 @@ static void park(call_record *record) {
     parked_count++;
 }
 
-/* Stops at the first that is needed. It does not nest, as a chain of events can be of any length. */
+/* Stops at the first that is needed. It does not nest: a chain of events can be very long. */
 static void release_latest(void) {
     static bool under_way;
     if (under_way) {
