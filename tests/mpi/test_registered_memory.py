@@ -110,7 +110,7 @@ def test_one_rank_without_room_gets_plain_memory(caplog):
 @pytest.mark.parametrize(
     ("limit", "said"),
     [
-        (200_000, r"shared memory is on, with rings shrunk to \d+ KiB"),
+        (400_000, r"shared memory is on, with rings shrunk to \d+ KiB"),
         (20_000, f"shared memory is off, because rank {LAST} could not make its segment"),
     ],
 )
