@@ -49,8 +49,6 @@ def _mpis_own(comm: "Comm", form: Callable[..., Invocation], name: str, call: In
             field: getattr(value, "specification", value) for field, value in call._asdict().items()
         },
     }
-    if given["sendbuf"] is None and form is collectives.Alltoallw:
-        given["sendbuf"] = MPI.IN_PLACE
     arguments = [given[parameter] for parameter in inspect.signature(form).parameters]
     return partial(getattr(MPI.Intracomm, name), comm, *arguments)
 

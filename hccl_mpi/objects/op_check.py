@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from mpi4py import MPI
 
 from hccl_mpi.diagnosis import watch
-from hccl_mpi.diagnosis.signatures import name_ranks, ranks_by_value
+from hccl_mpi.diagnosis.signatures import contrast
 from hccl_mpi.diagnosis.verdicts import Verdict
 from hccl_mpi.elements import OP_NAMES, USER_OP
 from hccl_mpi.objects.envelopes import ENVELOPE_BYTES
@@ -29,8 +29,7 @@ def compare_ops(comm: "Comm", envelopes: bytearray, name: str) -> None:
     codes = envelopes[_OP_BYTES]
     if codes.count(codes[0]) == len(codes) or not comm._session.options.checks_signatures:
         return
-    groups = ranks_by_value(dict(enumerate(codes)))
-    sides = ", ".join(f"{OP_NAMES[code]} on {name_ranks(ranks)}" for code, ranks in groups.items())
-    message = f"ranks disagree in {name}: op: {sides}"
+    (difference,) = contrast("op", {rank: OP_NAMES[code] for rank, code in enumerate(codes)})
+    message = f"ranks disagree in {name}: {difference}"
     watch.pronounce(comm._session, Verdict("mismatch", message, Result.PARA))
     comm._session.raise_failure(())
