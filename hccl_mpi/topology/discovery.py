@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,8 +44,8 @@ def discover(comm: "MPI.Intracomm") -> Topology:
     host_group.Free()
     whole_group.Free()
     neighbours.Free()
-    own = Whereabouts(Host(lowest_rank, socket.gethostname()), *_binding(), _leaf_switch())
-    return assemble(plain.allgather(own))
+    host = Host(lowest_rank, socket.gethostname())
+    return assemble(plain.allgather(Whereabouts(host, *_binding(), leaf_switch(os.environ))))
 
 
 def assemble(places: Sequence[Whereabouts]) -> Topology:
@@ -91,6 +91,9 @@ def numa_node_and_socket(cpus: Sequence[int], directory: Path) -> tuple[int | No
     return (nodes.pop() if len(nodes) == 1 else None, sockets.pop() if len(sockets) == 1 else None)
 
 
-def _leaf_switch() -> str | None:
+def leaf_switch(environment: Mapping[str, str]) -> str | None:
     """Slurm gives the path from the top switch to the node, as in `spine.leaf3.node17`."""
-    return os.environ.get("SLURM_TOPOLOGY_ADDR", "").strip().rpartition(".")[0] or None
+    path = environment.get("SLURM_TOPOLOGY_ADDR", "").strip().split(".")
+    # A node's name may have dots too. The pattern, such as `switch.switch.node`, tells them apart.
+    pattern = environment.get("SLURM_TOPOLOGY_ADDR_PATTERN")
+    return ".".join(path[: pattern.count(".") if pattern else -1]) or None

@@ -5,7 +5,13 @@ from pathlib import Path
 import pytest
 from cluster import SCRIPT, cluster_job
 
-from hccl_mpi.topology.discovery import Host, Whereabouts, assemble, numa_node_and_socket
+from hccl_mpi.topology.discovery import (
+    Host,
+    Whereabouts,
+    assemble,
+    leaf_switch,
+    numa_node_and_socket,
+)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +59,22 @@ def test_pods_need_a_switch_for_every_host_and_never_split_one(switches, pods):
     places = [Whereabouts(host, 0, 0, switch) for host, switch in zip(hosts, switches, strict=True)]
     topology = assemble(places)
     assert (topology.host_count, topology.pod_count) == (2, pods)
+
+
+@pytest.mark.parametrize(
+    ("address", "pattern", "switch"),
+    [
+        ("spine.leaf3.n17", "switch.switch.node", "spine.leaf3"),
+        ("spine.leaf3.n17.example.org", "switch.switch.node", "spine.leaf3"),
+        ("block2.n17", "block.node", "block2"),
+        ("n17.example.org", "node", None),
+        ("spine.leaf3.n17", "", "spine.leaf3"),
+        ("n17", "", None),
+    ],
+)
+def test_a_switch_is_no_part_of_the_nodes_name(address, pattern, switch):
+    environment = {"SLURM_TOPOLOGY_ADDR": address, "SLURM_TOPOLOGY_ADDR_PATTERN": pattern}
+    assert leaf_switch(environment) == switch
 
 
 def test_binding_is_read_from_sysfs(tmp_path):
