@@ -125,6 +125,8 @@ def test_absent_and_oversized_files(tmp_path):
     with pytest.raises(Problem, match=r"table\.json: No such file") as caught:
         load_rank_table(path)
     assert caught.value.code == Result.OPEN_FILE_FAILURE
+    with pytest.raises(Problem, match="null character"):
+        load_rank_table(f"{path}\0")
     with path.open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(Problem, match="larger than the limit"):

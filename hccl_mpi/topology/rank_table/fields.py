@@ -99,6 +99,8 @@ class Field:
 
 def read_json(path: Path, most_bytes: int | None = None) -> Field:
     limit = most_bytes or MAX_FILE_BYTES
+    if "\0" in str(path):
+        raise Problem(f"{str(path)!r}: a path cannot hold a null character")
     too_deep = Problem(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
     too_large = Problem(f"{path}: larger than the limit of {limit >> 20} MiB")
     try:
