@@ -64,10 +64,11 @@ def decision_from(arguments: argparse.Namespace) -> Decision:
     load_algorithms(arguments)
     collective = collective_named(arguments.collective)
     sized = arguments.nbytes and collective not in (*PAIR_COUNTS, Collective.BARRIER)
-    shared = arguments.links == "auto"
+    topology = topology_from(arguments)
+    shared = arguments.links == "auto" and topology.host_count < topology.size
     call = Call(
         collective,
-        topology_from(arguments),
+        topology,
         1 << (arguments.nbytes - 1).bit_length() if sized else 0,
         arguments.root,
         shared_memory=shared,

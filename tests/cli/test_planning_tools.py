@@ -26,6 +26,12 @@ def test_explain_shows_the_decision_and_its_runners_up(tool, monkeypatch):
     assert "executor    nb" in tool("explain Allreduce 1k")
 
 
+def test_as_in_a_job_ranks_alone_on_their_hosts_have_no_shared_memory(tool):
+    assert "link        p2p" in tool("explain Allreduce --hosts 3x1")
+    assert "link        shared_memory" in tool("explain Allreduce --hosts 2x1,2")
+    assert "not available" in tool("explain Reduce --hosts 3x1 --algo AivReduceMesh1D", code=2)
+
+
 def test_simulate_is_labelled_and_counts_bytes_by_level(tool):
     text = tool("simulate allreduce 4M --hosts 8x2 --pods 2 --gbits 10")
     assert "A prediction from a model, not a measurement" in text
