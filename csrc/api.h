@@ -7,7 +7,7 @@
 
 #define HCCL_MAX_LANES 4
 #define HCCL_ALIGNMENT 128
-#define HCCL_JOURNAL_LENGTH 128
+#define HCCL_JOURNAL_LENGTH 1024
 #define HCCL_NO_OP 255
 
 /* ---- MPI, as loaded by mpi4py (mpi_calls.c) ---- */

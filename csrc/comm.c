@@ -5,6 +5,7 @@
 
 #include "control.h"
 #include "engine.h"
+#include "journal.h"
 #include "link_p2p.h"
 #include "shm_segments.h"
 
@@ -29,12 +30,32 @@ const hccl_journal *freed_journal(uint64_t key) {
 static void start_journal(hccl_comm *comm, uint64_t key) {
     comm->journal = (hccl_journal){.key = key};
     comm->journal.records[0].hash = key;
+    memset(comm->handshakes_due, 0, comm->settings.size * sizeof *comm->handshakes_due);
+}
+
+static void free_memory(hccl_comm *comm) {
+    for (int i = 0; i < LENGTH_TABLES; i++) {
+        free(comm->length_tables[i]);
+    }
+    if (comm->shm) {
+        shm_free(comm->shm);
+    }
+    free(comm->workspace.address);
+    free(comm->orphans.each);
+    free(comm->handshakes_due);
+    free(comm->peers);
+    free(comm);
 }
 
 hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, const hccl_peer *peers) {
     hccl_comm *comm = calloc(1, sizeof *comm);
-    if (!comm || !(comm->peers = malloc(settings->size * sizeof *peers))) {
-        free(comm);
+    if (!comm) {
+        return NULL;
+    }
+    comm->peers = malloc(settings->size * sizeof *peers);
+    comm->handshakes_due = malloc(settings->size * sizeof *comm->handshakes_due);
+    if (!comm->peers || !comm->handshakes_due) {
+        free_memory(comm);
         return NULL;
     }
     memcpy(comm->peers, peers, settings->size * sizeof *peers);
@@ -60,16 +81,7 @@ void hccl_comm_free(hccl_comm *comm) {
     comm->journal.state = comm->status.state == HCCL_FAILED ? HCCL_FAILED : HCCL_LEFT;
     freed[freed_count++ % FREED_JOURNALS] = comm->journal;
     engine_unlock();
-    for (int i = 0; i < HCCL_JOURNAL_LENGTH; i++) {
-        free(comm->length_tables[i]);
-    }
-    if (comm->shm) {
-        shm_free(comm->shm);
-    }
-    free(comm->workspace.address);
-    free(comm->orphans.each);
-    free(comm->peers);
-    free(comm);
+    free_memory(comm);
 }
 
 hccl_status hccl_comm_status(hccl_comm *comm) {
@@ -108,9 +120,9 @@ void hccl_comm_fail(hccl_comm *comm) {
 int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags) {
     int count = 0;
     engine_lock();
-    uint64_t last = comm->journal.started;
+    uint64_t last = comm->handshakes_due[peer] ? comm->journal.started : 0;
     for (uint64_t call = last; call > 0 && last - call < HCCL_JOURNAL_LENGTH; call--) {
-        for (int lane = 0; lane < HCCL_MAX_LANES; lane++) {
+        for (int lane = 0; lane < HCCL_MAX_LANES && journal_has_stamps(comm, call); lane++) {
             tags[count++] = p2p_tag(comm, call, peer, true, lane);
         }
     }

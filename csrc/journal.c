@@ -16,8 +16,10 @@ static uint64_t mix_signature(uint64_t hash, hccl_signature signature) {
     return mix(mix(hash, kind), signature.count);
 }
 
-static const int64_t *keep_lengths(hccl_comm *comm, size_t slot, const hccl_arguments *arguments) {
+static const int64_t *keep_lengths(hccl_comm *comm, uint64_t call,
+                                   const hccl_arguments *arguments) {
     int size = comm->settings.size;
+    size_t slot = call % LENGTH_TABLES;
     if (!comm->length_tables[slot]) {
         comm->length_tables[slot] = malloc(2 * size * sizeof(int64_t));
     }
@@ -29,16 +31,13 @@ static const int64_t *keep_lengths(hccl_comm *comm, size_t slot, const hccl_argu
     return table;
 }
 
-static bool has_lengths(int collective) {
-    return has_pair_counts(collective) || has_shared_counts(collective);
-}
-
 const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *arguments) {
     hccl_journal *journal = &comm->journal;
     hccl_signature signature = arguments->signature;
-    size_t slot = (journal->started + 1) % HCCL_JOURNAL_LENGTH;
+    uint64_t call = journal->started + 1;
+    size_t slot = call % HCCL_JOURNAL_LENGTH;
     const int64_t *lengths = NULL;
-    if (has_lengths(signature.collective) && !(lengths = keep_lengths(comm, slot, arguments))) {
+    if (has_lengths(signature.collective) && !(lengths = keep_lengths(comm, call, arguments))) {
         return NULL;
     }
     uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
@@ -48,7 +47,7 @@ const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *argument
             hash = mix(hash, lengths[i]);
         }
     }
-    journal->started++;
+    journal->started = call;
     journal->records[slot] = (hccl_record){hash, signature};
     return &journal->records[slot];
 }
@@ -66,11 +65,14 @@ void journal_tally(const hccl_comm *comm, hccl_tally *tally) {
 }
 
 const int64_t *journal_lengths(const hccl_comm *comm, uint64_t call) {
-    size_t slot = call % HCCL_JOURNAL_LENGTH;
-    bool recorded = call > 0 && comm->journal.started - call < HCCL_JOURNAL_LENGTH;
-    return recorded && has_lengths(comm->journal.records[slot].signature.collective)
-               ? comm->length_tables[slot]
+    bool kept = call > 0 && comm->journal.started - call < LENGTH_TABLES;
+    return kept && has_lengths(journal_collective(comm, call))
+               ? comm->length_tables[call % LENGTH_TABLES]
                : NULL;
+}
+
+bool journal_has_stamps(const hccl_comm *comm, uint64_t call) {
+    return !has_pair_counts(journal_collective(comm, call)) || journal_lengths(comm, call);
 }
 
 uint64_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int peer, bool sending) {

@@ -15,8 +15,15 @@ void journal_tally(const hccl_comm *comm, hccl_tally *tally);
 /* Enters the call that starts now. Returns NULL without memory. */
 const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *arguments);
 
-/* The input and then the output lengths of a recorded call with counts per rank, or NULL. */
+static inline int journal_collective(const hccl_comm *comm, uint64_t call) {
+    return comm->journal.records[call % HCCL_JOURNAL_LENGTH].signature.collective;
+}
+
+/* The input and then the output lengths of a recent call with counts per rank, or NULL. */
 const int64_t *journal_lengths(const hccl_comm *comm, uint64_t call);
+
+/* Whether journal_stamp can still answer for this recorded call. */
+bool journal_has_stamps(const hccl_comm *comm, uint64_t call);
 
 uint64_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int peer, bool sending);
 

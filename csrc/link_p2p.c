@@ -6,9 +6,17 @@
 #include "journal.h"
 #include "mpi_calls.h"
 
-/* Every so many calls the sends are synchronous. A rank that only sends then cannot pile up
-   messages at its receivers, nor run further ahead than the journal reaches. */
-enum { CALLS_BETWEEN_HANDSHAKES = 100 };
+/* Now and then a send is synchronous: a handshake. A rank that only sends then leads its receiver
+   by a bounded number of calls, which its journal still holds. The long lead carries a stream of
+   small calls over a time slice in which the receiver does not run. */
+enum { SHORT_LEAD = 100, LONG_LEAD = 1000 };
+_Static_assert(SHORT_LEAD < (int)LENGTH_TABLES && LONG_LEAD < HCCL_JOURNAL_LENGTH,
+               "resume() finds stale messages by the journal");
+
+/* Messages in the lead take up the receiver's memory, and each may have a wrong call's tag. */
+enum { LONG_LEAD_MOST_BYTES = 4 << 10, LONG_LEAD_FEWEST_HASHES = 1 << 20 };
+
+#define NO_HANDSHAKE_DUE UINT64_MAX
 
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;
@@ -36,6 +44,27 @@ static char *memory_for_mpi(hccl_lane *lane, hccl_transfer *transfer) {
     return contiguous_home(lane, transfer);
 }
 
+static int allowed_lead(const hccl_comm *comm, int peer, size_t bytes) {
+    bool is_harmless = bytes <= LONG_LEAD_MOST_BYTES &&
+                       comm->peers[peer].hash_mask + 1 >= LONG_LEAD_FEWEST_HASHES &&
+                       !has_lengths(journal_collective(comm, comm->journal.started));
+    return is_harmless ? LONG_LEAD : SHORT_LEAD;
+}
+
+/* Notes a send of the running call, and returns whether it is a handshake. */
+static bool note_send(hccl_comm *comm, int peer, size_t bytes) {
+    uint64_t call = comm->journal.started, *due = &comm->handshakes_due[peer];
+    if (*due && *due <= call) {
+        *due = NO_HANDSHAKE_DUE;
+        return true;
+    }
+    uint64_t latest = call + allowed_lead(comm, peer, bytes);
+    if (!*due || latest < *due) {
+        *due = latest;
+    }
+    return false;
+}
+
 void p2p_send(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_comm *comm = lane->comm;
     int peer = transfer->message->peer;
@@ -46,7 +75,7 @@ void p2p_send(hccl_lane *lane, hccl_transfer *transfer) {
     }
     int error = mpi_isend(data, transfer->data.bytes, comm->peers[peer].rank,
                           p2p_tag(comm, call, peer, true, lane->number), comm->settings.data,
-                          call % CALLS_BETWEEN_HANDSHAKES == 0, &transfer->request);
+                          note_send(comm, peer, transfer->data.bytes), &transfer->request);
     transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
 }
 

@@ -102,9 +102,13 @@ typedef struct {
     int count;
 } hccl_orphans;
 
+/* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
+enum { LENGTH_TABLES = 128 };
+
 struct hccl_comm {
     hccl_comm_settings settings;
     hccl_peer *peers;
+    uint64_t *handshakes_due; /* By peer: from which call on; 0 if MPI has had nothing for it. */
     struct hccl_shm *shm;
     hccl_call *first_call, *last_call;
     hccl_comm *next_busy;
@@ -115,7 +119,7 @@ struct hccl_comm {
     hccl_comm *previous, *next; /* Among all communicators. */
     uint64_t progress_at_last_watch;
     int64_t roll_called_ns;
-    int64_t *length_tables[HCCL_JOURNAL_LENGTH];
+    int64_t *length_tables[LENGTH_TABLES];
     hccl_journal journal;
 };
 
@@ -159,6 +163,10 @@ static inline bool has_pair_counts(int collective) {
 
 static inline bool has_shared_counts(int collective) {
     return collective == HCCL_ALLGATHERV || collective == HCCL_REDUCE_SCATTER;
+}
+
+static inline bool has_lengths(int collective) {
+    return has_pair_counts(collective) || has_shared_counts(collective);
 }
 
 static inline int64_t block_length(const hccl_blocks *blocks, int block) {

@@ -74,6 +74,36 @@ def ranks_stuck_in_an_earlier_call_are_not_missing(blocking):
     recover(comm)
 
 
+def lead_over_absent_ranks(blocking, call):
+    """How many calls the root completes alone. Afterwards none of its messages may be left."""
+    comm, done = timed_comm(blocking, links="p2p", algo="mesh"), 0
+    while RANK != 0 and comm.status == "ready":
+        WORLD.Iprobe()  # Else MPI's own buffers would hold the root up.
+        time.sleep(0.0002)
+    with raises(CollectiveTimeout):
+        while done < 5000:
+            call(comm, done)
+            done += 1
+    comm.resume()
+    assert not comm._session.wiring.fabric.data.Iprobe(0)
+    comm.Free()
+    return WORLD.bcast(done)
+
+
+@scenario
+def a_sender_leads_by_a_bounded_number_of_calls(blocking):
+    one, everyones = np.ones(1), np.ones(4)
+
+    def small(comm, _):
+        comm.Scatter(everyones, one)
+
+    def with_counts_now_and_then(comm, step):
+        comm.Scatterv([everyones, [1] * 4], one) if step % 200 == 51 else small(comm, step)
+
+    assert 100 <= lead_over_absent_ranks(blocking, small) <= 1000
+    assert lead_over_absent_ranks(blocking, with_counts_now_and_then) == 151
+
+
 @scenario
 def ranks_stuck_on_another_communicator_are_not_missing(blocking):
     pair = new_comm(blocking, WORLD.Split(RANK // 2))

@@ -155,10 +155,10 @@ def run_program(seed, steps, small_tags):
         if draw.random() < 0.1:
             finish_all()
     finish_all()
+    if small_tags:
+        assert WORLD.allreduce(sum(map(wrap_the_tags, comms))), "no tag was used twice"
     for comm in comms:
         assert not comm.stats().handed_to_mpi
-        if small_tags:
-            wrap_the_tags(comm)
         comm.Free()
 
 
@@ -170,8 +170,9 @@ def wrap_the_tags(comm):
         comm.Bcast(values)
         assert values[0] == step
     room = ffi.new("int[]", lib.HCCL_JOURNAL_LENGTH * lib.HCCL_MAX_LANES)
-    tags = ffi.unpack(room, lib.hccl_comm_recent_tags(comm._session.comm, 0, room))
-    assert len(set(tags)) < len(tags) and max(tags) <= SMALLEST_TAG_LIMIT
+    tags = ffi.unpack(room, lib.hccl_comm_recent_tags(comm._session.comm, comm.size - 1, room))
+    assert all(tag <= SMALLEST_TAG_LIMIT for tag in tags)
+    return len(set(tags)) < len(tags)
 
 
 def main():
