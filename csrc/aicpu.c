@@ -12,10 +12,13 @@
 /* Waking a thread costs more than a small call does. So the thread sleeps on an alarm, and a
    caller who waits at once has finished before it rings. The grace for small calls grows for as
    long as the alarm finds nothing to do. */
-static const int64_t AT_ONCE = 1, SHORTEST_GRACE = 50 * MICROSECOND,
-                     LONGEST_GRACE = 4 * MILLISECOND;
-static const int64_t LARGE_CALL_GRACE = 150 * MICROSECOND;
-static _Atomic int64_t grace;
+enum {
+    AT_ONCE = 1,
+    SHORTEST_GRACE = 50 * MICROSECOND,
+    LONGEST_GRACE = 4 * MILLISECOND,
+    LARGE_CALL_GRACE = 150 * MICROSECOND
+};
+static _Atomic int64_t grace = SHORTEST_GRACE;
 
 /* MPI's own Waitall cannot run the host engine, so its neglected calls are finished here. */
 static const int64_t ADOPTS_AFTER = 20 * MILLISECOND;
@@ -58,7 +61,7 @@ static bool is_needed(void) {
 static void work(void) {
     int64_t last_move = now_ns();
     while (is_needed()) {
-        bool moved = engine_advance();
+        bool moved = hccl_advance();
         int64_t now = now_ns();
         if (moved) {
             last_move = now;
@@ -83,7 +86,6 @@ static void *serve(void *unused) {
 }
 
 static bool start(void) {
-    grace = SHORTEST_GRACE;
     timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     return timer >= 0 && start_thread_without_signals(&thread, serve);
 }
@@ -91,7 +93,7 @@ static bool start(void) {
 void aicpu_summon(bool at_once) {
     int64_t delay = at_once                   ? AT_ONCE
                     : engine_load.large_calls ? LARGE_CALL_GRACE
-                    : engine_load.aicpu_calls ? larger(grace, SHORTEST_GRACE)
+                    : engine_load.aicpu_calls ? grace
                                               : ADOPTS_AFTER;
     int64_t current = alarm_delay;
     if (current && current <= delay) {

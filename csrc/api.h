@@ -195,8 +195,8 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 /* After how long without progress a wait starts to yield, and to sleep. */
 void hccl_set_patience(int64_t yield_after_ns, int64_t sleep_after_ns);
 void hccl_stop_aicpu(void);
-/* Advances every call once. */
-void hccl_advance(void);
+/* Advances every call once, and returns whether anything moved. */
+bool hccl_advance(void);
 
 /* ---- What a rank tells others about its calls (journal.c, control.c) ---- */
 

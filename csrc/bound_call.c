@@ -246,7 +246,7 @@ static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
 static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {
     if (!has_ended(call_of(self))) {
         Py_BEGIN_ALLOW_THREADS
-        engine_advance();
+        hccl_advance();
         Py_END_ALLOW_THREADS
     }
     return PyBool_FromLong(has_ended(call_of(self)));

@@ -6,6 +6,14 @@
 #include <stdint.h>
 #include <string.h>
 
+enum { STREAM_LINE = 64 };
+
+/* How many of `bytes` lie before the first cache line boundary. */
+static inline size_t bytes_before_line(const void *start, size_t bytes) {
+    size_t gap = -(uintptr_t)start % STREAM_LINE;
+    return gap < bytes ? gap : bytes;
+}
+
 void copy_many_bytes(char *to, const char *from, size_t bytes);
 
 /* Leaves the destination in the cache. */

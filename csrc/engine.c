@@ -163,14 +163,12 @@ static bool advance_all(void) {
     return any_moved;
 }
 
-bool engine_advance(void) {
+bool hccl_advance(void) {
     engine_lock();
     bool moved = advance_all();
     engine_unlock();
     return moved;
 }
-
-void hccl_advance(void) { engine_advance(); }
 
 static void enqueue(hccl_call *call) {
     hccl_comm *comm = call->comm;
@@ -231,7 +229,7 @@ static void rest(int64_t idle_ns) {
 static bool drive(const hccl_call *call, int64_t timeout_ns) {
     /* Most small calls end within these passes, and so never pay for a look at the clock. */
     for (int pass = 0; engine_load.yield_after_ns && pass < UNTIMED_PASSES; pass++) {
-        engine_advance();
+        hccl_advance();
         if (has_ended(call)) {
             return true;
         }
@@ -249,7 +247,7 @@ static bool drive(const hccl_call *call, int64_t timeout_ns) {
             engine_nudge_mpi();
             next_nudge = now + NUDGE_INTERVAL;
         }
-        moved = engine_advance();
+        moved = hccl_advance();
         if (has_ended(call)) {
             return true;
         }

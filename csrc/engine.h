@@ -12,8 +12,6 @@ void engine_unlock(void);
 void engine_submit(hccl_call *const *calls, int count);
 /* Returns whether the call has ended; it gives up after `timeout_ns`. */
 bool engine_wait(const hccl_call *call, int64_t timeout_ns);
-/* Returns whether anything moved. */
-bool engine_advance(void);
 
 static inline bool has_ended(const hccl_call *call) {
     return atomic_load_explicit(&call->outcome, memory_order_acquire) != CALL_QUEUED;

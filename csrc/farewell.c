@@ -56,7 +56,7 @@ static void linger(void (*meanwhile)(void)) {
         mpi_abort(all_fabrics()->control, 1);
     }
     meanwhile();
-    if (!engine_advance()) {
+    if (!hccl_advance()) {
         nap(smaller(waited / 32, MILLISECOND));
     }
 }

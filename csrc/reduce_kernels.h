@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
+#include "copy.h"
 #include "reduce_ops.h"
-#include "reduce_stream.h"
 #include "reduce_table.h"
 
 /* Each kernel passes a constant recipe to the inlined loop, so no call through it remains. */
