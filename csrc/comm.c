@@ -30,7 +30,7 @@ const hccl_journal *freed_journal(uint64_t key) {
 static void start_journal(hccl_comm *comm, uint64_t key) {
     comm->journal = (hccl_journal){.key = key};
     comm->journal.records[0].hash = key;
-    memset(comm->handshakes_due, 0, comm->settings.size * sizeof *comm->handshakes_due);
+    memset(comm->leads, 0, comm->settings.size * sizeof *comm->leads);
 }
 
 static void free_memory(hccl_comm *comm) {
@@ -42,7 +42,7 @@ static void free_memory(hccl_comm *comm) {
     }
     free(comm->workspace.address);
     free(comm->orphans.each);
-    free(comm->handshakes_due);
+    free(comm->leads);
     free(comm->peers);
     free(comm);
 }
@@ -53,8 +53,8 @@ hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, const hccl_peer *pe
         return NULL;
     }
     comm->peers = malloc(settings->size * sizeof *peers);
-    comm->handshakes_due = malloc(settings->size * sizeof *comm->handshakes_due);
-    if (!comm->peers || !comm->handshakes_due) {
+    comm->leads = malloc(settings->size * sizeof *comm->leads);
+    if (!comm->peers || !comm->leads) {
         free_memory(comm);
         return NULL;
     }
@@ -120,7 +120,7 @@ void hccl_comm_fail(hccl_comm *comm) {
 int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags) {
     int count = 0;
     engine_lock();
-    uint64_t last = comm->handshakes_due[peer] ? comm->journal.started : 0;
+    uint64_t last = comm->leads[peer].first_call_over ? comm->journal.started : 0;
     for (uint64_t call = last; call > 0 && last - call < HCCL_JOURNAL_LENGTH; call--) {
         for (int lane = 0; lane < HCCL_MAX_LANES && journal_has_stamps(comm, call); lane++) {
             tags[count++] = p2p_tag(comm, call, peer, true, lane);

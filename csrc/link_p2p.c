@@ -13,10 +13,8 @@ enum { SHORT_LEAD = 100, LONG_LEAD = 1000 };
 _Static_assert(SHORT_LEAD < (int)LENGTH_TABLES && LONG_LEAD < HCCL_JOURNAL_LENGTH,
                "resume() finds stale messages by the journal");
 
-/* Messages in the lead take up the receiver's memory, and each may have a wrong call's tag. */
-enum { LONG_LEAD_MOST_BYTES = 4 << 10, LONG_LEAD_FEWEST_HASHES = 1 << 20 };
-
-#define NO_HANDSHAKE_DUE UINT64_MAX
+/* Each message of the lead may have a wrong call's tag, and takes up the receiver's memory. */
+enum { LONG_LEAD_FEWEST_HASHES = 1 << 20, MOST_LEAD_BYTES = 2 << 20 };
 
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;
@@ -44,25 +42,25 @@ static char *memory_for_mpi(hccl_lane *lane, hccl_transfer *transfer) {
     return contiguous_home(lane, transfer);
 }
 
-static int allowed_lead(const hccl_comm *comm, int peer, size_t bytes) {
-    bool is_harmless = bytes <= LONG_LEAD_MOST_BYTES &&
-                       comm->peers[peer].hash_mask + 1 >= LONG_LEAD_FEWEST_HASHES &&
+static int allowed_lead(const hccl_comm *comm, int peer) {
+    bool is_harmless = comm->peers[peer].hash_mask + 1 >= LONG_LEAD_FEWEST_HASHES &&
                        !has_lengths(journal_collective(comm, comm->journal.started));
     return is_harmless ? LONG_LEAD : SHORT_LEAD;
 }
 
-/* Notes a send of the running call, and returns whether it is a handshake. */
-static bool note_send(hccl_comm *comm, int peer, size_t bytes) {
-    uint64_t call = comm->journal.started, *due = &comm->handshakes_due[peer];
-    if (*due && *due <= call) {
-        *due = NO_HANDSHAKE_DUE;
-        return true;
+/* Adds a send of the running call to the lead, and returns whether it is a handshake. */
+static bool extend_lead(hccl_comm *comm, int peer, size_t bytes) {
+    hccl_lead *lead = &comm->leads[peer];
+    uint64_t call = comm->journal.started, limit = call + allowed_lead(comm, peer);
+    if (!lead->first_call_over || limit < lead->first_call_over) {
+        lead->first_call_over = limit;
     }
-    uint64_t latest = call + allowed_lead(comm, peer, bytes);
-    if (!*due || latest < *due) {
-        *due = latest;
+    lead->bytes += bytes;
+    if (call < lead->first_call_over && lead->bytes <= MOST_LEAD_BYTES) {
+        return false;
     }
-    return false;
+    *lead = (hccl_lead){.first_call_over = UINT64_MAX};
+    return true;
 }
 
 void p2p_send(hccl_lane *lane, hccl_transfer *transfer) {
@@ -75,7 +73,7 @@ void p2p_send(hccl_lane *lane, hccl_transfer *transfer) {
     }
     int error = mpi_isend(data, transfer->data.bytes, comm->peers[peer].rank,
                           p2p_tag(comm, call, peer, true, lane->number), comm->settings.data,
-                          note_send(comm, peer, transfer->data.bytes), &transfer->request);
+                          extend_lead(comm, peer, transfer->data.bytes), &transfer->request);
     transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
 }
 

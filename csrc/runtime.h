@@ -102,13 +102,19 @@ typedef struct {
     int count;
 } hccl_orphans;
 
+/* What MPI has had for one peer since a send to it was last synchronous. */
+typedef struct {
+    uint64_t first_call_over; /* 0 if MPI has never had anything for it. */
+    size_t bytes;
+} hccl_lead;
+
 /* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
 enum { LENGTH_TABLES = 128 };
 
 struct hccl_comm {
     hccl_comm_settings settings;
     hccl_peer *peers;
-    uint64_t *handshakes_due; /* By peer: from which call on; 0 if MPI has had nothing for it. */
+    hccl_lead *leads; /* By peer. */
     struct hccl_shm *shm;
     hccl_call *first_call, *last_call;
     hccl_comm *next_busy;
