@@ -152,7 +152,7 @@ def _seconds(value: Any) -> float | None:
 
 
 def _path(value: Any) -> str:
-    if not isinstance(value, str | os.PathLike):
+    if not isinstance(value, str | os.PathLike) or not value:
         raise _Expected("the path of a file")
     return os.path.expanduser(os.fsdecode(value))
 

@@ -72,6 +72,7 @@ def test_a_keyword_beats_even_a_bad_variable():
         ("deterministic", "always"),
         *(("timeout", each) for each in (-1, True, "soon", float("nan"))),
         ("rank_table", 3),
+        ("rank_table", ""),
         ("HCCL_OP_EXPANSION_MODE", "CCU"),
         *(("HCCL_BUFFSIZE", each) for each in ("0", "-1", "1.5", "200M", "9" * 100)),
         ("HCCL_DETERMINISTIC", "2"),
