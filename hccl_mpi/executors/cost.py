@@ -27,6 +27,8 @@ CONTEXT_SWITCH = 5e-6
 # Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
 SLICE_BYTES = 256 * KIB
 CHUNK_BYTES = 32 * KIB
+# Over TCP, Open MPI asks before it sends 64 KiB, and the answer queues behind the peer's own data.
+NETWORK_CHUNK_BYTES = 60 * KIB
 
 
 def layers(call: Call) -> tuple[Layer, ...]:

@@ -7,7 +7,7 @@ from itertools import product
 
 from hccl_mpi.executors import vocabulary
 from hccl_mpi.executors.call import KIB, Call, Choice, Link
-from hccl_mpi.executors.cost import CHUNK_BYTES, SLICE_BYTES
+from hccl_mpi.executors.cost import CHUNK_BYTES, NETWORK_CHUNK_BYTES, SLICE_BYTES
 from hccl_mpi.executors.decision import MAX_LANES, Decision
 from hccl_mpi.executors.forcing import Forced, Request, resolve
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
@@ -16,6 +16,7 @@ from hccl_mpi.problems import Problem, Result
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
 
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
+FAST_NETWORK_SLICE = 2048 * KIB
 TUNED_EXECUTORS = 6
 
 
@@ -54,7 +55,9 @@ def candidates(call: Call) -> list[Choice]:
     favourites = [default.executor.name, *(each.executor.name for each in _ranking(call))]
     links = [link for link in Link if call.offers(link)]
     sized = call.nbytes > 0 or call.collective in PAIR_COUNTS
-    slices = TUNED_SLICES if sized else (default.slice_bytes,)
+    slices: tuple[int, ...] = TUNED_SLICES if sized else (default.slice_bytes,)
+    if sized and call.topology.host_count > 1:
+        slices += (FAST_NETWORK_SLICE,)
     found = [_as_choice(default)]
     for name, link, window, lanes in product(
         list(dict.fromkeys(favourites))[:TUNED_EXECUTORS], links, slices, (2, MAX_LANES)
@@ -173,7 +176,10 @@ def _decisions(
     if link and not call.offers(link):
         raise Problem(f"the {link} link is not available", Result.UNAVAIL)
     decisions = []
-    refusal = Problem(f"{executor.name} cannot run those algorithms at those levels")
+    refusal = Problem(
+        f"{executor.name} cannot run those algorithms at those levels for "
+        f"{call.collective.method} on this shape; docs/algorithms.md lists what each level takes"
+    )
     for recipe in executor.recipes(call, pins or {}):
         wanted = choice or _usual_choice(call, executor, recipe)
         try:
@@ -197,5 +203,7 @@ def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
     window = max(SLICE_BYTES // call.blocks, CHUNK_BYTES * recipe.parts)
     if call.collective in PAIR_COUNTS:
         window = SLICE_BYTES
+    if not one_host:
+        window = min(window, NETWORK_CHUNK_BYTES * recipe.parts)
     lanes = 1 if call.collective is Collective.BARRIER else 2 if one_host else MAX_LANES
     return Choice(executor.name, link, window, lanes)
