@@ -63,6 +63,11 @@ class Decision:
         return self.recipe.parts
 
     @property
+    def separates_chunks(self) -> bool:
+        """Large chunks travel one to a message, which costs less than gathering them."""
+        return min(self.slice_bytes, self.call.block_bytes) >= cost.CHUNK_BYTES * self.parts
+
+    @property
     def seconds(self) -> float:
         """The cost model's estimate."""
         slices = max(1, -(-self.call.block_bytes // self.slice_bytes))

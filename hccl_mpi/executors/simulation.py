@@ -16,7 +16,7 @@ from typing import NamedTuple
 from hccl_mpi.executors import cost
 from hccl_mpi.executors.call import Link
 from hccl_mpi.executors.decision import ALIGNMENT, Decision
-from hccl_mpi.schedule.builder import Data, Schedule, Shape, Value
+from hccl_mpi.schedule.builder import Data, Schedule, Shape, Transfer, Value
 
 # Past this many slices the pipeline is steady, and its pace is extrapolated.
 MOST_SLICES = 16
@@ -93,19 +93,27 @@ def _rounds(decision: Decision, window: int, first: bool) -> list[list[_Round]]:
         decision.recipe.write(sketch)
         rounds = []
         for exchange in sketch.exchanges:
-            sends, staged = [], None
-            for peer, data, p2p_only in exchange.sends:
+            sends, staged = [], set[tuple[Value, ...]]()
+            for peer, data, p2p_only in _messages(decision, exchange.sends):
                 shared = (
                     decision.link is not Link.p2p
                     and not p2p_only
                     and host_of(peer) == host_of(rank)
                 )
-                sends.append((peer, sum(map(length, data)), shared and data == staged))
-                staged = data if shared else None
-            sources = [t.peer for t in exchange.receives if first or any(map(length, t.data))]
+                sends.append((peer, sum(map(length, data)), shared and tuple(data) in staged))
+                if shared:
+                    staged.add(tuple(data))
+            receives = _messages(decision, exchange.receives)
+            sources = [each.peer for each in receives if first or any(map(length, each.data))]
             rounds.append(_Round([send for send in sends if first or send[1]], sources))
         everyone.append([round_ for round_ in rounds if any(round_)])
     return everyone
+
+
+def _messages(decision: Decision, transfers: Sequence[Transfer]) -> Sequence[Transfer]:
+    if not decision.separates_chunks:
+        return transfers
+    return [each._replace(data=[chunk]) for each in transfers for chunk in each.data]
 
 
 def _count(decision: Decision, rounds: list[list[_Round]], times: int, into: Prediction) -> None:

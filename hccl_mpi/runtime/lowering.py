@@ -8,8 +8,6 @@ from hccl_mpi.executors import Decision, Link
 from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.program import Fold, Message, Place, Round, Space
 
-# Larger chunks travel one to a message, which costs less than gathering them.
-SEPARATE_CHUNK_BYTES = 32 << 10
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 << 20
 
@@ -25,7 +23,7 @@ def lower(decision: Decision, rank: int, in_place: bool, label: int) -> bytes:
     streaming = call.nbytes >= STREAMING_BYTES and decision.link is not Link.p2p and not in_place
     program = place(decision.schedule(rank), in_place, streaming)
     tables = _Tables(decision.parts, program.slots)
-    separate = min(decision.slice_bytes, call.block_bytes) >= SEPARATE_CHUNK_BYTES * decision.parts
+    separate = decision.separates_chunks
     for round_ in program.rounds:
         tables.add_round(_one_chunk_to_a_message(round_) if separate else round_)
     header = {
@@ -96,5 +94,8 @@ class _Tables:
 
     def _add_places(self, places: list[Place]) -> None:
         self.place_count += len(places)
+        parts = self.parts
+        numbers: list[int] = []
         for space, chunk, slot in places:
-            self.places.extend((space, *divmod(chunk, self.parts), slot))
+            numbers += space, chunk // parts, chunk % parts, slot
+        self.places.fromlist(numbers)

@@ -2,9 +2,11 @@
 
 import pytest
 
+from hccl_mpi._native import ffi
 from hccl_mpi.executors import Call, Choice, Link, select
 from hccl_mpi.executors.cost import Layer
 from hccl_mpi.executors.simulation import simulate
+from hccl_mpi.runtime.lowering import lower
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.topology import Topology
 
@@ -65,3 +67,19 @@ def test_the_predicted_time_of_a_chain_is_the_textbook_one(slices):
     decision = select(call, preset=Choice("ring", Link.p2p, window, 4))
     seconds = simulate(decision, slices * window, [Layer(latency, 0, per_byte)] * 3).seconds
     assert seconds == pytest.approx(3 * latency + (slices + 2) * window * per_byte)
+
+
+@pytest.mark.parametrize("collective", [*PASSES, C.REDUCE, C.SCATTER, C.ALLTOALL])
+@pytest.mark.parametrize("nbytes", [24 << 10, VECTOR])
+def test_the_simulator_counts_the_messages_of_the_real_plans(collective, nbytes):
+    decision = select(Call(collective, Topology.from_hosts("aaabbc"), nbytes))
+    plans = [lower(decision, rank, in_place=False, label=0) for rank in range(6)]
+    ends = sum(ffi.from_buffer("hccl_plan *", plan).message_count for plan in plans)
+    assert 2 * simulate(decision, decision.slice_bytes).messages.total() == ends
+
+
+@pytest.mark.parametrize("collective", [*PASSES, C.REDUCE, C.SCATTER, C.ALLTOALL])
+@pytest.mark.parametrize("hosts", ["ab", "aabb", "abcabc", "aaabbc"])
+def test_large_calls_cross_the_network_in_messages_under_64_kib(collective, hosts):
+    prediction = predicted(collective, Topology.from_hosts(hosts), VECTOR)
+    assert 16 << 10 < prediction.nbytes[1] / prediction.messages[1] < 64 << 10
