@@ -31,6 +31,8 @@ from hccl_mpi.topology import Topology
 
 _C = Collective
 _WIDE = (_C.ALLREDUCE, _C.ALLTOALL, *ALLGATHERS, *REDUCE_SCATTERS)
+# A lone leader sums every block of every rank on its host, and its plan names each one.
+MOST_LEADER_BLOCKS = 1 << 14
 
 # Below the top, Allreduce and Barrier pass each level twice: on the way up and on the way down.
 UP_AND_DOWN: dict[str, Algorithm[Any]] = {
@@ -84,9 +86,13 @@ def _hierarchies(call: Call, pins: Pins) -> Iterator[Hierarchy]:
         blockwise = call.collective not in SINGLE_BLOCK and call.collective not in ROOTED
         depths += [] if blockwise and not hierarchy(topology, 3, True).even_pods else [3]
     for depth in depths:
-        yield hierarchy(topology, depth, False)
-        if call.collective in _WIDE and prod(hierarchy(topology, depth, True).widths[:-1]) > 1:
-            yield hierarchy(topology, depth, True)
+        wide = hierarchy(topology, depth, True)
+        widens = call.collective in _WIDE and prod(wide.widths[:-1]) > 1
+        summed = call.size * wide.sizes[0] if call.collective in REDUCE_SCATTERS else 0
+        if not widens or summed <= MOST_LEADER_BLOCKS:
+            yield hierarchy(topology, depth, False)
+        if widens:
+            yield wide
 
 
 def _options(call: Call, levels: Hierarchy, level: int, pins: Pins) -> list[Level]:

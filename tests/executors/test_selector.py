@@ -6,6 +6,7 @@ from hccl_mpi.executors import Call, Choice, Link, candidates, names, obstacle, 
 from hccl_mpi.executors.proof import prove
 from hccl_mpi.executors.rules import RULES
 from hccl_mpi.problems import Problem
+from hccl_mpi.runtime.lowering import lower
 from hccl_mpi.schedule.collectives import PAIR_COUNTS
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.placement import place
@@ -88,3 +89,8 @@ def test_a_plan_for_4096_ranks_has_few_rounds_and_fits(collective):
     program = place(decision.schedule(8))
     assert len(program.rounds) < 32
     assert program.scratch_chunks <= decision.recipe.multiple * decision.parts
+
+
+def test_no_lone_leader_sums_the_blocks_of_a_large_reduce_scatter():
+    call = Call(C.REDUCE_SCATTER_BLOCK, Topology.from_hosts(r // 8 for r in range(4096)), 1 << 22)
+    assert len(lower(select(call), rank=0, in_place=False, label=0)) < 512 << 10
