@@ -4,6 +4,7 @@ The ranks of a host share one network link, so costs are counted for the busiest
 """
 
 from collections.abc import Iterable
+from math import inf
 from typing import NamedTuple
 
 from hccl_mpi.algorithms.catalog import Cost
@@ -51,7 +52,10 @@ class Stage(NamedTuple):
     planes: float = 1  # Likewise for messages.
 
 
-def seconds(call: Call, stages: Iterable[Stage], slices: int = 1, lanes: int = 1) -> float:
+def seconds(
+    call: Call, stages: Iterable[Stage], slices: int = 1, lanes: int = 1, message_bytes: float = inf
+) -> float:
+    """`message_bytes` is the most that one message on the network holds."""
     by_level = layers(call)
     total = 0.0
     for level, cost, share, planes in stages:
@@ -60,6 +64,7 @@ def seconds(call: Call, stages: Iterable[Stage], slices: int = 1, lanes: int = 1
         total += layer.latency * (
             cost.rounds + (slices - 1) * min(cost.rounds, cost.messages) / lanes
         )
-        total += layer.per_message * cost.messages * planes * slices
+        fewest = call.nbytes * share * cost.volume / message_bytes if level else 0
+        total += layer.per_message * max(cost.messages * planes * slices, fewest)
         total += layer.per_byte * call.nbytes * share * (cost.volume + cost.relayed / slices)
     return total

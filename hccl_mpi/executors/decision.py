@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from hccl_mpi.executors import cost
@@ -71,7 +72,8 @@ class Decision:
     def seconds(self) -> float:
         """The cost model's estimate."""
         slices = max(1, -(-self.call.block_bytes // self.slice_bytes))
-        return cost.seconds(self.call, self.recipe.stages, slices, self.lanes)
+        message_bytes = self.slice_bytes / self.parts if self.separates_chunks else inf
+        return cost.seconds(self.call, self.recipe.stages, slices, self.lanes, message_bytes)
 
     @property
     def runners_up(self) -> tuple[RunnerUp, ...]:

@@ -83,3 +83,11 @@ def test_the_simulator_counts_the_messages_of_the_real_plans(collective, nbytes)
 def test_large_calls_cross_the_network_in_messages_under_64_kib(collective, hosts):
     prediction = predicted(collective, Topology.from_hosts(hosts), VECTOR)
     assert 16 << 10 < prediction.nbytes[1] / prediction.messages[1] < 64 << 10
+
+
+@pytest.mark.parametrize("collective", [C.SCATTER, C.GATHER, C.ALLTOALL])
+@pytest.mark.parametrize("hosts", ["aabb", "abcabc", "aaabbc"])
+def test_blocks_too_large_to_share_a_message_go_straight_to_their_rank(collective, hosts):
+    prediction = predicted(collective, Topology.from_hosts(hosts), VECTOR, crowded=True)
+    moved = len(hosts) - 1 if collective is C.ALLTOALL else (len(hosts) - 1) / len(hosts)
+    assert prediction.nbytes.total() == pytest.approx(moved * VECTOR, rel=0.001)
