@@ -111,7 +111,7 @@ def _level(call: Call, levels: Hierarchy, level: int, algorithm: Algorithm[Any])
     planes = levels.widths[0] if level else 1
     share = vectors * planes
     if call.collective in (_C.SCATTER, _C.GATHER):
-        share = min(share, 1)
+        share = _dealt_share(call, level, size) if top else min(share, 1)
     elif top and algorithm.name == "ring" and call.collective in (*ALLGATHERS, *REDUCE_SCATTERS):
         # However uneven the slices, a ring's link carries each of them once at most.
         share = min(share, size / max(size - 1, 1) * (1 - levels.widths[0] / call.size))
@@ -120,6 +120,12 @@ def _level(call: Call, levels: Hierarchy, level: int, algorithm: Algorithm[Any])
     stage = Stage(2 if spans_pods else level, one, share, planes)
     # Messages hold several chunks here, so both directions may need room for packing.
     return Level(algorithm, stage, algorithm.parts(size), vectors * (one.scratch + 2 * one.volume))
+
+
+def _dealt_share(call: Call, level: int, size: int) -> float:
+    """However uneven the groups, the root's link carries the blocks of all groups but its own."""
+    groups = call.topology.host_partition if level == 1 else call.topology.pod_partition
+    return size / max(size - 1, 1) * (1 - len(groups.group_with(call.root)) / call.size)
 
 
 def _vectors(call: Call, levels: Hierarchy, level: int) -> float:

@@ -91,3 +91,10 @@ def test_blocks_too_large_to_share_a_message_go_straight_to_their_rank(collectiv
     prediction = predicted(collective, Topology.from_hosts(hosts), VECTOR, crowded=True)
     moved = len(hosts) - 1 if collective is C.ALLTOALL else (len(hosts) - 1) / len(hosts)
     assert prediction.nbytes.total() == pytest.approx(moved * VECTOR, rel=0.001)
+
+
+@pytest.mark.parametrize("collective", [C.SCATTER, C.GATHER])
+@pytest.mark.parametrize("root", range(6))
+def test_uneven_hosts_get_their_medium_blocks_in_one_message_each(collective, root):
+    call = Call(collective, Topology.from_hosts("aaabbc"), 32 << 10, root=root, crowded=True)
+    assert simulate(select(call), call.block_bytes).messages[1] == 2
