@@ -55,7 +55,7 @@ class Stage(NamedTuple):
 def seconds(
     call: Call, stages: Iterable[Stage], slices: int = 1, lanes: int = 1, message_bytes: float = inf
 ) -> float:
-    """`message_bytes` is the most that one message on the network holds."""
+    """`message_bytes` bounds the mean size of a message on the network."""
     by_level = layers(call)
     total = 0.0
     for level, cost, share, planes in stages:

@@ -72,7 +72,8 @@ class Decision:
     def seconds(self) -> float:
         """The cost model's estimate."""
         slices = max(1, -(-self.call.block_bytes // self.slice_bytes))
-        message_bytes = self.slice_bytes / self.parts if self.separates_chunks else inf
+        mean_part = self.call.block_bytes / slices / self.parts
+        message_bytes = mean_part if self.separates_chunks else inf
         return cost.seconds(self.call, self.recipe.stages, slices, self.lanes, message_bytes)
 
     @property

@@ -89,7 +89,7 @@ _OPERATIONS: dict[Collective, tuple[Mapping[str, Algorithm[Any]], Callable[..., 
 }
 _DIRECT = ("mesh", "pairwise")
 # These help only where the two ways are two physical links, so they run only when forced.
-TWO_WAY = ("double_ring", "split_link")
+TWO_WAY: tuple[str, ...] = ("double_ring", "split_link")
 
 
 def algorithms(collective: Collective) -> dict[str, Algorithm[Any]]:

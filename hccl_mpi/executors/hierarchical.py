@@ -31,6 +31,8 @@ from hccl_mpi.topology import Topology
 
 _C = Collective
 _WIDE = (_C.ALLREDUCE, _C.ALLTOALL, *ALLGATHERS, *REDUCE_SCATTERS)
+# They pass blocks through every host on the way, and the cost model sees only the busiest link.
+_RELAYS = ("ring", "chain")
 # A lone leader sums every block of every rank on its host, and its plan names each one.
 MOST_LEADER_BLOCKS = 1 << 14
 
@@ -75,7 +77,10 @@ def allowed(call: Call, table: Mapping[str, Algorithm[Any]], level: int, pins: P
         # A root stages its data once, however many ranks read it.
         word = "mesh_one_shot" if call.collective is _C.BCAST else "mesh"
         return vocabulary.family(word, list(table))
-    return [name for name in table if name not in flat.TWO_WAY]
+    unwanted = flat.TWO_WAY
+    if level and call.collective in (_C.SCATTER, _C.GATHER):
+        unwanted += _RELAYS
+    return [name for name in table if name not in unwanted]
 
 
 def _hierarchies(call: Call, pins: Pins) -> Iterator[Hierarchy]:

@@ -98,3 +98,10 @@ def test_blocks_too_large_to_share_a_message_go_straight_to_their_rank(collectiv
 def test_uneven_hosts_get_their_medium_blocks_in_one_message_each(collective, root):
     call = Call(collective, Topology.from_hosts("aaabbc"), 32 << 10, root=root, crowded=True)
     assert simulate(select(call), call.block_bytes).messages[1] == 2
+
+
+@pytest.mark.parametrize("collective", [C.SCATTER, C.GATHER])
+@pytest.mark.parametrize("sizes", [(1, 3, 4, 6, 8, 5), (8, 8, 8, 8, 8), (1, 1, 1, 1, 1)])
+def test_large_dealt_blocks_cross_the_network_once(collective, sizes):
+    hosts = [str(host) for host, size in enumerate(sizes) for _ in range(size)]
+    assert predicted(collective, Topology.from_hosts(hosts), VECTOR).sent.total() < VECTOR
