@@ -29,11 +29,11 @@ def resources():
     return np.array([len(os.listdir("/proc/self/fd")), mappings, kilobytes])
 
 
-cycle(200)
+cycle(2500)  # Resident memory rises once, by about 1.5 MiB, before it levels off.
 before = resources()
 cycle(2000)
 growth = resources() - before
-assert (growth <= [0, 8, 1500]).all(), f"descriptors, mappings and KiB grew by {growth}"
+assert (growth <= [0, 8, 500]).all(), f"descriptors, mappings and KiB grew by {growth}"
 
 held = [world.Dup() for _ in range(1500)]
 for number, comm in enumerate(held):
