@@ -91,13 +91,13 @@ def _hierarchies(call: Call, pins: Pins) -> Iterator[Hierarchy]:
         blockwise = call.collective not in SINGLE_BLOCK and call.collective not in ROOTED
         depths += [] if blockwise and not hierarchy(topology, 3, True).even_pods else [3]
     for depth in depths:
-        wide = hierarchy(topology, depth, True)
-        widens = call.collective in _WIDE and prod(wide.widths[:-1]) > 1
-        summed = call.size * wide.sizes[0] if call.collective in REDUCE_SCATTERS else 0
+        narrow = hierarchy(topology, depth, False)
+        widens = call.collective in _WIDE and prod(hierarchy(topology, depth, True).widths[:-1]) > 1
+        summed = call.size * narrow.sizes[0] if call.collective in REDUCE_SCATTERS else 0
         if not widens or summed <= MOST_LEADER_BLOCKS:
-            yield hierarchy(topology, depth, False)
+            yield narrow
         if widens:
-            yield wide
+            yield hierarchy(topology, depth, True)
 
 
 def _options(call: Call, levels: Hierarchy, level: int, pins: Pins) -> list[Level]:
@@ -115,11 +115,15 @@ def _level(call: Call, levels: Hierarchy, level: int, algorithm: Algorithm[Any])
     vectors = _vectors(call, levels, level)
     planes = levels.widths[0] if level else 1
     share = vectors * planes
-    if call.collective in (_C.SCATTER, _C.GATHER):
-        share = _dealt_share(call, level, size) if top else min(share, 1)
+    if top and call.collective in (_C.SCATTER, _C.GATHER):
+        # However uneven the groups, the root's link carries the blocks of all but its own.
+        groups = call.topology.host_partition if level == 1 else call.topology.pod_partition
+        share = _share_without(len(groups.group_with(call.root)), call, size)
+    elif call.collective in (_C.SCATTER, _C.GATHER):
+        share = min(share, 1)
     elif top and algorithm.name == "ring" and call.collective in (*ALLGATHERS, *REDUCE_SCATTERS):
         # However uneven the slices, a ring's link carries each of them once at most.
-        share = min(share, size / max(size - 1, 1) * (1 - levels.widths[0] / call.size))
+        share = min(share, _share_without(levels.widths[0], call, size))
     one = algorithm.cost(size)
     spans_pods = top and level and call.topology.pod_count > 1
     stage = Stage(2 if spans_pods else level, one, share, planes)
@@ -127,10 +131,9 @@ def _level(call: Call, levels: Hierarchy, level: int, algorithm: Algorithm[Any])
     return Level(algorithm, stage, algorithm.parts(size), vectors * (one.scratch + 2 * one.volume))
 
 
-def _dealt_share(call: Call, level: int, size: int) -> float:
-    """However uneven the groups, the root's link carries the blocks of all groups but its own."""
-    groups = call.topology.host_partition if level == 1 else call.topology.pod_partition
-    return size / max(size - 1, 1) * (1 - len(groups.group_with(call.root)) / call.size)
+def _share_without(blocks: int, call: Call, size: int) -> float:
+    """The vector less so many blocks, in units of what `size` equal members would send."""
+    return size / max(size - 1, 1) * (1 - blocks / call.size)
 
 
 def _vectors(call: Call, levels: Hierarchy, level: int) -> float:
