@@ -134,21 +134,30 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm) {
                       (H)packing->datatype, (H)comm);)
 }
 
+/* The engine or MPI may be last: MPICH lets go at once if the request is freed while it runs. */
+static int let_go(void *promise) {
+    if (atomic_fetch_sub(&((mpi_promise *)promise)->owners, 1) == 1) {
+        free(promise);
+    }
+    return 0;
+}
+
+/* MPI may read a promise in one thread and let go in another. It orders the two by atomics that
+   ThreadSanitizer cannot see, so a reader counts as an owner too. */
+static int error_of(mpi_promise *promise) {
+    promise->owners++;
+    int error = promise->error;
+    let_go(promise);
+    return error;
+}
+
 static int report_promise(void *promise, status *result) {
     WITH_HANDLES(
         int (*set_elements)(status *, H, int) = Status_set_elements;
         int (*set_cancelled)(status *, int) = Status_set_cancelled;
         set_elements(result, (H)mpi.byte, 0);
         set_cancelled(result, 0);
-        return ((mpi_promise *)promise)->error;)
-}
-
-/* Both the engine and MPI let go: MPICH does so at once if the request is freed while it runs. */
-static int let_go(void *promise) {
-    if (atomic_exchange(&((mpi_promise *)promise)->has_one_owner, true)) {
-        free(promise);
-    }
-    return 0;
+        return error_of(promise);)
 }
 
 static int ignore_cancel(void *promise, int complete) {
@@ -166,6 +175,7 @@ mpi_promise *mpi_make_promise(void) {
             return NULL;
         }
         promise->handle = (hccl_handle)made;
+        promise->owners = 2;
         return promise;)
 }
 

@@ -22,7 +22,7 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm);
 typedef struct {
     hccl_handle handle;
     _Atomic int error;
-    _Atomic bool has_one_owner;
+    _Atomic int owners; /* At first the engine and MPI. */
 } mpi_promise;
 
 mpi_promise *mpi_make_promise(void);

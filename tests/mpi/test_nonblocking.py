@@ -228,6 +228,17 @@ def test_a_request_may_be_freed_while_its_call_runs():
     case.check()
 
 
+def test_mpi_may_finish_a_request_while_the_native_thread_completes_it():
+    """Either thread may then be the one that frees it."""
+    comm = comm_with(engine="aicpu")
+    for turn in range(200):
+        values = np.array([turn + RANK])
+        request = comm.Iallreduce(MPI.IN_PLACE, values)
+        while not MPI.Request.Test(request):
+            pass  # A pause would let the native thread finish first.
+        assert values == turn * SIZE + TOTAL
+
+
 def test_a_communicator_may_be_freed_with_a_call_in_flight():
     comm, case = hccl_mpi.Comm(WORLD.Dup()), Case("Allreduce", 50_000)
     requests = [case.start(comm)]
