@@ -134,7 +134,7 @@ int mpi_unpack(const hccl_packing *packing, hccl_handle comm) {
                       (H)packing->datatype, (H)comm);)
 }
 
-/* The engine or MPI may be last: MPICH lets go at once if the request is freed while it runs. */
+/* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */
 static int let_go(void *promise) {
     if (atomic_fetch_sub(&((mpi_promise *)promise)->owners, 1) == 1) {
         free(promise);

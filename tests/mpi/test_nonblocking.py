@@ -228,14 +228,15 @@ def test_a_request_may_be_freed_while_its_call_runs():
     case.check()
 
 
+@needs_peers
 def test_mpi_may_finish_a_request_while_the_native_thread_completes_it():
     """Either thread may then be the one that frees it."""
-    comm = comm_with(engine="aicpu")
+    comm, deadline = comm_with(engine="aicpu"), time.monotonic() + 60
     for turn in range(200):
         values = np.array([turn + RANK])
         request = comm.Iallreduce(MPI.IN_PLACE, values)
-        while not MPI.Request.Test(request):
-            pass  # A pause would let the native thread finish first.
+        while not MPI.Request.Test(request):  # A pause would let the native thread finish first.
+            assert time.monotonic() < deadline
         assert values == turn * SIZE + TOTAL
 
 
