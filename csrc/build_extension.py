@@ -7,7 +7,7 @@ from cffi import FFI
 
 SOURCES = Path("csrc")
 # Python sees these headers, in this order. They hold nothing that cffi cannot parse.
-EXPORTED_HEADERS = ["api.h", "exact_sum.h", "reduce.h"]
+EXPORTED_HEADERS = ["core/api.h", "kernels/exact_sum.h", "kernels/reduce.h"]
 
 
 def declarations(header: str) -> str:
@@ -19,9 +19,9 @@ builder.cdef("".join(map(declarations, EXPORTED_HEADERS)))
 builder.set_source(
     "hccl_mpi._native",
     "".join(f'#include "{header}"\n' for header in EXPORTED_HEADERS),
-    sources=sorted(map(str, SOURCES.glob("*.c"))),
-    depends=sorted(map(str, SOURCES.glob("*.h"))),
-    include_dirs=[str(SOURCES)],
+    sources=sorted(map(str, SOURCES.glob("*/*.c"))),
+    depends=sorted(map(str, SOURCES.glob("*/*.h"))),
+    include_dirs=[str(SOURCES), *sorted({str(each.parent) for each in SOURCES.glob("*/*.h")})],
     define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None)],
     extra_compile_args=[
         "-std=gnu11",

@@ -21,7 +21,7 @@ from hccl_mpi.runtime.session import Route, Session
 
 
 class BaseComm(MPI.Intracomm):
-    _route: Route | None = None  # csrc/entry.c reads it.
+    _route: Route | None = None  # csrc/python/entry.c reads it.
     _pending: PendingSession | None = None  # Until a set-up that had to be put off.
     _mailbox: Mailbox | None = None
     _global_name: str | None = None  # In the module `self.__module__`, of a predefined one.

@@ -18,7 +18,7 @@ class Element(NamedTuple):
         return bool(self.code & _SWAPPED)
 
 
-# In the order of `hccl_dtype` in csrc/reduce.h; the rest have no kernels.
+# In the order of `hccl_dtype` in csrc/kernels/reduce.h; the rest have no kernels.
 KERNEL_TYPES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),

@@ -95,7 +95,7 @@ class StartMethods(ListMethods):
 
 
 class Request(ListMethods, MPI.Request):
-    _call: BoundCall | None = None  # csrc/entry.c sets it too.
+    _call: BoundCall | None = None  # csrc/python/entry.c sets it too.
 
     def Wait(self, status: MPI.Status | None = None) -> Literal[True]:
         if call := self._call:

@@ -1,4 +1,4 @@
 """Takes every form of argument that mpi4py takes, and says what is wrong with a bad one.
 
-csrc/arguments.c reads the common forms itself, and must arrive at the same signature.
+csrc/python/arguments.c reads the common forms itself, and must arrive at the same signature.
 """

@@ -18,7 +18,7 @@ operator_names: dict[int, str] = {}
 
 
 class Signature(NamedTuple):
-    """`hccl_signature` of csrc/api.h."""
+    """`hccl_signature` of csrc/core/api.h."""
 
     collective: Collective
     elements: int = 0

@@ -15,17 +15,17 @@ from hccl_mpi.errors import HcclError
 from hccl_mpi.problems import Result
 from hccl_mpi.schedule.collectives import Collective
 
-# csrc/entry.c and csrc/bound_call.c put their functions here: cffi cannot pass Python objects.
+# The files of csrc/python put their functions here: cffi cannot pass Python objects.
 native: Any = ModuleType("hccl_mpi._entry")
 lib.hccl_add_entry(id(native))
 
-# As in csrc/arguments.h.
+# As in csrc/python/arguments.h.
 _ROLES = {"sendbuf": 0, "recvbuf": 1, "buf": 1, "recvcounts": 2, "op": 3, "root": 4}
 _COMMON_TYPE_CODES = "dfliqBb?DFhHILQe"
 
 
 class BoundCall(Protocol):
-    """See csrc/bound_call.c."""
+    """See csrc/python/bound_call.c."""
 
     ended: bool
     failed: bool

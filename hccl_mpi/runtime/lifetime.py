@@ -42,7 +42,7 @@ def _end() -> None:
     watch.stop_thread()
     lib.hccl_stop_aicpu()
     tracing.finish()
-    # C goes on after Python has ended: see csrc/farewell.c.
+    # C goes on after Python has ended: see csrc/core/farewell.c.
     native.keep_forever([failed_sessions, mail.arriving, watch.sessions()])
     lib.hccl_set_last_words(_last_calls().encode())
     for session in failed_sessions:

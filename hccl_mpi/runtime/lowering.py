@@ -1,4 +1,4 @@
-"""Packs one rank's schedule into the block of numbers that csrc/api.h calls a plan."""
+"""Packs one rank's schedule into the block of numbers that csrc/core/api.h calls a plan."""
 
 from array import array
 from collections import Counter

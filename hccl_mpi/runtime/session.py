@@ -113,7 +113,7 @@ class Session:
         return comm
 
     def route(self) -> Route:
-        """What C needs for a call; see csrc/launch.h. With no plans in it, C declines all."""
+        """What C needs for a call. With no plans in it, C declines all."""
         fast = self.options.engine.replays and not self.options.logs_entries
         address, plans = int(ffi.cast("uintptr_t", self.comm)), self.plans.by_key if fast else {}
         return address, plans, self, self.nonblocking_engine.name != "mpi"

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 
 class Space(IntEnum):
-    """In the order of `hccl_space` in csrc/api.h."""
+    """In the order of `hccl_space` in csrc/core/api.h."""
 
     INPUT = 0
     OUTPUT = 1

@@ -1,10 +1,10 @@
-/* Calls the MPI that mpi4py loaded. Handles are `int` in MPICH's family and pointers in Open MPI
-   and the standard ABI, so each function has one correctly typed call for either width. */
 #include "mpi_calls.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+
+#include "mpi_library.h"
 
 #define FUNCTIONS(X)                                                                         \
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
@@ -14,30 +14,25 @@
 #define DECLARE(name) static void *name;
 FUNCTIONS(DECLARE)
 
-static hccl_mpi_facts mpi;
+hccl_mpi_facts mpi;
+static void *library;
 
 /* Room for any library's MPI_Status, which is never read here. */
 typedef struct {
     int64_t opaque[8];
 } status;
 
-/* Runs the statements with `H` as the library's handle type. */
-#define WITH_HANDLES(...)                  \
-    if (mpi.handle_bytes == sizeof(int)) { \
-        typedef int H;                     \
-        __VA_ARGS__                        \
-    } else {                               \
-        typedef void *H;                   \
-        __VA_ARGS__                        \
-    }
+void *mpi_function(const char *name) {
+    void *function = dlsym(RTLD_DEFAULT, name);
+    return function ? function : dlsym(library, name);
+}
 
 const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts) {
-    void *library = dlopen(extension, RTLD_LAZY | RTLD_NOLOAD);
+    library = dlopen(extension, RTLD_LAZY | RTLD_NOLOAD);
     mpi = *facts;
-#define LOAD(name)                                         \
-    name = dlsym(RTLD_DEFAULT, "MPI_" #name);              \
-    if (!name && !(name = dlsym(library, "MPI_" #name))) { \
-        return "MPI_" #name;                               \
+#define LOAD(name)                              \
+    if (!(name = mpi_function("MPI_" #name))) { \
+        return "MPI_" #name;                    \
     }
     FUNCTIONS(LOAD)
     return NULL;
