@@ -11,7 +11,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.bench.cases import Case
-from hccl_mpi.bench.patterns import ufunc_of
+from hccl_mpi.bench.inputs import ufunc_of
 from hccl_mpi.bench.results import COPY_SIDE, Row
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.bench import patterns
+from hccl_mpi.bench import inputs
 from hccl_mpi.bench.cases import Case
-from hccl_mpi.bench.patterns import Array
+from hccl_mpi.bench.inputs import Array
 from hccl_mpi.schedule.collectives import (
     REDUCING,
     ROOTED,
@@ -37,7 +37,7 @@ class Workload:
         self._writes = output_blocks(collective, rank, case.ranks, case.root)
         at_work = rank == case.root or collective not in ROOTED
         self.in_place = collective is C.BCAST or (case.in_place and at_work)
-        self._period = patterns.input_period(case, rank, reads[0] if reads else 0)
+        self._period = inputs.input_period(case, rank, reads[0] if reads else 0)
 
         whole = case.blocks * count
         length = whole if self.in_place else len(reads) * count
@@ -51,7 +51,7 @@ class Workload:
         self.output = empty(0 if self.in_place else results * count, case.dtype)
 
     def rewrite(self) -> None:
-        patterns.fill(self._inputs[0], self._period)
+        inputs.fill(self._inputs[0], self._period)
         self._inputs[1:] = self._inputs[0]
 
     def spoil(self) -> None:
@@ -66,9 +66,9 @@ class Workload:
         if self.in_place and case.collective in _SCATTERS:
             result = result[self.rank * count :]
         return all(
-            patterns.repeats(
+            inputs.repeats(
                 result[index * count : (index + 1) * count],
-                patterns.output_period(case, self.rank, block),
+                inputs.output_period(case, self.rank, block),
             )
             for index, block in enumerate(self._writes)
         )

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from hccl_mpi.bench import files, patterns, results
+from hccl_mpi.bench import files, inputs, results
 from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
 from hccl_mpi.cli import _grid, main
 from hccl_mpi.elements import KERNEL_OPS, KERNEL_TYPES
@@ -37,21 +37,21 @@ def test_sizes_and_bandwidth_follow_nccl_tests(collective, count, nbytes, bus_by
 def test_inputs_reduce_exactly_in_any_order_and_to_more_than_one_value(dtype, ranks):
     for op in filter(lambda op: has_op(dtype, op), KERNEL_OPS):
         case = Case(C.ALLREDUCE, ranks, 64, dtype, op)
-        inputs = [patterns.input_period(case, rank, 0) for rank in range(ranks)]
-        expected = patterns.output_period(case, 0, 0)
-        for order in inputs, inputs[::-1]:
-            assert np.array_equal(reduce(patterns.ufunc_of(op), order), expected), op
+        given = [inputs.input_period(case, rank, 0) for rank in range(ranks)]
+        expected = inputs.output_period(case, 0, 0)
+        for order in given, given[::-1]:
+            assert np.array_equal(reduce(inputs.ufunc_of(op), order), expected), op
         assert (expected != expected[0]).any(), op
 
 
 @pytest.mark.parametrize("index", [0, 1500, -1])
 def test_one_wrong_element_is_seen(index):
-    period = patterns.input_period(Case(C.BCAST, 2, 64), 0, 0)
+    period = inputs.input_period(Case(C.BCAST, 2, 64), 0, 0)
     vector = np.empty(2500, np.float32)
-    patterns.fill(vector, period)
-    assert np.array_equal(vector, np.resize(period, 2500)) and patterns.repeats(vector, period)
+    inputs.fill(vector, period)
+    assert np.array_equal(vector, np.resize(period, 2500)) and inputs.repeats(vector, period)
     vector[index] += 1
-    assert not patterns.repeats(vector, period)
+    assert not inputs.repeats(vector, period)
 
 
 def sizes(flags):
