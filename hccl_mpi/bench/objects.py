@@ -44,7 +44,7 @@ def _measure(bench: Bench, call: str, kind: str) -> Iterator[Row]:
         )
     expected = methods[-1](given)
     for configuration, method, timing in zip(bench.configurations, methods, timings, strict=False):
-        is_right = not bench.checks or watch.everywhere(_same(method(given), expected))
+        is_right = not bench.checks or watch.everywhere(same(method(given), expected))
         yield row_of(
             timing,
             {"mpi4py": theirs},
@@ -72,11 +72,11 @@ def _rewrite(given: Any) -> None:
             np.negative(each, out=each)
 
 
-def _same(found: Any, expected: Any) -> bool:
+def same(found: Any, expected: Any) -> bool:
     if type(found) is not type(expected):
         return False
     if isinstance(expected, list):
-        return len(found) == len(expected) and all(map(_same, found, expected))
+        return len(found) == len(expected) and all(map(same, found, expected))
     if isinstance(expected, np.ndarray):
         return found.dtype == expected.dtype and np.array_equal(found, expected)
     return bool(found == expected)

@@ -31,6 +31,7 @@ class Row:
     batch: int = 1
     checked: bool = False
     wrong: list[str] = field(default_factory=list)  # The sides whose result differed from NumPy's.
+    handed_to_mpi: list[str] = field(default_factory=list)  # Why MPI ran calls of our side.
     figures: dict[str, float] = field(default_factory=dict)
     note: str = ""
 
@@ -52,12 +53,15 @@ class Mean(NamedTuple):
 
 
 def means(rows: Iterable[Row]) -> list[Mean]:
-    """Geometric means for each collective, and for those other than Allreduce together."""
+    """Geometric means for each collective, for those other than Allreduce, and for the patterns."""
+    patterns: dict[str, list[Row]] = defaultdict(list)
     groups: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         if row.suite == "collectives":
             for against in (name for name in row.against if name != COPY_SIDE):
                 groups[row.configuration, against].append(row)
+        elif row.suite == "patterns":
+            patterns[row.configuration].append(row)
     found = []
     for (configuration, against), members in groups.items():
         calls = dict.fromkeys(row.call for row in members)
@@ -66,12 +70,16 @@ def means(rows: Iterable[Row]) -> list[Mean]:
             parts["all but Allreduce"] = [row for row in members if row.call != "Allreduce"]
         if len(calls) > 1:
             parts["all"] = members
-        for name, part in parts.items():
-            ratios = [row.ratios[against] for row in part]
-            worst = part[ratios.index(min(ratios))]
-            figures = geometric_mean(ratios), len(part), min(ratios), worst.call, worst.nbytes
-            found.append(Mean(configuration, name, against, *figures))
-    return found
+        found += [_mean(configuration, name, against, part) for name, part in parts.items()]
+    return found + [_mean(name, "patterns", MPI_SIDE, part) for name, part in patterns.items()]
+
+
+def _mean(configuration: str, name: str, against: str, rows: list[Row]) -> Mean:
+    ratios = [row.ratios[against] for row in rows]
+    worst = rows[ratios.index(min(ratios))]
+    call = f"{worst.call} {worst.variant}" if worst.suite == "patterns" else worst.call
+    figures = geometric_mean(ratios), len(rows), min(ratios), call, worst.nbytes
+    return Mean(configuration, name, against, *figures)
 
 
 def document(job: dict[str, Any], rows: list[Row]) -> dict[str, Any]:

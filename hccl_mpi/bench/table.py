@@ -51,6 +51,7 @@ def _columns(row: Row) -> list[tuple[str, str, str]]:
     remarks = [
         f"[{row.configuration}]" if row.configuration else "",
         f"{row.executor}/{row.link}" if row.executor else "",
+        f"handed to MPI: {'; '.join(row.handed_to_mpi)}" if row.handed_to_mpi else "",
         row.note,
         f"wrong result from {', '.join(row.wrong)}" if row.wrong else "",
     ]

@@ -21,7 +21,7 @@ from hccl_mpi.topology.rank_table.fields import Field
 if TYPE_CHECKING:
     from hccl_mpi.bench.sides import Bench, Configuration
 
-_SUITES = ("collectives", "overlap", "objects", "costs", "memory")
+_SUITES = ("collectives", "patterns", "overlap", "objects", "costs", "memory")
 _LARGE_SIZES = tuple(megabytes << 20 for megabytes in (32, 80, 160, 320))
 _OPTIONS = ("links", "algo", "engine", "deterministic", "buffer_size", "tuning")
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
@@ -54,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("further comparisons")
     add.add_argument("-s", "--suite", default=_SUITES[0], help=f"of {', '.join(_SUITES)}, or `all`")
+    add.add_argument("--only", metavar="WORDS", help="the patterns whose names contain these")
     add.add_argument("--copy", action="store_true", help="add a plain copy on every rank")
     add.add_argument("--gloo", action="store_true", help="add torch.distributed's Gloo")
 
@@ -125,18 +126,23 @@ def _suites(
     arguments: argparse.Namespace, ranks: int
 ) -> "list[Callable[[Bench], Iterator[results.Row]]]":
     from hccl_mpi.bench import costs, grid, memory, objects, overlap
+    from hccl_mpi.bench.patterns import catalog, race
 
+    names = _chosen("--suite", arguments.suite, _SUITES)
+    if arguments.only is not None and "patterns" not in names:
+        raise Problem("--only needs --suite patterns")
     sizes = _grid.sizes_from(arguments, STANDARD_SIZES)
     cases = _cases(arguments, ranks, sizes)
     large_cases = _cases(arguments, ranks, _grid.sizes_from(arguments, _LARGE_SIZES))
     suites: dict[str, Callable[[Bench], Iterator[results.Row]]] = {
         "collectives": partial(grid.run, cases=cases),
+        "patterns": partial(race.run, entries=catalog.choose(ranks, arguments.only)),
         "overlap": partial(overlap.run, sizes=sizes),
         "objects": objects.run,
         "costs": partial(costs.run, cases=cases),
         "memory": partial(memory.run, cases=large_cases),
     }
-    return [suites[name] for name in _chosen("--suite", arguments.suite, _SUITES)]
+    return [suites[name] for name in names]
 
 
 def _cases(arguments: argparse.Namespace, ranks: int, sizes: list[int]) -> list[Case]:

@@ -75,6 +75,8 @@ def bad_flags_are_named_once():
         "Bcast -r 3": "0 to 2",
         "--links fast": "links is 'fast'",
         "--suite speed": "--suite is 'speed'",
+        "--only slab": "--only needs --suite patterns",
+        "-s patterns --only slab,slap": "--only has 'slap'",
         "-J /missing/results.json": "no directory /missing",
     }.items():
         code, output = bench(*flags.split())

@@ -59,6 +59,22 @@ def test_the_other_suites(bench):
     assert len({call for suite, call in by_name if suite == "objects"}) == 7
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_patterns_at_any_rank_count(bench, ranks):
+    document = bench(ranks, "--suite patterns", *["--only", "small,Dup,float"] * (ranks != 2))
+    rows, [mean] = document["rows"], document["means"]
+    assert all(row["checked"] and not row["wrong"] for row in rows)
+    assert any(row["call"] == "Send" for row in rows) == (ranks > 1)
+    assert any("large" in row["variant"] for row in rows) == (ranks == 2)
+    assert (mean["calls"], mean["cells"]) == ("patterns", len(rows))
+    assert mean["lowest"] == min(row["ratios"]["MPI"] for row in rows)
+
+
+def test_the_checks_and_marks_of_the_patterns(mpi_job):
+    job = mpi_job(2, "-m", "mpi4py", Path(__file__).with_name("check_patterns.py"))
+    assert (job.returncode, job.stdout.count("done")) == (0, 2), job.stderr
+
+
 def test_the_method_and_its_guards(mpi_job, tmp_path):
     job = mpi_job(3, "-m", "mpi4py", Path(__file__).with_name("check_method.py"), tmp_path)
     assert (job.returncode, job.stdout.count("done")) == (0, 3), job.stderr

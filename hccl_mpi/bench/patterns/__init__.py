@@ -1,0 +1,1 @@
+"""The patterns suite: what programs do besides collectives on contiguous numbers."""
