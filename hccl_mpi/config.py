@@ -4,8 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from hccl_mpi.executors import Forced, Link, parse_algo
 from hccl_mpi.problems import Problem
@@ -17,8 +16,7 @@ LARGEST_BUFFER = 1 << 40
 _SWITCH_WORDS = {"true": True, "false": False, "1": True, "0": False, "on": True, "off": False}
 
 
-@dataclass(frozen=True)
-class EngineSetting:
+class EngineSetting(NamedTuple):
     """What one of HCCL's expansion modes means here."""
 
     word: str
@@ -44,8 +42,7 @@ ENGINE_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     algo: Forced | None = None
     engine: EngineSetting = ENGINE_SETTINGS["auto"]
     links: str = "auto"
@@ -76,16 +73,13 @@ def read_options(keywords: Mapping[str, Any], environment: Mapping[str, str]) ->
     """A keyword beats its variable. None and an empty variable mean that it is not set."""
     if unknown := sorted(set(keywords) - set(_KEYWORDS)):
         raise Problem(f"unknown option {unknown[0]!r}, expected one of {', '.join(_KEYWORDS)}")
-    options = Options()
+    values = {}
     for field, (variable, read_variable) in _VARIABLES.items():
         if keywords.get(field) is not None:
-            value = _read(field, keywords[field], _KEYWORDS[field])
+            values[field] = _read(field, keywords[field], _KEYWORDS[field])
         elif text := environment.get(variable, "").strip():
-            value = _read(variable, text, read_variable)
-        else:
-            continue
-        options = replace(options, **{field: value})
-    return options
+            values[field] = _read(variable, text, read_variable)
+    return Options(**values)
 
 
 class _Expected(Exception):

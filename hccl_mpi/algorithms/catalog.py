@@ -1,7 +1,6 @@
 """Every algorithm of every operation, with its cost in closed form."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from hccl_mpi.algorithms import bruck, compose, mesh, nhr, nhr_v1, pairwise, ring, tree
@@ -22,8 +21,7 @@ class Cost(NamedTuple):
     relayed: float = 0  # What the longest chain carries beyond `volume`; slicing hides it.
 
 
-@dataclass(frozen=True)
-class Algorithm(Generic[F]):
+class Algorithm(NamedTuple, Generic[F]):
     name: str
     run: F
     cost: Callable[[int], Cost]  # Of the group's size, as is `parts`.

@@ -1,7 +1,6 @@
 """Runs algorithms that are a table of steps, each with one peer to send to and one to hear."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from hccl_mpi.algorithms.group import Group, join, split_like
@@ -22,8 +21,7 @@ def backwards(steps: Iterable[Step]) -> list[Step]:
     return [Step(step.source, step.received, step.to, step.sent) for step in steps][::-1]
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
     """Gives the steps of member `me` of `size` the meaning of one operation or another."""
 
     steps: Callable[[int, int], Iterable[Step]]

@@ -5,9 +5,8 @@ memory and one over point-to-point, as HCCL splits a transfer over HCCS and SIO.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hccl_mpi.algorithms import mesh, ring
 from hccl_mpi.algorithms.compose import Allgather, ReduceScatter
@@ -17,8 +16,7 @@ from hccl_mpi.schedule.builder import Data, Shape
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class TwoWay:
+class TwoWay(NamedTuple):
     one_way_reduce_scatter: ReduceScatter
     one_way_allgather: Allgather
     second_way: Callable[[Group], Group]

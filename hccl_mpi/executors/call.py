@@ -1,7 +1,6 @@
 """What selection knows of a call, and the form of its rules and answers."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -21,8 +20,7 @@ class Link(StrEnum):
     single_copy = "single_copy"
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """Only what all ranks know alike, so that they all decide alike."""
 
     collective: Collective
@@ -62,8 +60,7 @@ class Choice(NamedTuple):
     lanes: int
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     """A choice for calls on one host. A condition that is None holds either way."""
 
     collectives: Collection[Collective]

@@ -1,7 +1,6 @@
 """One-level executors: each runs one algorithm of the catalog over all ranks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -119,7 +118,7 @@ def _recipes(algorithm: Algorithm[Any], call: Call, pins: Pins) -> list[Recipe]:
 
 
 def _alone(algorithm: Algorithm[Any]) -> Algorithm[Any]:
-    return replace(algorithm, name="single", cost=lambda size: Cost(0, 0, 0, 0))
+    return algorithm._replace(name="single", cost=lambda size: Cost(0, 0, 0, 0))
 
 
 def register_all() -> None:

@@ -1,6 +1,5 @@
 """Reads `algo=` and HCCL_ALGO."""
 
-from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -29,8 +28,7 @@ class Request(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class Forced:
+class Forced(NamedTuple):
     """Requests by operator; the operator "" stands for all."""
 
     requests: tuple[tuple[str, Request], ...] = ()

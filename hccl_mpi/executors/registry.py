@@ -1,7 +1,6 @@
 """Executors by collective and name. Dispatch, tests and the manual's table derive from this."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
@@ -30,8 +29,7 @@ class Restriction(NamedTuple):
     met: Callable[[Call], bool]
 
 
-@dataclass(frozen=True)
-class Executor:
+class Executor(NamedTuple):
     collective: Collective
     name: str
     recipes: Callable[[Call, Pins], list[Recipe]]

@@ -6,7 +6,6 @@ received, reduced and output, and never where they lie: `placement.py` decides t
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from typing import NamedTuple, TypeVar
@@ -45,13 +44,13 @@ class Reduction(NamedTuple):
     sources: tuple[Value, ...]
 
 
-@dataclass
 class Exchange:
     """Transfers that are in flight together, and the reductions that follow them."""
 
-    sends: list[Transfer] = field(default_factory=list)
-    receives: list[Transfer] = field(default_factory=list)
-    reductions: list[Reduction] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.sends: list[Transfer] = []
+        self.receives: list[Transfer] = []
+        self.reductions: list[Reduction] = []
 
 
 class Schedule:

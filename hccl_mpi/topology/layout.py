@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from math import gcd
+from typing import Final
 
 from hccl_mpi.problems import Problem
 from hccl_mpi.topology.partition import Partition, Ranks
@@ -12,7 +12,6 @@ from hccl_mpi.topology.rank_graph import RankGraph
 from hccl_mpi.topology.wiring import Wiring
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Topology:
     """The same on every rank. Two are equal when they group and wire their ranks alike.
 
@@ -20,10 +19,17 @@ class Topology:
     `layers` starts with the hosts and ends with the first layer that holds every rank.
     """
 
-    layer_ids: tuple[int, ...]
-    layers: tuple[Partition, ...]
-    die_partition: Partition
-    wiring: Wiring | None = None
+    def __init__(
+        self,
+        layer_ids: tuple[int, ...],
+        layers: tuple[Partition, ...],
+        die_partition: Partition,
+        wiring: Wiring | None = None,
+    ) -> None:
+        self.layer_ids: Final = layer_ids
+        self.layers: Final = layers
+        self.die_partition: Final = die_partition
+        self.wiring: Final = wiring
 
     @classmethod
     def single_host(cls, size: int) -> "Topology":

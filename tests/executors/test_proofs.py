@@ -1,7 +1,5 @@
 """Every registered executor goes through the verifier, with its declared scratch and order."""
 
-from dataclasses import replace
-
 import pytest
 
 from hccl_mpi.executors import Call, flat, registry
@@ -68,4 +66,4 @@ def test_false_declarations_are_caught():
     with pytest.raises(Problem, match="chunks of scratch, but declares 0"):
         prove(call, ring, recipe._replace(multiple=0))
     with pytest.raises(Problem, match="rank order"):
-        prove(call, replace(ring, in_order=True), recipe)
+        prove(call, ring._replace(in_order=True), recipe)
