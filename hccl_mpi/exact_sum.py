@@ -1,13 +1,17 @@
 """Sums without rounding. Totals add word by word, so an int64 Allreduce joins those of ranks."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Iterator, Set, ValuesView
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
 from hccl_mpi._native import ffi, lib
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
 
 _UNITS_PER_ONE = 1 << 1074
 _CONVERTED_AT_ONCE = 1 << 15

@@ -1,21 +1,39 @@
 """What HCCL_ENTRY_LOG_ENABLE and HCCL_DEBUG_CONFIG write, through the logger "hccl_mpi"."""
 
-import logging
+import sys
 from typing import Any
 
 from hccl_mpi._native import ffi
 from hccl_mpi.config import Options
 from hccl_mpi.diagnosis.signatures import Signature
 from hccl_mpi.executors import Decision
-from hccl_mpi.topology.matcher import peers_by_link
 
-logger = logging.getLogger("hccl_mpi")
+
+class _Logger:
+    """Stands for `logging.getLogger("hccl_mpi")`, so that a silent job does not import logging."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            import logging
+        except (ImportError, OSError):  # Python is ending, or has no file descriptor left.
+            return _print
+        return getattr(logging.getLogger("hccl_mpi"), name)
+
+
+def _print(message: str, *values: object) -> None:
+    """What logging does when nobody has configured it."""
+    print(message % values, file=sys.stderr)
+
+
+logger = _Logger()
 
 
 def open_logs(options: Options) -> None:
     """Whoever sets one of the variables wants to see the lines, without configuring logging."""
     if not (options.logs_entries or options.debug_topics):
         return
+    import logging
+
     if logger.level == logging.NOTSET:
         logger.setLevel(logging.INFO)
     if not logger.hasHandlers():
@@ -50,6 +68,8 @@ def log_plan(options: Options, rank: int, decision: Decision, plan: bytes) -> No
 
 
 def _describe_peers(decision: Decision, rank: int) -> str:
+    from hccl_mpi.topology.matcher import peers_by_link
+
     exchanges = decision.schedule(rank).exchanges
     ranks = (transfer.peer for each in exchanges for transfer in (*each.sends, *each.receives))
     peers = peers_by_link(decision.call.topology, rank, ranks)

@@ -2,9 +2,9 @@
 
 import builtins
 import os
-import pkgutil
 import runpy
 import sys
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any, NoReturn
@@ -74,7 +74,7 @@ def _run(switch: str, target: str, *arguments: str) -> None:
     elif switch == "-c":
         _search_first("")
         exec(compile(target, "<string>", "exec"), names)
-    elif pkgutil.get_importer(path):  # A directory or a zip file.
+    elif _holds_modules(path):
         _search_first(path, always=True)
         _run_module_as_main("__main__", alter_argv=False)
     else:
@@ -86,6 +86,15 @@ def _run(switch: str, target: str, *arguments: str) -> None:
         _search_first(os.path.dirname(os.path.realpath(path)))
         names.update(__file__=path, __cached__=None, __loader__=loader)
         exec(compile(source, path, "exec"), names)
+
+
+def _holds_modules(path: str) -> bool:
+    """Whether it is a directory or a zip file, found out as the interpreter does."""
+    for hook in sys.path_hooks:
+        with suppress(ImportError):
+            hook(path)
+            return True
+    return False
 
 
 def _search_first(directory: str, always: bool = False) -> None:

@@ -1,6 +1,5 @@
 """Reads `algo=` and HCCL_ALGO."""
 
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from hccl_mpi.executors import vocabulary
@@ -150,5 +149,7 @@ def _covered(operator: str) -> tuple[Collective, ...]:
 
 
 def _unknown(what: str, word: str, known: list[str]) -> Problem:
+    from difflib import get_close_matches
+
     hint = "".join(f" (did you mean {close}?)" for close in get_close_matches(word, known, 1))
     return Problem(f"{word!r} is no {what}{hint}; expected one of {', '.join(known)}")

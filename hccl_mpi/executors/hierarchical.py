@@ -3,7 +3,7 @@
 Slices in flight are at different levels, so the levels overlap.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
 from math import lcm, prod
@@ -16,14 +16,12 @@ from hccl_mpi.executors import cost, flat, vocabulary
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy
-from hccl_mpi.executors.registry import Executor, Pins, Recipe, multiple, register
+from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import Schedule
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
-    PAIR_COUNTS,
     REDUCE_SCATTERS,
     ROOTED,
-    SCANS,
     SINGLE_BLOCK,
     Collective,
 )
@@ -217,7 +215,7 @@ def _neighbourhoods(topology: Topology) -> list[list[int]]:
     return [list(run) for _, run in groupby(range(topology.size), topology.host_of)]
 
 
-def _scan_recipes(call: Call, pins: Pins) -> list[Recipe]:
+def scan_recipes(call: Call, pins: Pins) -> list[Recipe]:
     runs = _neighbourhoods(call.topology)
     longest, per_host = max(map(len, runs)), -(-len(runs) // call.topology.host_count)
     found = []
@@ -240,13 +238,3 @@ def _write_scan(runs: list[list[int]], scans: Sequence[compose.Scan], schedule: 
     lasts, inclusive = [run[-1] for run in runs], schedule.collective is _C.SCAN
     if result := tiered.scan(neighbours, lasts, scans, schedule.input(), inclusive):
         schedule.output(result)
-
-
-def register_all() -> None:
-    for collective in Collective:
-        if collective not in PAIR_COUNTS:
-            make: Callable[[Call, Pins], list[Recipe]] = recipes
-            if collective in SCANS:
-                make = _scan_recipes
-            depth = 2 if collective in (*SCANS, _C.ALLTOALL) else 3
-            register(Executor(collective, "hierarchical", make, depth=depth))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from math import lcm
 
 from hccl_mpi.algorithms import tiered
 from hccl_mpi.algorithms.ahc import Ahc
@@ -10,17 +9,16 @@ from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.algorithms.pipeline import Pipeline
 from hccl_mpi.executors import hierarchical, vocabulary
+from hccl_mpi.executors.across_hosts import ahc_pieces
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN, all_inputs, output_all
 from hccl_mpi.executors.hierarchy import hierarchy
-from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, multiple, register
+from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import Schedule
-from hccl_mpi.schedule.collectives import ALLGATHERS, REDUCE_SCATTERS, Collective
+from hccl_mpi.schedule.collectives import ALLGATHERS, Collective
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.matcher import ahc_teams
-
-MOST_AHC_PIECES = 840
 
 
 def _inner(call: Call, pins: Pins) -> str:
@@ -31,23 +29,19 @@ def _across(call: Call) -> str:
     return "ring" if call.topology.host_count <= 3 else "nhr"
 
 
-def _broke_recipes(call: Call, pins: Pins) -> list[Recipe]:
+def broke_recipes(call: Call, pins: Pins) -> list[Recipe]:
     """AHC_BROKE is the wide hierarchy, with HCCL's algorithms."""
     levels = {0: _inner(call, pins), 1: _across(call)}
     return hierarchical.recipes(call, levels, [hierarchy(call.topology, 2, True)])
 
 
-def _pieces(topology: Topology) -> int:
-    return lcm(*set(topology.host_partition.sizes))
-
-
-def _ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
+def ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
     topology, across = call.topology, _across(call)
     hosts, sizes = topology.host_count, set(topology.host_partition.sizes)
     whole = call.collective is Collective.ALLREDUCE
-    parts = _pieces(topology) * (hosts if whole else 1)
+    parts = ahc_pieces(topology) * (hosts if whole else 1)
     skew = 1 if whole else max(sizes) * hosts / call.size
-    teams = min(sum(sizes), _pieces(topology))
+    teams = min(sum(sizes), ahc_pieces(topology))
     found = []
     for inner in vocabulary.family(_inner(call, pins), list(UP_AND_DOWN)):
         local, cross = UP_AND_DOWN[inner].cost(max(sizes)), UP_AND_DOWN[across].cost(hosts)
@@ -77,7 +71,7 @@ def _write_ahc(topology: Topology, inner: str, across: str, schedule: Schedule) 
         schedule.output(ahc.reduce_scatter(local, all_inputs(schedule)), rank)
 
 
-def _pipeline_recipes(call: Call, pins: Pins) -> list[Recipe]:
+def pipeline_recipes(call: Call, pins: Pins) -> list[Recipe]:
     if pins.get(0, "mesh") != "mesh":
         return []
     topology = call.topology
@@ -117,18 +111,3 @@ def _write_pipeline(hosts: Sequence[Sequence[int]], width: int, schedule: Schedu
     else:
         inputs = all_inputs(schedule)
         schedule.output(tiered.reduce_scatter([tier], [pipeline.reduce_scatter], inputs), rank)
-
-
-def register_all() -> None:
-    few_pieces = Restriction(
-        f"host sizes whose least common multiple is at most {MOST_AHC_PIECES}",
-        lambda call: _pieces(call.topology) <= MOST_AHC_PIECES,
-    )
-    for collective in (Collective.ALLREDUCE, *ALLGATHERS, *REDUCE_SCATTERS):
-        for name, recipes in (
-            ("ahc", _ahc_recipes),
-            ("ahc_broke", _broke_recipes),
-            ("pipeline", _pipeline_recipes),
-        ):
-            restriction = few_pieces if name == "ahc" else None
-            register(Executor(collective, name, recipes, restriction=restriction, depth=2))

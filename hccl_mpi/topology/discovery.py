@@ -1,9 +1,7 @@
 """Finds where the ranks of a live communicator are, with no configuration."""
 
 import os
-import socket
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hccl_mpi.topology.layout import Topology
@@ -11,7 +9,7 @@ from hccl_mpi.topology.layout import Topology
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-CPU_DIRECTORY = Path("/sys/devices/system/cpu")
+CPU_DIRECTORY = "/sys/devices/system/cpu"
 
 
 class Host(NamedTuple):
@@ -44,7 +42,7 @@ def discover(comm: "MPI.Intracomm") -> Topology:
     host_group.Free()
     whole_group.Free()
     neighbours.Free()
-    host = Host(lowest_rank, socket.gethostname())
+    host = Host(lowest_rank, os.uname().nodename)
     return assemble(plain.allgather(Whereabouts(host, *_binding(), leaf_switch(os.environ))))
 
 
@@ -77,15 +75,17 @@ def _binding() -> tuple[int | None, int | None]:
     return numa_node_and_socket(sorted(os.sched_getaffinity(0)), CPU_DIRECTORY)
 
 
-def numa_node_and_socket(cpus: Sequence[int], directory: Path) -> tuple[int | None, int | None]:
+def numa_node_and_socket(cpus: Sequence[int], directory: str) -> tuple[int | None, int | None]:
     """The NUMA node and the socket that hold all of `cpus`; None where they span several."""
     nodes: set[int] = set()
     sockets: set[int] = set()
     try:
         for cpu in cpus:
-            home = directory / f"cpu{cpu}"
-            nodes.update(int(link.name.removeprefix("node")) for link in home.glob("node[0-9]*"))
-            sockets.add(int((home / "topology/physical_package_id").read_text()))
+            home = f"{directory}/cpu{cpu}"
+            numbers = (name[4:] for name in os.listdir(home) if name.startswith("node"))
+            nodes.update(int(number) for number in numbers if number.isdecimal())
+            with open(f"{home}/topology/physical_package_id") as package:
+                sockets.add(int(package.read()))
     except (OSError, ValueError):  # Containers may hide or blank these files.
         return None, None
     return (nodes.pop() if len(nodes) == 1 else None, sockets.pop() if len(sockets) == 1 else None)

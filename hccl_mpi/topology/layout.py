@@ -1,15 +1,16 @@
 """The placement of a communicator's ranks: dies inside hosts inside super pods."""
 
-import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from math import gcd
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from hccl_mpi.problems import Problem
 from hccl_mpi.topology.partition import Partition, Ranks
 from hccl_mpi.topology.rank_graph import RankGraph
-from hccl_mpi.topology.wiring import Wiring
+
+if TYPE_CHECKING:
+    from hccl_mpi.topology.wiring import Wiring
 
 
 class Topology:
@@ -24,7 +25,7 @@ class Topology:
         layer_ids: tuple[int, ...],
         layers: tuple[Partition, ...],
         die_partition: Partition,
-        wiring: Wiring | None = None,
+        wiring: "Wiring | None" = None,
     ) -> None:
         self.layer_ids: Final = layer_ids
         self.layers: Final = layers
@@ -53,7 +54,7 @@ class Topology:
         cls,
         layers: Mapping[int, Partition],
         dies: Iterable[Hashable] | None = None,
-        wiring: Wiring | None = None,
+        wiring: "Wiring | None" = None,
     ) -> "Topology":
         """`layers` maps each layer's id to its groups; the lowest holds the hosts."""
         ids = sorted(layers)
@@ -79,7 +80,7 @@ class Topology:
 
     @classmethod
     def _trimmed(
-        cls, ids: Sequence[int], layers: list[Partition], dies: Partition, wiring: Wiring | None
+        cls, ids: Sequence[int], layers: list[Partition], dies: Partition, wiring: "Wiring | None"
     ) -> "Topology":
         depth = [len(layer) for layer in layers].index(1) + 1
         return cls(tuple(ids[:depth]), tuple(layers[:depth]), dies, wiring)
@@ -200,19 +201,26 @@ class Topology:
         return self.uneven_dies and self.pod_partition.is_even
 
     @cached_property
-    def digest(self) -> str:
+    def _essence(self) -> str:
         """Covers all that a schedule can depend on, so not the names or addresses of hosts."""
         groupings = [partition.group_of for partition in (*self.layers, self.die_partition)]
         wires = None
         if self.wiring and self.wiring.edges:
             wires = self.wiring.edges, [device.local_id for device in self.wiring.devices]
-        return hashlib.sha256(repr((self.layer_ids, groupings, wires)).encode()).hexdigest()[:32]
+        return repr((self.layer_ids, groupings, wires))
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal topologies, and short enough to send."""
+        import hashlib
+
+        return hashlib.sha256(self._essence.encode()).hexdigest()[:32]
 
     def __hash__(self) -> int:
-        return hash(self.digest)
+        return hash(self._essence)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Topology) and self.digest == other.digest
+        return isinstance(other, Topology) and self._essence == other._essence
 
     def __repr__(self) -> str:
         return f"<Topology ranks={self.size} hosts={self.host_count} pods={self.pod_count}>"

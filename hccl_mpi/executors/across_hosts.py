@@ -1,0 +1,52 @@
+"""Registers the executors of several levels. A job on one host never loads their code."""
+
+from collections.abc import Callable
+from importlib import import_module
+from math import lcm
+
+from hccl_mpi.executors.call import Call
+from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, register
+from hccl_mpi.schedule.collectives import (
+    ALLGATHERS,
+    PAIR_COUNTS,
+    REDUCE_SCATTERS,
+    SCANS,
+    Collective,
+)
+from hccl_mpi.topology import Topology
+
+MOST_AHC_PIECES = 840
+
+
+def ahc_pieces(topology: Topology) -> int:
+    return lcm(*set(topology.host_partition.sizes))
+
+
+def _on_first_use(module: str, function: str) -> Callable[[Call, Pins], list[Recipe]]:
+    def recipes(call: Call, pins: Pins) -> list[Recipe]:
+        home = import_module(f"hccl_mpi.executors.{module}")
+        found: list[Recipe] = getattr(home, function)(call, pins)
+        return found
+
+    return recipes
+
+
+def register_all() -> None:
+    for collective in Collective:
+        if collective not in PAIR_COUNTS:
+            function = "scan_recipes" if collective in SCANS else "recipes"
+            recipes = _on_first_use("hierarchical", function)
+            depth = 2 if collective in (*SCANS, Collective.ALLTOALL) else 3
+            register(Executor(collective, "hierarchical", recipes, depth=depth))
+    few_pieces = Restriction(
+        f"host sizes whose least common multiple is at most {MOST_AHC_PIECES}",
+        lambda call: ahc_pieces(call.topology) <= MOST_AHC_PIECES,
+    )
+    for collective in (Collective.ALLREDUCE, *ALLGATHERS, *REDUCE_SCATTERS):
+        for name, function, restriction in (
+            ("ahc", "ahc_recipes", few_pieces),
+            ("ahc_broke", "broke_recipes", None),
+            ("pipeline", "pipeline_recipes", None),
+        ):
+            recipes = _on_first_use("spanning", function)
+            register(Executor(collective, name, recipes, restriction=restriction, depth=2))
