@@ -7,7 +7,13 @@ from cffi import FFI
 
 SOURCES = Path("csrc")
 # Python sees these headers, in this order. They hold nothing that cffi cannot parse.
-EXPORTED_HEADERS = ["core/api.h", "kernels/exact_sum.h", "kernels/reduce.h"]
+EXPORTED_HEADERS = [
+    "core/api.h",
+    "core/layout.h",
+    "core/datatype.h",
+    "kernels/exact_sum.h",
+    "kernels/reduce.h",
+]
 
 
 def declarations(header: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi._native import ffi, lib
+from hccl_mpi.arguments.predefined import teach_datatypes
 from hccl_mpi.elements import KERNEL_OPS, element_of
 from hccl_mpi.errors import HcclError
 from hccl_mpi.problems import Result
@@ -49,6 +50,7 @@ def connect() -> None:
     if missing := lib.hccl_load_mpi(MPI.__file__.encode(), ffi.new("hccl_mpi_facts *", facts)):
         message = f"this MPI lacks {ffi.string(missing).decode()}, expected MPI 3.1 or later"
         raise HcclError(message, Result.NOT_SUPPORT)
+    teach_datatypes()
     _teach_vocabulary()
 
 

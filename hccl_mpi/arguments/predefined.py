@@ -1,0 +1,77 @@
+"""Tells csrc/core/datatype.c what an MPI header would."""
+
+from functools import cache
+
+import numpy as np
+from mpi4py import MPI
+
+from hccl_mpi._native import ffi, lib
+from hccl_mpi.elements import BFLOAT16, BYTE, STRUCTURED, Element, element_of
+from hccl_mpi.errors import HcclError
+from hccl_mpi.problems import Result
+
+_COMBINERS = (
+    *("named", "dup", "contiguous", "vector", "hvector", "indexed", "hindexed", "indexed_block"),
+    *("hindexed_block", "subarray", "darray", "resized", "value_index"),
+    *("f90_integer", "f90_real", "f90_complex"),
+)
+_PAIRS = (
+    (MPI.FLOAT_INT, MPI.FLOAT),
+    (MPI.DOUBLE_INT, MPI.DOUBLE),
+    (MPI.LONG_INT, MPI.LONG),
+    (MPI.TWOINT, MPI.INT),
+    (MPI.SHORT_INT, MPI.SHORT),
+    (MPI.LONG_DOUBLE_INT, MPI.LONG_DOUBLE),
+)
+
+
+def teach_datatypes() -> None:
+    facts = {
+        **{name: getattr(MPI, f"COMBINER_{name.upper()}") for name in _COMBINERS},
+        "structure": MPI.COMBINER_STRUCT,
+        "order_c": MPI.ORDER_C,
+        "distribute_cyclic": MPI.DISTRIBUTE_CYCLIC,
+        "distribute_none": MPI.DISTRIBUTE_NONE,
+        "default_darg": MPI.DISTRIBUTE_DFLT_DARG,
+        "byte_element": BYTE.code,
+        "structured_element": STRUCTURED.code,
+        "integer_elements": _codes_by_size("i"),
+        "real_elements": _codes_by_size("f"),
+        "complex_elements": _codes_by_size("c"),
+    }
+    named = _named_datatypes()
+    if not lib.hccl_learn_datatypes(ffi.new("hccl_datatype_facts *", facts), named, len(named)):
+        message = "this MPI cannot describe its datatypes, expected MPI 3.1 or later"
+        raise HcclError(message, Result.NOT_SUPPORT)
+
+
+def _named_datatypes() -> list[tuple[int, int, int, int]]:
+    """Asks MPI nothing: Open MPI names datatypes that it lacks, and fails if asked of them."""
+    elements = {
+        each.handle: _element_of_typestr(each.typestr)
+        for each in vars(MPI).values()
+        if type(each) is MPI.Datatype and each
+    }
+    elements[MPI.TWOINT.handle] = elements[MPI.INT.handle]
+    if MPI.BFLOAT16_T:
+        elements[MPI.BFLOAT16_T.handle] = BFLOAT16
+    values = {pair.handle: elements[value.handle].code for pair, value in _PAIRS}
+    not_a_pair = lib.HCCL_NOT_A_PAIR
+    return [
+        (handle, code, size, values.get(handle, not_a_pair))
+        for handle, (code, size) in elements.items()
+    ]
+
+
+def _codes_by_size(kind: str) -> list[int]:
+    return [_element_of_typestr(f"{kind}{1 << log2}").code for log2 in range(6)]
+
+
+@cache
+def _element_of_typestr(typestr: str) -> Element:
+    if typestr[:1] in ("", "V"):
+        return STRUCTURED
+    try:
+        return element_of(np.dtype("i1" if typestr == "S1" else typestr))
+    except TypeError:
+        return STRUCTURED
