@@ -2,6 +2,7 @@
 # mypy: disable-error-code="assignment, override"
 
 from collections import Counter
+from functools import cached_property
 from typing import Any, Self
 
 from mpi4py import MPI
@@ -10,18 +11,19 @@ from hccl_mpi.constructors import (
     bridge,
     constructor,
     counterparts,
-    nonblocking_constructor,
+    duplicator,
+    nonblocking_duplicator,
 )
 from hccl_mpi.errors import BadValue
 from hccl_mpi.handles import copy_handle
 from hccl_mpi.objects.mailbox import Mailbox
 from hccl_mpi.problems import Result
 from hccl_mpi.runtime.pending import PendingSession
-from hccl_mpi.runtime.session import Route, Session
+from hccl_mpi.runtime.session import Session
 
 
 class BaseComm(MPI.Intracomm):
-    _route: Route | None = None  # csrc/python/entry.c reads it.
+    _opened: Session | None = None  # csrc/python/entry.c reads it.
     _pending: PendingSession | None = None  # Until a set-up that had to be put off.
     _mailbox: Mailbox | None = None
     _global_name: str | None = None  # In the module `self.__module__`, of a predefined one.
@@ -33,20 +35,22 @@ class BaseComm(MPI.Intracomm):
         copy_handle(comm, made)
         return made
 
-    def _inherit(self, parent: Session | None, at_once: bool = True) -> None:
-        """Sets up a communicator that MPI has made from the parent's, now or when first used."""
-        self._pending = PendingSession(parent)
+    def _set_up_alone(self, at_once: bool = True) -> None:
+        """For a communicator with no parent to inherit from: now, or when it is first used."""
+        if at_once and not self:
+            return
+        self._pending = PendingSession()
         if at_once:
             self._session  # noqa: B018
 
     @property
     def _session(self) -> Session:
-        if self._route is None:
+        if self._opened is None:
             if not self or self._pending is None:
                 message = "the communicator is null, freed, or was not made by hccl_mpi.Comm()"
                 raise BadValue(message, Result.PTR, MPI.ERR_COMM)
-            self._route, self._pending = self._pending.open(self).route(), None
-        return self._route[2]
+            self._opened, self._pending = self._pending.open(self), None
+        return self._opened
 
     @property
     def _put_off(self) -> PendingSession | None:
@@ -57,16 +61,17 @@ class BaseComm(MPI.Intracomm):
     @property
     def _ancestor(self) -> Session | None:
         """Whose options a new communicator takes."""
-        return pending.parent if (pending := self._put_off) else self._session
+        return None if self._put_off else self._session
 
-    @property
+    @cached_property
     def _handed_to_mpi(self) -> Counter[str]:
-        return (self._put_off or self._session).handed_to_mpi
+        """csrc/python/hand_over.c counts in it too."""
+        return (self._put_off or self._session.tally).handed_to_mpi
 
     def _why_nonblocking_goes_to_mpi(self) -> str:
         if self._put_off:
-            return "nonblocking call before the set-up that Idup put off"
-        engine = self._session.nonblocking_engine
+            return "nonblocking call before the set-up"
+        engine = self._session.setup.nonblocking_engine
         return engine.reason if engine.name == "mpi" else ""
 
     def _open_mailbox(self) -> Mailbox:
@@ -75,13 +80,13 @@ class BaseComm(MPI.Intracomm):
 
     # ---- Making, copying and freeing ----
 
-    Clone = constructor(MPI.Intracomm.Clone)
-    Dup = constructor(MPI.Intracomm.Dup)
-    Dup_with_info = constructor(MPI.Intracomm.Dup_with_info)
-    Idup = nonblocking_constructor(MPI.Intracomm.Idup)
-    Idup_with_info = nonblocking_constructor(MPI.Intracomm.Idup_with_info)
+    Clone = duplicator(MPI.Intracomm.Clone)
+    Dup = duplicator(MPI.Intracomm.Dup)
+    Dup_with_info = duplicator(MPI.Intracomm.Dup_with_info)
+    Idup = nonblocking_duplicator(MPI.Intracomm.Idup)
+    Idup_with_info = nonblocking_duplicator(MPI.Intracomm.Idup_with_info)
     Create = constructor(MPI.Intracomm.Create)
-    Create_group = constructor(MPI.Intracomm.Create_group)
+    Create_group = constructor(MPI.Intracomm.Create_group, by_all_ranks=False)
     Split = constructor(MPI.Intracomm.Split)
     Split_type = constructor(MPI.Intracomm.Split_type)
     Create_cart = constructor(MPI.Intracomm.Create_cart)
@@ -97,7 +102,7 @@ class BaseComm(MPI.Intracomm):
 
     def _copy(self) -> Self:
         copy = self._over(self)
-        copy._route, copy._pending = self._route, self._pending
+        copy._opened, copy._pending = self._opened, self._pending
         return copy
 
     def __copy__(self) -> Self:
@@ -122,13 +127,13 @@ class BaseComm(MPI.Intracomm):
     def Free(self) -> None:
         """Never waits for other ranks. Calls in flight go on to their end."""
         super().Free()
-        self._route = self._pending = self._mailbox = None
+        self._opened = self._pending = self._mailbox = None
 
     def free(self) -> None:
         if not self._global_name:
             super().free()
-            self._route = self._pending = self._mailbox = None
+            self._opened = self._pending = self._mailbox = None
 
     def Disconnect(self) -> None:
         super().Disconnect()
-        self._route = self._pending = self._mailbox = None
+        self._opened = self._pending = self._mailbox = None

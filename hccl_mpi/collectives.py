@@ -8,9 +8,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.calls import Invocation, TypedBlocks
-from hccl_mpi.arguments.sides import is_in_place
+from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.schedule.collectives import Neighborhood as N
 
 Buffer = Any  # An array or another buffer, or a list such as [buffer, count, datatype].
 
@@ -84,8 +84,7 @@ def Alltoallv(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
 
 def Alltoallw(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
     """Alltoall with a count and a datatype for each pair of ranks."""
-    sent = None if is_in_place(sendbuf) else TypedBlocks(sendbuf)
-    return Invocation(C.ALLTOALLV, sent, TypedBlocks(recvbuf))
+    return Invocation(C.ALLTOALLV, sendbuf, recvbuf, typed=True)
 
 
 def AlltoAllVC(sendbuf: Buffer, counts: Any, recvbuf: Buffer) -> Invocation:
@@ -106,3 +105,28 @@ def Exscan(sendbuf: Buffer, recvbuf: Buffer, op: MPI.Op = MPI.SUM) -> Invocation
 def Barrier() -> Invocation:
     """Returns once all ranks have called it."""
     return Invocation(C.BARRIER)
+
+
+def Neighbor_allgather(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
+    """Makes the data of source i this rank's block i."""
+    return Invocation(N.NEIGHBOR_ALLGATHER, sendbuf, recvbuf)
+
+
+def Neighbor_allgatherv(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
+    """Neighbor_allgather with a count for each source."""
+    return Invocation(N.NEIGHBOR_ALLGATHERV, sendbuf, recvbuf)
+
+
+def Neighbor_alltoall(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
+    """Sends block i to destination i, and receives block i from source i."""
+    return Invocation(N.NEIGHBOR_ALLTOALL, sendbuf, recvbuf)
+
+
+def Neighbor_alltoallv(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
+    """Neighbor_alltoall with a count for each neighbour."""
+    return Invocation(N.NEIGHBOR_ALLTOALLV, sendbuf, recvbuf)
+
+
+def Neighbor_alltoallw(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
+    """Neighbor_alltoall with a count and a datatype for each neighbour."""
+    return Invocation(N.NEIGHBOR_ALLTOALLV, sendbuf, recvbuf, typed=True)

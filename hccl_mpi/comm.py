@@ -12,24 +12,23 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from hccl_mpi import collectives
 from hccl_mpi._native import lib
 from hccl_mpi.base_comm import BaseComm
-from hccl_mpi.constructors import (
-    counted,
-)
+from hccl_mpi.constructors import counted
 from hccl_mpi.errors import BadType, HcclError
 from hccl_mpi.exact_sum import accumulate, round_total
 from hccl_mpi.explanation import Explanation, explain
-from hccl_mpi.methods import blocking, nonblocking, persistent
+from hccl_mpi.methods import add_fast_methods, blocking, nonblocking, persistent
 from hccl_mpi.objects import moves, reductions
 from hccl_mpi.runtime import recovery
-from hccl_mpi.runtime.entry import fast_method
 from hccl_mpi.runtime.opening import open_session
 from hccl_mpi.runtime.usage import Stats
-from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.schedule.collectives import Batch, Collective
 from hccl_mpi.streams import Stream
 from hccl_mpi.topology import RankGraph
 from hccl_mpi.topology.numbered import NumberedRankGraph
-from hccl_mpi.transfers.batch import batch_send_recv
+from hccl_mpi.transfers.batch import bind_batch
 from hccl_mpi.transfers.one_sided import OneSided
+
+_BATCH = Batch.BATCH_SEND_RECV
 
 
 class Status(StrEnum):
@@ -53,7 +52,7 @@ class Comm(BaseComm):
 
     def __init__(self, comm: MPI.Intracomm | None = None, **options: Any) -> None:
         if self:
-            self._route = open_session(self, options).route()
+            self._opened = open_session(self, options)
 
     # ---- What happens, and where ----
 
@@ -100,7 +99,7 @@ class Comm(BaseComm):
         self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()
     ) -> None:
         """Runs all the transfers, each a (buffer, rank), at once. Only those ranks take part."""
-        batch_send_recv(self._session, sends, receives, "batch_send_recv")
+        bind_batch(self._opened or self._session, _BATCH, sends, receives).run()
 
     def one_sided(self) -> OneSided:
         """Collective. A service for puts into and gets from the memory that ranks register."""
@@ -110,7 +109,7 @@ class Comm(BaseComm):
 
     @property
     def status(self) -> Status:
-        if self._route is None:
+        if self._opened is None:
             return Status.READY if self and self._pending else Status.INVALID
         ready = lib.hccl_comm_status(self._session.comm).state == lib.HCCL_READY
         return Status.READY if ready else Status.SUSPENDED
@@ -218,10 +217,8 @@ class Comm(BaseComm):
     _Barrier: Callable[..., None]
 
 
-for _collective in Collective:
-    for _name in _collective.method, f"I{_collective.method.lower()}":
-        setattr(Comm, _name, fast_method(Comm, _collective, _name))
-    setattr(Comm, f"_{_collective.method}", vars(Comm)[_collective.method])
+for _name in *(each.method for each in Collective), "Alltoallw":
+    add_fast_methods(Comm, getattr(collectives, _name))
 
 importlib.import_module("hccl_mpi.derived")  # Its classes are subclasses of Comm.
 

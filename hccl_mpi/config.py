@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from hccl_mpi.executors import Forced, Link, parse_algo
+from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.problems import Problem
 
 T = TypeVar("T")
@@ -46,7 +47,7 @@ class Options(NamedTuple):
     algo: Forced | None = None
     engine: EngineSetting = ENGINE_SETTINGS["auto"]
     links: str = "auto"
-    buffer_size: int = 16 << 20
+    buffer_size: int = DEFAULT_BUFFER_SIZE
     deterministic: bool | str = True
     timeout: float | None = None
     rank_table: str | None = None

@@ -1,10 +1,12 @@
 """Makes the methods that give new communicators, and those that count a call and pass it to MPI."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import update_wrapper, wraps
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mpi4py import MPI
+
+from hccl_mpi.extension import native
 
 if TYPE_CHECKING:
     from hccl_mpi.base_comm import BaseComm
@@ -14,40 +16,57 @@ F = TypeVar("F", bound=Callable[..., Any])
 # For each class of mpi4py's, ours. hccl_mpi/derived.py fills it.
 counterparts: dict[type, Any] = {}
 
+_new = MPI.Intracomm.__new__
 
-def constructor(make: F) -> F:
-    """The new communicator is set up at once, among its own ranks alone."""
+
+def duplicator(make: F) -> F:
+    """For what keeps the ranks and the class."""
 
     @wraps(make)
     def method(self: "BaseComm", /, *args: Any, **kwargs: Any) -> Any:
         made = make(self, *args, **kwargs)
-        if type(made) in counterparts:  # Else it is a duplicate, which has kept its class.
-            made = counterparts[type(made)]._over(made)
-        if made:
-            made._inherit(self._ancestor)
+        if parent := self._opened or self._ancestor:
+            made._opened = parent.duplicate(made)
+        else:
+            made._set_up_alone()
         return made
 
     return cast(F, method)
 
 
-def nonblocking_constructor(make: F) -> F:
+def nonblocking_duplicator(make: F) -> F:
     @wraps(make)
     def method(self: "BaseComm", /, *args: Any, **kwargs: Any) -> Any:
         made, request = make(self, *args, **kwargs)
-        made._inherit(self._ancestor, at_once=False)
+        if parent := self._opened or self._ancestor:
+            made._opened = parent.duplicate(None)
+        else:
+            made._set_up_alone(at_once=False)
         return made, request
 
     return cast(F, method)
 
 
-def counted(call: F, reason: str) -> F:
-    @wraps(call)
+def constructor(make: F, by_all_ranks: bool = True) -> F:
+    """Unless all ranks of the parent make the call, its last parameter is a tag."""
+
+    @wraps(make)
     def method(self: "BaseComm", /, *args: Any, **kwargs: Any) -> Any:
-        result = call(self, *args, **kwargs)
-        self._handed_to_mpi[reason] += 1
-        return result
+        plain = make(self, *args, **kwargs)
+        made = _new(counterparts[type(plain)], plain)
+        if not (parent := self._opened or self._ancestor):
+            made._set_up_alone()
+        elif by_all_ranks:
+            made._opened = parent.subset(made)
+        elif made:
+            made._opened = parent.subset_by_tag(made, args[1] if args[1:] else kwargs.get("tag", 0))
+        return made
 
     return cast(F, method)
+
+
+def counted(call: F, reason: str) -> F:
+    return cast(F, update_wrapper(native.CountedMethod(call, reason), call))
 
 
 def bridge(make: F) -> F:

@@ -1,17 +1,21 @@
 """The classes of the communicators that MPI makes from ours. They have the names of mpi4py's."""
-# mypy: disable-error-code="misc"
+# mypy: disable-error-code="assignment, misc"
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cached_property, wraps
 from typing import Any
 
 from mpi4py import MPI
 
+from hccl_mpi import collectives
 from hccl_mpi.comm import Comm
 from hccl_mpi.constructors import constructor, counted, counterparts
-from hccl_mpi.requests import persist
+from hccl_mpi.methods import add_fast_methods, blocking, nonblocking, persistent
+from hccl_mpi.objects import neighbors
 from hccl_mpi.runtime.usage import Stats
+from hccl_mpi.schedule.collectives import Neighborhood
+from hccl_mpi.schedule.neighbors import Neighbors
 
 
 class Intracomm(Comm):
@@ -24,11 +28,39 @@ class Intracomm(Comm):
 
     def __init__(self, comm: Comm | None = None) -> None:
         if comm is not None:
-            self._route, self._pending = comm._route, comm._pending
+            self._opened, self._pending = comm._opened, comm._pending
 
 
 class Topocomm(Intracomm, MPI.Topocomm):
-    pass
+    @cached_property
+    def _neighbors(self) -> Neighbors:
+        return self._session.find_neighbors(self).neighbors
+
+    Neighbor_allgather = blocking(collectives.Neighbor_allgather)
+    Neighbor_allgatherv = blocking(collectives.Neighbor_allgatherv)
+    Neighbor_alltoall = blocking(collectives.Neighbor_alltoall)
+    Neighbor_alltoallv = blocking(collectives.Neighbor_alltoallv)
+    Neighbor_alltoallw = blocking(collectives.Neighbor_alltoallw)
+
+    Ineighbor_allgather = nonblocking(collectives.Neighbor_allgather)
+    Ineighbor_allgatherv = nonblocking(collectives.Neighbor_allgatherv)
+    Ineighbor_alltoall = nonblocking(collectives.Neighbor_alltoall)
+    Ineighbor_alltoallv = nonblocking(collectives.Neighbor_alltoallv)
+    Ineighbor_alltoallw = nonblocking(collectives.Neighbor_alltoallw)
+
+    Neighbor_allgather_init = persistent(collectives.Neighbor_allgather)
+    Neighbor_allgatherv_init = persistent(collectives.Neighbor_allgatherv)
+    Neighbor_alltoall_init = persistent(collectives.Neighbor_alltoall)
+    Neighbor_alltoallv_init = persistent(collectives.Neighbor_alltoallv)
+    Neighbor_alltoallw_init = persistent(collectives.Neighbor_alltoallw)
+
+    neighbor_allgather = neighbors.neighbor_allgather
+    neighbor_alltoall = neighbors.neighbor_alltoall
+
+    _Neighbor_allgather: Callable[..., None]
+    _Neighbor_allgatherv: Callable[..., None]
+    _Neighbor_alltoall: Callable[..., None]
+    _Neighbor_alltoallv: Callable[..., None]
 
 
 class Cartcomm(Topocomm, MPI.Cartcomm):
@@ -48,7 +80,7 @@ class _LeftToMPI:
 
     _maker: Comm | None = None
 
-    @property
+    @cached_property
     def _handed_to_mpi(self) -> Counter[str]:
         return Counter() if self._maker is None else self._maker._handed_to_mpi
 
@@ -78,31 +110,14 @@ def _passing_on_the_maker(make: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _persistent(name: str) -> Callable[..., MPI.Prequest]:
-    """Programs that find our persistent collectives on MPI 3.1 expect these ones too."""
-    native = getattr(MPI.Topocomm, name)
-    start = getattr(MPI.Topocomm, f"I{name.lower().removesuffix('_init')}")
-
-    @wraps(native)
-    def method(self: Topocomm, sendbuf: Any, recvbuf: Any, info: MPI.Info = MPI.INFO_NULL) -> Any:
-        try:
-            return native(self, sendbuf, recvbuf, info)
-        except NotImplementedError:
-            return persist(partial(start, self, sendbuf, recvbuf))
-
-    return method
-
-
 def _is_collective(name: str) -> bool:
     stems = ("all", "barrier", "bcast", "exscan", "gather", "reduce", "scan", "scatter")
     return name.lower().removeprefix("i").startswith(stems)
 
 
 def _fill_in() -> None:
-    for name in dir(MPI.Topocomm):
-        if "neighbor_" in name.lower():
-            call = _persistent(name) if name.endswith("_init") else getattr(MPI.Topocomm, name)
-            setattr(Topocomm, name, counted(call, "neighborhood collective"))
+    for name in *(each.method for each in Neighborhood), "Neighbor_alltoallw":
+        add_fast_methods(Topocomm, getattr(collectives, name))
     makers = {"Clone", "Create", "Dup", "Dup_with_info", "Idup", "Idup_with_info", "Merge", "Split"}
     for ours, base, reason in (
         (Intercomm, MPI.Intercomm, "intercommunicator"),

@@ -18,7 +18,7 @@ class Element(NamedTuple):
         return bool(self.code & _SWAPPED)
 
 
-# In the order of `hccl_dtype` in csrc/kernels/reduce.h; the rest have no kernels.
+# In the order of `hccl_dtype` in csrc/kernels/reduce.h, which goes on with the long doubles.
 KERNEL_TYPES = (
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"),
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
@@ -34,12 +34,15 @@ BYTE = Element(_NAMES.index("uint8"), 1)
 BFLOAT16 = Element(_NAMES.index("bfloat16"), 2)
 DATETIME = Element(_NAMES.index("datetime64"), 8)
 STRUCTURED = Element(_NAMES.index("structured"), 1)
-EXTENDED_PRECISION = (_NAMES.index("longdouble"), _NAMES.index("clongdouble"))
 
-# In the order of `hccl_op`, then those that only MPI runs.
+# In the order of `hccl_op`, then the other codes of csrc/core/api.h.
 KERNEL_OPS = ("SUM", "PROD", "MAX", "MIN", "LAND", "LOR", "LXOR", "BAND", "BOR", "BXOR")
-OP_NAMES = (*KERNEL_OPS, "MINLOC", "MAXLOC", "user-defined", "any, on device buffers")
-MINLOC, MAXLOC, USER_OP, ON_DEVICE = range(len(KERNEL_OPS), len(OP_NAMES))
+PREDEFINED_OPS = (*KERNEL_OPS, "MINLOC", "MAXLOC")
+OP_NAMES = (
+    *PREDEFINED_OPS,
+    *("user-defined", "user-defined and not commutative", "any, on device buffers"),
+)
+MINLOC, MAXLOC, USER_OP, ORDERED_USER_OP, ON_DEVICE = range(len(KERNEL_OPS), len(OP_NAMES))
 
 
 def element_name(code: int) -> str:

@@ -42,10 +42,10 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
     longest = 0 if collective is Collective.BARRIER else -(-nbytes // blocks)
     size_class = lib.hccl_size_class(collective, session.size, longest)
     decision = session.plans.circumstances.decide(collective, size_class, root)
-    engine = session.blocking_engine if blocking else session.nonblocking_engine
+    engine = session.setup.blocking_engine if blocking else session.setup.nonblocking_engine
     rows = {
         "engine": f"{engine.name}: {engine.reason}",
-        "memory": f"shared memory is {session.wiring.describe_sharing()}",
+        "memory": f"shared memory is {session.setup.describe_sharing()}",
     }
     return Explanation(
         decision.executor.name,

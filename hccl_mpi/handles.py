@@ -1,10 +1,16 @@
-"""Moves a handle between two of mpi4py's objects, which keep their classes."""
+"""The handles inside mpi4py's objects."""
+
+from typing import Any
 
 from mpi4py import MPI
 
 from hccl_mpi._native import ffi
 
 
+def handle_address(owner: MPI.Comm | MPI.Request | MPI.Op) -> Any:
+    return ffi.cast("void *", MPI._addressof(owner))
+
+
 def copy_handle(source: MPI.Comm | MPI.Request, target: MPI.Comm | MPI.Request) -> None:
-    to, origin = (ffi.cast("void *", MPI._addressof(each)) for each in (target, source))
-    ffi.memmove(to, origin, MPI._sizeof(source))
+    """The two keep their classes."""
+    ffi.memmove(handle_address(target), handle_address(source), MPI._sizeof(source))

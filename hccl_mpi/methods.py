@@ -1,6 +1,7 @@
 """Makes the blocking, nonblocking and persistent method of a collective from its parameters."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
@@ -10,16 +11,22 @@ from mpi4py import MPI
 from hccl_mpi import collectives, requests
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.counts import as_alltoallv, with_recvcounts
-from hccl_mpi.arguments.memory import HandOver
+from hccl_mpi.arguments.memory import ON_DEVICE_REASON, HandOver
 from hccl_mpi.errors import BadType, BadValue
-from hccl_mpi.runtime.entry import BoundCall, native
-from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.extension import BoundCall, native
+from hccl_mpi.runtime.engines import NO_THREADS_REASON
+from hccl_mpi.schedule.collectives import Collective, Neighborhood
 
 if TYPE_CHECKING:
     from hccl_mpi.comm import Comm
 
 P = ParamSpec("P")
 F = TypeVar("F", bound=Callable[..., Any])
+
+# As in csrc/python/arguments.h.
+_ROLES = {"sendbuf": 0, "recvbuf": 1, "buf": 1, "recvcounts": 2, "op": 3, "root": 4}
+
+native.learn_methods(requests.Request, ON_DEVICE_REASON, NO_THREADS_REASON)
 
 
 def bind(comm: "Comm", form: Callable[..., Invocation], call: Invocation) -> BoundCall:
@@ -30,7 +37,9 @@ def bind(comm: "Comm", form: Callable[..., Invocation], call: Invocation) -> Bou
             call = as_alltoallv(call, session.rank, session.size)
         elif call.collective is Collective.REDUCE_SCATTER and call.recvcounts is None:
             call = with_recvcounts(call, session.size, lambda gather: session.bind(gather).run())
-        if form is not collectives.Alltoallw and (bound := native.bind_common(comm._route, *call)):
+        elif isinstance(call.collective, Neighborhood):
+            session.find_neighbors(comm)
+        if bound := native.bind_common(session, *call):
             return bound  # type: ignore[no-any-return]
         return session.bind(call)
     except (BadType, BadValue) as error:
@@ -43,14 +52,9 @@ def _mpis_own(comm: "Comm", form: Callable[..., Invocation], name: str, call: In
     if form is collectives.AlltoAllVC:
         call = as_alltoallv(call, comm.Get_rank(), comm.Get_size())
         form, name = collectives.Alltoallv, name.replace("AllVC", "allv").replace("allvc", "allv")
-    given = {
-        "buf": call.recvbuf,
-        **{
-            field: getattr(value, "specification", value) for field, value in call._asdict().items()
-        },
-    }
+    given = {"buf": call.recvbuf, **call._asdict()}
     arguments = [given[parameter] for parameter in inspect.signature(form).parameters]
-    return partial(getattr(MPI.Intracomm, name), comm, *arguments)
+    return partial(getattr(MPI.Topocomm, name), comm, *arguments)
 
 
 def blocking(form: Callable[P, Invocation]) -> Callable[Concatenate["Comm", P], None]:
@@ -81,8 +85,8 @@ def _starter(
     def hand_over_again() -> MPI.Request:
         if refusal:
             comm._session.compare_signatures(call, refusal, blocking=False)
-        elif comm._route:
-            comm._session.check_ready()
+        elif comm._opened:
+            comm._opened.check_ready()
         comm._handed_to_mpi[reason] += 1
         request: MPI.Request = start_in_mpi()
         return request
@@ -108,6 +112,24 @@ def persistent(form: Callable[..., Invocation]) -> Callable[..., MPI.Prequest]:
         return requests.persist(_starter(self, form, form(*given, **kwargs)))
 
     return _named(method, f"{form.__name__}_init")
+
+
+def add_fast_methods(cls: type, form: Callable[..., Invocation]) -> None:
+    """Puts methods in C in front of the class's blocking and nonblocking ones. The lower-case
+    collectives call the blocking one under a private name, which subclasses leave alone."""
+    parameters = inspect.signature(form).parameters.values()
+    required = sum(each.default is each.empty for each in parameters)
+    sample = form(*[None] * required)
+    defaults = {"op": "=...", "root": "=0", "recvcounts": "=None"}
+    listed = ", ".join(each.name + defaults.get(each.name, "") for each in parameters)
+    roles = [(sys.intern(each.name), _ROLES[each.name]) for each in parameters]
+    for is_nonblocking, name in enumerate((form.__name__, f"I{form.__name__.lower()}")):
+        kind = is_nonblocking, sample.typed, sample.collective
+        fallbacks = vars(cls)[name], getattr(MPI.Topocomm, name)
+        docstring = f"{name}($self, /, {listed})\n--\n\n{form.__doc__}"
+        method = native.make_method(cls, *kind, *fallbacks, name, docstring, roles, required)
+        setattr(cls, name, method)
+    setattr(cls, f"_{form.__name__}", vars(cls)[form.__name__])
 
 
 def _named(method: F, name: str) -> F:

@@ -16,8 +16,8 @@ from hccl_mpi.custom import Function, Sources, checked_name, executor_of
 from hccl_mpi.diagnosis.signatures import operator_names
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.executors.registry import Executor
+from hccl_mpi.extension import BoundCall
 from hccl_mpi.problems import Problem, Result
-from hccl_mpi.runtime.entry import BoundCall
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.streams import Stream
 

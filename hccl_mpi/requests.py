@@ -14,8 +14,8 @@ from typing import Any, Literal
 from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue, HcclError
+from hccl_mpi.extension import BoundCall
 from hccl_mpi.handles import copy_handle
-from hccl_mpi.runtime.entry import BoundCall, native
 from hccl_mpi.runtime.session import Session
 
 _NativeRequest = MPI.Request  # install() puts a subclass under that name.
@@ -125,10 +125,6 @@ def launch(session: Session, calls: tuple[BoundCall, ...]) -> Request:
     request = Request(_NativeRequest.fromhandle(session.launch(calls, with_request=True)))
     request._call = calls[-1]
     return request
-
-
-_sample = Request()
-native.learn_requests(Request, MPI._addressof(_sample) - id(_sample), MPI._sizeof(_sample))
 
 
 class Prequest(StartMethods, MPI.Prequest):

@@ -1,9 +1,9 @@
 """Streams, events and graphs: calls that are queued and run in order, without their caller."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import TYPE_CHECKING, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from mpi4py import MPI
 
@@ -11,9 +11,11 @@ from hccl_mpi import collectives, requests
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.memory import HandOver
 from hccl_mpi.errors import BadType, BadValue, HcclError
+from hccl_mpi.extension import BoundCall, native
 from hccl_mpi.methods import bind
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime.entry import BoundCall, native
+from hccl_mpi.schedule.collectives import Batch
+from hccl_mpi.transfers.batch import bind_batch
 
 if TYPE_CHECKING:
     from hccl_mpi.comm import Comm
@@ -55,7 +57,7 @@ class Graph:
         if not self._ready():
             return MPI.Request()
         # The calls will run again, so events and requests follow a mark that ends only once.
-        mark = native.bind_event(self._session.route())
+        mark = native.bind_event(self._session)
         request = requests.launch(self._session, (*self._calls, mark))
         self._stream._last, self._stream._raised_under = mark, None
         return request
@@ -110,7 +112,7 @@ class Stream:
         if not isinstance(event, Event):
             raise BadType(f"event is {event!r:.80}, expected the result of record()")
         if event._call and (not event._call.ended or event._call.failed):
-            self._add(native.bind_event(self._session.route(), event._call))
+            self._add(native.bind_event(self._session, event._call))
 
     def synchronize(self) -> None:
         """Waits for all calls so far, and raises their error."""
@@ -134,6 +136,12 @@ class Stream:
             graph._complete = True
         finally:
             self._graph = None
+
+    def batch_send_recv(
+        self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()
+    ) -> None:
+        """Queues the transfers of `Comm.batch_send_recv`."""
+        self._add(bind_batch(self._session, Batch.BATCH_SEND_RECV, sends, receives))
 
     def _add(self, call: BoundCall) -> None:
         if self._graph is None:
@@ -164,3 +172,8 @@ class Stream:
     Scan = _queued(collectives.Scan)
     Exscan = _queued(collectives.Exscan)
     Barrier = _queued(collectives.Barrier)
+    Neighbor_allgather = _queued(collectives.Neighbor_allgather)
+    Neighbor_allgatherv = _queued(collectives.Neighbor_allgatherv)
+    Neighbor_alltoall = _queued(collectives.Neighbor_alltoall)
+    Neighbor_alltoallv = _queued(collectives.Neighbor_alltoallv)
+    Neighbor_alltoallw = _queued(collectives.Neighbor_alltoallw)

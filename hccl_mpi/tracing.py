@@ -17,11 +17,12 @@ from mpi4py import MPI
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.diagnosis.signatures import Signature, name_ranks
 from hccl_mpi.errors import BadValue
+from hccl_mpi.extension import native
 from hccl_mpi.logs import logger
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime.entry import native
-from hccl_mpi.runtime.fabric import SideKind
+from hccl_mpi.runtime.fabric import side_tag
 from hccl_mpi.runtime.plans import labels
+from hccl_mpi.schedule.collectives import Batch
 from hccl_mpi.trace_file import TraceFile
 
 if TYPE_CHECKING:
@@ -118,19 +119,16 @@ class Tracer:
 
     def _span(self, event: Any) -> Span:
         signature = Signature.of(event.signature)
-        executor, levels, link = labels[event.label]
-        details = {
-            "call": event.call,
-            "executor": executor,
-            "algorithm": ", ".join(levels),
-            "link": link,
+        is_batch = isinstance(signature.collective, Batch)
+        details = {} if is_batch else _plan_details(event)
+        details |= {
             "engine": "aicpu" if event.engine == lib.HCCL_AICPU else "host",
             "bytes": event.bytes,
             **signature.fields(),
             **({"failed": True} if event.failed else {}),
         }
         times = event.start_ns, event.end_ns, event.waited_ns
-        return Span(signature.collective.method, self.track(event.key), *times, details)
+        return Span(signature.collective.method, self.track(event.key, is_batch), *times, details)
 
     def _slices(self, span: Span) -> list[Event]:
         common = {"ph": "X", **self._on(span.track), "ts": self._at(span.start_ns)}
@@ -148,6 +146,11 @@ class Tracer:
         return (monotonic_ns + self.offset_ns) / 1000
 
 
+def _plan_details(event: Any) -> dict[str, Any]:
+    executor, levels, link = labels[event.label]
+    return {"call": event.call, "executor": executor, "algorithm": ", ".join(levels), "link": link}
+
+
 def _take(queue: deque[Any], most: int) -> list[Any]:
     return [queue.popleft() for _ in range(min(most, len(queue)))]
 
@@ -156,8 +159,8 @@ _tracer: Tracer | None = None
 _starting = threading.Lock()
 
 
-def enrol(session: "Session", comm: MPI.Intracomm, path: str) -> None:
-    """Collective, for each new communicator. A rank's first one starts its tracer."""
+def begin(session: "Session", comm: MPI.Intracomm, contexts: list[int], path: str) -> None:
+    """Collective, for each communicator with no parent. A rank's first one starts its tracer."""
     global _tracer
     file, trouble = _tracer.file if _tracer else None, ""
     try:
@@ -172,11 +175,16 @@ def enrol(session: "Session", comm: MPI.Intracomm, path: str) -> None:
     with _starting:
         tracer = _tracer = _tracer or Tracer(file)
     if len(set(comm.allgather(tracer.clock))) > 1:
-        _align(tracer, session, comm)
-    title = f"{comm.Get_name() or 'communicator'} {session.key >> 46:04x}"
+        _align(tracer, session, comm, contexts)
+    name_tracks(session, comm.Get_name())
+
+
+def name_tracks(session: "Session", name: str) -> None:
+    assert _tracer is not None
+    title = f"{name or 'communicator'} {session.key >> 46:04x}"
     title += f", rank {session.rank} of {session.size}"
-    tracer.name("thread_name", tracer.track(session.key), name=title)
-    tracer.name("thread_name", tracer.track(session.key, True), name=f"{title}: transfers")
+    _tracer.name("thread_name", _tracer.track(session.key), name=title)
+    _tracer.name("thread_name", _tracer.track(session.key, True), name=f"{title}: transfers")
 
 
 def _first_trouble(reports: list[tuple[str, str | None]]) -> str:
@@ -188,19 +196,18 @@ def _first_trouble(reports: list[tuple[str, str | None]]) -> str:
     return ""
 
 
-def _align(tracer: Tracer, session: "Session", comm: MPI.Intracomm) -> None:
+def _align(tracer: Tracer, session: "Session", comm: MPI.Intracomm, contexts: list[int]) -> None:
     """Each host's first rank reads rank 0's clock, and trusts the quickest round trip."""
-    wiring, fabric = session.wiring, session.wiring.fabric
-    hosts = fabric.topology.subset(wiring.members).hosts
+    members, fabric = session.setup.members, session.setup.fabric
+    hosts = fabric.topology.subset(members).hosts
     leaders = [host[0] for host in hosts if host[0]]
 
     def send(peer: int) -> None:
-        tag = fabric.side_tag(wiring.contexts[peer], SideKind.HOUSEKEEPING)
-        fabric.data.send(time.monotonic_ns() + tracer.offset_ns, wiring.members[peer], tag)
+        now = time.monotonic_ns() + tracer.offset_ns
+        fabric.data.send(now, members[peer], side_tag(contexts[peer]))
 
     def receive(peer: int) -> int:
-        tag = fabric.side_tag(wiring.contexts[session.rank], SideKind.HOUSEKEEPING)
-        return int(fabric.data.recv(None, wiring.members[peer], tag))
+        return int(fabric.data.recv(None, members[peer], side_tag(contexts[session.rank])))
 
     def probe() -> tuple[int, int]:
         asked = time.monotonic_ns()
@@ -221,8 +228,8 @@ def _align(tracer: Tracer, session: "Session", comm: MPI.Intracomm) -> None:
     tracer.clock, tracer.offset_ns = clocks[0][0], clocks[own_leader][1]
 
 
-def note_transfers(key: int, name: str, nbytes: int, start: int, end: int, waited: int) -> None:
-    """For the calls that C does not see. Times are in nanoseconds."""
+def note_access(key: int, name: str, nbytes: int, start: int, end: int, waited: int) -> None:
+    """For puts and gets, which C does not see. Times are in nanoseconds."""
     if _tracer:
         _tracer.transfers_dropped += len(_tracer.transfers) == ROOM
         details = {"engine": "host", "bytes": nbytes}

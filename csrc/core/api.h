@@ -8,7 +8,15 @@
 #define HCCL_MAX_LANES 4
 #define HCCL_ALIGNMENT 128
 #define HCCL_JOURNAL_LENGTH 1024
+
+/* A signature's op, where it is none of the kernels'. */
+#define HCCL_USER_OP 12
+#define HCCL_ORDERED_USER_OP 13
+#define HCCL_ANY_OP_ON_DEVICE 14
 #define HCCL_NO_OP 255
+
+/* A message may hold an operand of a user's op from every rank, and MPI counts it in an int. */
+#define HCCL_LARGEST_OPERANDS 1073741824
 
 /* ---- MPI, as loaded by mpi4py (mpi_calls.c) ---- */
 
@@ -16,7 +24,7 @@
 typedef uintptr_t hccl_handle;
 
 typedef struct {
-    int handle_bytes, any_source, any_tag, failure_code;
+    int handle_bytes, any_source, any_tag, proc_null, failure_code;
     hccl_handle byte, bitwise_xor, comm_self;
 } hccl_mpi_facts;
 
@@ -43,12 +51,19 @@ typedef enum {
     HCCL_SCAN,
     HCCL_EXSCAN,
     HCCL_BARRIER,
+    HCCL_NEIGHBOR_ALLGATHER,
+    HCCL_NEIGHBOR_ALLGATHERV,
+    HCCL_NEIGHBOR_ALLTOALL,
+    HCCL_NEIGHBOR_ALLTOALLV,
+    /* Batches of transfers. They are counted like collectives, but involve only their ends. */
+    HCCL_BATCH_SEND_RECV,
+    HCCL_EXCHANGE,
     HCCL_COLLECTIVE_COUNT
 } hccl_collective;
 
-typedef enum { HCCL_INPUT, HCCL_OUTPUT, HCCL_SCRATCH, HCCL_LENT } hccl_space;
+typedef enum { HCCL_INPUT, HCCL_OUTPUT, HCCL_SCRATCH, HCCL_LENT, HCCL_HEADER } hccl_space;
 typedef enum { HCCL_P2P, HCCL_SHARED_MEMORY, HCCL_SINGLE_COPY } hccl_link;
-typedef enum { HCCL_HOST, HCCL_AICPU } hccl_engine;
+typedef enum { HCCL_HOST, HCCL_AICPU, HCCL_MPI_ITSELF } hccl_engine;
 
 typedef struct {
     int32_t space, block, part, slot;
@@ -59,6 +74,7 @@ typedef struct {
     int32_t packing_slot; /* Where places that lie apart are gathered. */
     int32_t same_as;      /* The round's first send of these places. */
     int32_t p2p_only, may_borrow;
+    int32_t ordinal; /* Among the round's messages with this peer, in this direction. */
 } hccl_message;
 
 /* The result's place comes first, then those of the sources. */
@@ -81,7 +97,15 @@ typedef struct {
 /* The size that a plan is made for: the whole vector, rounded up to a power of two. It is 0 where
    not all ranks know it. */
 uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block);
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, uint64_t size_class);
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, bool in_rank_order,
+                       uint64_t size_class);
+
+/* A rank's neighbours in a process topology, by block. A negative one is none. */
+typedef struct {
+    int source_count, destination_count;
+    const int *sources, *destinations;
+    const hccl_plan *allgather, *alltoall;
+} hccl_neighborhood;
 
 /* ---- Calls ---- */
 
@@ -93,44 +117,67 @@ typedef struct {
     uint8_t output_dtype; /* Where only the two ends of a block know its type. */
 } hccl_signature;
 
-/* Where the blocks of a buffer lie, in bytes. A table replaces `stride` or `length`. */
+/* Where the blocks of a buffer lie, in bytes. A table replaces `stride`, `length` or `layout`.
+   Lengths leave the gaps out. layout.h says what an offset, a layout and an array mean together. */
 typedef struct {
     char *base;
-    int64_t stride, length;
+    int64_t offset, stride, length;
     const int64_t *offsets, *lengths;
+    const struct hccl_layout *layout, *const *layouts, *array;
+    int count;
+    bool has_gaps; /* In any block. */
 } hccl_blocks;
 
-/* Data with gaps, and its contiguous stand-in. */
+/* One end of a transfer in a batch. */
 typedef struct {
-    char *spread, *packed;
-    hccl_handle datatype;
-    int count, bytes;
-} hccl_packing;
+    hccl_blocks data;
+    int peer, number; /* `number` counts the batch's sends, or its receives. */
+    uint8_t dtype;
+    bool sending;
+    bool meets_output; /* As `input_meets_output` below. */
+} hccl_batch_item;
 
 typedef struct {
     hccl_signature signature;
     hccl_blocks input, output;
     int64_t longest_block, bytes;
+    int64_t operand_bytes; /* Of one element of a reduction, which is never cut. Else 0. */
+    /* For a user's op: where its handle is kept, and the datatype that it is called with. */
+    const void *user_op;
+    const struct hccl_datatype *user_datatype;
+    const hccl_batch_item *items;
+    int item_count;
     bool moves_to_front; /* An in-place reduce-scatter leaves its block at the buffer's start. */
-    bool handed_over;    /* MPI will run the call; the plan only compares the signatures. */
-    int pack_count, unpack_count;
-    const hccl_packing *packs, *unpacks;
+    bool input_meets_output; /* They interleave and may overlap, so the input is copied first. */
+    bool handed_over;        /* MPI will run the call; the plan only compares the signatures. */
 } hccl_arguments;
+
+/* ---- The transports of this process (fabric.c) ---- */
+
+typedef struct hccl_fabric hccl_fabric;
+
+/* A side tag is the receiver's context, shifted by these bits, and one of these kinds. */
+#define HCCL_SIDE_KIND_BITS 2
+typedef enum { HCCL_HOUSEKEEPING, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD } hccl_side_kind;
+
+/* From now on questions on `control` are answered, also inside MPI_Finalize. */
+hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits);
 
 /* ---- Communicators (comm.c) ---- */
 
 typedef struct hccl_comm hccl_comm;
 
 typedef struct {
-    int rank;                       /* In the private communicators. */
-    uint32_t tag_prefix, hash_mask; /* Of the tags that this peer receives. */
-    int neighbour;                  /* Its index among those who share memory, or -1. */
+    int rank;      /* In the fabric. */
+    int neighbour; /* Its index among the fabric's ranks that share memory, or -1. */
 } hccl_peer;
 
+/* Communicators with the same ranks and options share these. They must outlive them. */
 typedef struct {
     int rank, size;
-    uint64_t key; /* The same on all ranks; names the communicator in control messages. */
-    hccl_handle data, control;
+    hccl_fabric *fabric;
+    const hccl_peer *peers;
+    int64_t buffer_size;
     hccl_engine blocking_engine, nonblocking_engine;
     bool checks_signatures;
     bool shields_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
@@ -144,8 +191,22 @@ typedef enum {
     HCCL_OUT_OF_MEMORY,
     HCCL_MPI_ERROR,
     HCCL_PEER_UNREADABLE,
-    HCCL_EVENT_FAILED
+    HCCL_EVENT_FAILED,
+    HCCL_NO_CONTEXT,
+    HCCL_TRANSFER_MISMATCH
 } hccl_fault;
+
+/* What the two ends of a transfer in a batch tell each other. */
+typedef struct {
+    int64_t bytes, dtype;
+} hccl_transfer_header;
+
+typedef struct {
+    hccl_collective collective;
+    int peer, number;
+    bool sending;
+    hccl_transfer_header own, theirs;
+} hccl_transfer_mismatch;
 
 typedef struct {
     uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
@@ -154,23 +215,34 @@ typedef struct {
     hccl_state state;
     hccl_fault fault;
     int mpi_error;
+    hccl_transfer_mismatch mismatch;
     bool busy, has_nonblocking_call;
     bool receives_linger; /* A failure left MPI with a receive into the caller's memory. */
 } hccl_status;
 
-hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, const hccl_peer *peers);
-void hccl_comm_free(hccl_comm *comm);
 hccl_status hccl_comm_status(hccl_comm *comm);
+/* The counts of all the communicators that are gone. */
+hccl_status hccl_retired_status(void);
 /* Refuses new calls and lets the queued ones finish. */
 void hccl_comm_suspend(hccl_comm *comm);
 /* Refuses new calls and ends the queued ones. */
 void hccl_comm_fail(hccl_comm *comm);
-/* The tags of messages to `peer` that may be unreceived: room for a journal times the lanes. */
-int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags);
 /* Whether MPI has finished the transfers that a failure left behind. */
 bool hccl_comm_drained(hccl_comm *comm);
 /* Makes a drained communicator ready. No rank may be in a call. */
 void hccl_comm_reset(hccl_comm *comm, uint64_t key);
+
+/* ---- The point-to-point link (contexts.c, link_p2p.c) ---- */
+
+/* A context tells this rank which communicator a message is for. It is taken on first use, and
+   is 0 if none is left. */
+int hccl_comm_context(hccl_comm *comm);
+/* Tells it all its ranks' contexts, which it would otherwise learn one by one. */
+bool hccl_set_contexts(hccl_comm *comm, const int *contexts);
+/* For a freed communicator with unreceived messages, which a new owner could take for its own. */
+void hccl_spoil_context(uint64_t key);
+/* Lists up to `room` tags of messages to `peer` that may be unreceived, and counts them all. */
+int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room);
 
 /* ---- The shared-memory link (shm_segments.c) ---- */
 
@@ -184,9 +256,10 @@ char *hccl_map(int file, size_t bytes, bool writable);
 void hccl_unmap(char *address, size_t bytes, bool discard);
 /* A segment starts with 8 bytes that are the caller's. */
 size_t hccl_segment_bytes(int neighbours, size_t ring_bytes);
-bool hccl_attach_segments(hccl_comm *comm, int neighbours, char *const *segments, const int *pids,
-                          size_t ring_bytes, bool single_copy);
-/* `bases` has each neighbour's array as mapped here; `own_bytes` of 0 stops lending ours. */
+/* No neighbour may use the segments until all have attached them. */
+bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *const *segments,
+                          const int *pids, size_t ring_bytes, bool single_copy);
+/* `bases` has each rank's array as mapped here; `own_bytes` of 0 stops lending ours. */
 bool hccl_set_region(hccl_comm *comm, int region, char *const *bases, size_t own_bytes);
 bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t bytes);
 
@@ -219,8 +292,9 @@ typedef struct {
     int32_t reply_to, roll_call;
 } hccl_question;
 
-/* If the call in question has counts per rank, `table_length` input and then as many output
-   lengths follow, as int64_t. */
+/* If the call in question has counts per rank, two rows of `table_length` int64_t follow: the
+   input and the output lengths by rank. For a neighbourhood collective they are each message's
+   peer, complemented in a receive, and its length. */
 typedef struct {
     uint64_t serial;
     int32_t in_any_call, leaving, table_length;
@@ -230,11 +304,12 @@ typedef struct {
 typedef struct {
     uint64_t key, call, progress;
     double since_roll_call; /* Seconds since a peer called the roll. */
+    uint64_t batch_progress;
+    bool in_collective, in_batch;
+    hccl_collective batch; /* What to call the batch. */
 } hccl_activity;
 
 hccl_journal hccl_comm_journal(hccl_comm *comm);
-/* From now on questions on `control` are answered, also inside MPI_Finalize. */
-bool hccl_add_fabric(hccl_handle data, hccl_handle control);
 void hccl_answer_questions(void);
 /* Sends a copy of the message, and never waits. */
 void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
@@ -250,6 +325,8 @@ void hccl_set_last_words(const char *text);
 int hccl_list_activity(hccl_activity *activities, int room);
 /* Sets `awaited[peer]` for each peer that the running call depends on now. */
 void hccl_list_awaited(hccl_comm *comm, bool *awaited);
+/* The same for its batches. A peer is `absent` until it lists the other end of a transfer. */
+void hccl_list_batch_peers(hccl_comm *comm, bool *awaited, bool *absent);
 
 /* ---- Profiler (profiler.c) ---- */
 

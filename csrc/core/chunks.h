@@ -4,43 +4,76 @@
 #include "copy.h"
 #include "runtime.h"
 
-static inline int64_t piece_of(int64_t window, int parts) {
-    return parts == 1 ? window : (int64_t)aligned((window + parts - 1) / parts);
+typedef struct {
+    char *address; /* NULL if it has gaps. */
+    size_t bytes;
+    int64_t position; /* In its block. */
+} hccl_chunk;
+
+static inline int64_t piece_of(const hccl_run *run, int64_t window) {
+    int parts = run->plan->parts;
+    if (parts == 1) {
+        return window;
+    }
+    int64_t share = (window + parts - 1) / parts;
+    return run->grain == HCCL_ALIGNMENT ? (int64_t)aligned(share)
+                                        : (share + run->grain - 1) / run->grain * run->grain;
 }
 
-static inline hccl_span locate(const hccl_lane *lane, const hccl_place *place) {
-    const hccl_run *run = &lane->comm->run;
-    const hccl_blocks *blocks =
-        place->space == HCCL_INPUT ? &run->arguments->input : &run->arguments->output;
+static inline const hccl_blocks *blocks_of(const hccl_run *run, const hccl_place *place) {
+    return place->space == HCCL_INPUT ? &run->input : &run->arguments->output;
+}
+
+static inline char *slot_address(const hccl_lane *lane, int slot) {
+    return lane->scratch + slot * lane->run->slot_bytes;
+}
+
+static inline hccl_chunk locate(const hccl_lane *lane, const hccl_place *place) {
+    const hccl_run *run = lane->run;
+    const hccl_blocks *blocks = blocks_of(run, place);
     int64_t window = lane->window, piece = lane->piece;
     int64_t length = block_length(blocks, place->block);
     if (length != run->arguments->longest_block) {
         window = larger(0, smaller(length - lane->offset, window));
-        piece = piece_of(window, run->plan->parts);
+        piece = piece_of(run, window);
     }
-    int64_t start = smaller(place->part * piece, window);
+    int64_t start = smaller(place->part * piece, window), position = lane->offset + start;
     size_t bytes = smaller(piece, window - start);
-    switch (place->space) {
-    case HCCL_SCRATCH:
-        return (hccl_span){lane->scratch + place->slot * run->slot_bytes, bytes};
-    case HCCL_LENT:
-        return (hccl_span){lane->lent[place->slot], bytes};
-    default:
-        return (hccl_span){
-            (char *)((uintptr_t)block_address(blocks, place->block) + lane->offset + start), bytes};
+    if (place->space <= HCCL_OUTPUT) {
+        /* An absent buffer has no base. */
+        uintptr_t address = (uintptr_t)blocks->base + block_offset(blocks, place->block) + position;
+        return (hccl_chunk){block_has_gaps(blocks, place->block) ? NULL : (char *)address, bytes,
+                            position};
     }
+    if (place->space == HCCL_HEADER) {
+        return (hccl_chunk){(char *)&run->headers[place->slot],
+                            lane->offset ? 0 : sizeof *run->headers, 0};
+    }
+    bool is_lent = place->space == HCCL_LENT;
+    return (hccl_chunk){is_lent ? lane->lent[place->slot] : slot_address(lane, place->slot), bytes,
+                        0};
+}
+
+/* A view in which the chunk starts at its `position`. */
+static inline hccl_view chunk_view(const hccl_lane *lane, const hccl_place *place,
+                                   hccl_chunk chunk) {
+    return chunk.address ? (hccl_view){.base = chunk.address, .offset = -chunk.position}
+                         : block_view(blocks_of(lane->run, place), place->block);
 }
 
 static inline const hccl_place *places_of(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return lane->comm->run.places + transfer->message->first_place;
+    return lane->run->places + transfer->message->first_place;
 }
 
-static inline void copy_to(const hccl_lane *lane, const hccl_place *place, hccl_span target,
+static inline void copy_to(const hccl_lane *lane, const hccl_place *place, hccl_chunk target,
                            const char *source) {
     if (!target.bytes) {
         return;
     }
-    if (lane->comm->run.plan->streaming && place->space == HCCL_OUTPUT) {
+    if (!target.address) {
+        hccl_view view = chunk_view(lane, place, target);
+        hccl_scatter(&view, target.position, source, target.bytes);
+    } else if (lane->run->plan->streaming && place->space == HCCL_OUTPUT) {
         hccl_stream_copy(target.address, source, target.bytes);
         hccl_stream_fence();
     } else {
@@ -50,11 +83,15 @@ static inline void copy_to(const hccl_lane *lane, const hccl_place *place, hccl_
 
 static inline void gather_chunks(const hccl_lane *lane, const hccl_transfer *transfer, char *to) {
     for (int i = 0; i < transfer->message->place_count; i++) {
-        hccl_span chunk = locate(lane, places_of(lane, transfer) + i);
-        if (chunk.bytes) {
+        const hccl_place *place = places_of(lane, transfer) + i;
+        hccl_chunk chunk = locate(lane, place);
+        if (chunk.bytes && chunk.address) {
             copy_cached(to, chunk.address, chunk.bytes);
-            to += chunk.bytes;
+        } else if (chunk.bytes) {
+            hccl_view view = chunk_view(lane, place, chunk);
+            hccl_gather(&view, chunk.position, to, chunk.bytes);
         }
+        to += chunk.bytes;
     }
 }
 
@@ -62,7 +99,7 @@ static inline void scatter_chunks(const hccl_lane *lane, const hccl_transfer *tr
                                   const char *from) {
     for (int i = 0; i < transfer->message->place_count; i++) {
         const hccl_place *place = places_of(lane, transfer) + i;
-        hccl_span chunk = locate(lane, place);
+        hccl_chunk chunk = locate(lane, place);
         copy_to(lane, place, chunk, from);
         from += chunk.bytes;
     }
@@ -77,11 +114,15 @@ static inline void borrow_chunks(hccl_lane *lane, const hccl_transfer *transfer,
     }
 }
 
+/* A plan has room to gather a message of several chunks, but none for one chunk with gaps. */
+static inline bool has_contiguous_home(const hccl_transfer *transfer) {
+    return transfer->contiguous || transfer->message->place_count > 1;
+}
+
 /* Where a link that needs one piece of memory finds or leaves the message. */
 static inline char *contiguous_home(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return transfer->contiguous
-               ? transfer->data.address
-               : lane->scratch + transfer->message->packing_slot * lane->comm->run.slot_bytes;
+    return transfer->contiguous ? transfer->address
+                                : slot_address(lane, transfer->message->packing_slot);
 }
 
 /* Moves a message that has arrived in its contiguous home to its places. */

@@ -3,91 +3,96 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control.h"
+#include "contexts.h"
 #include "engine.h"
 #include "journal.h"
 #include "link_p2p.h"
+#include "link_shm.h"
 #include "shm_segments.h"
+#include "workspace.h"
 
 /* A peer may still wait for a rank that has freed the communicator, and ask why. */
-enum { FREED_JOURNALS = 256 };
+enum { FREED_COMMS = 256 };
 
-static hccl_comm *comms;
-static hccl_journal freed[FREED_JOURNALS];
+static hccl_comm *comms, *freed[FREED_COMMS], *recycled;
 static size_t freed_count;
+static hccl_status retired;
 
 hccl_comm *all_comms(void) { return comms; }
 
-const hccl_journal *freed_journal(uint64_t key) {
-    for (size_t i = 0; i < FREED_JOURNALS && i < freed_count; i++) {
-        if (freed[i].key == key) {
-            return &freed[i];
+const hccl_comm *freed_comm(uint64_t key) {
+    for (size_t i = 0; i < FREED_COMMS && freed[i]; i++) {
+        if (freed[i]->journal.key == key) {
+            return freed[i];
         }
     }
     return NULL;
 }
 
-static void start_journal(hccl_comm *comm, uint64_t key) {
-    comm->journal = (hccl_journal){.key = key};
-    comm->journal.records[0].hash = key;
-    memset(comm->leads, 0, comm->settings.size * sizeof *comm->leads);
-}
-
-static void free_memory(hccl_comm *comm) {
-    for (int i = 0; i < LENGTH_TABLES; i++) {
-        free(comm->length_tables[i]);
-    }
-    if (comm->shm) {
-        shm_free(comm->shm);
-    }
-    free(comm->workspace.address);
-    free(comm->orphans.each);
-    free(comm->leads);
-    free(comm->peers);
-    free(comm);
-}
-
-hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, const hccl_peer *peers) {
-    hccl_comm *comm = calloc(1, sizeof *comm);
-    if (!comm) {
-        return NULL;
-    }
-    comm->peers = malloc(settings->size * sizeof *peers);
-    comm->leads = malloc(settings->size * sizeof *comm->leads);
-    if (!comm->peers || !comm->leads) {
-        free_memory(comm);
-        return NULL;
-    }
-    memcpy(comm->peers, peers, settings->size * sizeof *peers);
-    comm->settings = *settings;
-    start_journal(comm, settings->key);
+hccl_comm *comm_new(const hccl_comm_settings *settings, uint64_t key) {
     engine_lock();
-    comm->next = comms;
-    if (comms) {
-        comms->previous = comm;
+    hccl_comm *comm = recycled ? recycled : malloc(sizeof *comm);
+    recycled = NULL;
+    if (comm) {
+        memset(comm, 0, offsetof(hccl_comm, journal));
+        comm->settings = *settings;
+        comm->first_key = key;
+        journal_start(comm, key);
+        comm->next = comms;
+        if (comms) {
+            comms->previous = comm;
+        }
+        comms = comm;
     }
-    comms = comm;
     engine_unlock();
     return comm;
 }
 
-void hccl_comm_free(hccl_comm *comm) {
+static void retire(const hccl_status *status) {
+    for (int i = 0; i < HCCL_COLLECTIVE_COUNT; i++) {
+        retired.calls[i] += status->calls[i];
+        retired.bytes[i] += status->bytes[i];
+        retired.nanoseconds[i] += status->nanoseconds[i];
+    }
+    retired.fast_launches += status->fast_launches;
+    retired.aicpu_calls += status->aicpu_calls;
+    retired.scratch_bytes = larger(retired.scratch_bytes, status->scratch_bytes);
+}
+
+void comm_free(hccl_comm *comm) {
     engine_lock();
     *(comm->previous ? &comm->previous->next : &comms) = comm->next;
     if (comm->next) {
         comm->next->previous = comm->previous;
     }
-    close_account(comm);
+    journal_tally(comm, &comm->settings.fabric->tally);
+    retire(&comm->status);
     comm->journal.state = comm->status.state == HCCL_FAILED ? HCCL_FAILED : HCCL_LEFT;
-    freed[freed_count++ % FREED_JOURNALS] = comm->journal;
+    release_context(comm);
+    journal_free_tables(comm);
+    shm_free_regions(comm);
+    workspace_free_retained(comm);
+    free(comm->orphans.each);
+    free(comm->p2p_peers);
+    free(comm->batch_channels_busy);
+    hccl_comm **place = &freed[freed_count++ % FREED_COMMS];
+    free(recycled);
+    recycled = *place;
+    *place = comm;
     engine_unlock();
-    free_memory(comm);
+}
+
+hccl_status hccl_retired_status(void) {
+    engine_lock();
+    hccl_status status = retired;
+    engine_unlock();
+    return status;
 }
 
 hccl_status hccl_comm_status(hccl_comm *comm) {
     engine_lock();
     hccl_status status = comm->status;
-    status.busy = comm->first_call != NULL;
+    status.busy = is_busy(comm);
     for (const hccl_call *call = comm->first_call; call && !status.has_nonblocking_call;) {
         status.has_nonblocking_call = call->nonblocking;
         call = call->next;
@@ -97,8 +102,9 @@ hccl_status hccl_comm_status(hccl_comm *comm) {
 }
 
 hccl_journal hccl_comm_journal(hccl_comm *comm) {
+    hccl_journal journal = {0};
     engine_lock();
-    hccl_journal journal = comm->journal;
+    journal_copy(&journal, &comm->journal);
     engine_unlock();
     return journal;
 }
@@ -114,20 +120,13 @@ void hccl_comm_suspend(hccl_comm *comm) {
 void hccl_comm_fail(hccl_comm *comm) {
     engine_lock();
     engine_fail(comm);
-    engine_unlock();
-}
-
-int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags) {
-    int count = 0;
-    engine_lock();
-    uint64_t last = comm->leads[peer].first_call_over ? comm->journal.started : 0;
-    for (uint64_t call = last; call > 0 && last - call < HCCL_JOURNAL_LENGTH; call--) {
-        for (int lane = 0; lane < HCCL_MAX_LANES && journal_has_stamps(comm, call); lane++) {
-            tags[count++] = p2p_tag(comm, call, peer, true, lane);
-        }
+    /* The thread in a user's op ends the calls when the op returns. */
+    while (comm->in_user_op && !pthread_equal(comm->user_op_thread, pthread_self())) {
+        engine_unlock();
+        nap(50 * MICROSECOND);
+        engine_lock();
     }
     engine_unlock();
-    return count;
 }
 
 bool hccl_comm_drained(hccl_comm *comm) {
@@ -139,10 +138,10 @@ bool hccl_comm_drained(hccl_comm *comm) {
 
 void hccl_comm_reset(hccl_comm *comm, uint64_t key) {
     engine_lock();
-    start_journal(comm, key);
-    if (comm->shm) {
-        shm_reset(comm->shm);
-    }
+    shm_discard(comm);
+    p2p_reset(comm);
+    workspace_free_retained(comm);
+    journal_start(comm, key);
     comm->roll_called_ns = 0;
     comm->status.state = HCCL_READY;
     comm->status.fault = HCCL_NO_FAULT;

@@ -7,9 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "batch.h"
 #include "comm.h"
 #include "engine.h"
-#include "farewell.h"
+#include "fabric.h"
 #include "journal.h"
 #include "link_p2p.h"
 #include "link_shm.h"
@@ -24,31 +25,7 @@ typedef struct letter {
     int64_t body[];
 } letter;
 
-static hccl_fabric *fabrics;
 static letter *undelivered;
-
-hccl_fabric *all_fabrics(void) { return fabrics; }
-
-bool hccl_add_fabric(hccl_handle data, hccl_handle control) {
-    hccl_fabric *fabric = malloc(sizeof *fabric);
-    if (!fabric) {
-        return false;
-    }
-    engine_lock();
-    bool ready = fabrics || !mpi_before_finalize(say_farewell);
-    *fabric = (hccl_fabric){.data = data, .control = control, .next = fabrics};
-    fabrics = fabric;
-    engine_unlock();
-    return ready;
-}
-
-void close_account(const hccl_comm *comm) {
-    for (hccl_fabric *fabric = fabrics; fabric; fabric = fabric->next) {
-        if (fabric->control == comm->settings.control) {
-            journal_tally(comm, &fabric->tally);
-        }
-    }
-}
 
 static hccl_comm *comm_with_key(uint64_t key) {
     hccl_comm *comm = all_comms();
@@ -58,24 +35,29 @@ static hccl_comm *comm_with_key(uint64_t key) {
     return comm;
 }
 
-static void post(letter *sent, size_t bytes, hccl_handle control, int peer, int tag) {
-    if (mpi_isend(sent->body, bytes, peer, tag, control, false, &sent->request)) {
+static bool post(letter *sent, size_t bytes, hccl_handle comm, int peer, int tag) {
+    if (mpi_isend(sent->body, bytes, peer, tag, comm, false, &sent->request)) {
         free(sent);
-    } else {
-        sent->next = undelivered;
-        undelivered = sent;
+        return false;
     }
+    sent->next = undelivered;
+    undelivered = sent;
+    return true;
+}
+
+bool send_letter(hccl_handle comm, int peer, int tag, const void *message, size_t bytes) {
+    letter *sent = malloc(sizeof *sent + bytes);
+    if (sent) {
+        memcpy(sent->body, message, bytes);
+    }
+    return sent && post(sent, bytes, comm, peer, tag);
 }
 
 void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
                        size_t bytes) {
-    letter *sent = malloc(sizeof *sent + bytes);
-    if (sent) {
-        memcpy(sent->body, message, bytes);
-        engine_lock();
-        post(sent, bytes, control, peer, tag);
-        engine_unlock();
-    }
+    engine_lock();
+    send_letter(control, peer, tag, message, bytes);
+    engine_unlock();
 }
 
 bool letters_are_delivered(void) {
@@ -95,8 +77,8 @@ bool letters_are_delivered(void) {
 
 static void answer(const hccl_question *question, hccl_handle control, bool leaving) {
     hccl_comm *comm = comm_with_key(question->key);
-    const int64_t *lengths = comm ? journal_lengths(comm, question->call) : NULL;
-    size_t length_bytes = lengths ? 2 * comm->settings.size * sizeof *lengths : 0;
+    const length_table *lengths = comm ? journal_lengths(comm, question->call) : NULL;
+    size_t length_bytes = lengths ? 2 * lengths->length * sizeof *lengths->rows : 0;
     letter *sent = calloc(1, sizeof *sent + sizeof(hccl_answer) + length_bytes);
     if (!sent) {
         return;
@@ -104,20 +86,22 @@ static void answer(const hccl_question *question, hccl_handle control, bool leav
     hccl_answer *reply = (hccl_answer *)sent->body;
     hccl_journal *journal = &reply->journal;
     if (comm) {
-        *journal = comm->journal;
+        journal_copy(journal, &comm->journal);
         bool has_left = leaving && comm->status.state != HCCL_FAILED;
         journal->state = has_left ? HCCL_LEFT : comm->status.state;
-        if (question->roll_call && question->reply_to != comm->peers[comm->settings.rank].rank) {
+        int own = comm->settings.peers[comm->settings.rank].rank;
+        if (question->roll_call && question->reply_to != own) {
             comm->roll_called_ns = now_ns();
         }
-    } else if (freed_journal(question->key)) {
-        *journal = *freed_journal(question->key);
+    } else if (freed_comm(question->key)) {
+        journal_copy(journal, &freed_comm(question->key)->journal);
     } else {
-        *journal = (hccl_journal){.key = question->key, .state = HCCL_UNKNOWN};
+        journal->key = question->key;
+        journal->state = HCCL_UNKNOWN;
     }
     if (lengths) {
-        reply->table_length = comm->settings.size;
-        memcpy(reply + 1, lengths, length_bytes);
+        reply->table_length = lengths->length;
+        memcpy(reply + 1, lengths->rows, length_bytes);
     }
     reply->serial = question->serial;
     reply->leaving = leaving;
@@ -126,7 +110,7 @@ static void answer(const hccl_question *question, hccl_handle control, bool leav
 }
 
 void answer_questions(bool leaving) {
-    for (hccl_fabric *fabric = fabrics; fabric; fabric = fabric->next) {
+    for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
         /* A probe may only bring a message in, and leave it to the next one to find it. */
         for (int misses = 0; misses < 3;) {
             void *question;
@@ -156,11 +140,12 @@ static bool watch_is_over;
 static bool needs_python(void) {
     bool needed = false;
     for (hccl_comm *comm = engine_busy_comms(); comm; comm = comm->next_busy) {
-        needed |= comm->progress_at_last_watch == comm->journal.progress;
-        comm->progress_at_last_watch = comm->journal.progress;
+        uint64_t progress = comm->journal.progress + comm->batch_progress;
+        needed |= comm->progress_at_last_watch == progress;
+        comm->progress_at_last_watch = progress;
     }
-    for (hccl_fabric *fabric = fabrics; fabric && !needed; fabric = fabric->next) {
-        mpi_iprobe(MPI_ANY, fabric->control, &needed);
+    for (hccl_fabric *fabric = all_fabrics(); fabric && !needed; fabric = fabric->next) {
+        mpi_iprobe(MPI_ANY, MPI_ANY, fabric->control, &needed);
     }
     return needed;
 }
@@ -196,12 +181,19 @@ int hccl_list_activity(hccl_activity *activities, int room) {
     int count = 0;
     engine_lock();
     for (hccl_comm *comm = engine_busy_comms(); comm; comm = comm->next_busy) {
-        if (comm->run.call && count++ < room) {
-            const hccl_journal *journal = &comm->journal;
+        const hccl_call *batch = first_open_batch(comm);
+        if ((comm->running || batch) && count++ < room) {
             int64_t called = comm->roll_called_ns;
-            activities[count - 1] =
-                (hccl_activity){journal->key, journal->started, journal->progress,
-                                called ? (double)(now_ns() - called) / SECOND : INFINITY};
+            activities[count - 1] = (hccl_activity){
+                .key = comm->journal.key,
+                .call = comm->journal.started,
+                .progress = comm->journal.progress,
+                .since_roll_call = called ? (double)(now_ns() - called) / SECOND : INFINITY,
+                .batch_progress = comm->batch_progress,
+                .in_collective = comm->running && !comm->in_user_op,
+                .in_batch = batch,
+                .batch = batch ? batch->arguments.signature.collective : 0,
+            };
         }
     }
     engine_unlock();
@@ -210,12 +202,9 @@ int hccl_list_activity(hccl_activity *activities, int room) {
 
 void hccl_list_awaited(hccl_comm *comm, bool *awaited) {
     engine_lock();
-    for (int number = 0; comm->run.call && number < comm->run.lane_count; number++) {
+    for (int number = 0; comm->running && number < comm->run.lane_count; number++) {
         const hccl_lane *lane = &comm->run.lanes[number];
-        if (lane->phase == LANE_POSTING || lane->phase == LANE_DONE) {
-            continue;
-        }
-        for (int i = 0; i < lane->round->receive_count + lane->round->send_count; i++) {
+        for (int i = 0; is_in_round(lane) && i < transfer_count(lane); i++) {
             awaited[lane->transfers[i].message->peer] |= lane->transfers[i].state != TRANSFER_DONE;
         }
     }

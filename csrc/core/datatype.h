@@ -6,7 +6,7 @@
 
 #define HCCL_NOT_A_PAIR 255
 
-typedef struct {
+typedef struct hccl_datatype {
     hccl_handle handle; /* The user's, for MPI_Reduce_local. MPI_Type_free still ends it. */
     int64_t size, extent, true_start, true_end; /* The last two bound what one instance touches. */
     const hccl_layout *layout;                  /* NULL only if `size` is 0. */

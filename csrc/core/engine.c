@@ -3,14 +3,14 @@
 #include <sched.h>
 
 #include "aicpu.h"
+#include "batch.h"
+#include "fabric.h"
 #include "link_p2p.h"
-#include "mpi_calls.h"
 #include "profiler.h"
-#include "shm_segments.h"
 #include "slice_loop.h"
 
-/* A nudge can cost as much as a whole small call, so short waits do without. */
-static const int64_t FIRST_NUDGE = MILLISECOND, NUDGE_INTERVAL = 50 * MICROSECOND;
+/* A nudge delays the look at the queues, so the wait for a neighbour that is on time does without. */
+static const int64_t FIRST_NUDGE = MICROSECOND;
 static const int64_t LONGEST_NAP = 500 * MICROSECOND;
 
 enum { UNTIMED_PASSES = 16, LARGE_CALL_BYTES = 256 << 10 };
@@ -70,19 +70,22 @@ static void publish(hccl_call *call, hccl_outcome outcome) {
     }
 }
 
-static void end_first_call(hccl_comm *comm, hccl_outcome outcome) {
-    hccl_call *call = comm->first_call;
-    if (profiler_is_on && comm->run.call) {
-        profiler_record(comm, outcome == CALL_FAILED);
+/* `link` is the place that points to the call: the head of the queue, or one beside it. */
+static void end_call(hccl_comm *comm, hccl_call **link, hccl_outcome outcome) {
+    hccl_call *call = *link;
+    if (profiler_is_on) {
+        profiler_record(call, outcome == CALL_FAILED);
     }
-    comm->run.call = NULL;
-    comm->first_call = call->next;
-    if (!comm->first_call) {
-        hccl_comm **link = &busy_comms;
-        while (*link != comm) {
-            link = &(*link)->next_busy;
+    if (call == comm->running) {
+        comm->running = NULL;
+    }
+    *link = call->next;
+    if (!is_busy(comm)) {
+        hccl_comm **busy = &busy_comms;
+        while (*busy != comm) {
+            busy = &(*busy)->next_busy;
         }
-        *link = comm->next_busy;
+        *busy = comm->next_busy;
     }
     count_load(call, -1);
     publish(call, outcome);
@@ -90,20 +93,22 @@ static void end_first_call(hccl_comm *comm, hccl_outcome outcome) {
 
 void engine_fail(hccl_comm *comm) {
     comm->status.state = HCCL_FAILED;
-    if (comm->shm) {
-        shm_withdraw(comm->shm);
+    if (comm->in_user_op || !is_busy(comm)) {
+        return;
     }
-    if (comm->run.call) {
-        p2p_abandon(comm);
+    if (comm->running) {
+        slices_abandon(&comm->run);
     }
-    while (comm->first_call) {
-        end_first_call(comm, CALL_FAILED);
+    batches_abandon(comm);
+    p2p_await_orphans(comm);
+    while (is_busy(comm)) {
+        end_call(comm, comm->first_call ? &comm->first_call : &comm->blocking_batches, CALL_FAILED);
     }
 }
 
 static void count_call(hccl_comm *comm, const hccl_call *call) {
     hccl_status *status = &comm->status;
-    comm->journal.finished++;
+    comm->journal.finished += call->plan != NULL;
     if (!call->arguments.handed_over) {
         status->calls[call->arguments.signature.collective]++;
         status->bytes[call->arguments.signature.collective] += call->arguments.bytes;
@@ -121,46 +126,83 @@ static bool pass_event(hccl_comm *comm, const hccl_call *event) {
     if (event->outcome == CALL_FAILED) {
         note_fault(comm, HCCL_EVENT_FAILED);
     } else {
-        end_first_call(comm, CALL_DONE);
+        end_call(comm, &comm->first_call, CALL_DONE);
     }
     return true;
 }
 
-static bool run_call(hccl_comm *comm, const hccl_call *call) {
-    int64_t began = profiler_is_on ? now_ns() : 0;
-    if (!comm->run.call) {
-        comm->run.start_ns = began;
-        comm->run.busy_ns = 0;
-        slices_start(comm, call);
+static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
+    if (!comm->running) {
+        if (!journal_enter(comm, call)) {
+            note_fault(comm, HCCL_OUT_OF_MEMORY);
+            return false;
+        }
+        comm->running = call;
+        slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
     }
-    bool moved = slices_advance(comm);
-    bool complete = !comm->status.fault && !comm->run.lanes_left;
-    if (complete) {
-        slices_finish(comm);
-    }
-    if (profiler_is_on && moved) {
-        comm->run.busy_ns += now_ns() - began;
-    }
-    if (complete && !comm->status.fault) {
-        count_call(comm, call);
-        end_first_call(comm, CALL_DONE);
+    bool moved = slices_advance(&comm->run);
+    comm->journal.progress += moved;
+    if ((*complete = !is_stopped(comm) && !comm->run.lanes_left)) {
+        slices_finish(&comm->run);
     }
     return moved;
 }
 
-static bool advance_all(void) {
-    bool any_moved = false;
-    for (hccl_comm *comm = busy_comms, *next; comm; comm = next) {
-        next = comm->next_busy;
-        const hccl_call *call = comm->first_call;
-        bool moved = call->plan ? run_call(comm, call) : pass_event(comm, call->event);
-        comm->journal.progress += moved;
-        any_moved |= moved;
-        if (comm->status.fault) {
-            engine_fail(comm);
+static bool run_call(hccl_comm *comm, hccl_call **link) {
+    hccl_call *call = *link;
+    int64_t began = profiler_is_on ? now_ns() : 0;
+    if (began && call != comm->running && !call->batch) {
+        call->start_ns = began;
+    }
+    bool complete = false;
+    bool moved = call->plan ? advance_collective(comm, call, &complete)
+                            : batch_advance(call, &complete);
+    if (began && moved) {
+        call->busy_ns += now_ns() - began;
+    }
+    if (complete) {
+        count_call(comm, call);
+        end_call(comm, link, CALL_DONE);
+    }
+    return moved;
+}
+
+static bool advance_comm(hccl_comm *comm) {
+    bool moved = false;
+    for (hccl_call **link = &comm->blocking_batches, *call; (call = *link);) {
+        moved |= run_call(comm, link);
+        if (*link == call) {
+            link = &call->next;
         }
     }
-    return any_moved;
+    const hccl_call *first = comm->first_call;
+    if (first) {
+        moved |= first->event ? pass_event(comm, first->event) : run_call(comm, &comm->first_call);
+    }
+    if (is_stopped(comm)) {
+        engine_fail(comm);
+    }
+    return moved;
+}
+
+/* The list may change during a user's op, so each successor is read afterwards. */
+static bool advance_all(void) {
+    bool moved = false;
+    for (hccl_comm *comm = busy_comms; comm; comm = comm->next_busy) {
+        moved |= !comm->in_user_op && advance_comm(comm);
+    }
+    return moved;
+}
+
+void engine_enter_user_op(hccl_comm *comm) {
+    comm->in_user_op = true;
+    comm->user_op_thread = pthread_self();
+    engine_unlock();
+}
+
+void engine_leave_user_op(hccl_comm *comm) {
+    engine_lock();
+    comm->in_user_op = false;
 }
 
 bool hccl_advance(void) {
@@ -179,14 +221,19 @@ static void enqueue(hccl_call *call) {
     }
     atomic_store_explicit(&call->outcome, CALL_QUEUED, memory_order_relaxed);
     call->next = NULL;
-    if (comm->first_call) {
-        comm->last_call->next = call;
-    } else {
-        comm->first_call = call;
+    call->batch = NULL;
+    call->start_ns = call->busy_ns = 0;
+    if (!is_busy(comm)) {
         comm->next_busy = busy_comms;
         busy_comms = comm;
     }
-    comm->last_call = call;
+    if (is_batch(call->arguments.signature.collective) && !call->nonblocking) {
+        call->next = comm->blocking_batches;
+        comm->blocking_batches = call;
+    } else {
+        *(comm->first_call ? &comm->last_call->next : &comm->first_call) = call;
+        comm->last_call = call;
+    }
     comm->journal.submitted += call->plan != NULL;
     count_load(call, 1);
 }
@@ -213,7 +260,7 @@ void engine_nudge_mpi(void) {
     bool found;
     engine_lock();
     if (busy_comms) {
-        mpi_iprobe(HCCL_QUESTION, busy_comms->settings.control, &found);
+        mpi_iprobe(MPI_ANY, HCCL_QUESTION, busy_comms->settings.fabric->control, &found);
     }
     engine_unlock();
 }
@@ -234,18 +281,16 @@ static bool drive(const hccl_call *call, int64_t timeout_ns) {
             return true;
         }
     }
-    int64_t began = now_ns(), last_move = began, next_nudge = began + FIRST_NUDGE;
-    bool moved = true;
+    int64_t began = now_ns(), last_move = began;
+    bool moved = true, nudged = true;
     for (int64_t now = began; now - began <= timeout_ns; now = now_ns()) {
+        /* The two take turns, because MPI may yield the core itself. */
         if (moved) {
             last_move = now;
-            next_nudge = larger(next_nudge, now + FIRST_NUDGE);
+        } else if ((nudged = !nudged && now - last_move >= FIRST_NUDGE)) {
+            engine_nudge_mpi();
         } else {
             rest(now - last_move);
-        }
-        if (now > next_nudge && !moved) {
-            engine_nudge_mpi();
-            next_nudge = now + NUDGE_INTERVAL;
         }
         moved = hccl_advance();
         if (has_ended(call)) {

@@ -7,8 +7,8 @@
 void engine_lock(void);
 void engine_unlock(void);
 
-/* Queues the calls, each behind its communicator's earlier ones, and takes a first step. On a
-   communicator that is not ready a call fails at once. */
+/* Queues the calls, each behind its communicator's earlier ones, and takes a first step. A blocking
+   batch runs beside the queue. On a communicator that is not ready a call fails at once. */
 void engine_submit(hccl_call *const *calls, int count);
 /* Returns whether the call has ended; it gives up after `timeout_ns`. */
 bool engine_wait(const hccl_call *call, int64_t timeout_ns);
@@ -19,7 +19,11 @@ static inline bool has_ended(const hccl_call *call) {
 
 /* These need the lock. */
 hccl_comm *engine_busy_comms(void);
+/* While a user's op runs, its calls are ended only when the op returns. */
 void engine_fail(hccl_comm *comm);
+/* Gives up the lock, since the op may run any Python, and takes it again. */
+void engine_enter_user_op(hccl_comm *comm);
+void engine_leave_user_op(hccl_comm *comm);
 /* MPI is finalizing and Python may be gone: generalized requests are left alone from now on. */
 void engine_forget_requests(void);
 

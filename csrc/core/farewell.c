@@ -11,6 +11,7 @@
 #include "comm.h"
 #include "control.h"
 #include "engine.h"
+#include "fabric.h"
 #include "link_p2p.h"
 #include "mpi_calls.h"
 
@@ -88,7 +89,7 @@ static bool wind_up(void) {
 static void close_accounts(void) {
     engine_lock();
     for (hccl_comm *comm = all_comms(); comm; comm = comm->next) {
-        close_account(comm);
+        journal_tally(comm, &comm->settings.fabric->tally);
     }
     engine_unlock();
 }

@@ -1,11 +1,25 @@
 #include "journal.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-static uint64_t mix(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
-    hash = (hash ^ hash >> 32) * UINT64_C(0xD6E8FEB86659FD93);
-    return hash ^ hash >> 32;
+void journal_start(hccl_comm *comm, uint64_t key) {
+    memset(&comm->journal, 0, offsetof(hccl_journal, records));
+    comm->journal.key = key;
+    comm->journal.records[0] = (hccl_record){.hash = key};
+}
+
+void journal_free_tables(hccl_comm *comm) {
+    for (int i = 0; comm->length_tables && i < LENGTH_TABLES; i++) {
+        free(comm->length_tables[i]);
+    }
+    free(comm->length_tables);
+    comm->length_tables = NULL;
+}
+
+void journal_copy(hccl_journal *to, const hccl_journal *from) {
+    size_t written = smaller(from->started + 1, HCCL_JOURNAL_LENGTH);
+    memcpy(to, from, offsetof(hccl_journal, records) + written * sizeof(hccl_record));
 }
 
 static uint64_t mix_signature(uint64_t hash, hccl_signature signature) {
@@ -16,72 +30,100 @@ static uint64_t mix_signature(uint64_t hash, hccl_signature signature) {
     return mix(mix(hash, kind), signature.count);
 }
 
-static const int64_t *keep_lengths(hccl_comm *comm, uint64_t call,
-                                   const hccl_arguments *arguments) {
-    int size = comm->settings.size;
-    size_t slot = call % LENGTH_TABLES;
-    if (!comm->length_tables[slot]) {
-        comm->length_tables[slot] = malloc(2 * size * sizeof(int64_t));
+static length_table *blank_table(hccl_comm *comm, uint64_t call, int length) {
+    if (!comm->length_tables && !(comm->length_tables = calloc(LENGTH_TABLES, sizeof(void *)))) {
+        return NULL;
     }
-    int64_t *table = comm->length_tables[slot];
-    for (int block = 0; table && block < size; block++) {
-        table[block] = block_length(&arguments->input, block);
-        table[size + block] = block_length(&arguments->output, block);
+    length_table **table = &comm->length_tables[call % LENGTH_TABLES];
+    if (!*table || (*table)->room < length) {
+        free(*table);
+        if (!(*table = malloc(sizeof **table + 2 * length * sizeof(int64_t)))) {
+            return NULL;
+        }
+        (*table)->room = length;
     }
-    return table;
+    (*table)->length = length;
+    return *table;
 }
 
-const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *arguments) {
-    hccl_journal *journal = &comm->journal;
-    hccl_signature signature = arguments->signature;
-    uint64_t call = journal->started + 1;
-    size_t slot = call % HCCL_JOURNAL_LENGTH;
-    const int64_t *lengths = NULL;
-    if (has_lengths(signature.collective) && !(lengths = keep_lengths(comm, call, arguments))) {
+/* A neighbourhood collective has one round, and one block in each message. */
+static void list_messages(length_table *table, const hccl_call *call) {
+    for (int i = 0; i < table->length; i++) {
+        const hccl_message *message = messages_of(call->plan) + i;
+        bool sending = i >= rounds_of(call->plan)->receive_count;
+        table->rows[i] = sending ? message->peer : ~message->peer;
+        table->rows[table->length + i] =
+            block_length(sending ? &call->arguments.input : &call->arguments.output,
+                         places_in(call->plan)[message->first_place].block);
+    }
+}
+
+static const int64_t *keep_lengths(hccl_comm *comm, uint64_t number, const hccl_call *call) {
+    bool by_message = is_neighborhood(call->arguments.signature.collective);
+    int length = by_message ? call->plan->message_count : comm->settings.size;
+    length_table *table = blank_table(comm, number, length);
+    if (!table) {
         return NULL;
+    }
+    if (by_message) {
+        list_messages(table, call);
+        return table->rows;
+    }
+    for (int block = 0; block < length; block++) {
+        table->rows[block] = block_length(&call->arguments.input, block);
+        table->rows[length + block] = block_length(&call->arguments.output, block);
+    }
+    return table->rows;
+}
+
+bool journal_enter(hccl_comm *comm, const hccl_call *call) {
+    hccl_journal *journal = &comm->journal;
+    hccl_signature signature = call->arguments.signature;
+    uint64_t number = journal->started + 1;
+    const int64_t *lengths = NULL;
+    if (has_lengths(signature.collective) && !(lengths = keep_lengths(comm, number, call))) {
+        return false;
     }
     uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
     if (comm->settings.checks_signatures) {
         hash = mix_signature(hash, signature);
+        if (call->arguments.user_op) {
+            hash = mix(hash, call->arguments.operand_bytes); /* It decides where chunks are cut. */
+        }
         for (int i = 0; has_shared_counts(signature.collective) && i < comm->settings.size; i++) {
             hash = mix(hash, lengths[i]);
         }
     }
-    journal->started = call;
-    journal->records[slot] = (hccl_record){hash, signature};
-    return &journal->records[slot];
+    journal->started = number;
+    journal->records[number % HCCL_JOURNAL_LENGTH] = (hccl_record){hash, signature};
+    return true;
 }
 
 void journal_tally(const hccl_comm *comm, hccl_tally *tally) {
     const hccl_comm_settings *settings = &comm->settings;
     uint64_t hash = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
-    if (comm->status.state == HCCL_FAILED || comm->first_call) {
+    if (comm->status.state == HCCL_FAILED || is_busy(comm)) {
         tally->doubt ^= mix(comm->journal.key, settings->rank);
-    } else if (settings->checks_signatures) {
+    } else if (settings->checks_signatures && comm->journal.started) {
         /* Each term cancels one of a neighbour's in the ring. */
         tally->calls ^=
             mix(hash, settings->rank) ^ mix(hash, (settings->rank + 1) % settings->size);
     }
 }
 
-const int64_t *journal_lengths(const hccl_comm *comm, uint64_t call) {
-    bool kept = call > 0 && comm->journal.started - call < LENGTH_TABLES;
+const length_table *journal_lengths(const hccl_comm *comm, uint64_t call) {
+    bool kept = call > 0 && comm->journal.started - call < LENGTH_TABLES && comm->length_tables;
     return kept && has_lengths(journal_collective(comm, call))
                ? comm->length_tables[call % LENGTH_TABLES]
                : NULL;
 }
 
-bool journal_has_stamps(const hccl_comm *comm, uint64_t call) {
-    return !has_pair_counts(journal_collective(comm, call)) || journal_lengths(comm, call);
-}
-
-uint64_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int peer, bool sending) {
+uint32_t journal_pair_stamp(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
+                            int ordinal) {
     const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
-    const int64_t *lengths = journal_lengths(comm, call);
-    int64_t bytes = lengths[sending ? peer : comm->settings.size + peer];
     if (!comm->settings.checks_signatures || !bytes) {
         return record->hash;
     }
     uint8_t dtype = sending ? record->signature.dtype : record->signature.output_dtype;
-    return mix(record->hash, (uint64_t)bytes << 8 | dtype);
+    return mix(record->hash + ordinal, (uint64_t)bytes << 8 | dtype);
 }

@@ -3,6 +3,15 @@
 
 #include "runtime.h"
 
+/* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
+enum { LENGTH_TABLES = 128 };
+
+/* The two rows that `hccl_answer` describes. */
+typedef struct length_table {
+    int length, room;
+    int64_t rows[];
+} length_table;
+
 /* Combined by XOR over all ranks and communicators, `calls` is 0 if the ranks made the same calls.
    That means nothing unless `doubt` is 0 too. */
 typedef struct {
@@ -12,25 +21,38 @@ typedef struct {
 /* Adds a communicator on which this rank makes no more calls. */
 void journal_tally(const hccl_comm *comm, hccl_tally *tally);
 
-/* Enters the call that starts now. Returns NULL without memory. */
-const hccl_record *journal_enter(hccl_comm *comm, const hccl_arguments *arguments);
+void journal_start(hccl_comm *comm, uint64_t key);
+void journal_free_tables(hccl_comm *comm);
+/* Leaves out the records that were never written. */
+void journal_copy(hccl_journal *to, const hccl_journal *from);
+
+/* Enters the call that starts now. Returns false without memory. */
+bool journal_enter(hccl_comm *comm, const hccl_call *call);
 
 static inline int journal_collective(const hccl_comm *comm, uint64_t call) {
     return comm->journal.records[call % HCCL_JOURNAL_LENGTH].signature.collective;
 }
 
-/* The input and then the output lengths of a recent call with counts per rank, or NULL. */
-const int64_t *journal_lengths(const hccl_comm *comm, uint64_t call);
+/* That of a recent call with counts per rank, or NULL. */
+const length_table *journal_lengths(const hccl_comm *comm, uint64_t call);
 
-/* Whether journal_stamp can still answer for this recorded call. */
-bool journal_has_stamps(const hccl_comm *comm, uint64_t call);
+/* What a message carries in a call where only its two ends know its block's length. */
+uint32_t journal_pair_stamp(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
+                            int ordinal);
 
-uint64_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int peer, bool sending);
-
-/* What a message of that call to or from `peer` carries. */
-static inline uint32_t journal_stamp(const hccl_comm *comm, uint64_t call, int peer, bool sending) {
+/* What the plan's message of that index carries in the running call. */
+static inline uint32_t journal_stamp(const hccl_comm *comm, const hccl_message *message, int index,
+                                     bool sending) {
+    uint64_t call = comm->journal.started;
     const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
-    return has_pair_counts(record->signature.collective)
-               ? journal_pair_hash(comm, call, peer, sending)
-               : record->hash;
+    if (!has_pair_counts(record->signature.collective)) {
+        return record->hash;
+    }
+    const length_table *table = comm->length_tables[call % LENGTH_TABLES];
+    if (is_neighborhood(record->signature.collective)) {
+        int64_t bytes = table->rows[table->length + index];
+        return journal_pair_stamp(comm, call, bytes, sending, message->ordinal);
+    }
+    int64_t bytes = table->rows[(sending ? 0 : table->length) + message->peer];
+    return journal_pair_stamp(comm, call, bytes, sending, 0);
 }

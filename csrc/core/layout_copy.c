@@ -9,7 +9,8 @@ enum {
     MOST_FIELDS = 16,
     FIELD_TILE = 32,
     LONGEST_FIELD = 64,
-    TRANSPOSED_TILE = 8, /* As many streams as that cache has ways, should all fall on one set. */
+    TILE_INSTANCES = 32,
+    TILE_RUNS = 8, /* As many streams as that cache has ways, should all fall on one set. */
     WORTH_A_SEEK = 512,  /* Bytes that take about as long to copy again as a position to find. */
     RELAY_BYTES = 4096,
 };
@@ -89,10 +90,14 @@ static void move_rows(bool gathers, uintptr_t packed, const places *at, const pi
         return;
     }
     /* A transpose: neighbouring instances share cache lines, so they are copied together. */
-    for (int64_t first = 0; first < at->count; first += TRANSPOSED_TILE) {
-        across.count = least(TRANSPOSED_TILE, at->count - first);
-        move_grid(gathers, packed + first * each->size, spread + first * at->stride, run, &along,
-                  &across);
+    for (int64_t first = 0; first < at->count; first += TILE_INSTANCES) {
+        across.count = least(TILE_INSTANCES, at->count - first);
+        for (int64_t i = 0; i < row->count; i += TILE_RUNS) {
+            along.count = least(TILE_RUNS, row->count - i);
+            move_grid(gathers, packed + first * each->size + i * run,
+                      spread + first * at->stride + i * row->stride, run,
+                      gathers ? &across : &along, gathers ? &along : &across);
+        }
     }
 }
 
@@ -106,7 +111,7 @@ static void move_instances(bool gathers, uintptr_t packed, const places *at, con
         move_runs(gathers, packed, each->size, *at, each->size);
     } else if (has_only_runs(inner) && !inner->offsets && !at->offsets) {
         move_rows(gathers, packed, at, each);
-    } else if (has_only_runs(inner) && inner->count <= MOST_FIELDS && at->count >= MOST_FIELDS &&
+    } else if (has_only_runs(inner) && inner->count <= MOST_FIELDS && at->count > inner->count &&
                each->size <= inner->count * LONGEST_FIELD) {
         move_by_field(gathers, packed, at, each);
     } else {

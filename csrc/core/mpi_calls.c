@@ -8,8 +8,9 @@
 
 #define FUNCTIONS(X)                                                                         \
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
-    X(Iallreduce) X(Pack) X(Unpack) X(Grequest_complete) X(Abort) X(Comm_create_keyval)      \
-    X(Comm_set_attr) X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled)
+    X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval) X(Comm_set_attr)       \
+    X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
+    X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized)
 
 #define DECLARE(name) static void *name;
 FUNCTIONS(DECLARE)
@@ -77,11 +78,12 @@ int mpi_cancel(hccl_handle *request) {
 
 static int library_tag(int tag) { return tag == MPI_ANY ? mpi.any_tag : tag; }
 
-int mpi_iprobe(int tag, hccl_handle comm, bool *found) {
+int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
     WITH_HANDLES(
         int (*probe)(int, int, H, int *, status *) = Iprobe;
         status unused;
-        int flag = 0, error = probe(mpi.any_source, library_tag(tag), (H)comm, &flag, &unused);
+        int flag = 0, source = peer == MPI_ANY ? mpi.any_source : peer;
+        int error = probe(source, library_tag(tag), (H)comm, &flag, &unused);
         *found = flag;
         return error;)
 }
@@ -113,20 +115,37 @@ int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_han
         return error;)
 }
 
-int mpi_pack(const hccl_packing *packing, hccl_handle comm) {
+int mpi_reduce_local(const void *left, void *right, int count, hccl_handle datatype,
+                     const void *op) {
     WITH_HANDLES(
-        int (*pack)(const void *, int, H, void *, int, int *, H) = Pack;
-        int position = 0;
-        return pack(packing->spread, packing->count, (H)packing->datatype, packing->packed,
-                    packing->bytes, &position, (H)comm);)
+        int (*reduce)(const void *, void *, int, H, H) = Reduce_local;
+        return reduce(left, right, count, (H)datatype, *(const H *)op);)
 }
 
-int mpi_unpack(const hccl_packing *packing, hccl_handle comm) {
+bool mpi_op_commutes(hccl_handle op) {
     WITH_HANDLES(
-        int (*unpack)(const void *, int, int *, void *, int, H, H) = Unpack;
-        int position = 0;
-        return unpack(packing->packed, packing->bytes, &position, packing->spread, packing->count,
-                      (H)packing->datatype, (H)comm);)
+        int (*ask)(H, int *) = Op_commutative;
+        int commutes = 0;
+        return !ask((H)op, &commutes) && commutes;)
+}
+
+int mpi_dup_datatype(hccl_handle datatype, hccl_handle *copy) {
+    WITH_HANDLES(
+        int (*duplicate)(H, H *) = Type_dup;
+        H made = 0;
+        int error = duplicate((H)datatype, &made);
+        *copy = (hccl_handle)made;
+        return error;)
+}
+
+void mpi_free_datatype(hccl_handle datatype) {
+    WITH_HANDLES(
+        int (*ask)(int *) = Finalized, (*release)(H *) = Type_free;
+        H freed = (H)datatype;
+        int has_ended = 0;
+        if (!ask(&has_ended) && !has_ended) {
+            release(&freed);
+        })
 }
 
 /* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */

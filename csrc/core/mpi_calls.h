@@ -10,13 +10,18 @@ int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, 
 int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_handle *request);
 int mpi_test(hccl_handle *request, bool *done);
 int mpi_cancel(hccl_handle *request);
-int mpi_iprobe(int tag, hccl_handle comm, bool *found);
+int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found);
 /* Receives a waiting message from any rank into new memory. `*data` stays NULL without one. */
 int mpi_take(int tag, hccl_handle comm, void **data);
 /* Starts an Allreduce with MPI_BXOR. */
 int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request);
-int mpi_pack(const hccl_packing *packing, hccl_handle comm);
-int mpi_unpack(const hccl_packing *packing, hccl_handle comm);
+/* `op` points to the handle, which is read only now: its owner may have freed it. */
+int mpi_reduce_local(const void *left, void *right, int count, hccl_handle datatype,
+                     const void *op);
+bool mpi_op_commutes(hccl_handle op);
+int mpi_dup_datatype(hccl_handle datatype, hccl_handle *copy);
+/* Does nothing once MPI has ended. */
+void mpi_free_datatype(hccl_handle datatype);
 
 /* A generalized request. MPI frees it once it is both completed and awaited. */
 typedef struct {

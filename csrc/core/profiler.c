@@ -31,24 +31,25 @@ size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten) 
     return count;
 }
 
-void profiler_record(hccl_comm *comm, bool failed) {
-    const hccl_run *run = &comm->run;
-    if (!run->start_ns || run->arguments->handed_over) {
-        return; /* It began before the profiler did, or is MPI's. */
+void profiler_record(const hccl_call *call, bool failed) {
+    hccl_comm *comm = call->comm;
+    const hccl_arguments *arguments = &call->arguments;
+    if (!call->start_ns || arguments->handed_over) {
+        return; /* It began before the profiler did or not at all, or is MPI's. */
     }
     int64_t end = now_ns();
-    comm->status.nanoseconds[run->arguments->signature.collective] += end - run->start_ns;
+    comm->status.nanoseconds[arguments->signature.collective] += end - call->start_ns;
     if (ring_room) {
         ring[event_count++ % ring_room] = (hccl_event){
-            .start_ns = run->start_ns,
+            .start_ns = call->start_ns,
             .end_ns = end,
-            .waited_ns = end - run->start_ns - run->busy_ns,
-            .bytes = run->arguments->bytes,
+            .waited_ns = end - call->start_ns - call->busy_ns,
+            .bytes = arguments->bytes,
             .key = comm->journal.key,
             .call = comm->journal.started,
-            .signature = run->arguments->signature,
-            .label = run->plan->label,
-            .engine = run->call->engine,
+            .signature = arguments->signature,
+            .label = call->plan ? call->plan->label : 0,
+            .engine = call->engine,
             .failed = failed,
         };
     }

@@ -5,5 +5,5 @@
 
 extern bool profiler_is_on;
 
-/* Records the communicator's running call, which ends now. */
-void profiler_record(hccl_comm *comm, bool failed);
+/* Records a call that ends now. */
+void profiler_record(const hccl_call *call, bool failed);

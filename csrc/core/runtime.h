@@ -1,10 +1,12 @@
 /* The state of communicators and calls. All of it is guarded by the engine lock. */
 #pragma once
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <time.h>
 
 #include "api.h"
+#include "layout.h"
 #include "mpi_calls.h"
 #include "reduce.h"
 
@@ -12,14 +14,10 @@
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)
 
-typedef struct {
-    char *address;
-    size_t bytes;
-} hccl_span;
-
 typedef enum {
     TRANSFER_DONE,
     TRANSFER_IN_MPI,
+    TRANSFER_UNPOSTED,    /* Point-to-point: it waits for its peer's context, or for room. */
     TRANSFER_UNANNOUNCED, /* Shared memory: its notice is yet to be written or read. */
     TRANSFER_ON_LOAN      /* Shared memory: the receiver reads the sender's memory. */
 } hccl_transfer_state;
@@ -28,22 +26,27 @@ typedef enum {
 typedef struct {
     const hccl_message *message;
     hccl_transfer_state state;
-    bool contiguous;
-    hccl_span data; /* The address counts only if contiguous. */
+    bool sending, contiguous;
+    bool has_packing_room; /* `copy` counts against buffer_size. */
+    char *address;         /* It counts only if contiguous. */
+    size_t bytes;
     hccl_handle request;
     char *copy; /* What MPI has in place of the caller's memory, or NULL. */
-    uint32_t ticket, carrier;
+    uint32_t stamp, ticket, carrier;
     int region;
     /* Kept by the first of the sends that have the same data. */
     enum { STAGING_NONE, STAGING_PLANNED, STAGING_DONE } staging;
-    size_t staging_offset;
+    uint32_t staging_offset;
 } hccl_transfer;
 
 typedef enum { LANE_POSTING, LANE_RECEIVING, LANE_SENDING, LANE_DONE, LANE_SPOILED } hccl_phase;
 
+typedef struct hccl_run hccl_run;
+
 /* Lane n runs slices n, n + lanes, ... with scratch, tags and queues of its own. */
 typedef struct {
     hccl_comm *comm;
+    hccl_run *run;
     int number;
     hccl_phase phase;
     int64_t offset;        /* Of the slice within each block. */
@@ -53,43 +56,62 @@ typedef struct {
     char *aside; /* What an in-place Reduce_scatter puts back, or NULL. */
     char **lent; /* By slot: where a lent chunk really is. */
     hccl_transfer *transfers;
-    size_t staging_bytes; /* Room that this round still needs in the shared ring. */
+    /* Shared memory: the room that this round still needs in a ring, and then where it is. */
+    size_t staging_bytes;
+    int unstaged_sends;
+    struct shm_ring *ring;
     uint64_t staging_position;
+    /* Point-to-point: the packing rooms in use, by whether they are for sends. */
+    int packing_rooms[2];
+    int64_t short_of_room_since;
+    bool lacks_context;
 } hccl_lane;
 
-typedef enum { CALL_IDLE, CALL_QUEUED, CALL_DONE, CALL_FAILED } hccl_outcome;
+/* Memory that a run leases from the process (workspace.c). */
+typedef struct hccl_workspace {
+    struct hccl_workspace *next;
+    size_t bytes;
+    _Alignas(HCCL_ALIGNMENT) char room[];
+} hccl_workspace;
 
-typedef struct hccl_call {
+/* A plan under way: a collective, or one transfer of a batch. */
+struct hccl_run {
     hccl_comm *comm;
-    const hccl_plan *plan; /* NULL in a call that only waits for `event`. */
-    hccl_arguments arguments;
-    const struct hccl_call *event;
-    hccl_engine engine;
-    bool fast, nonblocking;
-    bool began;           /* False in a call that the communicator refused. */
-    mpi_promise *promise; /* Kept when the call ends. */
-    struct hccl_call *next;
-    _Atomic hccl_outcome outcome;
-} hccl_call;
-
-/* The call at the head of a communicator's queue, once it has started. */
-typedef struct {
-    const hccl_call *call;
     const hccl_plan *plan;
     const hccl_arguments *arguments;
     const hccl_round *rounds;
     const hccl_message *messages;
     const hccl_fold *folds;
     const hccl_place *places;
+    hccl_blocks input; /* That of the arguments, or a copy of its data. */
+    hccl_side_kind side;           /* HCCL_HOUSEKEEPING, which is 0, in a collective. */
+    hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
     hccl_kernel kernel, output_kernel;
     const void **sources;
-    size_t slot_bytes;
+    hccl_workspace *workspace, *input_copy;
+    int64_t slice_bytes, grain; /* Chunks are cut at multiples of the grain. */
+    size_t slot_bytes, scratch_bytes;
     int64_t bytes_in_front; /* Of an in-place Reduce_scatter's result. */
-    int element_shift;
     int lane_count, lanes_left;
     hccl_lane lanes[HCCL_MAX_LANES];
+};
+
+typedef enum { CALL_IDLE, CALL_QUEUED, CALL_DONE, CALL_FAILED } hccl_outcome;
+
+typedef struct hccl_call {
+    hccl_comm *comm;
+    const hccl_plan *plan; /* NULL in a batch, and in a call that only waits for `event`. */
+    hccl_arguments arguments;
+    const struct hccl_call *event;
+    struct hccl_batch *batch; /* Once a batch has started. */
+    hccl_engine engine;
+    bool fast, nonblocking;
+    bool began;           /* False in a call that the communicator refused. */
+    mpi_promise *promise; /* Kept when the call ends. */
     int64_t start_ns, busy_ns;
-} hccl_run;
+    struct hccl_call *next;
+    _Atomic hccl_outcome outcome;
+} hccl_call;
 
 typedef struct {
     hccl_handle request;
@@ -102,31 +124,30 @@ typedef struct {
     int count;
 } hccl_orphans;
 
-/* What MPI has had for one peer since a send to it was last synchronous. */
-typedef struct {
-    uint64_t first_call_over; /* 0 if MPI has never had anything for it. */
-    size_t bytes;
-} hccl_lead;
-
-/* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
-enum { LENGTH_TABLES = 128 };
-
 struct hccl_comm {
     hccl_comm_settings settings;
-    hccl_peer *peers;
-    hccl_lead *leads; /* By peer. */
-    struct hccl_shm *shm;
+    uint64_t first_key; /* Resuming changes the journal's key, but not this. */
     hccl_call *first_call, *last_call;
+    hccl_call *running; /* The first call, if it is a collective that has started. */
+    hccl_call *blocking_batches; /* They run beside the queue. */
     hccl_comm *next_busy;
-    hccl_run run;
-    hccl_span workspace;
-    hccl_orphans orphans; /* Transfers that MPI still had when the communicator failed. */
+    /* A thread runs a user's op without the lock. Others leave the communicator alone. */
+    bool in_user_op;
+    pthread_t user_op_thread;
+    int context;
+    struct p2p_peer *p2p_peers; /* By rank; made on first use, as are the next three. */
+    bool *batch_channels_busy;
+    struct length_table **length_tables;
+    struct shm_region *regions;
+    int region_count;
+    hccl_orphans orphans;    /* Transfers that MPI still had when the communicator failed. */
+    hccl_workspace *retained; /* And the workspaces that they may use. */
     hccl_status status;
     hccl_comm *previous, *next; /* Among all communicators. */
-    uint64_t progress_at_last_watch;
+    uint64_t batch_progress, progress_at_last_watch;
     int64_t roll_called_ns;
-    int64_t *length_tables[LENGTH_TABLES];
-    hccl_journal journal;
+    hccl_journal journal; /* From its records on, a new communicator is not cleared. */
+    hccl_run run;
 };
 
 static inline int64_t now_ns(void) {
@@ -153,6 +174,15 @@ static inline void note_fault(hccl_comm *comm, hccl_fault fault) {
     }
 }
 
+static inline bool is_busy(const hccl_comm *comm) {
+    return comm->first_call || comm->blocking_batches;
+}
+
+/* Whether the engine is about to end its calls. */
+static inline bool is_stopped(const hccl_comm *comm) {
+    return comm->status.fault || comm->status.state == HCCL_FAILED;
+}
+
 static inline bool mpi_succeeded(hccl_comm *comm, int error) {
     if (error && !comm->status.fault) {
         comm->status.mpi_error = error;
@@ -161,10 +191,22 @@ static inline bool mpi_succeeded(hccl_comm *comm, int error) {
     return !error;
 }
 
+static inline uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+    hash = (hash ^ hash >> 32) * UINT64_C(0xD6E8FEB86659FD93);
+    return hash ^ hash >> 32;
+}
+
+static inline bool is_neighborhood(int collective) {
+    return collective >= HCCL_NEIGHBOR_ALLGATHER && collective <= HCCL_NEIGHBOR_ALLTOALLV;
+}
+
+static inline bool is_batch(int collective) { return collective >= HCCL_BATCH_SEND_RECV; }
+
 /* Only the two ends of a block know its length. */
 static inline bool has_pair_counts(int collective) {
     return collective == HCCL_SCATTERV || collective == HCCL_GATHERV ||
-           collective == HCCL_ALLTOALLV;
+           collective == HCCL_ALLTOALLV || is_neighborhood(collective);
 }
 
 static inline bool has_shared_counts(int collective) {
@@ -175,11 +217,44 @@ static inline bool has_lengths(int collective) {
     return has_pair_counts(collective) || has_shared_counts(collective);
 }
 
+static inline const hccl_round *rounds_of(const hccl_plan *plan) {
+    return (const hccl_round *)(plan + 1);
+}
+
+static inline const hccl_message *messages_of(const hccl_plan *plan) {
+    return (const hccl_message *)(rounds_of(plan) + plan->round_count);
+}
+
+static inline const hccl_fold *folds_of(const hccl_plan *plan) {
+    return (const hccl_fold *)(messages_of(plan) + plan->message_count);
+}
+
+static inline const hccl_place *places_in(const hccl_plan *plan) {
+    return (const hccl_place *)(folds_of(plan) + plan->fold_count);
+}
+
+/* Whether its transfers are those of a round that has been posted. */
+static inline bool is_in_round(const hccl_lane *lane) {
+    return lane->phase != LANE_POSTING && lane->phase != LANE_DONE;
+}
+
+static inline int transfer_count(const hccl_lane *lane) {
+    return lane->round->receive_count + lane->round->send_count;
+}
+
 static inline int64_t block_length(const hccl_blocks *blocks, int block) {
     return blocks->lengths ? blocks->lengths[block] : blocks->length;
 }
 
-static inline char *block_address(const hccl_blocks *blocks, int block) {
-    int64_t offset = blocks->offsets ? blocks->offsets[block] : block * blocks->stride;
-    return (char *)((uintptr_t)blocks->base + offset); /* An absent buffer has no base. */
+static inline int64_t block_offset(const hccl_blocks *blocks, int block) {
+    return blocks->offsets ? blocks->offsets[block] : blocks->offset + block * blocks->stride;
+}
+
+static inline hccl_view block_view(const hccl_blocks *blocks, int block) {
+    const hccl_layout *layout = blocks->layouts ? blocks->layouts[block] : blocks->layout;
+    return (hccl_view){blocks->base, block_offset(blocks, block), layout, blocks->array};
+}
+
+static inline bool block_has_gaps(const hccl_blocks *blocks, int block) {
+    return blocks->has_gaps && (!blocks->layouts || blocks->layouts[block] || blocks->array);
 }

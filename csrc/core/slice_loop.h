@@ -3,9 +3,12 @@
 
 #include "runtime.h"
 
-/* Makes `call` the communicator's running call. On trouble it notes a fault. */
-void slices_start(hccl_comm *comm, const hccl_call *call);
+/* On trouble it notes a fault. `side` is 0 for a collective, which must be in the journal. */
+void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
+                  const hccl_arguments *arguments, hccl_side_kind side);
 /* Takes each lane as far as it gets without waiting, one slice at most. Returns whether any moved.
-   The call is complete when `comm->run.lanes_left` is 0. */
-bool slices_advance(hccl_comm *comm);
-void slices_finish(hccl_comm *comm);
+   The run is complete when `lanes_left` is 0. */
+bool slices_advance(hccl_run *run);
+/* One of these ends every run that has started. */
+void slices_finish(hccl_run *run);
+void slices_abandon(hccl_run *run);

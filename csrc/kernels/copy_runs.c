@@ -1,5 +1,12 @@
 #include "copy_runs.h"
 
+enum {
+    LONGEST_SHORT_RUN = 128,
+    /* Processors prefetch along a run, but only within a page, and cannot guess the next run. */
+    LONGEST_PREFETCHED_RUN = 8192,
+    PREFETCH_DISTANCE = 2048,
+};
+
 /* Runs LOOP(width, moves) with the constants that suit `run`, so that each short length has a loop
    with no call and no branch in it. No moves stands for a long run. */
 #define FOR_LENGTH(run, LOOP)                      \
@@ -48,8 +55,80 @@ INLINE void strided_loops(uintptr_t to, uintptr_t from, size_t run, copy_loop ou
     }
 }
 
+/* A step of two nested loops. */
+typedef struct {
+    uintptr_t to, from;
+    int64_t left_in_row;
+} cursor;
+
+INLINE void advance(cursor *at, const copy_loop *outer, const copy_loop *inner) {
+    at->to += inner->to_stride;
+    at->from += inner->from_stride;
+    if (!--at->left_in_row) {
+        at->left_in_row = inner->count;
+        at->to += outer->to_stride - inner->count * inner->to_stride;
+        at->from += outer->from_stride - inner->count * inner->from_stride;
+    }
+}
+
+typedef char half_line __attribute__((vector_size(STREAM_LINE / 2), aligned(1), may_alias));
+
+INLINE void copy_line(const cursor *now, const cursor *ahead, size_t at) {
+    __builtin_prefetch((const char *)(ahead->from + at));
+    __builtin_prefetch((const char *)(ahead->to + at), 1);
+    const half_line *from = (const half_line *)(now->from + at);
+    half_line *to = (half_line *)(now->to + at), first = from[0], second = from[1];
+    to[0] = first;
+    to[1] = second;
+}
+
+/* Fetches a later run while it copies one. The stores between a run's ends are aligned. */
+INLINE void prefetching_loops(uintptr_t to, uintptr_t from, size_t run, copy_loop outer,
+                              copy_loop inner) {
+    cursor now = {to, from, inner.count}, ahead = now;
+    int64_t left = outer.count * inner.count, lead = 0;
+    for (; lead * run < PREFETCH_DISTANCE && lead + 1 < left; lead++) {
+        advance(&ahead, &outer, &inner);
+    }
+    for (; left; left--, advance(&now, &outer, &inner)) {
+        copy_line(&now, &ahead, 0);
+        size_t at = STREAM_LINE - now.to % sizeof(half_line);
+        for (; at < run - STREAM_LINE; at += STREAM_LINE) {
+            copy_line(&now, &ahead, at);
+        }
+        copy_line(&now, &ahead, run - STREAM_LINE);
+        if (left > lead + 1) { /* What lies past the end may be another core's. */
+            advance(&ahead, &outer, &inner);
+        }
+    }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void copy_prefetching_avx2(uintptr_t to, uintptr_t from,
+                                                                  size_t run,
+                                                                  const copy_loop *outer,
+                                                                  const copy_loop *inner) {
+    prefetching_loops(to, from, run, *outer, *inner);
+}
+#endif
+
+static void copy_prefetching(uintptr_t to, uintptr_t from, size_t run, const copy_loop *outer,
+                             const copy_loop *inner) {
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2")) {
+        copy_prefetching_avx2(to, from, run, outer, inner);
+        return;
+    }
+#endif
+    prefetching_loops(to, from, run, *outer, *inner);
+}
+
 void copy_strided_runs(uintptr_t to, uintptr_t from, size_t run, const copy_loop *outer,
                        const copy_loop *inner) {
+    if (run > LONGEST_SHORT_RUN && run <= LONGEST_PREFETCHED_RUN) {
+        copy_prefetching(to, from, run, outer, inner);
+        return;
+    }
 #define STRIDED(width, moves) strided_loops(to, from, run, *outer, *inner, width, moves)
     FOR_LENGTH(run, STRIDED)
 }

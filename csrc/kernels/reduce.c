@@ -36,6 +36,9 @@ hccl_kernel hccl_find_isa_kernel(hccl_isa isa, hccl_dtype dtype, hccl_op op, int
         return NULL;
     }
     kernel_pair pair = (*tables[isa])[dtype][op];
+    if (!pair.cached) {
+        pair = hccl_scalar_kernels[dtype][op];
+    }
     return streaming ? pair.streaming : pair.cached;
 }
 

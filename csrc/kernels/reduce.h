@@ -19,6 +19,8 @@ typedef enum {
     HCCL_FLOAT64,
     HCCL_COMPLEX64,
     HCCL_COMPLEX128,
+    HCCL_LONGDOUBLE,
+    HCCL_CLONGDOUBLE,
     HCCL_DTYPE_COUNT
 } hccl_dtype;
 
@@ -33,6 +35,9 @@ typedef enum {
     HCCL_BAND,
     HCCL_BOR,
     HCCL_BXOR,
+    /* Their elements are a value of the dtype and an int, with no padding. */
+    HCCL_MINLOC,
+    HCCL_MAXLOC,
     HCCL_OP_COUNT
 } hccl_op;
 
@@ -43,6 +48,9 @@ typedef enum { HCCL_PORTABLE, HCCL_AVX2, HCCL_AVX512, HCCL_ISA_COUNT } hccl_isa;
    Every instruction set gives the same bits. */
 typedef void (*hccl_kernel)(void *result, const void *const *sources, int source_count,
                             size_t elements);
+
+/* Of an element of MINLOC and MAXLOC; 0 if they have no kernel for such values. */
+size_t hccl_pair_bytes(hccl_dtype value);
 
 /* The fastest kernel for this processor, or NULL where the dtype lacks the op. */
 hccl_kernel hccl_find_kernel(hccl_dtype dtype, hccl_op op);

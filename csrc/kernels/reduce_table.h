@@ -9,7 +9,8 @@ typedef struct {
 
 typedef kernel_pair kernel_table[HCCL_DTYPE_COUNT][HCCL_OP_COUNT];
 
-extern const kernel_table hccl_portable_kernels;
+/* The scalar ones serve every instruction set. */
+extern const kernel_table hccl_portable_kernels, hccl_scalar_kernels;
 #ifdef __x86_64__
 extern const kernel_table hccl_avx2_kernels, hccl_avx512_kernels;
 #endif

@@ -1,11 +1,6 @@
 #include "arguments.h"
 
-#include <stdlib.h>
-
-#include "buffers.h"
-
-/* How much of a collective's vector one of its buffers holds. */
-typedef enum { UNUSED, ONE_BLOCK, EVEN_BLOCKS, COUNTED_BLOCKS } buffer_role;
+#include "sides.h"
 
 typedef struct {
     buffer_role send, receive;
@@ -28,176 +23,200 @@ static const collective_form FORMS[HCCL_COLLECTIVE_COUNT] = {
     [HCCL_ALLTOALLV] = {.send = COUNTED_BLOCKS, .receive = COUNTED_BLOCKS},
     [HCCL_SCAN] = {ONE_BLOCK, ONE_BLOCK, .reduces = true},
     [HCCL_EXSCAN] = {ONE_BLOCK, ONE_BLOCK, .reduces = true},
+    [HCCL_NEIGHBOR_ALLGATHER] = {.send = ONE_BLOCK, .receive = EVEN_BLOCKS},
+    [HCCL_NEIGHBOR_ALLGATHERV] = {.send = ONE_BLOCK, .receive = COUNTED_BLOCKS},
+    [HCCL_NEIGHBOR_ALLTOALL] = {.send = EVEN_BLOCKS, .receive = EVEN_BLOCKS},
+    [HCCL_NEIGHBOR_ALLTOALLV] = {.send = COUNTED_BLOCKS, .receive = COUNTED_BLOCKS},
 };
 
+/* A call's two buffers. Without one of them, the other stands for both. */
 typedef struct {
-    buffer_role role;
-    user_buffer buffer;
-    hccl_blocks blocks;
-    int64_t longest, total, end; /* `end` is the offset past the last byte in use. */
-} side;
+    side sides[2], *input, *output;
+    bool is_on_device;
+} side_pair;
 
-typedef struct {
-    int size;
-    PyObject *shared_counts; /* Reduce_scatter has its counts as an argument. */
-    held_buffers *held;
-} reader;
-
-void release_buffers(held_buffers *held) {
-    while (held->array_count) {
-        Py_DECREF(held->arrays[--held->array_count]);
-    }
-    while (held->view_count) {
-        PyBuffer_Release(&held->views[--held->view_count]);
-    }
-    free(held->tables);
-    held->tables = NULL;
-}
-
-static bool lay_out_evenly(side *side, int blocks) {
-    const user_buffer *buffer = &side->buffer;
-    int64_t count = (buffer->bytes >> buffer->element_shift) / blocks;
-    if (buffer->displacements || (buffer->counts && !read_integer(buffer->counts, &count))) {
-        return false;
-    }
-    side->longest = side->blocks.length = count << buffer->element_shift;
-    side->blocks.stride = side->role == ONE_BLOCK ? 0 : side->longest;
-    side->total = side->end = side->longest * blocks;
-    return buffer->counts ? side->end <= buffer->bytes : side->end == buffer->bytes;
-}
-
-/* Blocks that are written must not overlap; in ascending order that is quick to see. */
-static bool lay_out_by_counts(const reader *reader, side *side, bool written, int64_t *lengths) {
-    const user_buffer *buffer = &side->buffer;
-    PyObject *counts = reader->shared_counts ? reader->shared_counts : buffer->counts;
-    int64_t *offsets = lengths + reader->size;
-    if (!counts || (reader->shared_counts && (buffer->counts || buffer->displacements)) ||
-        !read_integers(counts, reader->size, lengths) ||
-        (buffer->displacements && !read_integers(buffer->displacements, reader->size, offsets))) {
-        return false;
-    }
-    for (int i = 0; i < reader->size; i++) {
-        lengths[i] <<= buffer->element_shift;
-        offsets[i] = buffer->displacements ? offsets[i] << buffer->element_shift : side->total;
-        if (written && lengths[i] && offsets[i] < side->end) {
+static bool read_pair(const side_form forms[2], const given_call *given, side_pair *pair,
+                      held_resources *held) {
+    static side nothing = {.buffer.type = {.element = HCCL_UINT8, .element_bytes = 1}};
+    pair->is_on_device = false;
+    for (int i = SEND; i <= RECEIVE; i++) {
+        if (forms[i].role && !read_side(&forms[i], given->values[i], &pair->sides[i], held)) {
+            pair->is_on_device = pair->sides[i].buffer.memory.is_on_device;
             return false;
         }
-        side->total += lengths[i];
-        side->longest = larger(side->longest, lengths[i]);
-        side->end = lengths[i] ? larger(side->end, offsets[i] + lengths[i]) : side->end;
     }
-    side->blocks.lengths = lengths;
-    side->blocks.offsets = offsets;
-    return reader->shared_counts ? side->end == buffer->bytes : side->end <= buffer->bytes;
-}
-
-static bool read_side(const reader *reader, side *side, PyObject *specification, bool written) {
-    side->buffer = (user_buffer){0};
-    side->blocks = (hccl_blocks){0};
-    side->longest = side->total = side->end = 0;
-    if (side->role == UNUSED) {
-        return true;
-    }
-    if (!read_buffer(specification, written, &side->buffer, reader->held)) {
-        return false;
-    }
-    side->blocks.base = side->buffer.address;
-    if (side->role != COUNTED_BLOCKS) {
-        return lay_out_evenly(side, side->role == ONE_BLOCK ? 1 : reader->size);
-    }
-    if (!reader->held->tables) {
-        reader->held->tables = malloc(4 * reader->size * sizeof(int64_t));
-    }
-    int64_t *tables = reader->held->tables;
-    return tables && lay_out_by_counts(reader, side, written, tables + written * 2 * reader->size);
-}
-
-static bool fit_together(const side *input, const side *output, int rank) {
-    uintptr_t read = (uintptr_t)input->blocks.base, written = (uintptr_t)output->blocks.base;
-    return input->buffer.dtype == output->buffer.dtype &&
-           input->buffer.fortran_order == output->buffer.fortran_order &&
-           block_length(&input->blocks, rank) == block_length(&output->blocks, rank) &&
-           (read + input->end <= written || written + output->end <= read);
-}
-
-static bool read_sides(const hccl_comm *comm, hccl_collective collective, PyObject *const *given,
-                       int root, side *input, side *output, bool *in_place, held_buffers *held) {
-    const collective_form *form = &FORMS[collective];
-    const reader reader = {comm->settings.size, given[COUNTS], held};
-    bool is_root = comm->settings.rank == root;
-    input->role = form->only_root_sends && !is_root ? UNUSED : form->send;
-    output->role = form->only_root_receives && !is_root ? UNUSED : form->receive;
-    *in_place = collective == HCCL_BCAST;
-    if (input->role && output->role && is_in_place(given[form->only_root_sends ? RECEIVE : SEND])) {
-        *in_place = true;
-        if (form->reduces) {
-            output->role = input->role;
-        }
-        (form->only_root_sends ? output : input)->role = UNUSED;
-    }
-    bool written = collective != HCCL_BCAST || !is_root;
-    if (!read_side(&reader, input, given[SEND], false) ||
-        !read_side(&reader, output, given[RECEIVE], written)) {
-        return false;
-    }
-    if (input->role && output->role) {
-        return fit_together(input, output, comm->settings.rank);
-    }
-    /* Without one buffer, the other says how long the blocks are. */
-    if (input->role) {
-        *output = *input;
-    } else {
-        *input = *output;
-    }
+    side *sent = forms[SEND].role ? &pair->sides[SEND] : NULL;
+    side *received = forms[RECEIVE].role ? &pair->sides[RECEIVE] : NULL;
+    pair->input = sent ? sent : received ? received : &nothing;
+    pair->output = received ? received : pair->input;
     return true;
 }
 
-static bool describe(const hccl_comm *comm, hccl_collective collective, PyObject *const *given,
-                     hccl_arguments *arguments, bool *in_place, held_buffers *held) {
+static void set_blocks(hccl_arguments *arguments, const side_pair *pair) {
+    /* Field by field: clearing whole structs first was a tenth of a small call's time. */
+    arguments->input = pair->input->blocks;
+    arguments->output = pair->output->blocks;
+    arguments->longest_block = larger(pair->input->longest, pair->output->longest);
+    arguments->bytes = larger(pair->input->total, pair->output->total);
+    arguments->operand_bytes = 0;
+    arguments->user_op = arguments->user_datatype = NULL;
+    arguments->moves_to_front = arguments->input_meets_output = arguments->handed_over = false;
+}
+
+static bool hand_over(hccl_arguments *arguments, hccl_collective collective, int root) {
+    *arguments = (hccl_arguments){
+        .signature = {.root = root, .collective = collective, .op = HCCL_ANY_OP_ON_DEVICE},
+        .handed_over = true,
+    };
+    return true;
+}
+
+static buffer_role role_in(const given_call *given, buffer_role role) {
+    return given->is_typed ? TYPED_BLOCKS : role;
+}
+
+/* ---- Collectives of all ranks ---- */
+
+/* Returns whether the call is in place. */
+static bool choose_forms(const hccl_comm *comm, const given_call *given, int root,
+                         side_form forms[2]) {
+    const collective_form *form = &FORMS[given->collective];
+    bool is_root = comm->settings.rank == root, is_bcast = given->collective == HCCL_BCAST;
+    side_form common = {.block_count = comm->settings.size, .shared_counts = given->values[COUNTS]};
+    forms[SEND] = forms[RECEIVE] = common;
+    forms[SEND].role = form->only_root_sends && !is_root ? UNUSED : role_in(given, form->send);
+    forms[RECEIVE].role =
+        form->only_root_receives && !is_root ? UNUSED : role_in(given, form->receive);
+    forms[RECEIVE].written = !is_bcast || !is_root;
+    int omitted = form->only_root_sends ? RECEIVE : SEND;
+    if (!forms[SEND].role || !forms[RECEIVE].role || !is_in_place(given->values[omitted])) {
+        return is_bcast;
+    }
+    if (form->reduces) {
+        forms[RECEIVE].role = forms[SEND].role;
+    }
+    forms[omitted].role = UNUSED;
+    return true;
+}
+
+/* As the signature has it: all single bytes move alike. */
+static uint8_t element_of(const side *side, bool reduces) {
+    const hccl_datatype *type = &side->buffer.type;
+    return type->element_bytes == 1 && !reduces ? HCCL_UINT8 : type->element;
+}
+
+static bool fit_together(const side *input, const side *output, int rank, bool reduces) {
+    uint8_t sent = element_of(input, reduces), received = element_of(output, reduces);
+    return (sent == received || (!reduces && (sent == HCCL_UINT8 || received == HCCL_UINT8))) &&
+           block_length(&input->blocks, rank) == block_length(&output->blocks, rank) &&
+           (known.accepts_mixed_order ||
+            !differ_in_order(&input->buffer.memory, &output->buffer.memory));
+}
+
+static bool read_user_op(const hccl_comm *comm, PyObject *op, const side_pair *pair,
+                         hccl_arguments *arguments, held_resources *held) {
+    const hccl_datatype *type = &pair->input->buffer.type;
+    arguments->operand_bytes = type->size;
+    arguments->user_op = handle_address(op);
+    return type->handle && type->handle == pair->output->buffer.type.handle &&
+           type->size < HCCL_LARGEST_OPERANDS / comm->settings.size &&
+           hold_object(held, Py_NewRef(op)) &&
+           (arguments->user_datatype = hold_datatype(held, type->handle));
+}
+
+/* `unit` is what the signature counts. */
+static bool read_reduction(const hccl_comm *comm, PyObject *op, const side_pair *pair,
+                           hccl_arguments *arguments, int64_t *unit, held_resources *held) {
+    hccl_signature *signature = &arguments->signature;
+    const hccl_datatype *type = &pair->input->buffer.type;
+    signature->op = read_op(op);
+    if (signature->op == HCCL_USER_OP || signature->op == HCCL_ORDERED_USER_OP) {
+        return read_user_op(comm, op, pair, arguments, held);
+    }
+    if (signature->op == HCCL_MINLOC || signature->op == HCCL_MAXLOC) {
+        if (type->pair_value != pair->output->buffer.type.pair_value) {
+            return false;
+        }
+        signature->dtype = signature->output_dtype = type->pair_value;
+        *unit = hccl_pair_bytes(type->pair_value);
+    }
+    arguments->operand_bytes = *unit;
+    return hccl_find_kernel(signature->dtype, signature->op);
+}
+
+bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_arguments *arguments,
+                    bool *in_place, held_resources *held) {
+    hccl_collective collective = given->collective;
     const collective_form *form = &FORMS[collective];
     int64_t root = 0;
-    side input, output;
-    if ((given[ROOT] && !read_integer(given[ROOT], &root)) || root >= comm->settings.size ||
-        (collective == HCCL_REDUCE_SCATTER && !given[COUNTS]) ||
-        !read_sides(comm, collective, given, root, &input, &output, in_place, held)) {
+    if ((given->values[ROOT] && !read_integer(given->values[ROOT], &root)) || root < 0 ||
+        root >= comm->settings.size || (collective == HCCL_REDUCE_SCATTER && !given->values[COUNTS])) {
         return false;
     }
-    int dtype = input.buffer.dtype, op = form->reduces ? read_op(given[OP]) : HCCL_NO_OP;
-    if (form->reduces && (op == HCCL_OP_COUNT || !hccl_find_kernel(dtype, op))) {
-        return false;
+    side_form forms[2];
+    side_pair pair;
+    *in_place = choose_forms(comm, given, root, forms);
+    if (!read_pair(forms, given, &pair, held)) {
+        return pair.is_on_device && hand_over(arguments, collective, root);
     }
-    if (!form->reduces && !input.buffer.element_shift) {
-        dtype = HCCL_UINT8; /* All single bytes move alike. */
+    const side *input = pair.input, *output = pair.output;
+    set_blocks(arguments, &pair);
+    if (input != output) {
+        arguments->input_meets_output = sides_meet(input, output);
+        if (!fit_together(input, output, comm->settings.rank, form->reduces) ||
+            (arguments->input_meets_output && !is_sparse(input) && !is_sparse(output))) {
+            return false;
+        }
     }
     if (has_shared_counts(collective)) {
-        input.blocks.lengths = output.blocks.lengths =
-            input.blocks.lengths ? input.blocks.lengths : output.blocks.lengths;
+        arguments->input.lengths = arguments->output.lengths =
+            input->blocks.lengths ? input->blocks.lengths : output->blocks.lengths;
     }
-    int64_t longest = larger(input.longest, output.longest);
-    int64_t bytes = larger(input.total, output.total);
-    int64_t count = has_pair_counts(collective)     ? 0
-                    : has_shared_counts(collective) ? bytes
-                                                    : longest;
-    /* Field by field: clearing whole structs first was a tenth of a small call's time. */
-    count >>= input.buffer.element_shift;
-    arguments->signature = (hccl_signature){count, root, collective, dtype, op, dtype};
-    arguments->input = input.blocks;
-    arguments->output = output.blocks;
-    arguments->longest_block = longest;
-    arguments->bytes = bytes;
     arguments->moves_to_front = *in_place && form->reduces && form->send != ONE_BLOCK;
-    arguments->handed_over = false;
-    arguments->pack_count = arguments->unpack_count = 0;
+    const side *on_all_ranks = collective == HCCL_SCATTER ? output : input;
+    int64_t unit = on_all_ranks->buffer.type.element_bytes;
+    arguments->signature = (hccl_signature){0, root, collective,
+                                            element_of(on_all_ranks, form->reduces), HCCL_NO_OP,
+                                            element_of(output, form->reduces)};
+    if (form->reduces && !read_reduction(comm, given->values[OP], &pair, arguments, &unit, held)) {
+        return false;
+    }
+    if (!has_pair_counts(collective)) {
+        int64_t bytes = has_shared_counts(collective) ? arguments->bytes : arguments->longest_block;
+        arguments->signature.count = unit & (unit - 1) ? bytes / unit : bytes >> __builtin_ctzll(unit);
+    }
     return true;
 }
 
-bool read_arguments(const hccl_comm *comm, hccl_collective collective, PyObject *const *given,
-                    hccl_arguments *arguments, bool *in_place, held_buffers *held) {
-    held->array_count = held->view_count = 0;
-    held->tables = NULL;
-    bool understood = describe(comm, collective, given, arguments, in_place, held);
-    if (!understood) {
-        release_buffers(held);
+/* ---- Neighbourhood collectives ---- */
+
+/* A rank that is its own neighbour copies those blocks. */
+static bool own_blocks_fit(const hccl_plan *plan, const hccl_arguments *arguments) {
+    for (int i = 0; i < plan->fold_count; i++) {
+        const hccl_place *result = places_in(plan) + folds_of(plan)[i].first_place;
+        if (block_length(&arguments->output, result[0].block) !=
+            block_length(&arguments->input, result[1].block)) {
+            return false;
+        }
     }
-    return understood;
+    return true;
+}
+
+bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_call *given,
+                             hccl_arguments *arguments, held_resources *held) {
+    hccl_collective collective = given->collective;
+    const collective_form *form = &FORMS[collective];
+    int sends = neighborhood->destination_count, receives = neighborhood->source_count;
+    side_form forms[] = {
+        {sends ? role_in(given, form->send) : UNUSED, sends, false, NULL, neighborhood->destinations},
+        {receives ? role_in(given, form->receive) : UNUSED, receives, true, NULL,
+         neighborhood->sources},
+    };
+    side_pair pair;
+    if (!read_pair(forms, given, &pair, held)) {
+        return pair.is_on_device && hand_over(arguments, collective, 0);
+    }
+    set_blocks(arguments, &pair);
+    arguments->signature = (hccl_signature){0, 0, collective, HCCL_UINT8, HCCL_NO_OP, HCCL_UINT8};
+    return own_blocks_fit(neighbor_plan(neighborhood, collective), arguments);
 }

@@ -1,25 +1,28 @@
-/* Reads the common forms of mpi4py's arguments. It never raises: whatever is unusual or wrong is
-   declined, and hccl_mpi/arguments then takes it with full checks. Needs the GIL. */
+/* Reads mpi4py's arguments. It never raises: whatever is unusual or wrong is declined, and
+   hccl_mpi/arguments then takes it with full checks. Needs the GIL. */
 #pragma once
 
-#include <Python.h>
-
+#include "held.h"
 #include "runtime.h"
 
 enum { SEND, RECEIVE, COUNTS, OP, ROOT, PARAMETER_COUNT };
 
-/* What must live as long as the call. */
 typedef struct {
-    PyObject *arrays[2];
-    Py_buffer views[2];
-    int array_count, view_count;
-    int64_t *tables;
-} held_buffers;
+    hccl_collective collective;
+    bool is_typed;                     /* Each block has a datatype, as in Alltoallw. */
+    PyObject *values[PARAMETER_COUNT]; /* NULL for what was left out. */
+} given_call;
 
-/* Takes (ndarray, IN_PLACE, ops, dtypes, datatypes, formats); see hccl_mpi/runtime/entry.py. */
-PyObject *learn_vocabulary(PyObject *module, PyObject *vocabulary);
+/* Whatever these return, `held` must be released. With a buffer on a device the arguments are
+   `handed_over`, and hold only a signature. */
+bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_arguments *arguments,
+                    bool *in_place, held_resources *held);
+bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_call *given,
+                             hccl_arguments *arguments, held_resources *held);
+bool read_batch_arguments(const hccl_comm *comm, hccl_collective name, PyObject *sends,
+                          PyObject *receives, hccl_arguments *arguments, held_resources *held);
 
-/* `given` has NULL for what was left out. After success, `held` must be released. */
-bool read_arguments(const hccl_comm *comm, hccl_collective collective, PyObject *const *given,
-                    hccl_arguments *arguments, bool *in_place, held_buffers *held);
-void release_buffers(held_buffers *held);
+static inline const hccl_plan *neighbor_plan(const hccl_neighborhood *neighborhood,
+                                             hccl_collective collective) {
+    return collective < HCCL_NEIGHBOR_ALLTOALL ? neighborhood->allgather : neighborhood->alltoall;
+}

@@ -2,13 +2,14 @@
 
 #include <stdlib.h>
 
+#include "datatype.h"
 #include "engine.h"
-#include "launch.h"
 
 /* It can outlive its Python object: the engine needs a queued call and all that it points to. */
 typedef struct call_record {
     prepared_call prepared;
-    PyObject *route, *belongings;
+    session *session;
+    PyObject *belongings;
     uint64_t key; /* The communicator's at the launch. Resuming changes it. */
     struct call_record *next_parked;
 } call_record;
@@ -35,9 +36,9 @@ static bool is_needed(const call_record *record) {
 }
 
 static void release(call_record *record) {
-    release_call(&record->prepared);
+    release_held(&record->prepared.held);
     Py_XDECREF(record->belongings);
-    Py_DECREF(record->route);
+    Py_DECREF(record->session);
     free(record);
 }
 
@@ -94,69 +95,106 @@ static void deallocate(PyObject *self) {
 
 /* ---- Making ---- */
 
-static PyObject *blank_call(PyObject *route, PyObject *belongings) {
+static PyObject *blank_call(session *session, PyObject *belongings) {
     call_record *record = calloc(1, sizeof *record);
     bound_call *bound = record ? PyObject_New(bound_call, bound_call_type) : NULL;
     if (!bound) {
         free(record);
         return PyErr_NoMemory();
     }
-    record->prepared.call.comm = PyLong_AsVoidPtr(PyTuple_GetItem(route, ROUTE_COMM));
-    record->route = Py_NewRef(route);
+    record->prepared.call.comm = session->comm;
+    hold_nothing(&record->prepared.held);
+    record->session = session;
+    Py_INCREF((PyObject *)session);
     record->belongings = Py_XNewRef(belongings);
     bound->record = record;
     return (PyObject *)bound;
 }
 
-PyObject *bind_arguments(PyObject *route, hccl_collective collective, PyObject *const *given) {
-    PyObject *bound = blank_call(route, NULL);
-    if (bound &&
-        !prepare_call(route, collective, given, &((bound_call *)bound)->record->prepared)) {
-        Py_DECREF(bound);
-        Py_RETURN_NONE;
-    }
-    return bound;
+static prepared_call *prepared_in(PyObject *bound) { return &((bound_call *)bound)->record->prepared; }
+
+static PyObject *none_in_place_of(PyObject *bound) {
+    Py_DECREF(bound);
+    Py_RETURN_NONE;
 }
 
-/* (route, collective, sendbuf, recvbuf, recvcounts, op, root), with recvcounts None if absent.
-   Returns None where the entry declines. */
+static void free_duplicate(void *datatype) { mpi_free_datatype((hccl_handle)datatype); }
+
+/* The caller may free the datatype that a user's op is to be called with. MPI keeps it for as long
+   as a duplicate refers to it. */
+static bool keep_user_datatype(prepared_call *prepared) {
+    const hccl_datatype *datatype = prepared->call.arguments.user_datatype;
+    hccl_handle duplicate;
+    return !datatype || datatype->predefined ||
+           (!mpi_dup_datatype(datatype->handle, &duplicate) &&
+            hold(&prepared->held, free_duplicate, (void *)duplicate));
+}
+
+PyObject *bind_arguments(session *session, const given_call *given) {
+    PyObject *bound = blank_call(session, NULL);
+    return !bound || (prepare_call(session, given, prepared_in(bound)) &&
+                      keep_user_datatype(prepared_in(bound)))
+               ? bound
+               : none_in_place_of(bound);
+}
+
+bool is_handed_over(PyObject *bound) { return call_of(bound)->arguments.handed_over; }
+
+/* A session, and the fields of hccl_mpi.arguments.calls.Invocation. Returns None where the reader
+   declines, and for what goes to MPI. */
 static PyObject *bind_common(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    PyObject *given[PARAMETER_COUNT];
-    if (count != 2 + PARAMETER_COUNT) {
+    if (count != 3 + PARAMETER_COUNT) {
         return PyErr_Format(PyExc_TypeError, "bind_common got %zd arguments", count);
     }
+    given_call given = {.collective = PyLong_AsLong(args[1]), .is_typed = args[count - 1] == Py_True};
     for (int i = 0; i < PARAMETER_COUNT; i++) {
-        given[i] = i == COUNTS && args[2 + i] == Py_None ? NULL : args[2 + i];
+        given.values[i] = i == COUNTS && args[2 + i] == Py_None ? NULL : args[2 + i];
     }
-    return bind_arguments(args[0], PyLong_AsLong(args[1]), given);
+    PyObject *bound = bind_arguments((session *)args[0], &given);
+    return bound && bound != Py_None && is_handed_over(bound) ? none_in_place_of(bound) : bound;
 }
 
-/* (route, plan, an hccl_arguments as a buffer, the owners of all that it points to) */
+/* (session, name, sends, receives). Returns None where the reader declines. */
+static PyObject *bind_batch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (count != 4) {
+        return PyErr_Format(PyExc_TypeError, "bind_batch got %zd arguments", count);
+    }
+    session *owner = (session *)args[0];
+    PyObject *bound = blank_call(owner, NULL);
+    return !bound || prepare_batch(owner, PyLong_AsLong(args[1]), args[2], args[3], prepared_in(bound))
+               ? bound
+               : none_in_place_of(bound);
+}
+
+/* (session, a plan or None, an hccl_arguments as a buffer, the owners of all that it points to) */
 static PyObject *bind_checked(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *route, *plan, *belongings;
+    PyObject *owner, *plan, *belongings;
     Py_buffer arguments;
-    if (!PyArg_ParseTuple(args, "OSy*O", &route, &plan, &arguments, &belongings)) {
+    if (!PyArg_ParseTuple(args, "OOy*O", &owner, &plan, &arguments, &belongings)) {
         return NULL;
     }
-    PyObject *bound = blank_call(route, belongings);
+    PyObject *bound = blank_call((session *)owner, args);
     if (bound) {
-        ((bound_call *)bound)->record->prepared.plan = Py_NewRef(plan);
-        call_of(bound)->plan = (const hccl_plan *)PyBytes_AsString(plan);
+        call_of(bound)->plan = plan == Py_None ? NULL : (const hccl_plan *)PyBytes_AsString(plan);
         call_of(bound)->arguments = *(hccl_arguments *)arguments.buf;
+        if (!keep_user_datatype(prepared_in(bound))) {
+            Py_DECREF(bound);
+            bound = PyErr_NoMemory();
+        }
     }
     PyBuffer_Release(&arguments);
     return bound;
 }
 
-/* (route, call): holds up the route's later calls until that call has ended.
-   (route): only marks its place in the queue. */
+/* (session, call): holds up the session's later calls until that call has ended.
+   (session): only marks its place in the queue. */
 static PyObject *bind_event(PyObject *Py_UNUSED(module), PyObject *args) {
     static const hccl_call NOTHING = {.outcome = CALL_DONE};
-    PyObject *route, *event = NULL;
-    if (!PyArg_ParseTuple(args, "O|O!", &route, bound_call_type, &event)) {
+    PyObject *owner, *event = NULL;
+    if (!PyArg_ParseTuple(args, "O|O!", &owner, bound_call_type, &event)) {
         return NULL;
     }
-    PyObject *bound = blank_call(route, event);
+    PyObject *bound = blank_call((session *)owner, event);
     if (bound) {
         call_of(bound)->event = event ? call_of(event) : &NOTHING;
     }
@@ -221,13 +259,12 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *itself(void *self) { return Py_NewRef((PyObject *)self); }
 
 static PyObject *complete(PyObject *self, bool submit) {
-    PyObject *route = ((bound_call *)self)->record->route;
+    session *session = ((bound_call *)self)->record->session;
     if (!submit && call_of(self)->outcome == CALL_FAILED &&
         ((bound_call *)self)->record->key != call_of(self)->comm->journal.key) {
-        PyObject *session = PyTuple_GetItem(route, ROUTE_SESSION);
-        return PyObject_CallMethod(session, "raise_earlier_failure", NULL);
+        return PyObject_CallMethod((PyObject *)session, "raise_earlier_failure", NULL);
     }
-    if (!complete_call(route, call_of(self), submit, itself, self)) {
+    if (!complete_call(session, call_of(self), submit, itself, self)) {
         return NULL;
     }
     release_latest();
@@ -275,6 +312,7 @@ static PyGetSetDef properties[] = {
 
 static PyMethodDef functions[] = {
     {"bind_common", (PyCFunction)(void (*)(void))bind_common, METH_FASTCALL, NULL},
+    {"bind_batch", (PyCFunction)(void (*)(void))bind_batch, METH_FASTCALL, NULL},
     {"bind_checked", bind_checked, METH_VARARGS, NULL},
     {"bind_event", bind_event, METH_VARARGS, NULL},
     {"launch", launch, METH_VARARGS, NULL},

@@ -1,11 +1,13 @@
 /* BoundCall: a call with its plan and buffers, to be run or launched any number of times. */
 #pragma once
 
-#include "arguments.h"
+#include "launch.h"
 
-/* Returns None where the entry declines. */
-PyObject *bind_arguments(PyObject *route, hccl_collective collective, PyObject *const *given);
-/* Queues it as a nonblocking call, and gives the handle of an MPI request that ends with it. */
+/* Returns None where the reader declines. */
+PyObject *bind_arguments(session *session, const given_call *given);
+bool is_handed_over(PyObject *bound);
+/* Queues it as a nonblocking call. With `request`, gives the handle of an MPI request that ends
+   with it. */
 bool launch_one(PyObject *bound, hccl_handle *request);
 
 /* Adds the type and the functions that make and launch it. Returns 0 for success. */

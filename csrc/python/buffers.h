@@ -1,21 +1,34 @@
 /* Reads one of mpi4py's buffer specifications, or declines. Needs the GIL. */
 #pragma once
 
-#include "arguments.h"
+#include "user_memory.h"
+
+/* Sums of many such numbers still fit an int64_t. */
+#define LARGEST_NUMBER (INT64_C(1) << 48)
 
 typedef struct {
-    char *address;
-    int64_t bytes;
-    int dtype, element_shift;
-    bool fortran_order;
-    PyObject *counts, *displacements; /* Borrowed; NULL if not given. */
+    user_memory memory;
+    hccl_datatype type; /* What one count stands for; bytes where each block has its own. */
+    PyObject *counts, *displacements, *datatypes; /* Borrowed; NULL if not given. */
 } user_buffer;
 
-/* `buffer` must start out as zeros. */
-bool read_buffer(PyObject *specification, bool writable, user_buffer *buffer, held_buffers *held);
+bool read_buffer(PyObject *specification, bool writable, user_buffer *buffer, held_resources *held);
+/* The form of Alltoallw. */
+bool read_typed_buffer(PyObject *specification, bool writable, user_buffer *buffer,
+                       held_resources *held);
+bool is_in_place(PyObject *specification);
+
+/* Of a list or a tuple; else -1. */
+static inline Py_ssize_t sequence_size(PyObject *object) {
+    return PyList_Check(object) || PyTuple_Check(object) ? Py_SIZE(object) : -1;
+}
+
+/* Borrowed. NULL if Python code that ran meanwhile has shortened the list. */
+static inline PyObject *item(PyObject *sequence, Py_ssize_t index) {
+    return PyList_Check(sequence) ? PyList_GetItem(sequence, index)
+                                  : PyTuple_GetItem(sequence, index);
+}
+
 bool read_integer(PyObject *object, int64_t *value);
-/* Reads `count` integers that are not negative, from a list, a tuple or an array. */
+/* From a list, a tuple or an array. */
 bool read_integers(PyObject *object, int count, int64_t *values);
-bool is_in_place(PyObject *object);
-/* Returns HCCL_OP_COUNT for an op that has no kernels. */
-hccl_op read_op(PyObject *object);

@@ -2,7 +2,8 @@
    form and whose plan is cached runs no Python; any other goes to the Python method that this one
    replaced. */
 #include "bound_call.h"
-#include "launch.h"
+#include "hand_over.h"
+#include "user_memory.h"
 
 enum { MOST_PARAMETERS = 4 };
 
@@ -10,18 +11,16 @@ typedef struct {
     int count, required;
     int roles[MOST_PARAMETERS];
     PyObject *names[MOST_PARAMETERS];
-    PyObject *checked_method;
+    PyObject *checked_method, *mpis_method;
     PyMethodDef definition;
 } entry_point;
 
 enum { BLOCKING, NONBLOCKING };
 
-static entry_point entry_points[2][HCCL_COLLECTIVE_COUNT];
-static PyObject *route_name, *call_name, *suspended_name;
-
-/* Our subclass of MPI.Request, and where its objects keep their handle. */
-static PyObject *request_type;
-static int handle_offset, handle_bytes;
+/* By whether it is nonblocking, and whether each block has a datatype. */
+static entry_point entry_points[2][2][HCCL_COLLECTIVE_COUNT];
+static PyObject *session_name, *call_name;
+static PyObject *request_type, *on_device, *no_threads; /* The last two are reasons. */
 
 typedef struct {
     PyObject *self, *const *values;
@@ -69,46 +68,36 @@ static PyObject *all_arguments(void *context) {
     return as_tuple(call, call->positional + (call->keywords ? Py_SIZE(call->keywords) : 0));
 }
 
-static PyObject *call_checked_method(const entry_point *entry, const python_call *call) {
-    PyObject *positional = as_tuple(call, call->positional), *keywords = PyDict_New();
-    bool ready = positional && keywords;
-    for (int k = 0; ready && call->keywords && k < Py_SIZE(call->keywords); k++) {
+/* With a reason, `method` is MPI's and the call is counted. */
+static PyObject *pass_on(PyObject *method, PyObject *reason, const python_call *call) {
+    PyObject *positional = as_tuple(call, call->positional), *result = NULL;
+    PyObject *keywords = call->keywords ? PyDict_New() : NULL;
+    bool ready = positional && (keywords || !call->keywords);
+    for (int k = 0; ready && keywords && k < Py_SIZE(call->keywords); k++) {
         ready = !PyDict_SetItem(keywords, PyTuple_GetItem(call->keywords, k),
                                 call->values[call->positional + k]);
     }
-    PyObject *result = ready ? PyObject_Call(entry->checked_method, positional, keywords) : NULL;
+    if (ready) {
+        result = reason ? call_counted(method, reason, positional, keywords)
+                        : PyObject_Call(method, positional, keywords);
+    }
     Py_XDECREF(positional);
     Py_XDECREF(keywords);
     return result;
 }
 
-static PyObject *enter(hccl_collective collective, python_call call) {
-    const entry_point *entry = &entry_points[BLOCKING][collective];
-    PyObject *given[PARAMETER_COUNT] = {0};
-    PyObject *route = PyObject_GetAttr(call.self, route_name), *result;
+static PyObject *run_blocking(const entry_point *entry, session *session, given_call *given,
+                              python_call *call) {
     prepared_call prepared;
-    if (!route) {
-        return NULL;
+    if (!sort_arguments(entry, call, given->values) || !prepare_call(session, given, &prepared)) {
+        return pass_on(entry->checked_method, NULL, call);
     }
-    if (route != Py_None && sort_arguments(entry, &call, given) &&
-        prepare_call(route, collective, given, &prepared)) {
-        bool succeeded = complete_call(route, &prepared.call, true, all_arguments, &call);
-        result = succeeded ? Py_NewRef(Py_None) : NULL;
-        release_call(&prepared);
-    } else {
-        result = call_checked_method(entry, &call);
+    bool succeeded = complete_call(session, &prepared.call, true, all_arguments, call);
+    release_held(&prepared.held);
+    if (succeeded && prepared.call.arguments.handed_over) {
+        return pass_on(entry->mpis_method, on_device, call);
     }
-    Py_DECREF(route);
-    return result;
-}
-
-static bool takes_nonblocking_calls(PyObject *route) {
-    if (route == Py_None || PyTuple_GetItem(route, ROUTE_NONBLOCKING) != Py_True) {
-        return false;
-    }
-    PyObject *suspended = PyObject_GetAttr(PyTuple_GetItem(route, ROUTE_SESSION), suspended_name);
-    Py_XDECREF(suspended);
-    return suspended == Py_False;
+    return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *launch_as_request(PyObject *bound) {
@@ -118,80 +107,99 @@ static PyObject *launch_as_request(PyObject *bound) {
         Py_XDECREF(request);
         return NULL;
     }
-    if (handle_bytes == sizeof(int)) {
-        *(int *)((char *)request + handle_offset) = handle;
-    } else {
-        *(hccl_handle *)((char *)request + handle_offset) = handle;
-    }
+    set_handle(request, handle);
     return request;
 }
 
-static PyObject *start(hccl_collective collective, python_call call) {
-    const entry_point *entry = &entry_points[NONBLOCKING][collective];
-    PyObject *given[PARAMETER_COUNT] = {0};
-    PyObject *route = PyObject_GetAttr(call.self, route_name), *result = NULL;
-    if (!route) {
-        return NULL;
+static PyObject *run_nonblocking(const entry_point *entry, session *session, given_call *given,
+                                 python_call *call) {
+    if (session->suspended || !sort_arguments(entry, call, given->values)) {
+        return pass_on(entry->checked_method, NULL, call);
     }
-    bool common = takes_nonblocking_calls(route) && sort_arguments(entry, &call, given);
-    PyObject *bound = common ? bind_arguments(route, collective, given) : Py_NewRef(Py_None);
-    if (bound) {
-        result = bound == Py_None ? call_checked_method(entry, &call) : launch_as_request(bound);
-        Py_DECREF(bound);
+    if (session->comm->settings.nonblocking_engine == HCCL_MPI_ITSELF) {
+        return pass_on(entry->mpis_method, no_threads, call);
     }
-    Py_DECREF(route);
+    PyObject *bound = bind_arguments(session, given), *result = NULL;
+    if (bound == Py_None) {
+        result = pass_on(entry->checked_method, NULL, call);
+    } else if (bound && !is_handed_over(bound)) {
+        result = launch_as_request(bound);
+    } else if (bound && launch_one(bound, NULL)) {
+        result = pass_on(entry->mpis_method, on_device, call);
+    }
+    Py_XDECREF(bound);
     return result;
 }
 
-#define COLLECTIVES(X)                                                                             \
-    X(ALLREDUCE) X(REDUCE) X(BCAST) X(SCATTER) X(SCATTERV) X(GATHER) X(GATHERV) X(ALLGATHER)       \
-    X(ALLGATHERV) X(REDUCE_SCATTER_BLOCK) X(REDUCE_SCATTER) X(ALLTOALL) X(ALLTOALLV) X(SCAN)       \
-    X(EXSCAN) X(BARRIER)
-
-#define DEFINE_METHOD(way, name)                                                                   \
-    static PyObject *way##_##name(PyObject *self, PyObject *const *values, Py_ssize_t count,       \
-                                  PyObject *keywords) {                                            \
-        return way(HCCL_##name, (python_call){self, values, count, keywords});                     \
+static PyObject *enter(bool nonblocking, bool is_typed, hccl_collective collective,
+                       python_call call) {
+    const entry_point *entry = &entry_points[nonblocking][is_typed][collective];
+    given_call given = {.collective = collective, .is_typed = is_typed};
+    PyObject *opened = PyObject_GetAttr(call.self, session_name), *result = NULL;
+    if (opened == Py_None) {
+        result = pass_on(entry->checked_method, NULL, &call);
+    } else if (opened) {
+        result = (nonblocking ? run_nonblocking : run_blocking)(entry, (session *)opened, &given, &call);
     }
-#define DEFINE_METHODS(name) DEFINE_METHOD(enter, name) DEFINE_METHOD(start, name)
-COLLECTIVES(DEFINE_METHODS)
+    Py_XDECREF(opened);
+    return result;
+}
 
-#define LIST_METHODS(name)                                                                         \
-    [BLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))enter_##name,                           \
-    [NONBLOCKING][HCCL_##name] = (PyCFunction)(void (*)(void))start_##name,
-static const PyCFunction METHODS[2][HCCL_COLLECTIVE_COUNT] = {COLLECTIVES(LIST_METHODS)};
+#define FORMS(X)                                                                                   \
+    X(ALLREDUCE, 0) X(REDUCE, 0) X(BCAST, 0) X(SCATTER, 0) X(SCATTERV, 0) X(GATHER, 0)             \
+    X(GATHERV, 0) X(ALLGATHER, 0) X(ALLGATHERV, 0) X(REDUCE_SCATTER_BLOCK, 0) X(REDUCE_SCATTER, 0) \
+    X(ALLTOALL, 0) X(ALLTOALLV, 0) X(ALLTOALLV, 1) X(SCAN, 0) X(EXSCAN, 0) X(BARRIER, 0)           \
+    X(NEIGHBOR_ALLGATHER, 0) X(NEIGHBOR_ALLGATHERV, 0) X(NEIGHBOR_ALLTOALL, 0)                     \
+    X(NEIGHBOR_ALLTOALLV, 0) X(NEIGHBOR_ALLTOALLV, 1)
 
-/* (class, collective, nonblocking, checked method, name, docstring, [(parameter, role)], how many
-   are required) */
+#define DEFINE_METHOD(way, name, typed)                                                            \
+    static PyObject *way##_##name##_##typed(PyObject *self, PyObject *const *values,               \
+                                            Py_ssize_t count, PyObject *keywords) {                \
+        return enter(way, typed, HCCL_##name, (python_call){self, values, count, keywords});       \
+    }
+#define DEFINE_METHODS(name, typed)                                                                \
+    DEFINE_METHOD(BLOCKING, name, typed) DEFINE_METHOD(NONBLOCKING, name, typed)
+FORMS(DEFINE_METHODS)
+
+#define LIST_METHOD(way, name, typed)                                                              \
+    [way][typed][HCCL_##name] = (PyCFunction)(void (*)(void))way##_##name##_##typed,
+#define LIST_METHODS(name, typed)                                                                  \
+    LIST_METHOD(BLOCKING, name, typed) LIST_METHOD(NONBLOCKING, name, typed)
+static const PyCFunction METHODS[2][2][HCCL_COLLECTIVE_COUNT] = {FORMS(LIST_METHODS)};
+
+/* (class, nonblocking, typed, collective, checked method, MPI's method, name, docstring,
+   [(parameter, role)], how many are required) */
 static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *class, *checked_method, *parameters;
+    PyObject *class, *checked_method, *mpis_method, *parameters;
     const char *name, *docstring;
-    int collective, nonblocking, required;
-    if (!PyArg_ParseTuple(args, "OipOssOi", &class, &collective, &nonblocking, &checked_method,
-                          &name, &docstring, &parameters, &required)) {
+    int nonblocking, is_typed, collective, required;
+    if (!PyArg_ParseTuple(args, "OppiOOssOi", &class, &nonblocking, &is_typed, &collective,
+                          &checked_method, &mpis_method, &name, &docstring, &parameters, &required)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns the strings and objects below, for good. */
-    entry_point *entry = &entry_points[nonblocking][collective];
+    entry_point *entry = &entry_points[nonblocking][is_typed][collective];
     entry->count = smaller(PyList_Size(parameters), MOST_PARAMETERS);
     entry->required = required;
     entry->checked_method = checked_method;
+    entry->mpis_method = mpis_method;
     for (int i = 0; i < entry->count; i++) {
         if (!PyArg_ParseTuple(PyList_GetItem(parameters, i), "Ui", &entry->names[i],
                               &entry->roles[i])) {
             return NULL;
         }
     }
-    PyCFunction method = METHODS[nonblocking][collective];
+    PyCFunction method = METHODS[nonblocking][is_typed][collective];
     entry->definition = (PyMethodDef){name, method, METH_FASTCALL | METH_KEYWORDS, docstring};
     return PyDescr_NewMethod((PyTypeObject *)class, &entry->definition);
 }
 
-static PyObject *learn_requests(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "Oii", &request_type, &handle_offset, &handle_bytes)) {
+/* (our subclass of MPI.Request, the reason for a device buffer, that for a low thread level) */
+static PyObject *learn_methods(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "OUU", &request_type, &on_device, &no_threads)) {
         return NULL;
     }
-    Py_INCREF(request_type);
+    Py_INCREF(args);
     Py_RETURN_NONE;
 }
 
@@ -202,20 +210,19 @@ static PyObject *keep_forever(PyObject *Py_UNUSED(module), PyObject *object) {
 
 static PyMethodDef functions[] = {
     {"keep_forever", keep_forever, METH_O, NULL},
-    {"learn_vocabulary", learn_vocabulary, METH_VARARGS, NULL},
-    {"learn_requests", learn_requests, METH_VARARGS, NULL},
+    {"learn_methods", learn_methods, METH_VARARGS, NULL},
     {"make_method", make_method, METH_VARARGS, NULL},
     {0},
 };
 
 void hccl_add_entry(uintptr_t module) {
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi calls without the GIL. */
-    route_name = PyUnicode_InternFromString("_route");
+    PyObject *entry = (PyObject *)module;
+    session_name = PyUnicode_InternFromString("_opened");
     call_name = PyUnicode_InternFromString("_call");
-    suspended_name = PyUnicode_InternFromString("suspended");
-    if (PyModule_AddFunctions((PyObject *)module, functions) ||
-        add_bound_call((PyObject *)module)) {
-        PyErr_WriteUnraisable((PyObject *)module);
+    if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
+        add_hand_over(entry) || add_vocabulary(entry) || add_memory_names()) {
+        PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);
 }

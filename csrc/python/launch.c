@@ -11,8 +11,10 @@ uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest
     return bytes <= 1 ? bytes : UINT64_C(2) << (63 - __builtin_clzll(bytes - 1));
 }
 
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, uint64_t size_class) {
-    return (uint64_t)root << 13 | __builtin_ffsll(size_class) << 6 | collective << 1 | in_place;
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, bool in_rank_order,
+                       uint64_t size_class) {
+    return (uint64_t)root << 14 | in_rank_order << 13 | __builtin_ffsll(size_class) << 6 |
+           collective << 1 | in_place;
 }
 
 /* Making an int takes as long as the look-up, and the last key usually comes again. */
@@ -30,60 +32,89 @@ static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t
                                         : NULL;
 }
 
-bool prepare_call(PyObject *route, hccl_collective collective, PyObject *const *given,
-                  prepared_call *prepared) {
-    hccl_comm *comm = PyLong_AsVoidPtr(PyTuple_GetItem(route, ROUTE_COMM));
+static bool take_plan(session *session, prepared_call *prepared, bool in_place) {
+    const hccl_comm_settings *settings = &session->comm->settings;
+    const hccl_arguments *arguments = &prepared->call.arguments;
+    hccl_signature signature = arguments->signature;
+    if (arguments->handed_over) {
+        if (!settings->checks_signatures) {
+            return false;
+        }
+        signature = (hccl_signature){.collective = HCCL_BARRIER};
+        in_place = false;
+    } else if (is_neighborhood(signature.collective)) {
+        prepared->call.plan = neighbor_plan(session->neighborhood, signature.collective);
+        return true;
+    }
+    uint64_t size = hccl_size_class(signature.collective, settings->size, arguments->longest_block);
+    uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
+                                 signature.op == HCCL_ORDERED_USER_OP, size);
+    PyObject *plan = Py_XNewRef(find_plan(session->fast_plans, signature.collective, key));
+    return hold_object(&prepared->held, plan) &&
+           (prepared->call.plan = (const hccl_plan *)PyBytes_AsString(plan));
+}
+
+static void begin_preparing(session *session, prepared_call *prepared) {
     hccl_call *call = &prepared->call;
-    bool in_place;
-    call->comm = comm;
-    call->engine = comm->settings.blocking_engine;
+    call->comm = session->comm;
+    call->engine = session->comm->settings.blocking_engine;
     call->fast = true;
     call->nonblocking = false;
+    call->plan = NULL;
+    call->event = NULL;
     call->promise = NULL;
-    if (!read_arguments(comm, collective, given, &call->arguments, &in_place, &prepared->held)) {
-        return false;
-    }
-    uint64_t size = hccl_size_class(collective, comm->settings.size, call->arguments.longest_block);
-    uint64_t key = hccl_plan_key(collective, call->arguments.signature.root, in_place, size);
-    prepared->plan = find_plan(PyTuple_GetItem(route, ROUTE_PLANS), collective, key);
-    if (!prepared->plan) {
-        PyErr_Clear();
-        release_buffers(&prepared->held);
-        return false;
-    }
-    call->plan = (const hccl_plan *)PyBytes_AsString(Py_NewRef(prepared->plan));
-    return true;
+    hold_nothing(&prepared->held);
 }
 
-void release_call(prepared_call *prepared) {
-    release_buffers(&prepared->held);
-    Py_CLEAR(prepared->plan);
+static bool decline(prepared_call *prepared) {
+    PyErr_Clear();
+    release_held(&prepared->held);
+    return false;
 }
 
-static bool call_session(PyObject *route, const char *method, PyObject *argument) {
-    PyObject *session = PyTuple_GetItem(route, ROUTE_SESSION);
-    PyObject *result = PyObject_CallMethod(session, method, argument ? "(O)" : NULL, argument);
+bool prepare_call(session *session, const given_call *given, prepared_call *prepared) {
+    hccl_arguments *arguments = &prepared->call.arguments;
+    held_resources *held = &prepared->held;
+    bool in_place = false;
+    begin_preparing(session, prepared);
+    bool was_read = is_neighborhood(given->collective)
+                        ? session->neighborhood &&
+                              read_neighbor_arguments(session->neighborhood, given, arguments, held)
+                        : read_arguments(session->comm, given, arguments, &in_place, held);
+    return (was_read && take_plan(session, prepared, in_place)) || decline(prepared);
+}
+
+bool prepare_batch(session *session, hccl_collective name, PyObject *sends, PyObject *receives,
+                   prepared_call *prepared) {
+    begin_preparing(session, prepared);
+    return read_batch_arguments(session->comm, name, sends, receives, &prepared->call.arguments,
+                                &prepared->held) ||
+           decline(prepared);
+}
+
+static bool call_session(session *session, const char *method, PyObject *argument) {
+    PyObject *result =
+        PyObject_CallMethod((PyObject *)session, method, argument ? "(O)" : NULL, argument);
     Py_XDECREF(result);
     return result;
 }
 
 /* The exception stays set. The call has left the queue by the time this returns. */
-static void give_up(PyObject *route, hccl_comm *comm, PyObject *(*belongings)(void *),
-                    void *context) {
+static void give_up(session *session, PyObject *(*belongings)(void *), void *context) {
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     Py_BEGIN_ALLOW_THREADS
-    hccl_comm_fail(comm);
+    hccl_comm_fail(session->comm);
     Py_END_ALLOW_THREADS
     PyObject *kept = belongings(context);
-    if (!kept || !call_session(route, "interrupted", kept)) {
-        PyErr_WriteUnraisable(route);
+    if (!kept || !call_session(session, "interrupted", kept)) {
+        PyErr_WriteUnraisable((PyObject *)session);
     }
     Py_XDECREF(kept);
     PyErr_Restore(type, exception, traceback);
 }
 
-bool complete_call(PyObject *route, hccl_call *call, bool submit, PyObject *(*belongings)(void *),
+bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*belongings)(void *),
                    void *context) {
     for (bool ended = !submit && has_ended(call); !ended; submit = false) {
         Py_BEGIN_ALLOW_THREADS
@@ -92,8 +123,8 @@ bool complete_call(PyObject *route, hccl_call *call, bool submit, PyObject *(*be
         }
         ended = engine_wait(call, ATTENTION_INTERVAL);
         Py_END_ALLOW_THREADS
-        if (!ended && (PyErr_CheckSignals() || !call_session(route, "attend", NULL))) {
-            give_up(route, call->comm, belongings, context);
+        if (!ended && (PyErr_CheckSignals() || !call_session(session, "attend", NULL))) {
+            give_up(session, belongings, context);
             return false;
         }
     }
@@ -102,7 +133,7 @@ bool complete_call(PyObject *route, hccl_call *call, bool submit, PyObject *(*be
     }
     PyObject *kept = call->began ? belongings(context) : Py_NewRef(Py_None);
     if (kept) {
-        call_session(route, "raise_failure", kept);
+        call_session(session, "raise_failure", kept);
         Py_DECREF(kept);
     }
     return false;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "chunks.h"
-#include "journal.h"
-#include "mpi_calls.h"
+#include "contexts.h"
+#include "engine.h"
 
 /* Now and then a send is synchronous: a handshake. A rank that only sends then leads its receiver
    by a bounded number of calls, which its journal still holds. The long lead carries a stream of
@@ -14,43 +14,33 @@ _Static_assert(SHORT_LEAD < (int)LENGTH_TABLES && LONG_LEAD < HCCL_JOURNAL_LENGT
                "resume() finds stale messages by the journal");
 
 /* Each message of the lead may have a wrong call's tag, and takes up the receiver's memory. */
-enum { LONG_LEAD_FEWEST_HASHES = 1 << 20, MOST_LEAD_BYTES = 2 << 20 };
+enum { LONG_LEAD_FEWEST_HASH_BITS = 20, MOST_LEAD_BYTES = 2 << 20 };
 
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;
 static int64_t abandoned_ns;
 
-int p2p_tag(const hccl_comm *comm, uint64_t call, int peer, bool sending, int lane) {
-    const hccl_peer *receiver = &comm->peers[sending ? peer : comm->settings.rank];
-    uint32_t hash = journal_stamp(comm, call, peer, sending) & receiver->hash_mask;
-    return receiver->tag_prefix | hash * HCCL_MAX_LANES | lane;
+/* How long a send waits for packing room before it goes over the limit. */
+static const int64_t ROOM_PATIENCE = SECOND;
+
+static int tag_of(const hccl_lane *lane, const hccl_transfer *transfer, int context) {
+    return lane->run->side
+               ? side_tag(context, lane->run->side)
+               : call_tag(lane->comm->settings.fabric, context, transfer->stamp, lane->number);
 }
 
-static bool is_callers_memory(const hccl_comm *comm, const hccl_transfer *transfer) {
-    uintptr_t offset = (uintptr_t)transfer->data.address - (uintptr_t)comm->workspace.address;
-    return transfer->contiguous && transfer->data.bytes && offset >= comm->workspace.bytes;
-}
+/* ---- The lead ---- */
 
-/* The memory that MPI reads or writes. */
-static char *memory_for_mpi(hccl_lane *lane, hccl_transfer *transfer) {
-    if (lane->comm->settings.shields_buffers && is_callers_memory(lane->comm, transfer)) {
-        if ((transfer->copy = malloc(transfer->data.bytes))) {
-            return transfer->copy;
-        }
-        note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
-    }
-    return contiguous_home(lane, transfer);
-}
-
-static int allowed_lead(const hccl_comm *comm, int peer) {
-    bool is_harmless = comm->peers[peer].hash_mask + 1 >= LONG_LEAD_FEWEST_HASHES &&
-                       !has_lengths(journal_collective(comm, comm->journal.started));
+static int allowed_lead(const hccl_comm *comm, const p2p_peer *peer) {
+    bool is_harmless =
+        hash_bits(comm->settings.fabric, peer->context) >= LONG_LEAD_FEWEST_HASH_BITS &&
+        !has_lengths(journal_collective(comm, comm->journal.started));
     return is_harmless ? LONG_LEAD : SHORT_LEAD;
 }
 
 /* Adds a send of the running call to the lead, and returns whether it is a handshake. */
-static bool extend_lead(hccl_comm *comm, int peer, size_t bytes) {
-    hccl_lead *lead = &comm->leads[peer];
+static bool extend_lead(hccl_comm *comm, p2p_peer *peer, size_t bytes) {
+    p2p_lead *lead = &peer->lead;
     uint64_t call = comm->journal.started, limit = call + allowed_lead(comm, peer);
     if (!lead->first_call_over || limit < lead->first_call_over) {
         lead->first_call_over = limit;
@@ -59,47 +49,193 @@ static bool extend_lead(hccl_comm *comm, int peer, size_t bytes) {
     if (call < lead->first_call_over && lead->bytes <= MOST_LEAD_BYTES) {
         return false;
     }
-    *lead = (hccl_lead){.first_call_over = UINT64_MAX};
+    *lead = (p2p_lead){.first_call_over = UINT64_MAX};
     return true;
 }
 
-void p2p_send(hccl_lane *lane, hccl_transfer *transfer) {
-    hccl_comm *comm = lane->comm;
-    int peer = transfer->message->peer;
-    uint64_t call = comm->journal.started;
-    char *data = memory_for_mpi(lane, transfer);
-    if (!transfer->contiguous || transfer->copy) {
-        gather_chunks(lane, transfer, data);
+typedef struct {
+    int *tags, room, count;
+} tag_list;
+
+static void list_tags(tag_list *list, const hccl_comm *comm, int peer, uint32_t stamp) {
+    for (int lane = 0; lane < HCCL_MAX_LANES; lane++, list->count++) {
+        if (list->count < list->room) {
+            list->tags[list->count] =
+                call_tag(comm->settings.fabric, comm->p2p_peers[peer].context, stamp, lane);
+        }
     }
-    int error = mpi_isend(data, transfer->data.bytes, comm->peers[peer].rank,
-                          p2p_tag(comm, call, peer, true, lane->number), comm->settings.data,
-                          extend_lead(comm, peer, transfer->data.bytes), &transfer->request);
-    transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
 }
 
-void p2p_receive(hccl_lane *lane, hccl_transfer *transfer) {
+static void list_tags_of_call(tag_list *list, const hccl_comm *comm, int peer, uint64_t call) {
+    int collective = journal_collective(comm, call);
+    const length_table *table = journal_lengths(comm, call);
+    if (!has_pair_counts(collective)) {
+        list_tags(list, comm, peer, comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash);
+    } else if (table && !is_neighborhood(collective)) {
+        list_tags(list, comm, peer, journal_pair_stamp(comm, call, table->rows[peer], true, 0));
+    } else {
+        for (int i = 0, ordinal = 0; table && i < table->length; i++) {
+            if (table->rows[i] == peer) {
+                int64_t bytes = table->rows[table->length + i];
+                list_tags(list, comm, peer, journal_pair_stamp(comm, call, bytes, true, ordinal++));
+            }
+        }
+    }
+}
+
+int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room) {
+    tag_list list = {tags, room, 0};
+    engine_lock();
+    bool has_sent = comm->p2p_peers && comm->p2p_peers[peer].lead.first_call_over;
+    uint64_t last = has_sent ? comm->journal.started : 0;
+    for (uint64_t call = last; call > 0 && last - call < HCCL_JOURNAL_LENGTH; call--) {
+        list_tags_of_call(&list, comm, peer, call);
+    }
+    engine_unlock();
+    return list.count;
+}
+
+void p2p_reset(hccl_comm *comm) {
+    for (int rank = 0; comm->p2p_peers && rank < comm->settings.size; rank++) {
+        comm->p2p_peers[rank].lead = (p2p_lead){0};
+    }
+}
+
+/* ---- Packing room ---- */
+
+/* MPI takes a chunk with gaps as a copy. Other ranks may have no gaps, so the plan has no room for
+   it: sends and receives each take turns in half of what the scratch leaves of buffer_size. */
+
+static int allowed_rooms(const hccl_run *run) {
+    int64_t left = run->comm->settings.buffer_size - run->scratch_bytes;
+    return larger(1, smaller(left / run->lane_count / 2 / (int64_t)run->slot_bytes, INT32_MAX));
+}
+
+/* A room is held until the peer is in this round, which in a user's schedule may need the very
+   send that waits. So a send does not wait for good. */
+static bool has_room_to_send(hccl_lane *lane) {
+    if (lane->packing_rooms[true] >= allowed_rooms(lane->run)) {
+        if (!lane->short_of_room_since) {
+            lane->short_of_room_since = now_ns();
+        }
+        if (now_ns() - lane->short_of_room_since < ROOM_PATIENCE) {
+            return false;
+        }
+    }
+    lane->short_of_room_since = 0;
+    return true;
+}
+
+/* The last room is for a message that has been sent, so it always comes free. */
+static bool has_room_to_receive(hccl_lane *lane, const hccl_transfer *transfer) {
+    const hccl_comm *comm = lane->comm;
+    int left = allowed_rooms(lane->run) - lane->packing_rooms[false];
+    bool was_sent = false;
+    if (left == 1) {
+        mpi_iprobe(comm->settings.peers[transfer->message->peer].rank,
+                   tag_of(lane, transfer, comm->context), comm->settings.fabric->data, &was_sent);
+    }
+    return left > 1 || was_sent;
+}
+
+static void count_room(hccl_lane *lane, hccl_transfer *transfer) {
+    const hccl_run *run = lane->run;
+    transfer->has_packing_room = true;
+    lane->packing_rooms[transfer->sending]++;
+    size_t bytes = run->scratch_bytes;
+    for (const hccl_lane *each = run->lanes; each < run->lanes + run->lane_count; each++) {
+        bytes += (each->packing_rooms[false] + each->packing_rooms[true]) * run->slot_bytes;
+    }
+    lane->comm->status.scratch_bytes = larger(lane->comm->status.scratch_bytes, bytes);
+}
+
+/* ---- Messages ---- */
+
+static bool is_callers_memory(const hccl_lane *lane, const hccl_transfer *transfer) {
+    const hccl_workspace *workspace = lane->run->workspace;
+    uintptr_t offset = (uintptr_t)transfer->address - (uintptr_t)workspace->room;
+    return transfer->contiguous && transfer->bytes && offset >= workspace->bytes;
+}
+
+/* The memory that MPI reads or writes. Returns false without memory. */
+static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory) {
+    bool is_shielded = lane->comm->settings.shields_buffers && is_callers_memory(lane, transfer);
+    if (has_contiguous_home(transfer) && !is_shielded) {
+        *memory = contiguous_home(lane, transfer);
+        return true;
+    }
+    if (!(*memory = transfer->copy = malloc(transfer->bytes))) {
+        note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
+    } else if (!is_shielded) {
+        count_room(lane, transfer);
+    }
+    return *memory;
+}
+
+static bool may_start(hccl_lane *lane, const hccl_transfer *transfer, p2p_peer *peer) {
+    if (peer->held_in_pass[transfer->sending] == current_pass(lane->comm)) {
+        return false;
+    }
+    if (!transfer->sending) {
+        return (peer->knows_ours || introduce_to(lane->comm, transfer->message->peer)) &&
+               (has_contiguous_home(transfer) || has_room_to_receive(lane, transfer));
+    }
+    lane->lacks_context |= !peer->context;
+    return peer->context && (has_contiguous_home(transfer) || has_room_to_send(lane));
+}
+
+bool p2p_post(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_comm *comm = lane->comm;
-    int peer = transfer->message->peer;
-    int tag = p2p_tag(comm, comm->journal.started, peer, false, lane->number);
-    int error = mpi_irecv(memory_for_mpi(lane, transfer), transfer->data.bytes,
-                          comm->peers[peer].rank, tag, comm->settings.data, &transfer->request);
+    p2p_peer *peer = p2p_peer_of(comm, transfer->message->peer);
+    char *memory;
+    transfer->state = TRANSFER_UNPOSTED;
+    if (!peer) {
+        return false;
+    }
+    if (!may_start(lane, transfer, peer) || !find_memory(lane, transfer, &memory)) {
+        peer->held_in_pass[transfer->sending] = current_pass(comm);
+        return false;
+    }
+    int rank = comm->settings.peers[transfer->message->peer].rank, error;
+    hccl_handle data = comm->settings.fabric->data;
+    if (transfer->sending) {
+        if (!transfer->contiguous || transfer->copy) {
+            gather_chunks(lane, transfer, memory);
+        }
+        bool synchronous = !lane->run->side && extend_lead(comm, peer, transfer->bytes);
+        error = mpi_isend(memory, transfer->bytes, rank, tag_of(lane, transfer, peer->context), data,
+                          synchronous, &transfer->request);
+    } else {
+        error = mpi_irecv(memory, transfer->bytes, rank, tag_of(lane, transfer, comm->context), data,
+                          &transfer->request);
+    }
     transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
+    return true;
 }
 
-bool p2p_test(hccl_lane *lane, hccl_transfer *transfer, bool receiving) {
+void p2p_learn_contexts(hccl_lane *lane) {
+    lane->lacks_context = false;
+    read_introductions(lane->comm);
+}
+
+bool p2p_test(hccl_lane *lane, hccl_transfer *transfer) {
     bool done;
     mpi_succeeded(lane->comm, mpi_test(&transfer->request, &done));
     if (done) {
         transfer->state = TRANSFER_DONE;
-        if (receiving) {
+        if (!transfer->sending) {
             transfer->copy ? scatter_chunks(lane, transfer, transfer->copy)
                            : settle_chunks(lane, transfer);
         }
+        lane->packing_rooms[transfer->sending] -= transfer->has_packing_room;
+        transfer->has_packing_room = false;
         free(transfer->copy);
         transfer->copy = NULL;
     }
     return done;
 }
+
+/* ---- Failure ---- */
 
 static void adopt_orphan(hccl_orphans *orphans, hccl_orphan orphan) {
     hccl_orphan *grown = realloc(orphans->each, (orphans->count + 1) * sizeof *grown);
@@ -125,30 +261,23 @@ bool p2p_test_orphans(hccl_comm *comm) {
     return !orphans->count;
 }
 
-static void orphan_transfers(hccl_lane *lane) {
-    for (int i = 0; i < lane->round->receive_count + lane->round->send_count; i++) {
+void p2p_abandon(hccl_lane *lane) {
+    for (int i = 0; i < transfer_count(lane); i++) {
         hccl_transfer *transfer = &lane->transfers[i];
-        bool receiving = i < lane->round->receive_count;
         if (transfer->state != TRANSFER_IN_MPI) {
             free(transfer->copy);
             continue;
         }
-        if (receiving) {
+        if (!transfer->sending) {
             mpi_cancel(&transfer->request);
         }
-        bool writes = receiving && !transfer->copy && is_callers_memory(lane->comm, transfer);
+        bool writes = !transfer->sending && !transfer->copy && is_callers_memory(lane, transfer);
         adopt_orphan(&lane->comm->orphans,
                      (hccl_orphan){transfer->request, transfer->copy, writes});
     }
 }
 
-void p2p_abandon(hccl_comm *comm) {
-    for (int number = 0; number < comm->run.lane_count; number++) {
-        hccl_lane *lane = &comm->run.lanes[number];
-        if (lane->phase != LANE_POSTING && lane->phase != LANE_DONE) {
-            orphan_transfers(lane);
-        }
-    }
+void p2p_await_orphans(hccl_comm *comm) {
     abandoned_ns = now_ns();
     while (!p2p_test_orphans(comm) && comm->status.receives_linger &&
            now_ns() - abandoned_ns < RECEIVE_GRACE) {

@@ -3,14 +3,18 @@
 
 #include "runtime.h"
 
-void p2p_send(hccl_lane *lane, hccl_transfer *transfer);
-void p2p_receive(hccl_lane *lane, hccl_transfer *transfer);
+/* Returns false, and leaves the transfer TRANSFER_UNPOSTED, if it must be tried again. */
+bool p2p_post(hccl_lane *lane, hccl_transfer *transfer);
+/* For a lane that `lacks_context`, between two passes. */
+void p2p_learn_contexts(hccl_lane *lane);
 /* Returns whether the transfer is done. */
-bool p2p_test(hccl_lane *lane, hccl_transfer *transfer, bool receiving);
-/* Takes back the running call's receives, and keeps what MPI has not finished as orphans. */
-void p2p_abandon(hccl_comm *comm);
+bool p2p_test(hccl_lane *lane, hccl_transfer *transfer);
+/* Takes back the lane's receives, and keeps what MPI has not finished as orphans. */
+void p2p_abandon(hccl_lane *lane);
+/* Gives receives into the caller's memory a little time to end. */
+void p2p_await_orphans(hccl_comm *comm);
 /* Returns whether no orphan is left. */
 bool p2p_test_orphans(hccl_comm *comm);
 /* Whether peers may be waiting for MPI to finish this rank's orphans. */
 bool p2p_abandoned_lately(void);
-int p2p_tag(const hccl_comm *comm, uint64_t call, int peer, bool sending, int lane);
+void p2p_reset(hccl_comm *comm);

@@ -26,109 +26,97 @@ void hccl_unmap(char *address, size_t bytes, bool discard) {
     munmap(address, bytes);
 }
 
+static size_t ring_start(int neighbours, size_t ring_bytes, int ring) {
+    size_t mailboxes = HCCL_MAX_LANES * neighbours * sizeof(shm_mailbox);
+    return sizeof(shm_segment) + mailboxes + ring * ring_bytes;
+}
+
 size_t hccl_segment_bytes(int neighbours, size_t ring_bytes) {
-    return ring_offset(&(hccl_shm){.count = neighbours, .ring_bytes = ring_bytes}, HCCL_MAX_LANES);
+    return ring_start(neighbours, ring_bytes, RING_COUNT);
 }
 
-/* Tickets restart just below their wrap, which would otherwise take days to reach and to test. */
-static const uint32_t TICKET_AFTER_RESET = -4 * HCCL_QUEUE_DEPTH;
+/* Tickets start just below their wrap, which would otherwise take days to reach and to test. The
+   lowest byte is 0, as in a notice that was never written. */
+static const uint32_t TICKET_BEFORE_FIRST = -256;
 
-static void open_channels(hccl_shm *shm, uint32_t ticket) {
-    for (int lane = 0; lane < HCCL_MAX_LANES; lane++) {
-        shm->rings[lane] = (shm_ring){0};
-        for (int other = 0; other < shm->count; other++) {
-            *channel_to(shm, other, lane) = (shm_channel){
-                .ours = &shm->neighbours[shm->own].segment->mailboxes[lane * shm->count + other],
-                .theirs = &shm->neighbours[other].segment->mailboxes[lane * shm->count + shm->own],
-                .sends_posted = ticket,
-                .sends_announced = ticket,
-                .sends_confirmed = ticket,
-                .receives_posted = ticket,
-                .receives_seen = ticket,
-            };
-        }
+static void open_channel(hccl_shm *shm, int other, int lane) {
+    shm_channel *channel = channel_to(shm, other, lane);
+    channel->ours = &shm->neighbours[shm->own].segment->mailboxes[lane * shm->count + other];
+    channel->theirs = &shm->neighbours[other].segment->mailboxes[lane * shm->count + shm->own];
+    channel->sends_announced = channel->sends_confirmed = TICKET_BEFORE_FIRST;
+    channel->first_untaken = TICKET_BEFORE_FIRST + 1;
+    channel->unexpected_end = &channel->unexpected;
+    for (int entry = 0; entry < HCCL_QUEUE_DEPTH; entry++) {
+        channel->taken[entry] = TICKET_BEFORE_FIRST;
+        atomic_init(&channel->ours->receipts[entry], TICKET_BEFORE_FIRST);
     }
 }
 
-bool hccl_attach_segments(hccl_comm *comm, int neighbours, char *const *segments, const int *pids,
-                          size_t ring_bytes, bool single_copy) {
-    hccl_shm *shm = calloc(1, sizeof *shm);
-    if (!shm) {
+bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *const *segments,
+                          const int *pids, size_t ring_bytes, bool single_copy) {
+    hccl_shm *shm = malloc(sizeof *shm);
+    shm_neighbour *each = calloc(neighbours, sizeof *each);
+    shm_channel *channels = calloc(neighbours * HCCL_MAX_LANES, sizeof *channels);
+    if (!shm || !each || !channels) {
+        free(shm);
+        free(each);
+        free(channels);
         return false;
     }
-    shm->own = comm->peers[comm->settings.rank].neighbour;
-    shm->count = neighbours;
-    shm->ring_bytes = ring_bytes;
-    shm->single_copy = single_copy;
-    shm->neighbours = calloc(neighbours, sizeof *shm->neighbours);
-    shm->channels = calloc(neighbours * HCCL_MAX_LANES, sizeof *shm->channels);
-    if (!shm->neighbours || !shm->channels) {
-        shm_free(shm);
-        return false;
-    }
+    *shm = (hccl_shm){.own = own,
+                      .count = neighbours,
+                      .single_copy = single_copy,
+                      .ring_bytes = ring_bytes,
+                      .neighbours = each,
+                      .channels = channels};
     for (int i = 0; i < neighbours; i++) {
-        shm->neighbours[i] = (shm_neighbour){(shm_segment *)segments[i], pids[i]};
+        each[i] = (shm_neighbour){(shm_segment *)segments[i], pids[i]};
     }
-    open_channels(shm, 0);
-    comm->shm = shm;
+    for (int ring = 0; ring < RING_COUNT; ring++) {
+        shm->rings[ring].start = ring_start(neighbours, ring_bytes, ring);
+    }
+    for (int i = 0; i < neighbours * HCCL_MAX_LANES; i++) {
+        open_channel(shm, i % neighbours, i / neighbours);
+    }
+    fabric->shm = shm;
     return true;
 }
 
-static bool make_room_for_region(hccl_shm *shm, int region) {
-    while (shm->region_count <= region) {
-        shm_region *grown = realloc(shm->regions, (shm->region_count + 1) * sizeof *grown);
+static bool make_room_for_region(hccl_comm *comm, int region) {
+    while (comm->region_count <= region) {
+        shm_region *grown = realloc(comm->regions, (comm->region_count + 1) * sizeof *grown);
         if (!grown) {
             return false;
         }
-        shm->regions = grown;
-        grown[shm->region_count] = (shm_region){calloc(shm->count, sizeof(char *)), 0};
-        if (!grown[shm->region_count].bases) {
+        comm->regions = grown;
+        grown[comm->region_count] = (shm_region){calloc(comm->settings.size, sizeof(char *)), 0};
+        if (!grown[comm->region_count].bases) {
             return false;
         }
-        shm->region_count++;
+        comm->region_count++;
     }
     return true;
 }
 
 bool hccl_set_region(hccl_comm *comm, int region, char *const *bases, size_t own_bytes) {
-    hccl_shm *shm = comm->shm;
     engine_lock();
-    bool has_room = make_room_for_region(shm, region);
+    bool has_room = make_room_for_region(comm, region);
     if (has_room) {
-        memcpy(shm->regions[region].bases, bases, shm->count * sizeof *bases);
-        shm->regions[region].own_bytes = own_bytes;
+        memcpy(comm->regions[region].bases, bases, comm->settings.size * sizeof *bases);
+        comm->regions[region].own_bytes = own_bytes;
     }
     engine_unlock();
     return has_room;
 }
 
+void shm_free_regions(hccl_comm *comm) {
+    for (int i = 0; i < comm->region_count; i++) {
+        free(comm->regions[i].bases);
+    }
+    free(comm->regions);
+}
+
 bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t bytes) {
     struct iovec here = {destination, bytes}, there = {(void *)source, bytes};
     return process_vm_readv(pid, &here, 1, &there, 1, 0) == (ssize_t)bytes;
-}
-
-void shm_reset(hccl_shm *shm) {
-    shm_segment *segment = shm->neighbours[shm->own].segment;
-    for (int box = 0; box < HCCL_MAX_LANES * shm->count; box++) {
-        for (int entry = 0; entry < HCCL_QUEUE_DEPTH; entry++) {
-            segment->mailboxes[box].notices[entry].ticket = TICKET_AFTER_RESET;
-            segment->mailboxes[box].receipts[entry] = TICKET_AFTER_RESET;
-        }
-    }
-    atomic_store(&segment->withdrawn, false);
-    open_channels(shm, TICKET_AFTER_RESET);
-}
-
-void shm_withdraw(hccl_shm *shm) {
-    atomic_store(&shm->neighbours[shm->own].segment->withdrawn, true);
-}
-
-void shm_free(hccl_shm *shm) {
-    for (int i = 0; i < shm->region_count; i++) {
-        free(shm->regions[i].bases);
-    }
-    free(shm->regions);
-    free(shm->channels);
-    free(shm->neighbours);
-    free(shm);
 }

@@ -1,35 +1,59 @@
-/* The memory that neighbours share. Each rank writes only to its own segment:
+/* The memory that neighbours share. It belongs to the process, and serves all its communicators.
+   Each rank writes only to its own segment:
 
-       header | a mailbox per neighbour and lane | a staging ring per lane */
+       header | a mailbox per neighbour and lane | staging rings */
 #pragma once
 
 #include "copy.h"
-#include "runtime.h"
+#include "fabric.h"
 
-enum { CACHE_LINE = 64, INLINE_BYTES = 48 };
+enum { CACHE_LINE = 64, INLINE_BYTES = 48, RING_COUNT = HCCL_MAX_LANES };
 
 /* How a message gets across. The sender chooses, so ranks need not agree on their buffers. */
 typedef enum {
     CARRIER_INLINE,  /* In the notice itself. */
-    CARRIER_STAGED,  /* Copied to the sender's ring. */
+    CARRIER_STAGED,  /* Copied to one of the sender's rings. */
     CARRIER_REGION,  /* Read where it lies, in registered memory. */
     CARRIER_PROCESS, /* Read where it lies, by the kernel. */
     CARRIER_MPI
 } shm_carrier;
 
-/* Announces one message. It is valid once `ticket` has the number that the receiver expects. */
+static inline bool is_loan(shm_carrier carrier) {
+    return carrier == CARRIER_REGION || carrier == CARRIER_PROCESS;
+}
+
+/* A stream is a sequence of messages that are received in order: those of one communicator's
+   collectives, or of its batches in one direction. */
+static inline uint64_t stream_of(uint64_t key, hccl_side_kind side) {
+    return (key << HCCL_SIDE_KIND_BITS | side) & ((UINT64_C(1) << 48) - 1);
+}
+
+static inline bool is_stream_of(uint64_t stream, const hccl_comm *comm) {
+    return (stream ^ stream_of(comm->journal.key, 0)) >> HCCL_SIDE_KIND_BITS == 0;
+}
+
+/* Announces one message. It is valid once the label ends in the ticket that is due. */
 typedef struct {
-    _Alignas(CACHE_LINE) _Atomic uint32_t ticket;
-    uint32_t stamp, bytes, carrier;
+    _Alignas(CACHE_LINE) _Atomic uint64_t label;
+    uint32_t stamp, bytes;
     union {
         char payload[INLINE_BYTES];
         struct {
             uint64_t region, offset;
+            /* Set when the sender fails: its caller may then reuse the memory that is on loan. */
+            _Atomic bool withdrawn;
         };
     };
 } shm_notice;
 
-/* Ticket n uses entry n % HCCL_QUEUE_DEPTH; tickets start at 1 and wrap. */
+static inline uint64_t label_of(uint64_t stream, shm_carrier carrier, uint32_t ticket) {
+    return stream << 16 | carrier << 8 | (uint8_t)ticket;
+}
+
+static inline uint64_t stream_in(uint64_t label) { return label >> 16; }
+static inline shm_carrier carrier_in(uint64_t label) { return (uint8_t)(label >> 8); }
+
+/* Ticket n uses entry n % HCCL_QUEUE_DEPTH. Tickets wrap. */
 typedef struct {
     shm_notice notices[HCCL_QUEUE_DEPTH];                                 /* To the neighbour. */
     _Alignas(HCCL_ALIGNMENT) _Atomic uint32_t receipts[HCCL_QUEUE_DEPTH]; /* For its notices. */
@@ -37,25 +61,43 @@ typedef struct {
 
 typedef struct {
     uint64_t token;
-    /* Set when the owner fails: its caller may then reuse memory that a neighbour is reading. */
-    _Atomic bool withdrawn;
     shm_mailbox mailboxes[];
 } shm_segment;
+
+/* Positions only grow; the place in the ring is the position modulo its size. */
+typedef struct shm_ring {
+    uint64_t head, oldest;
+    size_t start;   /* In the segment. */
+    int promised;   /* Sends that have room here and are not announced yet. */
+    uint64_t first_promised;
+} shm_ring;
+
+/* What an unconfirmed send holds. */
+typedef struct {
+    const shm_ring *ring; /* NULL if it is not staged. */
+    uint64_t position, owner;
+} shm_holding;
+
+/* A message that was moved out of a full queue before its receive was posted. */
+typedef struct shm_unexpected {
+    struct shm_unexpected *next;
+    uint64_t label;
+    uint32_t stamp, bytes;
+    char data[];
+} shm_unexpected;
 
 /* This rank's private view of its traffic with one neighbour on one lane. */
 typedef struct {
     shm_mailbox *ours, *theirs;
-    uint32_t sends_posted, sends_announced, sends_confirmed, receives_posted, receives_seen;
-    uint64_t ring_positions[HCCL_QUEUE_DEPTH]; /* Of each unconfirmed send that is staged. */
+    uint32_t sends_announced, sends_confirmed, first_untaken;
+    uint64_t held_in_pass[2]; /* By whether it is a send that waits. */
+    shm_unexpected *unexpected, **unexpected_end;
+    uint32_t taken[HCCL_QUEUE_DEPTH]; /* By entry: the last ticket that was taken from it. */
+    shm_holding holdings[HCCL_QUEUE_DEPTH];
 } shm_channel;
 
-/* Positions only grow; the place in the ring is the position modulo its size. */
-typedef struct {
-    uint64_t head, oldest;
-} shm_ring;
-
-typedef struct {
-    char **bases; /* By neighbour. */
+typedef struct shm_region {
+    char **bases; /* By rank. */
     size_t own_bytes;
 } shm_region;
 
@@ -65,31 +107,40 @@ typedef struct {
 } shm_neighbour;
 
 typedef struct hccl_shm {
-    int own, count, region_count;
+    int own, count;
     bool single_copy;
     size_t ring_bytes; /* A power of two. */
     shm_neighbour *neighbours;
     shm_channel *channels;
-    shm_region *regions;
-    shm_ring rings[HCCL_MAX_LANES];
+    shm_ring rings[RING_COUNT];
     store_chooser stores, lent_sum_stores; /* For staging, and for sums in registered memory. */
 } hccl_shm;
+
+static inline hccl_shm *shm_of(const hccl_comm *comm) { return comm->settings.fabric->shm; }
 
 static inline shm_channel *channel_to(const hccl_shm *shm, int neighbour, int lane) {
     return &shm->channels[lane * shm->count + neighbour];
 }
 
-static inline size_t ring_offset(const hccl_shm *shm, int lane) {
-    return sizeof(shm_segment) + HCCL_MAX_LANES * shm->count * sizeof(shm_mailbox) +
-           lane * shm->ring_bytes;
+static inline int neighbour_of(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return lane->comm->settings.peers[transfer->message->peer].neighbour;
 }
 
-/* In the segment, of a position in a lane's ring. */
-static inline size_t offset_of(const hccl_shm *shm, int lane, uint64_t position) {
-    return ring_offset(shm, lane) + (position & (shm->ring_bytes - 1));
+static inline shm_channel *channel_of(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return channel_to(shm_of(lane->comm), neighbour_of(lane, transfer), lane->number);
 }
 
-/* Empties this rank's queues. No neighbour may be in a call. */
-void shm_reset(hccl_shm *shm);
-void shm_withdraw(hccl_shm *shm);
-void shm_free(hccl_shm *shm);
+/* In the segment, of a position in a ring. */
+static inline size_t offset_of(const hccl_shm *shm, const shm_ring *ring, uint64_t position) {
+    return ring->start + (position & (shm->ring_bytes - 1));
+}
+
+static inline bool has_receipt(const shm_mailbox *receiver, uint32_t ticket) {
+    uint32_t receipt = atomic_load_explicit(&receiver->receipts[ticket % HCCL_QUEUE_DEPTH],
+                                            memory_order_acquire);
+    return (int32_t)(receipt - ticket) >= 0;
+}
+
+/* Ends the loans that a lane has made, and gives up the room that it was promised. */
+void shm_withdraw(hccl_lane *lane);
+void shm_free_regions(hccl_comm *comm);

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from hccl_mpi._native import ffi
 from hccl_mpi.arguments.calls import SCATTERS, CheckedCall
-from hccl_mpi.arguments.packing import Packing
 from hccl_mpi.arguments.sides import Side
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCE_SCATTERS, SHARED_COUNTS, Collective
+from hccl_mpi.handles import handle_address
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCE_SCATTERS, SHARED_COUNTS, Neighborhood
 
 
 class Binding(NamedTuple):
@@ -14,9 +14,9 @@ class Binding(NamedTuple):
     owners: list[Any]  # Of all that `arguments` points to.
 
 
-def signature_only(collective: Collective, root: int, fields: dict[str, int]) -> Binding:
+def signature_only(collective: int, root: int, op: int) -> Binding:
     """For comparing the signatures of a call that MPI will run."""
-    signature = {"collective": collective, "root": root, **fields}
+    signature = {"collective": collective, "root": root, "op": op}
     return Binding(ffi.new("hccl_arguments *", {"signature": signature, "handed_over": True}), [])
 
 
@@ -30,49 +30,41 @@ def bind(call: CheckedCall) -> Binding:
     if read is None or written is None:
         return binding
     shared = (read.lengths or written.lengths) if call.collective in SHARED_COUNTS else None
-    _describe(binding, arguments.input, read, shared)
-    _describe(binding, arguments.output, written, shared)
+    arguments.input = describe_blocks(read, binding.owners, shared)
+    arguments.output = describe_blocks(written, binding.owners, shared)
     arguments.longest_block = max(read.longest, written.longest)
     arguments.bytes = max(read.total, written.total)
     arguments.moves_to_front = call.in_place and call.collective in REDUCE_SCATTERS
+    arguments.input_meets_output = call.input_meets_output
+    arguments.operand_bytes = call.operand_bytes
+    if call.user_op:
+        arguments.user_op = handle_address(call.user_op)
+        arguments.user_datatype = call.user_datatype
     signature.dtype, signature.output_dtype = call.element(read).code, call.element(written).code
-    if call.collective not in PAIR_COUNTS:
+    if call.collective not in PAIR_COUNTS and not isinstance(call.collective, Neighborhood):
         # The side that all ranks have.
         element = call.element(written if call.collective in SCATTERS else read)
         signature.dtype = element.code
         signature.count = (arguments.bytes if shared else arguments.longest_block) // element.size
-    packs, unpacks = _packings(call)
-    arguments.pack_count, arguments.packs = len(packs), _packing_table(binding, packs)
-    arguments.unpack_count, arguments.unpacks = len(unpacks), _packing_table(binding, unpacks)
     return binding
 
 
-def _describe(binding: Binding, blocks: Any, side: Side, shared: list[int] | None) -> None:
-    blocks.base = ffi.cast("char *", side.base)
-    blocks.length = side.length
-    blocks.stride = side.length if side.blocks > 1 else 0
-    for name, numbers in ("offsets", side.offsets), ("lengths", shared or side.lengths):
-        if numbers is not None:
-            binding.owners.append(table := ffi.new("int64_t[]", numbers))
-            setattr(blocks, name, table)
-
-
-def _packings(call: CheckedCall) -> tuple[list[Packing], list[Packing]]:
-    read, written = call.input, call.output
-    packs = [*read.memory.packings, *read.packings] if read else []
-    if written is None or (call.in_place and call.collective in SCATTERS):
-        return packs, []
-    if written is not read and (written.packings or written.total < written.memory.nbytes):
-        packs += written.memory.packings  # What the call leaves alone must survive the unpacking.
-    return packs, [*written.packings, *written.memory.packings]
-
-
-def _packing_table(binding: Binding, packings: list[Packing]) -> Any:
-    if not packings:
-        return ffi.NULL
-    rows = [
-        (ffi.cast("char *", spread), ffi.cast("char *", packed), layout.datatype.handle, *sizes)
-        for spread, packed, layout, *sizes in packings
-    ]
-    binding.owners.append(table := ffi.new("hccl_packing[]", rows))
-    return table
+def describe_blocks(side: Side, owners: list[Any], lengths: list[int] | None = None) -> Any:
+    """The fields of an `hccl_blocks`. What they point to is added to `owners`."""
+    fields = {
+        "base": ffi.cast("char *", side.memory.address),
+        "length": side.length,
+        "stride": side.stride if side.blocks > 1 else 0,
+        "array": side.memory.layout,
+        "count": side.blocks,
+        "has_gaps": side.has_gaps,
+    }
+    if side.lengths is None:
+        fields |= {"offset": side.offsets[0], "layout": side.layouts[0]}
+    else:
+        fields["offsets"] = ffi.new("int64_t[]", side.offsets)
+        fields["layouts"] = ffi.new("hccl_layout const *[]", side.layouts)
+    if lengths := lengths or side.lengths:
+        fields["lengths"] = ffi.new("int64_t[]", lengths)
+    owners += side, fields
+    return fields

@@ -4,61 +4,68 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi import elements
 from hccl_mpi._native import lib
-from hccl_mpi.arguments.memory import HandOver
+from hccl_mpi.arguments import ops
 from hccl_mpi.arguments.sides import (
     Side,
     counted_side,
+    cut,
     even_side,
     is_in_place,
     read_counts,
     typed_side,
 )
-from hccl_mpi.elements import BYTE, DATETIME, KERNEL_OPS, KERNEL_TYPES, Element
-from hccl_mpi.errors import BadBuffer, BadOp, BadType, BadValue
-from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, REDUCING, SINGLE_BLOCK, Collective
+from hccl_mpi.elements import BYTE, DATETIME, MAXLOC, MINLOC, ORDERED_USER_OP, USER_OP, Element
+from hccl_mpi.errors import BadBuffer, BadType, BadValue
+from hccl_mpi.extension import native
+from hccl_mpi.schedule.collectives import (
+    REDUCE_SCATTERS,
+    REDUCING,
+    SINGLE_BLOCK,
+    Collective,
+    Neighborhood,
+)
 
 C = Collective
 NO_OP: int = lib.HCCL_NO_OP
 SCATTERS = (C.SCATTER, C.SCATTERV)
 GATHERS = (C.REDUCE, C.GATHER, C.GATHERV)
-_OPS = {getattr(MPI, name).handle: code for code, name in enumerate(KERNEL_OPS)}
-_LOCATING_OPS = {MPI.MINLOC.handle: elements.MINLOC, MPI.MAXLOC.handle: elements.MAXLOC}
 
 
 class Invocation(NamedTuple):
     """A call as the user made it. Bcast's one buffer is `recvbuf`."""
 
-    collective: Collective
+    collective: Collective | Neighborhood
     sendbuf: Any = None
     recvbuf: Any = None
     recvcounts: Any = None
     op: Any = MPI.SUM
     root: Any = 0
-
-
-class TypedBlocks(NamedTuple):
-    """Marks a specification as Alltoallw's."""
-
-    specification: Any
+    typed: bool = False  # Each block has a datatype, as in Alltoallw.
 
 
 @dataclass
 class CheckedCall:
-    """A side that this rank does not use is None. In place, the one buffer is both sides."""
+    """A side that this rank does not use is None. In place, the one buffer is both sides.
 
-    collective: Collective
+    The last four fields are those of `hccl_arguments`.
+    """
+
+    collective: Collective | Neighborhood
     root: int
     op: int
     input: Side | None = None
     output: Side | None = None
+    input_meets_output: bool = False
+    operand_bytes: int = 0
+    user_op: MPI.Op | None = None
+    user_datatype: Any = None
 
     @property
     def in_place(self) -> bool:
@@ -66,7 +73,10 @@ class CheckedCall:
 
     def element(self, side: Side) -> Element:
         """As the signature has it: all single bytes move alike."""
-        return BYTE if side.element.size == 1 and self.collective not in REDUCING else side.element
+        if self.op in (MINLOC, MAXLOC):
+            return ops.pair_element(side, self.op)
+        is_raw = side.element.size == 1 or isinstance(self.collective, Neighborhood)
+        return BYTE if is_raw and self.op == NO_OP else side.element
 
 
 def check_root(root: Any, size: int) -> int:
@@ -83,7 +93,8 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
     """Raises HandOver for what only MPI can run."""
     collective = call.collective
     root = check_root(call.root, size)
-    checked = CheckedCall(collective, root, _op(call.op) if collective in REDUCING else NO_OP)
+    op = ops.read_op(call.op) if collective in REDUCING else NO_OP
+    checked = CheckedCall(collective, root, op)
     if collective is C.BCAST:
         side = even_side("buf", call.recvbuf, writable=rank != root)
         checked.input, checked.output = (side, None) if rank == root else (None, side)
@@ -91,8 +102,8 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
         checked.input, checked.output = _sides(call, rank == root, size)
         if checked.input and checked.output and not checked.in_place:
             _check_pair(checked, checked.input, checked.output, rank)
-        for used in filter(None, (checked.input, checked.output)) if collective in REDUCING else ():
-            _check_reducible(used, checked.op)
+        if op != NO_OP:
+            _check_reduction(checked, call.op, size)
         if checked.output and collective not in SCATTERS:
             _check_blocks_apart(checked.output)
     if collective is C.EXSCAN and rank == 0:
@@ -100,19 +111,17 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
     return checked
 
 
-def _op(op: Any) -> int:
-    if not isinstance(op, MPI.Op):
-        raise BadType(
-            f"op is {op!r:.80}, expected an MPI.Op such as MPI.SUM", error_class=MPI.ERR_OP
-        )
-    if op.handle in _OPS:
-        return _OPS[op.handle]
-    if op.handle in _LOCATING_OPS:
-        raise HandOver("MINLOC or MAXLOC", _LOCATING_OPS[op.handle])
-    for name in "OP_NULL", "REPLACE", "NO_OP":
-        if op == getattr(MPI, name):
-            raise BadOp(f"op is MPI.{name}, expected one that reduces")
-    raise HandOver("user-defined op", elements.USER_OP)
+def _check_reduction(call: CheckedCall, op: MPI.Op, size: int) -> None:
+    operand = call.input
+    assert operand is not None
+    if call.op in (USER_OP, ORDERED_USER_OP):
+        call.user_op, call.user_datatype = op, ops.user_datatype(operand, call.op, size)
+        call.operand_bytes = operand.unit.size
+        return
+    call.operand_bytes = call.element(operand).size
+    if call.op not in (MINLOC, MAXLOC):
+        for side in filter(None, (operand, call.output)):
+            ops.check_kernel(side, call.op)
 
 
 def _sides(call: Invocation, is_root: bool, size: int) -> tuple[Side | None, Side | None]:
@@ -122,8 +131,8 @@ def _sides(call: Invocation, is_root: bool, size: int) -> tuple[Side | None, Sid
         return even_side(name, given, writable)
 
     def all_blocks(name: str, given: Any, writable: bool) -> Side:
-        if isinstance(given, TypedBlocks):
-            return typed_side(name, given.specification, writable, size)
+        if call.typed:
+            return typed_side(name, given, writable, size)
         if collective is C.REDUCE_SCATTER:
             return _cut(even_side(name, given, writable), call.recvcounts, size)
         if collective in (C.SCATTERV, C.GATHERV, C.ALLGATHERV, C.ALLTOALLV):
@@ -151,18 +160,16 @@ def _cut(side: Side, recvcounts: Any, size: int) -> Side:
         raise BadValue(
             f"{side.name} has {side.units} elements, expected {sum(counts)}, the sum of recvcounts"
         )
-    lengths = [count * side.length // max(1, side.units) for count in counts]
-    offsets = list(accumulate(lengths[:-1], initial=0))
-    return replace(side, lengths=lengths, offsets=offsets, blocks=size)
+    return cut(side, counts)
 
 
 def _check_pair(call: CheckedCall, sent: Side, received: Side, rank: int) -> None:
     ours, theirs = call.element(sent), call.element(received)
     either_is_raw = call.collective not in REDUCING and BYTE in (ours, theirs)
-    differ = ours != theirs or (ours == DATETIME and _dtype_name(sent) != _dtype_name(received))
+    differ = ours != theirs or (ours == DATETIME and sent.dtype_name != received.dtype_name)
     if differ and not either_is_raw and sent.total and received.total:
         raise BadValue(
-            f"recvbuf has dtype {_dtype_name(received)}, expected sendbuf's {_dtype_name(sent)}",
+            f"recvbuf has dtype {received.dtype_name}, expected sendbuf's {sent.dtype_name}",
             error_class=MPI.ERR_TYPE,
         )
     if sent.length_of(rank) != received.length_of(rank):
@@ -175,12 +182,8 @@ def _check_pair(call: CheckedCall, sent: Side, received: Side, rank: int) -> Non
         )
     if _overlap(sent.spans(), received.spans()):
         raise BadBuffer("sendbuf overlaps recvbuf, expected separate memory or MPI.IN_PLACE")
+    call.input_meets_output = sent.interleaves(received)
     _warn_of_mixed_order(sent, received)
-
-
-def _dtype_name(side: Side) -> str:
-    array = side.memory.array
-    return str(array.dtype) if side.element == DATETIME and array is not None else side.element.name
 
 
 def _overlap(first: list[tuple[int, int]], second: list[tuple[int, int]]) -> bool:
@@ -210,6 +213,7 @@ def _warn_of_mixed_order(sent: Side, received: Side) -> None:
         return
     if first.shape == second.shape and first.flags.fnc != second.flags.fnc:
         _warned_of_order = True
+        native.accept_mixed_order()
         warnings.warn(
             "one of sendbuf and recvbuf is in Fortran order and the other is not; as in mpi4py, "
             "elements pair up in memory order, so the result is not at the same indices",
@@ -223,22 +227,3 @@ def _level_of_user() -> int:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("hccl_mpi."):
         level, frame = level + 1, frame.f_back
     return level
-
-
-def _check_reducible(side: Side, op: int) -> None:
-    stored = side.memory.unit.element if side.memory.unit else side.element
-    element = stored if stored.is_swapped else side.element  # Whatever datatype was named.
-    code = element.code
-    if code in elements.EXTENDED_PRECISION:
-        raise HandOver("long double", op, side.total // side.element.size, code)
-    if side.total and not (code < len(KERNEL_TYPES) and lib.hccl_find_kernel(code, op)):
-        able = [
-            name
-            for number, name in enumerate(KERNEL_OPS)
-            if code < len(KERNEL_TYPES) and lib.hccl_find_kernel(code, number)
-        ]
-        advice = f"one of {', '.join(able)}" if able else "numbers in this machine's byte order"
-        name = _dtype_name(side) if element == DATETIME else element.name
-        raise BadOp(
-            f"op is {KERNEL_OPS[op]}, which {side.name}'s dtype {name} lacks; expected {advice}"
-        )

@@ -1,13 +1,15 @@
 """What one count of a buffer stands for."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.elements import BFLOAT16, BYTE, STRUCTURED, Element, element_of
+from hccl_mpi._native import ffi, lib
+from hccl_mpi.elements import BFLOAT16, KERNEL_TYPES, Element, element_of
 from hccl_mpi.errors import BadType, BadValue
+from hccl_mpi.extension import native
 
 
 class Unit(NamedTuple):
@@ -15,11 +17,19 @@ class Unit(NamedTuple):
     size: int
     extent: int
     reach: range  # The offsets that one unit touches.
-    gapless: bool  # Its bytes lie side by side, in order.
+    flattened: Any = None  # The `hccl_datatype`, if a datatype was named.
 
     @classmethod
     def dense(cls, element: Element, size: int) -> "Unit":
-        return cls(element, size, size, range(size), True)
+        return cls(element, size, size, range(size))
+
+    @property
+    def is_one_run(self) -> bool:
+        return self.flattened is None or bool(self.flattened.one_run)
+
+    @property
+    def is_derived(self) -> bool:
+        return not (self.flattened is None or (self.flattened.predefined and self.is_one_run))
 
 
 @lru_cache(maxsize=256)
@@ -42,53 +52,26 @@ def as_datatype(name: str, given: Any) -> MPI.Datatype:
     return given
 
 
-@cache
-def _unit_keyval() -> int:
-    """Made on first use: MPI may not have started when this is imported."""
-    return MPI.Datatype.Create_keyval()
+def unit_of_datatype(name: str, given: Any) -> Unit:
+    """It stays valid when the datatype is freed."""
+    address = native.acquire_datatype(as_datatype(name, given))
+    if not address:
+        raise BadValue(f"{name} has a datatype that MPI cannot describe", error_class=MPI.ERR_TYPE)
+    flattened = ffi.gc(ffi.cast("hccl_datatype *", address), lib.hccl_release_datatype)
+    element = Element(flattened.element, flattened.element_bytes)
+    reach = range(flattened.true_start, flattened.true_end)
+    return Unit(element, flattened.size, flattened.extent, reach, flattened)
 
 
-_predefined_units: dict[int, Unit] = {}
-
-
-def unit_of_datatype(datatype: MPI.Datatype) -> Unit:
-    unit = _predefined_units.get(datatype.handle) or datatype.Get_attr(_unit_keyval())
-    if isinstance(unit, Unit):
-        return unit
-    start, span = datatype.Get_true_extent()
-    size, extent = datatype.Get_size(), datatype.Get_extent()[1]
-    if datatype.is_predefined:
-        unit = Unit(_predefined_element(datatype), size, extent, range(span), size == extent)
-        _predefined_units[datatype.handle] = unit
-    else:
-        element, gapless = _decode(datatype)
-        unit = Unit(element, size, extent, range(start, start + span), gapless)
-        datatype.Set_attr(_unit_keyval(), unit)
-    return unit
-
-
-def _predefined_element(datatype: MPI.Datatype) -> Element:
-    if datatype == MPI.BFLOAT16_T:
-        return BFLOAT16
-    if datatype == MPI.TWOINT:
-        return element_of(np.dtype(np.intc))
-    if datatype.Get_size() == 1 and datatype.typestr not in ("b1", "u1"):
-        return element_of(np.dtype(np.int8))
+def datatype_for(element: Element, dtype: np.dtype[Any] | None) -> MPI.Datatype:
+    """What a user's op is called with where no datatype was named. It is null if MPI has none."""
+    if element == BFLOAT16:
+        return MPI.BFLOAT16_T
+    if element.name not in (*KERNEL_TYPES, "longdouble", "clongdouble"):
+        return MPI.DATATYPE_NULL
+    if dtype is None or element_of(dtype) != element:  # A tensor's memory is seen as bytes.
+        dtype = np.dtype(element.name)
     try:
-        return STRUCTURED if datatype.typestr[:1] == "V" else element_of(np.dtype(datatype.typestr))
-    except TypeError:
-        return STRUCTURED
-
-
-def _decode(datatype: MPI.Datatype) -> tuple[Element, bool]:
-    """The one kind of element that it is made of, else STRUCTURED; and whether it is gapless."""
-    combiner = datatype.Get_envelope()[-1]
-    parts = datatype.Get_contents()[-1]
-    units = [unit_of_datatype(part) for part in parts]
-    for part in parts:
-        part.free()
-    elements = {unit.element for unit in units if unit.size}
-    if all(element.size == 1 for element in elements) and len(elements) > 1:
-        elements = {STRUCTURED if STRUCTURED in elements else BYTE}
-    gapless = combiner in (MPI.COMBINER_CONTIGUOUS, MPI.COMBINER_DUP) and units[0].gapless
-    return elements.pop() if len(elements) == 1 else STRUCTURED, gapless
+        return MPI.Datatype.fromcode(dtype.char)
+    except ValueError:
+        return MPI.DATATYPE_NULL

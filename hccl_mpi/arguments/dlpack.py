@@ -28,6 +28,10 @@ def dtype_of_tensor(tensor: Any) -> np.dtype[Any] | None:
         _pointer_in(capsule, name) + _TENSOR_OFFSETS[name], _TYPE_IN_TENSOR.size
     )
     *_, code, bits, lanes = _TYPE_IN_TENSOR.unpack(head)
+    return dtype_of_code(code, bits, lanes)
+
+
+def dtype_of_code(code: int, bits: int, lanes: int = 1) -> np.dtype[Any] | None:
     kind = {1: _KINDS.get(code), 2: "c" if code == 2 else None}.get(lanes)
     try:
         return np.dtype(f"{kind}{bits * lanes // 8}") if kind else None

@@ -6,52 +6,68 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import NDArray
 
+from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.datatypes import Unit, unit_of_dtype
 from hccl_mpi.arguments.dlpack import dtype_of_tensor
-from hccl_mpi.arguments.packing import Packing, pack_array
-from hccl_mpi.elements import BFLOAT16, ON_DEVICE
+from hccl_mpi.elements import BFLOAT16, BYTE, ON_DEVICE
 from hccl_mpi.errors import BadBuffer, BadType
 
+ON_DEVICE_REASON = "device buffer"
 _DLPACK_CPU_DEVICES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
 
 
 class HandOver(Exception):
     """Only MPI can run this call."""
 
-    def __init__(self, reason: str, op: int, count: int = 0, dtype: int = 0) -> None:
-        self.reason = reason
-        self.signature = {"op": op, "count": count, "dtype": dtype}
+    def __init__(self, reason: str, op: int) -> None:
+        self.reason, self.op = reason, op
 
 
 class Memory(NamedTuple):
-    """Contiguous bytes. For an array with gaps they are a stand-in, which `packings` fill."""
+    """In an array with gaps, offsets count the bytes of its elements in C order."""
 
     owner: Any
     address: int
     nbytes: int
     unit: Unit | None
     array: NDArray[Any] | None = None
-    packings: tuple[Packing, ...] = ()
+    layout: Any = ffi.NULL  # Of an array with gaps.
+    has_length: bool = True  # A bare address has none.
 
-    @property
-    def addresses(self) -> range:
-        return range(self.address, self.address + self.nbytes)
+    def addresses_of(self, offsets: range) -> range:
+        """Those between which the data at these offsets lies."""
+        if offsets and self.layout and self.array is not None:
+            return _addresses(self.array)
+        return range(self.address + offsets.start, self.address + offsets.stop)
 
-    def surroundings(self) -> range:
-        """The addresses that a derived datatype may reach: a view often only marks its start."""
-        whole = self.array
-        if whole is None or self.packings:
-            return self.addresses
+    def may_reach(self, offsets: range, beyond_view: bool) -> bool:
+        """A view often only marks where a derived datatype starts, so with `beyond_view` the array
+        that it views counts too."""
+        if offsets.start >= 0 and offsets.stop <= self.nbytes:
+            return True
+        needed, whole = self.addresses_of(offsets), self.array
+        if not self.has_length:
+            return needed.start > 0
+        if whole is None or self.layout or not beyond_view:
+            return False
         while isinstance(whole.base, np.ndarray):
             whole = whole.base
-        reaches = [(n - 1) * stride for n, stride in zip(whole.shape, whole.strides, strict=True)]
-        start = whole.ctypes.data + sum(reach for reach in reaches if reach < 0)
-        return range(start, start + sum(map(abs, reaches)) + whole.itemsize)
+        allowed = _addresses(whole)
+        return allowed.start <= needed.start and needed.stop <= allowed.stop
+
+
+def _addresses(array: NDArray[Any]) -> range:
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    start = array.ctypes.data + sum(reach for reach in reaches if reach < 0)
+    return range(start, start + sum(map(abs, reaches)) + array.itemsize)
 
 
 def find_memory(name: str, owner: Any, writable: bool) -> Memory:
     if owner is None or owner is MPI.BOTTOM:
-        return Memory(None, 0, 0, None)
+        return Memory(None, 0, 0, None, has_length=False)
+    if type(owner) is MPI.buffer and owner.obj is None and not (writable and owner.readonly):
+        # `fromaddress` is often given any length, since mpi4py ignores it beside a count.
+        return Memory(owner, owner.address, len(owner), Unit.dense(BYTE, 1), has_length=False)
     if isinstance(owner, np.ndarray | np.generic):
         return _of_array(name, np.asarray(owner), writable, isinstance(owner, np.generic))
     if (view := _view_of(owner)) is not None:
@@ -59,7 +75,7 @@ def find_memory(name: str, owner: Any, writable: bool) -> Memory:
     if hasattr(owner, "__dlpack_device__") and owner.__dlpack_device__()[0] in _DLPACK_CPU_DEVICES:
         return _of_tensor(name, owner, writable)
     if hasattr(owner, "__dlpack_device__") or hasattr(owner, "__cuda_array_interface__"):
-        raise HandOver("device buffer", ON_DEVICE)
+        raise HandOver(ON_DEVICE_REASON, ON_DEVICE)
     raise BadType(f"{name} is of type {type(owner).__name__}, expected an array or another buffer")
 
 
@@ -81,9 +97,11 @@ def _of_array(name: str, array: NDArray[Any], writable: bool, read_only: bool = 
     unit = unit_of_dtype(array.dtype)
     if array.flags.c_contiguous or array.flags.f_contiguous:
         return Memory(array, array.ctypes.data, array.nbytes, unit, array)
-    stand_in = np.empty(array.nbytes, np.uint8)
-    address = stand_in.ctypes.data
-    return Memory(stand_in, address, array.nbytes, unit, array, tuple(pack_array(array, address)))
+    layout = lib.hccl_layout_of_array(array.ndim, array.shape, array.strides, array.itemsize)
+    if not layout:
+        raise MemoryError
+    layout = ffi.gc(layout, lib.hccl_free_layout)
+    return Memory(array, array.ctypes.data, array.nbytes, unit, array, layout)
 
 
 def _of_view(name: str, view: memoryview, writable: bool) -> Memory:

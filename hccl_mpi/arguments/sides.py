@@ -9,28 +9,62 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.arguments.datatypes import Unit, as_datatype, unit_of_datatype
+from hccl_mpi._native import ffi
+from hccl_mpi.arguments.datatypes import Unit, unit_of_datatype
 from hccl_mpi.arguments.memory import Memory, find_memory
-from hccl_mpi.arguments.packing import OwnedDatatype, Packing, pack_units
-from hccl_mpi.elements import BYTE, Element
+from hccl_mpi.elements import BYTE, DATETIME, Element
 from hccl_mpi.errors import BadType, BadValue
+
+_ONE_BYTE = Unit.dense(BYTE, 1)
+
+
+class _Run(NamedTuple):
+    """So many units, from this offset in bytes."""
+
+    offset: int
+    units: int
+    unit: Unit
+
+    @property
+    def reach(self) -> range:
+        last, touched = (self.units - 1) * self.unit.extent, self.unit.reach
+        start = self.offset + min(0, last) + touched.start
+        return range(start, self.offset + max(0, last) + touched.stop)
 
 
 @dataclass
 class Side:
-    """The input or the output of a call, in bytes. Even blocks have no tables."""
+    """The input or the output of a call, in bytes. Even blocks have no `lengths`, and the offset
+    and layout of the first stand for all."""
 
     name: str
     memory: Memory
-    element: Element
-    base: int = 0
-    length: int = 0
+    unit: Unit
     blocks: int = 1
     units: int = 0  # In each even block.
-    offsets: list[int] | None = None
+    start: int = 0  # The displacement of the first even block.
     lengths: list[int] | None = None
-    packings: list[Packing] = field(default_factory=list)  # After those of the memory.
-    owners: list[Any] = field(default_factory=list)
+    offsets: list[int] = field(default_factory=list)
+    layouts: list[Any] = field(default_factory=list)  # Null for a block that is one run.
+    runs: list[_Run] = field(default_factory=list)  # Those with data. They own the layouts.
+
+    @property
+    def element(self) -> Element:
+        return self.unit.element
+
+    @property
+    def dtype_name(self) -> str:
+        if self.element == DATETIME and self.memory.array is not None:
+            return str(self.memory.array.dtype)
+        return self.element.name
+
+    @property
+    def length(self) -> int:
+        return self.units * self.unit.size
+
+    @property
+    def stride(self) -> int:
+        return self.units * self.unit.extent
 
     def length_of(self, block: int) -> int:
         return self.length if self.lengths is None else self.lengths[block]
@@ -43,19 +77,33 @@ class Side:
     def total(self) -> int:
         return self.length * self.blocks if self.lengths is None else sum(self.lengths)
 
+    @property
+    def has_gaps(self) -> bool:
+        """Inside any block."""
+        return bool(self.memory.layout or any(self.layouts))
+
+    @property
+    def _is_sparse(self) -> bool:
+        return self.has_gaps or (self.blocks > 1 and self.stride != self.length)
+
     def spans(self) -> list[tuple[int, int]]:
-        """The start and end of each stretch of memory in use."""
-        pairs = zip(self.offsets or [0], self.lengths or [self.total], strict=True)
-        return [(self.base + start, self.base + start + size) for start, size in pairs if size]
+        """The start and end of each stretch of memory in use; none if it has gaps."""
+        stretches = (
+            [] if self._is_sparse else [self.memory.addresses_of(run.reach) for run in self.runs]
+        )
+        return [(each.start, each.stop) for each in stretches]
 
+    def interleaves(self, other: "Side") -> bool:
+        """Whether they might overlap in a way that `spans` does not show."""
+        if not (self.runs and other.runs and (self._is_sparse or other._is_sparse)):
+            return False
+        own, theirs = self._addresses(), other._addresses()
+        return max(own.start, theirs.start) < min(own.stop, theirs.stop)
 
-class _Run(NamedTuple):
-    """So many units, from this offset in bytes."""
-
-    offset: int
-    units: int
-    unit: Unit
-    datatype: MPI.Datatype | None
+    def _addresses(self) -> range:
+        reaches = [run.reach for run in self.runs]
+        start, stop = min(each.start for each in reaches), max(each.stop for each in reaches)
+        return self.memory.addresses_of(range(start, stop))
 
 
 def is_in_place(specification: Any) -> bool:
@@ -64,23 +112,39 @@ def is_in_place(specification: Any) -> bool:
     return specification is None or specification is MPI.IN_PLACE
 
 
-def even_side(name: str, specification: Any, writable: bool, blocks: int = 1) -> Side:
+def even_side(
+    name: str, specification: Any, writable: bool, blocks: int = 1, beyond_view: bool = False
+) -> Side:
     owner, count, displacement, given_type = _split(name, specification, (tuple, list))
     memory = find_memory(name, owner, writable)
-    unit, datatype = _unit(name, memory, given_type)
+    unit = _unit(name, memory, given_type)
     offset = 0 if displacement is None else _size(name, "displacement", displacement) * unit.extent
     if count is None:
         count = _units_in(name, memory, offset, unit, blocks) // blocks
     count = _size(name, "count", count)
-    side = Side(name, memory, unit.element, length=count * unit.size, blocks=blocks, units=count)
-    (side.base,) = _place(side, [_Run(offset, count * blocks, unit, datatype)])
+    side = Side(name, memory, unit, blocks, count, offset)
+    _add_block(side, _Run(offset, count, unit))
+    _cover(side, _Run(offset, count * blocks, unit), beyond_view)
     return side
 
 
-def counted_side(name: str, specification: Any, writable: bool, blocks: int) -> Side:
+def cut(side: Side, counts: list[int]) -> Side:
+    """Makes blocks with these counts of a side of one block."""
+    starts = accumulate(counts[:-1], initial=0)
+    runs = [
+        _Run(side.start + start * side.unit.extent, count, side.unit)
+        for start, count in zip(starts, counts, strict=True)
+    ]
+    return _tabled(Side(side.name, side.memory, side.unit), runs, None)
+
+
+def counted_side(
+    name: str, specification: Any, writable: bool, blocks: int, peers: Sequence[int] | None = None
+) -> Side:
+    """`peers` are those of a neighbourhood collective. A negative one's block is empty."""
     owner, counts, displacements, given_type = _split(name, specification, (tuple,))
     memory = find_memory(name, owner, writable)
-    unit, datatype = _unit(name, memory, given_type)
+    unit = _unit(name, memory, given_type)
     if counts is None:
         share, extra = divmod(_units_in(name, memory, 0, unit, 1), blocks)
         counts = [share + (block < extra) for block in range(blocks)]
@@ -91,13 +155,15 @@ def counted_side(name: str, specification: Any, writable: bool, blocks: int) -> 
         displacements = [block * displacements for block in range(blocks)]
     displacements = _integers(name, "displacements", displacements, blocks)
     runs = [
-        _Run(displacement * unit.extent, count, unit, datatype)
+        _Run(displacement * unit.extent, count, unit)
         for displacement, count in zip(displacements, counts, strict=True)
     ]
-    return _tabled(Side(name, memory, unit.element), runs)
+    return _tabled(Side(name, memory, unit), runs, peers)
 
 
-def typed_side(name: str, specification: Any, writable: bool, blocks: int) -> Side:
+def typed_side(
+    name: str, specification: Any, writable: bool, blocks: int, peers: Sequence[int] | None = None
+) -> Side:
     """Alltoallw's form: a datatype for each block, and displacements in bytes."""
     match specification:
         case [owner, datatypes]:
@@ -118,10 +184,11 @@ def typed_side(name: str, specification: Any, writable: bool, blocks: int) -> Si
     counts = read_counts(name, counts, blocks)
     offsets = _integers(name, "displacements", displacements, blocks)
     runs = []
-    for offset, count, given in zip(offsets, counts, datatypes, strict=True):
-        datatype = as_datatype(name, given) if count else MPI.BYTE
-        runs.append(_Run(offset, count, unit_of_datatype(datatype), datatype))
-    return _tabled(Side(name, find_memory(name, owner, writable), BYTE), runs)
+    for block, (offset, count) in enumerate(zip(offsets, counts, strict=True)):
+        is_used = count and not (peers and peers[block] < 0)
+        unit = unit_of_datatype(name, datatypes[block]) if is_used else _ONE_BYTE
+        runs.append(_Run(offset, count, unit))
+    return _tabled(Side(name, find_memory(name, owner, writable), _ONE_BYTE), runs, peers)
 
 
 def read_counts(name: str, given: Any, blocks: int) -> list[int]:
@@ -155,13 +222,12 @@ def _split(name: str, specification: Any, pair_types: tuple[type, ...]) -> tuple
     return owner, *pair, datatype
 
 
-def _unit(name: str, memory: Memory, given: Any) -> tuple[Unit, MPI.Datatype | None]:
+def _unit(name: str, memory: Memory, given: Any) -> Unit:
     if given is not None:
-        datatype = as_datatype(name, given)
-        return unit_of_datatype(datatype), datatype
+        return unit_of_datatype(name, given)
     if memory.unit is None:
         raise BadType(f"{name} has elements of no known type, expected [buffer, datatype]")
-    return memory.unit, None
+    return memory.unit
 
 
 def _is_scalar(value: Any) -> bool:
@@ -202,42 +268,36 @@ def _units_in(name: str, memory: Memory, offset: int, unit: Unit, blocks: int) -
     return units
 
 
-def _tabled(side: Side, runs: list[_Run]) -> Side:
-    side.offsets = _place(side, runs)
-    side.lengths = [run.units * run.unit.size for run in runs]
-    side.blocks = len(runs)
+def _tabled(side: Side, runs: list[_Run], peers: Sequence[int] | None) -> Side:
+    side.lengths, side.blocks = [], len(runs)
+    for block, run in enumerate(runs):
+        if peers and peers[block] < 0:
+            run = run._replace(units=0)
+        side.lengths.append(run.units * run.unit.size)
+        _add_block(side, run)
+        _cover(side, run, peers is not None)
     return side
 
 
-def _place(side: Side, runs: list[_Run]) -> list[int]:
-    """The address of each run's contiguous bytes: its own, or those of a stand-in."""
-    addresses = []
-    for run in runs:
-        address, nbytes = side.memory.address + run.offset, run.units * run.unit.size
-        if nbytes:
-            _check_reach(side, run)
-        if nbytes and run.datatype is not None and not run.unit.gapless:
-            stand_in, layout = np.empty(nbytes, np.uint8), OwnedDatatype(run.datatype.Dup())
-            spread, address = address, stand_in.ctypes.data
-            side.packings += pack_units(side.name, spread, address, run.units, run.unit, layout)
-            side.owners.append(stand_in)
-        addresses.append(address)
-    return addresses
+def _add_block(side: Side, run: _Run) -> None:
+    unit = run.unit
+    is_one_run = unit.is_one_run and (run.units == 1 or unit.extent == unit.size)
+    is_plain = is_one_run or not run.units * unit.size
+    side.offsets.append(run.offset + (unit.reach.start if is_plain else 0))
+    side.layouts.append(ffi.NULL if is_plain else unit.flattened.layout)
 
 
-def _check_reach(side: Side, run: _Run) -> None:
-    memory, unit = side.memory, run.unit
-    if memory.owner is None:  # MPI.BOTTOM: the offsets are addresses.
-        if run.offset + unit.reach.start <= 0:
-            raise BadValue(f"{side.name} has no buffer, but a count of {run.units}")
+def _cover(side: Side, run: _Run, beyond_view: bool) -> None:
+    if not run.units * run.unit.size:
         return
-    last = (run.units - 1) * unit.extent
-    start = run.offset + min(0, last) + unit.reach.start
-    end = run.offset + max(0, last) + unit.reach.stop
-    whole = memory.addresses if unit.gapless else memory.surroundings()
-    if memory.address + start < whole.start or memory.address + end > whole.stop:
-        raise BadValue(
-            f"{side.name} is too small: it has {memory.nbytes} bytes, "
-            f"but a count of {run.units} there needs bytes {start} to {end}",
-            error_class=MPI.ERR_COUNT,
-        )
+    side.runs.append(run)
+    memory, reach = side.memory, run.reach
+    if memory.may_reach(reach, beyond_view or run.unit.is_derived):
+        return
+    if not memory.has_length:
+        raise BadValue(f"{side.name} has no buffer, but a count of {run.units}")
+    raise BadValue(
+        f"{side.name} is too small: it has {memory.nbytes} bytes, "
+        f"but a count of {run.units} there needs bytes {reach.start} to {reach.stop}",
+        error_class=MPI.ERR_COUNT,
+    )

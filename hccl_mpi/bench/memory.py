@@ -22,7 +22,7 @@ def run(bench: Bench, cases: Sequence[Case]) -> Iterator[Row]:
 
 def _measure(bench: Bench, case: Case, given: Configuration) -> Row:
     watch = bench.watch
-    # A new communicator has no scratch or touched rings left from earlier calls.
+    # A new communicator counts its scratch from nothing.
     ours = given._replace(comm=Comm(watch.world, **given.options))
     plain = Workload(case, watch.world.rank)
     own = calling(ours.name, ours.comm, ours.version_of(plain))
@@ -39,7 +39,10 @@ def _measure(bench: Bench, case: Case, given: Configuration) -> Row:
 
 
 def _growth(watch: Stopwatch, side: Side) -> float:
-    """By how much a first call raises the peak of resident memory, on the rank with the most."""
+    """By how much a first call raises the peak of resident memory, on the rank with the most.
+
+    Both libraries keep the memory of earlier calls, which therefore does not count again.
+    """
     assert side.workload
     side.workload.spoil()
     side.workload.rewrite()

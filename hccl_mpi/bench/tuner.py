@@ -105,7 +105,7 @@ class Tuner:
 
         def prepare() -> None:
             session.plans = plans
-            comm._route = session.route()
+            session.fast_plans = plans.by_key
             workload.rewrite()
 
         side = calling("tuned" if choice else "built-in", comm, workload)

@@ -7,6 +7,7 @@ import runpy
 
 from hccl_mpi.cli._shapes import add_shape_arguments, topology_from
 from hccl_mpi.executors import Call, Decision, parse_algo, select
+from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.problems import Problem, Result
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective, collective_named
 
@@ -55,7 +56,9 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--links", choices=("auto", "p2p"), default="auto")
     parser.add_argument("--single-copy", action="store_true", help="peers' memory can be read")
     parser.add_argument("--crowded", action="store_true", help="more ranks than cores")
-    parser.add_argument("--buffer-size", type=byte_size, default=Call.buffer_size, metavar="BYTES")
+    parser.add_argument(
+        "--buffer-size", type=byte_size, default=DEFAULT_BUFFER_SIZE, metavar="BYTES"
+    )
     add_load_argument(parser)
     add_shape_arguments(parser)
 

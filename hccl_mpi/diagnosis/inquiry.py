@@ -56,12 +56,8 @@ class Inquiry:
         self.trouble: Trouble | None = None
         self.trouble_since = math.inf
         self.leaver: int | None = None  # A rank that will not resume.
-        self.asked_if_left: dict[int, int] = {}  # Like `unanswered`, for batches of transfers.
-        self.left: set[int] = set()
 
     def receive(self, journal: Journal, now: float) -> None:
-        if (rank := self.asked_if_left.pop(journal.serial, None)) is not None and journal.has_left:
-            self.left.add(rank)
         rank = self.unanswered.pop(journal.serial, None)
         if rank is not None and journal.state is not State.UNKNOWN:
             if rank not in self.journals:
@@ -98,10 +94,6 @@ class Inquiry:
         elif not now < self.next_question < math.inf:
             self._ask(session, [successor])
             self.next_question = now + LONGEST_BETWEEN_QUESTIONS
-
-    def ask_who_left(self, session: "Session", ranks: set[int]) -> None:
-        for rank in ranks - set(self.asked_if_left.values()):
-            self.asked_if_left[mail.ask(session, rank, 0)] = rank
 
     def _study_answers(self, session: "Session", now: float) -> None:
         if self.has_news and session.rank in self.journals:

@@ -47,7 +47,7 @@ class Journal:
     def lengths(self) -> "tuple[array[int], array[int]]":
         """Of the input and the output blocks, in bytes, in the call that was asked about.
 
-        Empty unless that call has counts per rank.
+        Empty unless that call has counts per rank. `hccl_answer` has a neighbourhood's rows.
         """
         table = array("q", self._message[ffi.sizeof("hccl_answer") :])
         return table[: self._answer.table_length], table[self._answer.table_length :]

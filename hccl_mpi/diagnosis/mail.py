@@ -21,7 +21,7 @@ _serials = itertools.count(1)
 def ask(session: "Session", rank: int, call: int, roll_call: bool = False) -> int:
     """Asks a rank for its journal. Returns the serial that the answer will have."""
     serial = next(_serials)
-    fields = session.key, call, serial, session.wiring.fabric.rank, roll_call
+    fields = session.key, call, serial, session.setup.fabric.rank, roll_call
     _send(session, rank, lib.HCCL_QUESTION, ffi.buffer(ffi.new("hccl_question *", fields))[:])
     return serial
 
@@ -34,8 +34,8 @@ def tell_others(session: "Session", *fields: Any) -> None:
 
 
 def _send(session: "Session", rank: int, tag: int, body: bytes) -> None:
-    wiring = session.wiring
-    lib.hccl_send_control(wiring.fabric.control.handle, wiring.members[rank], tag, body, len(body))
+    setup = session.setup
+    lib.hccl_send_control(setup.fabric.control.handle, setup.members[rank], tag, body, len(body))
 
 
 def collect() -> Iterator[tuple[int, bytearray]]:

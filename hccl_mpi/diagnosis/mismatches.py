@@ -5,8 +5,8 @@ from itertools import islice
 
 from hccl_mpi.diagnosis.journals import Journal, State
 from hccl_mpi.diagnosis.signatures import MOST_VALUES, contrast, name_ranks
-from hccl_mpi.elements import KERNEL_OPS, OP_NAMES, element_name, element_size
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective
+from hccl_mpi.elements import ON_DEVICE, ORDERED_USER_OP, USER_OP, element_name, element_size
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective, Neighborhood
 
 LONGEST_LIST = 16
 
@@ -26,7 +26,7 @@ def describe_call(journals: Mapping[int, Journal], call: int, has_lengths: bool)
         return contrast(name, {rank: each[name] for rank, each in fields.items() if name in each})
 
     differences = compare("op") + compare("root")
-    if any(each.get("op") in OP_NAMES[len(KERNEL_OPS) :] for each in fields.values()):
+    if any(each.op == ON_DEVICE for each in made.values()):
         # A call that goes to MPI has no type or count to compare.
         ops = {rank: each.get("op", "none") for rank, each in fields.items()}
         differences = contrast("op", ops) + compare("root")
@@ -37,6 +37,8 @@ def describe_call(journals: Mapping[int, Journal], call: int, has_lengths: bool)
         differences += compare("dtype") + (_contrast_lists(counts) or compare("count"))
     else:
         differences += compare("dtype") + compare("count")
+    if not differences and any(each.op in (USER_OP, ORDERED_USER_OP) for each in made.values()):
+        return [f"the datatypes of the op, or an earlier call, differ among {name_ranks(made)}"]
     return differences or [f"counts or an earlier call differ among {name_ranks(made)}"]
 
 
@@ -52,9 +54,13 @@ def _contrast_lists(counts: Mapping[int, list[int]]) -> list[str]:
 def describe_pairs(journals: Mapping[int, Journal], rank: int, call: int) -> list[str]:
     """The blocks to or from `rank` about which their two ends disagree."""
     own = journals[rank]
-    if call not in own.calls or own.signature(call).collective not in PAIR_COUNTS:
+    if call not in own.calls or not _has_pair_counts(own.signature(call).collective):
         return []
     return list(islice(_pair_differences(journals, rank, call), MOST_VALUES))
+
+
+def _has_pair_counts(collective: int) -> bool:
+    return collective in PAIR_COUNTS or isinstance(collective, Neighborhood)
 
 
 def _pair_differences(journals: Mapping[int, Journal], rank: int, call: int) -> Iterator[str]:
@@ -67,7 +73,19 @@ def _pair_differences(journals: Mapping[int, Journal], rank: int, call: int) -> 
                 signature.collective is Collective.GATHERV and receiver != signature.root
             ):
                 continue
-            yield from _pair_difference(journals, call, sender, receiver)
+            if isinstance(signature.collective, Neighborhood):
+                yield from _edge_differences(journals, sender, receiver)
+            else:
+                yield from _pair_difference(journals, call, sender, receiver)
+
+
+def _edge_differences(journals: Mapping[int, Journal], sender: int, receiver: int) -> Iterator[str]:
+    sends, receives = journals[sender].lengths, journals[receiver].lengths
+    sent = [length for peer, length in zip(*sends, strict=True) if peer == receiver]
+    expected = [length for peer, length in zip(*receives, strict=True) if peer == ~sender]
+    for lengths in zip(sent, expected, strict=False):
+        for each in contrast("bytes", dict(zip((sender, receiver), lengths, strict=True))):
+            yield f"{each}, in a block from rank {sender} to rank {receiver}"
 
 
 def _pair_difference(

@@ -6,12 +6,13 @@ from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from hccl_mpi.elements import OP_NAMES, element_name
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+from hccl_mpi.schedule.collectives import CALL_KINDS, PAIR_COUNTS, ROOTED, CallKind, Collective
 
 T = TypeVar("T")
 
 MOST_VALUES = 8
 MOST_STRETCHES = 32
+_UNCOUNTED = PAIR_COUNTS | {Collective.BARRIER}
 
 # By the number that a user's operator has in place of a root: see operators.py.
 operator_names: dict[int, str] = {}
@@ -20,7 +21,7 @@ operator_names: dict[int, str] = {}
 class Signature(NamedTuple):
     """`hccl_signature` of csrc/core/api.h."""
 
-    collective: Collective
+    collective: CallKind
     elements: int = 0
     dtype: int = 0
     op: int = len(OP_NAMES)
@@ -30,7 +31,7 @@ class Signature(NamedTuple):
     @classmethod
     def of(cls, raw: Any) -> "Signature":
         return cls(
-            Collective(raw.collective), raw.count, raw.dtype, raw.op, raw.root, raw.output_dtype
+            CALL_KINDS[raw.collective], raw.count, raw.dtype, raw.op, raw.root, raw.output_dtype
         )
 
     @property
@@ -42,7 +43,7 @@ class Signature(NamedTuple):
     def fields(self) -> dict[str, str]:
         """Those that ranks must agree on, where they apply."""
         fields = {}
-        if self.collective not in PAIR_COUNTS and self.collective is not Collective.BARRIER:
+        if isinstance(self.collective, Collective) and self.collective not in _UNCOUNTED:
             fields["count"] = str(self.elements)
         if self.elements:
             fields["dtype"] = element_name(self.dtype)

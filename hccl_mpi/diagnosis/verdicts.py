@@ -1,7 +1,7 @@
 """What the ranks' journals mean."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
@@ -9,6 +9,7 @@ from hccl_mpi._native import lib
 from hccl_mpi.diagnosis.journals import Journal, State
 from hccl_mpi.diagnosis.mismatches import describe_call, describe_pairs
 from hccl_mpi.diagnosis.signatures import name_ranks, ranks_by_value
+from hccl_mpi.diagnosis.transfers import describe_mismatch
 from hccl_mpi.errors import CollectiveTimeout, HcclError, MismatchError
 from hccl_mpi.problems import Result
 
@@ -36,16 +37,20 @@ class Trouble(NamedTuple):
     verdict: Verdict
 
 
-def verdict_on_fault(rank: int, fault: int, mpi_error: int) -> Verdict:
+def verdict_on_fault(rank: int, status: Any) -> Verdict:
+    """`status` is an `hccl_status`."""
+    if status.fault == lib.HCCL_TRANSFER_MISMATCH:
+        return Verdict("mismatch", describe_mismatch(rank, status.mismatch), Result.PARA)
     cause, code = {
         lib.HCCL_OUT_OF_MEMORY: ("ran out of memory for scratch", Result.MEMORY),
         lib.HCCL_MPI_ERROR: (
-            f"got an MPI error: {MPI.Get_error_string(mpi_error)}",
+            f"got an MPI error: {MPI.Get_error_string(status.mpi_error)}",
             Result.NETWORK,
         ),
         lib.HCCL_PEER_UNREADABLE: ("could not read a neighbour's buffer", Result.REMOTE),
         lib.HCCL_EVENT_FAILED: ("waited for an event whose call failed", Result.REMOTE),
-    }[fault]
+        lib.HCCL_NO_CONTEXT: ("has too many live communicators: free some", Result.UNAVAIL),
+    }[status.fault]
     return Verdict("error", f"rank {rank} {cause}", code)
 
 

@@ -49,7 +49,7 @@ def replace() -> None:
 
 def _replace_predefined(name: str) -> Comm:
     comm: Comm = counterparts[MPI.Intracomm]._over(getattr(MPI, name))
-    comm._inherit(None, at_once=False)
+    comm._set_up_alone(at_once=False)
     comm.__module__, comm._global_name = MPI.__name__, name
     setattr(MPI, name, comm)
     return comm

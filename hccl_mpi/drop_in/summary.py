@@ -28,7 +28,7 @@ def _print(pid: int) -> None:
     if _on_all_ranks or world.rank == 0:
         live = [session.stats() for session in watch.sessions()]
         heading = f"hccl_mpi summary of rank {world.rank} of {world.topology.size}"
-        sys.stderr.write(f"{heading}\n{describe(sum(live, usage.retired))}")
+        sys.stderr.write(f"{heading}\n{describe(sum(live, usage.retired()))}")
         sys.stderr.flush()
 
 

@@ -10,6 +10,7 @@ from hccl_mpi.topology import Topology
 KIB = 1 << 10
 MIB = 1 << 20
 ENDLESS = 1 << 80
+DEFAULT_BUFFER_SIZE = 16 * MIB
 
 
 class Link(StrEnum):
@@ -31,7 +32,7 @@ class Call(NamedTuple):
     single_copy: bool = False
     crowded: bool = False  # Some host has more ranks than cores.
     strict: bool = False
-    buffer_size: int = 16 * MIB
+    buffer_size: int = DEFAULT_BUFFER_SIZE
 
     @property
     def size(self) -> int:

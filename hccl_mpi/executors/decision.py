@@ -15,6 +15,8 @@ from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
 ALIGNMENT = 128
 MAX_LANES = 4
 RUNNERS_UP = 3
+# A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
+PACKING_ROOMS = 2
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
 
 
@@ -49,7 +51,7 @@ class Decision:
             )
         wanted = min(choice.slice_bytes, call.block_bytes or MAX_WINDOW, MAX_WINDOW // call.blocks)
         grains = max(1, -(-wanted // grain))
-        room = call.buffer_size // least if least else grains * MAX_LANES
+        room = max(1, call.buffer_size // (least + PACKING_ROOMS * ALIGNMENT))
         if call.nbytes and call.block_bytes <= min(grains, room) * grain:
             return cls(call, executor, recipe, choice.link, grains * grain, 1)
         lanes = max(1, min(choice.lanes, MAX_LANES, room))

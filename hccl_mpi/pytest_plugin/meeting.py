@@ -76,8 +76,8 @@ class Meeting:
         holders = Counter(key for keys in self.compare(list(sessions)) for key in keys)
         for key, session in sorted(sessions.items()):
             if holders[key] == session.size:
-                fabric = session.wiring.fabric
-                group = fabric.group.Incl(session.wiring.members)
+                fabric = session.setup.fabric
+                group = fabric.group.Incl(session.setup.members)
                 plain = fabric.data.Create_group(group)
                 recovery.resume(session, plain)
                 plain.Free()

@@ -7,6 +7,9 @@ from mpi4py import MPI
 from hccl_mpi._native import lib
 from hccl_mpi.config import EngineSetting
 
+NO_THREADS_REASON = "no MPI_THREAD_MULTIPLE"
+_CODES = {"host": lib.HCCL_HOST, "aicpu": lib.HCCL_AICPU, "mpi": lib.HCCL_MPI_ITSELF}
+
 
 class Engine(NamedTuple):
     name: str
@@ -14,7 +17,7 @@ class Engine(NamedTuple):
 
     @property
     def code(self) -> int:
-        return int(lib.HCCL_AICPU if self.name == "aicpu" else lib.HCCL_HOST)
+        return int(_CODES[self.name])
 
 
 def threads_may_call_mpi() -> bool:
@@ -25,7 +28,7 @@ def choose_engine(setting: EngineSetting, size: int, blocking: bool) -> Engine:
     if not threads_may_call_mpi():
         if blocking:
             return Engine("host", "MPI was started without MPI_THREAD_MULTIPLE")
-        return Engine("mpi", "no MPI_THREAD_MULTIPLE")
+        return Engine("mpi", NO_THREADS_REASON)
     if setting.engine != "auto":
         return Engine(setting.engine, f"engine is {setting.word}")
     if size == 1:

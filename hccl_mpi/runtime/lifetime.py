@@ -12,9 +12,9 @@ from hccl_mpi._native import lib
 from hccl_mpi.diagnosis import mail, watch
 from hccl_mpi.diagnosis.signatures import Signature
 from hccl_mpi.errors import HcclError
+from hccl_mpi.extension import native
 from hccl_mpi.logs import logger
 from hccl_mpi.runtime.engines import threads_may_call_mpi
-from hccl_mpi.runtime.entry import native
 
 if TYPE_CHECKING:
     from hccl_mpi.runtime.session import Session

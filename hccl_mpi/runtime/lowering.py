@@ -2,11 +2,12 @@
 
 from array import array
 from collections import Counter
+from collections.abc import Iterator
 
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.executors import Decision, Link
 from hccl_mpi.schedule.placement import place
-from hccl_mpi.schedule.program import Fold, Message, Place, Round, Space
+from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
 
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 << 20
@@ -22,17 +23,31 @@ def lower(decision: Decision, rank: int, in_place: bool, label: int) -> bytes:
     call = decision.call
     streaming = call.nbytes >= STREAMING_BYTES and decision.link is not Link.p2p and not in_place
     program = place(decision.schedule(rank), in_place, streaming)
-    tables = _Tables(decision.parts, program.slots)
-    separate = decision.separates_chunks
+    if decision.separates_chunks:
+        program = program._replace(rounds=[*map(_one_chunk_to_a_message, program.rounds)])
+    slicing = decision.slice_bytes, decision.lanes
+    return pack(program, decision.link, *slicing, label, decision.parts, streaming)
+
+
+def pack(
+    program: Program,
+    link: Link,
+    slice_bytes: int,
+    lanes: int,
+    label: int,
+    parts: int = 1,
+    streaming: bool = False,
+) -> bytes:
+    tables = _Tables(parts, program.slots)
     for round_ in program.rounds:
-        tables.add_round(_one_chunk_to_a_message(round_) if separate else round_)
+        tables.add_round(round_)
     header = {
-        "slice_bytes": decision.slice_bytes,
+        "slice_bytes": slice_bytes,
         "label": label,
-        "link": _LINKS[decision.link],
+        "link": _LINKS[link],
         "streaming": streaming,
-        "parts": decision.parts,
-        "lanes": decision.lanes,
+        "parts": parts,
+        "lanes": lanes,
         "slots": tables.slots,
         "round_count": len(program.rounds),
         "message_count": tables.message_count,
@@ -51,6 +66,14 @@ def _one_chunk_to_a_message(round_: Round) -> Round:
     return round_._replace(receives=split(round_.receives), sends=split(round_.sends))
 
 
+def _with_ordinals(messages: list[Message]) -> Iterator[tuple[Message, int]]:
+    """Each with the number of earlier ones that have the same peer."""
+    earlier: dict[int, int] = {}
+    for message in messages:
+        ordinal = earlier[message.peer] = earlier.get(message.peer, -1) + 1
+        yield message, ordinal
+
+
 class _Tables:
     def __init__(self, parts: int, slots: int) -> None:
         self.rounds, self.messages, self.folds, self.places = (array("i") for _ in range(4))
@@ -67,19 +90,21 @@ class _Tables:
         self.next_packing_slot = self.first_packing_slot
         # A borrowed message keeps its place in the queue until the round's folds are done.
         arrivals = Counter(message.peer for message in receives)
-        for message in receives:
+        for message, ordinal in _with_ordinals(receives):
             lent = message.places[0].space is Space.LENT
-            self._add_message(message, 0, lent and arrivals[message.peer] <= lib.HCCL_QUEUE_DEPTH)
+            may_borrow = lent and arrivals[message.peer] <= lib.HCCL_QUEUE_DEPTH
+            self._add_message(message, 0, may_borrow, ordinal)
         firsts: dict[tuple[Place, ...], int] = {}
-        for index, message in enumerate(sends):
-            self._add_message(message, firsts.setdefault(tuple(message.places), index), False)
+        for index, (message, ordinal) in enumerate(_with_ordinals(sends)):
+            same_as = firsts.setdefault(tuple(message.places), index)
+            self._add_message(message, same_as, False, ordinal)
         for fold in early + folds:
             self._add_fold(fold)
 
-    def _add_message(self, message: Message, same_as: int, may_borrow: bool) -> None:
+    def _add_message(self, message: Message, same_as: int, may_borrow: bool, ordinal: int) -> None:
         count = len(message.places)
         self.messages.extend((message.peer, self.place_count, count, self.next_packing_slot))
-        self.messages.extend((same_as, message.p2p_only, may_borrow))
+        self.messages.extend((same_as, message.p2p_only, may_borrow, ordinal))
         self.message_count += 1
         if count > 1:
             self.next_packing_slot += count

@@ -4,23 +4,20 @@ from collections import Counter
 
 from mpi4py import MPI
 
-from hccl_mpi.runtime.opening import open_derived_session, open_session
+from hccl_mpi.runtime.opening import open_session
 from hccl_mpi.runtime.session import Session
 
 
 class PendingSession:
-    """All copies of a communicator share one. With no parent, the environment gives the options."""
+    """Of a communicator with no parent here. All its copies share one."""
 
-    def __init__(self, parent: Session | None) -> None:
-        self.parent = parent
+    def __init__(self) -> None:
         self.session: Session | None = None
         self.handed_to_mpi: Counter[str] = Counter()
 
     def open(self, comm: MPI.Intracomm) -> Session:
-        """Collective the first time."""
+        """Collective the first time. The environment gives the options."""
         if self.session is None:
-            parent = self.parent
-            self.session = open_derived_session(comm, parent) if parent else open_session(comm, {})
-            self.session.handed_to_mpi += self.handed_to_mpi
-            self.parent = None
+            self.session = open_session(comm, {})
+            self.session.tally.handed_to_mpi = self.handed_to_mpi
         return self.session

@@ -1,6 +1,7 @@
 """Decides and lowers each kind of call once."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -50,16 +51,28 @@ class Circumstances:
         )
 
     def decide(
-        self, collective: Collective, size_class: int, root: int, own: Executor | None = None
+        self,
+        collective: Collective,
+        size_class: int,
+        root: int,
+        own: Executor | None = None,
+        in_rank_order: bool = False,
     ) -> Decision:
+        """`in_rank_order` is for an op that does not commute. It overrules `algo`."""
         call = self.call(collective, size_class, 0 if own else root)
+        if not in_rank_order or call.strict:
+            return self._decide(call, own, self.options.algo)
+        with suppress(BadValue):
+            return self._decide(call._replace(strict=True), own, self.options.algo)
+        return self._decide(call._replace(strict=True), own, None)
+
+    def _decide(self, call: Call, own: Executor | None, forced: Forced | None) -> Decision:
         preset: Choice | None = self.tuning.preset(call) if self.tuning else None
-        forced: Forced | None = self.options.algo
         try:
             decision = select_given(call, own) if own else select(call, forced, preset)
         except Problem as problem:
             raise BadValue.of(problem) from None
-        if forced and resolve(forced.request(collective), collective).link:
+        if forced and resolve(forced.request(call.collective), call.collective).link:
             return decision
         return self._on_the_engines_link(decision)
 
@@ -88,15 +101,17 @@ class Plans:
         root: int,
         in_place: bool,
         own: Executor | None = None,
+        in_rank_order: bool = False,
     ) -> bytes:
         """With the executor of a user's operator, `root` is the operator's number."""
         size_class = lib.hccl_size_class(collective, self.circumstances.topology.size, longest)
-        key = lib.hccl_plan_key(collective, root, in_place, size_class)
+        key = lib.hccl_plan_key(collective, root, in_place, in_rank_order, size_class)
         with _lock:
             if key in self.by_key:
                 return self.by_key[key]
-            decision = self.circumstances.decide(collective, size_class, root, own)
-            plan = lower(decision, self.rank, in_place, _label(decision))
+            decision = self.circumstances.decide(collective, size_class, root, own, in_rank_order)
+            label = label_of(decision.executor.name, decision.levels, decision.link)
+            plan = lower(decision, self.rank, in_place, label)
             log_plan(self.circumstances.options, self.rank, decision, plan)
             while self.by_key and self.nbytes + len(plan) > CACHE_BYTES:
                 self.nbytes -= len(self.by_key.pop(next(iter(self.by_key))))
@@ -116,8 +131,9 @@ def shared_plans(circumstances: Circumstances, rank: int) -> Plans:
     return Plans(circumstances, rank)
 
 
-def _label(decision: Decision) -> int:
-    label = decision.executor.name, decision.levels, str(decision.link)
-    if label not in labels:
-        labels.append(label)
-    return labels.index(label)
+def label_of(executor: str, levels: tuple[str, ...], link: Link) -> int:
+    label = executor, levels, str(link)
+    with _lock:
+        if label not in labels:
+            labels.append(label)
+        return labels.index(label)

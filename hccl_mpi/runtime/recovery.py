@@ -9,7 +9,7 @@ from hccl_mpi._native import ffi, lib
 from hccl_mpi.diagnosis import watch
 from hccl_mpi.errors import HcclError
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime.fabric import SideKind
+from hccl_mpi.runtime.fabric import side_tag
 from hccl_mpi.runtime.session import Session
 
 
@@ -18,7 +18,7 @@ def resume(session: Session, comm: MPI.Intracomm) -> None:
     session.suspend()
     _until(session, lambda: not lib.hccl_comm_status(session.comm).busy)
     _meet(session, comm)
-    _discard_stale_messages(session)
+    _discard_stale_messages(session, session.exchange_contexts(comm))
     _until(session, lambda: lib.hccl_comm_drained(session.comm))
     _until(session, comm.Ibarrier().Test)
     session.restart()
@@ -46,22 +46,24 @@ def _meet(session: Session, comm: MPI.Intracomm) -> None:
     _until(session, all_have_come)
 
 
-def _discard_stale_messages(session: Session) -> None:
+def _discard_stale_messages(session: Session, contexts: list[int]) -> None:
     """Each rank lists the tags that it has used. The list arrives after the messages themselves."""
-    wiring, fabric = session.wiring, session.wiring.fabric
+    members, data = session.setup.members, session.setup.fabric.data
     peers = [rank for rank in range(session.size) if rank != session.rank]
-    room = ffi.new("int[]", lib.HCCL_JOURNAL_LENGTH * lib.HCCL_MAX_LANES)
     sends = []
     for peer in peers:
-        tags = ffi.unpack(room, lib.hccl_comm_recent_tags(session.comm, peer, room))
-        tags += [fabric.side_tag(wiring.contexts[peer], kind) for kind in SideKind if kind]
-        side_tag = fabric.side_tag(wiring.contexts[peer], SideKind.HOUSEKEEPING)
-        sends.append(fabric.data.isend(set(tags), wiring.members[peer], side_tag))
+        batches = lib.HCCL_BATCH_UPWARD, lib.HCCL_BATCH_DOWNWARD
+        tags = {*_recent_tags(session, peer), *(side_tag(contexts[peer], each) for each in batches)}
+        sends.append(data.isend(tags, members[peer], side_tag(contexts[peer])))
     status = MPI.Status()
     for peer in peers:
-        source = wiring.members[peer]
-        own_tag = fabric.side_tag(wiring.contexts[session.rank], SideKind.HOUSEKEEPING)
-        for tag in fabric.data.recv(source=source, tag=own_tag):
-            while message := fabric.data.Improbe(source, tag, status):
+        for tag in data.recv(source=members[peer], tag=side_tag(contexts[session.rank])):
+            while message := data.Improbe(members[peer], tag, status):
                 message.Recv(bytearray(status.Get_count()))
     MPI.Request.Waitall(sends)
+
+
+def _recent_tags(session: Session, peer: int) -> list[int]:
+    tags = ffi.new("int[]", lib.hccl_comm_recent_tags(session.comm, peer, ffi.NULL, 0))
+    lib.hccl_comm_recent_tags(session.comm, peer, tags, len(tags))
+    return list(tags)

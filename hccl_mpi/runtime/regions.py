@@ -42,6 +42,7 @@ class Regions:
         self._session = weakref.ref(session)
         self._owners: list[weakref.ref[_Owner] | None] = []
         self.mappings: dict[int, list[Mapping]] = {}  # The neighbours' arrays.
+        weakref.finalize(session, _unmap_all, self.mappings).atexit = False
 
     def allocate(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
         session = self._session()
@@ -52,7 +53,7 @@ class Regions:
             return np.empty(dimensions, element)
         region = self._vacant_region(session)
         try:
-            file = OwnFile(max(1, nbytes)) if session.wiring.segments else None
+            file = OwnFile(max(1, nbytes)) if session.setup.neighbours else None
         except (OSError, OverflowError) as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
             file = None
@@ -85,25 +86,23 @@ class Regions:
         return vacant[0]
 
     def _share(self, session: "Session", region: int, file: OwnFile | None) -> list[Any]:
-        """Returns each neighbour's address, or nothing if the arrays cannot be lent."""
-        wiring = session.wiring
+        """Returns each rank's address here, or nothing if the arrays cannot be lent."""
+        setup = session.setup
         offers = np.full((session.size, 2), -1, np.int64)
         if file:
             offers[session.rank] = file.descriptor, file.inode
         _run(session, Invocation(Collective.ALLGATHER, MPI.IN_PLACE, offers))
         mappings = self.mappings[region] = []
-        bases, usable = [], np.array(True)
+        bases, usable = [ffi.NULL] * session.size, np.array(True)
         try:
-            for rank in wiring.neighbours:
-                if offers[rank, 0] < 0:
-                    bases.append(ffi.NULL)
-                elif rank == session.rank and file:
-                    bases.append(file.mapping.address)
-                else:
-                    pid = wiring.fabric.pids[wiring.members[rank]]
+            for rank in setup.neighbours:
+                if rank == session.rank and file:
+                    bases[rank] = file.mapping.address
+                elif offers[rank, 0] >= 0:
+                    pid = setup.fabric.pids[setup.members[rank]]
                     mappings.append(map_neighbour(pid, *offers[rank].tolist()))
-                    bases.append(mappings[-1].address)
-            usable[()] = not bases or lib.hccl_set_region(session.comm, region, bases, 0)
+                    bases[rank] = mappings[-1].address
+            usable[()] = lib.hccl_set_region(session.comm, region, bases, 0)
         except OSError as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
             usable[()] = False
@@ -112,6 +111,12 @@ class Regions:
             return []
         lib.hccl_set_region(session.comm, region, bases, file.mapping.nbytes)
         return bases
+
+
+def _unmap_all(regions: dict[int, list[Mapping]]) -> None:
+    for mappings in regions.values():
+        for mapping in mappings:
+            mapping.unmap()
 
 
 def _run(session: "Session", call: Invocation) -> None:

@@ -1,150 +1,195 @@
 """The state behind one communicator: its plans, its part of the C runtime, and its failure."""
 
+import hashlib
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
+import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi import tracing
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.binding import Binding, bind, signature_only
 from hccl_mpi.arguments.calls import Invocation, check_call, check_root
 from hccl_mpi.arguments.memory import HandOver
+from hccl_mpi.arguments.neighbors import check_neighbor_call
+from hccl_mpi.config import Options
 from hccl_mpi.diagnosis import watch
+from hccl_mpi.diagnosis.batch_inquiry import BatchInquiry
+from hccl_mpi.diagnosis.inquiry import Inquiry
 from hccl_mpi.diagnosis.verdicts import Verdict, verdict_on_fault
-from hccl_mpi.elements import BFLOAT16
-from hccl_mpi.errors import HcclError
+from hccl_mpi.elements import ORDERED_USER_OP
+from hccl_mpi.errors import BadValue, HcclError
 from hccl_mpi.executors.registry import Executor
+from hccl_mpi.extension import BoundCall, native
 from hccl_mpi.logs import log_entry, logger
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime import entry, lifetime
-from hccl_mpi.runtime.engines import choose_engine, threads_may_call_mpi
-from hccl_mpi.runtime.entry import BoundCall, native
-from hccl_mpi.runtime.fabric import Fabric
-from hccl_mpi.runtime.plans import Circumstances, shared_plans
+from hccl_mpi.runtime import lifetime
+from hccl_mpi.runtime.engines import threads_may_call_mpi
+from hccl_mpi.runtime.neighborhoods import NeighborPlans, neighbors_in, shared_neighbor_plans
+from hccl_mpi.runtime.plans import Plans
 from hccl_mpi.runtime.regions import Regions
-from hccl_mpi.runtime.shared_memory import RING_SIZES, Segments
-from hccl_mpi.runtime.usage import Stats, Usage, retire, stats_of
-from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.runtime.setup import Setup
+from hccl_mpi.runtime.usage import Stats, Tally, retire, stats_of
+from hccl_mpi.schedule.collectives import Collective, Neighborhood
 
-Route = tuple[int, dict[int, bytes], "Session", bool]
+if TYPE_CHECKING:
+
+    class NativeSession:
+        """See csrc/python/session.c."""
+
+        setup: Setup
+        fast_plans: dict[int, bytes]
+        suspended: bool
+        key: int
+        address: int
+
+        def __init__(self, setup: Setup, key: int) -> None: ...
+        def derive(self, setup: Setup | None, serial: int = ..., /) -> Self: ...
+        def set_neighborhood(self, address: int, /) -> None: ...
+
+else:
+    NativeSession = native.NativeSession
 
 
-class Wiring(NamedTuple):
-    fabric: Fabric
-    members: list[int]  # Each rank's rank in the fabric.
-    contexts: list[int]
-    neighbours: list[int]  # The ranks with which this one shares memory, itself included.
-    segments: Segments | None
-    why_unshared: str
+class Session(NativeSession):
+    """C makes it with no `__init__`, and each part is made when it is first needed."""
 
-    def describe_sharing(self) -> str:
-        if self.why_unshared:
-            return f"off, because {self.why_unshared}"
-        ring = self.segments.smallest_ring if self.segments else RING_SIZES[0]
-        shrunk = f", with rings shrunk to {ring >> 10} KiB" if ring < RING_SIZES[0] else ""
-        reads = "on" if self.fabric.single_copy else "not permitted here"
-        return f"on{shrunk}; single-copy reads are {reads}"
+    verdict: Verdict | None = None
+    pending_abort: Verdict | None = None  # From a thread that may not call MPI.
+    verdict_was_raised = False
+    _neighbor_plans: NeighborPlans | None = None
 
+    @property
+    def rank(self) -> int:
+        return self.setup.rank
 
-class Session:
-    def __init__(
-        self, rank: int, key: int, circumstances: Circumstances, wiring: Wiring, segments: list[Any]
-    ) -> None:
-        self.rank, self.size, self.key = rank, len(wiring.members), key
-        self.options = circumstances.options
-        self.wiring = wiring
-        self.plans = shared_plans(circumstances, rank)
-        self.blocking_engine = choose_engine(self.options.engine, self.size, blocking=True)
-        self.nonblocking_engine = choose_engine(self.options.engine, self.size, blocking=False)
-        self.handed_to_mpi: Counter[str] = Counter()
-        self.transfers: dict[str, Usage] = {}
-        self.suspended = False
-        self.verdict: Verdict | None = None
-        self.pending_abort: Verdict | None = None  # From a thread that may not call MPI.
-        self.verdict_was_raised = False
-        self.abort_handlers: list[Callable[[HcclError], object]] = []
-        self.kept: list[Any] = []  # Buffers of failed calls, which MPI may still be reading.
-        self.comm = self._make_comm(segments)
-        self.regions = Regions(self)
-        closing = weakref.finalize(
-            self,
-            _close,
-            self.comm,
-            wiring,
-            rank,
-            self.regions.mappings,
-            self.handed_to_mpi,
-            self.transfers,
-        )
-        closing.atexit = False
-        native.release_ended()  # A call whose request was dropped keeps its communicator alive.
-        watch.enrol(self)
+    @property
+    def size(self) -> int:
+        return self.setup.size
 
-    def _make_comm(self, segments: list[Any]) -> Any:
-        wiring, fabric = self.wiring, self.wiring.fabric
-        settings = {
-            "rank": self.rank,
-            "size": self.size,
-            "key": self.key,
-            "data": fabric.data.handle,
-            "control": fabric.control.handle,
-            "blocking_engine": self.blocking_engine.code,
-            "nonblocking_engine": self.nonblocking_engine.code,
-            "checks_signatures": self.options.checks_signatures,
-            "shields_buffers": self.options.timeout is not None,
-        }
-        index = {rank: number for number, rank in enumerate(wiring.neighbours)}
-        peers = [
-            (member, *fabric.tag_layout(wiring.contexts[rank]), index.get(rank, -1))
-            for rank, member in enumerate(wiring.members)
-        ]
-        comm = lib.hccl_comm_new(ffi.new("hccl_comm_settings *", settings), peers)
-        if comm and wiring.segments:
-            pids = [fabric.pids[wiring.members[rank]] for rank in wiring.neighbours]
-            ring_bytes = wiring.segments.ring_bytes
-            if not lib.hccl_attach_segments(
-                comm, len(pids), segments, pids, ring_bytes, fabric.single_copy
-            ):
-                raise MemoryError
-        if not comm:
-            raise MemoryError
-        return comm
+    @property
+    def options(self) -> Options:
+        return self.setup.options
 
-    def route(self) -> Route:
-        """What C needs for a call. With no plans in it, C declines all."""
-        fast = self.options.engine.replays and not self.options.logs_entries
-        address, plans = int(ffi.cast("uintptr_t", self.comm)), self.plans.by_key if fast else {}
-        return address, plans, self, self.nonblocking_engine.name != "mpi"
+    @cached_property
+    def comm(self) -> Any:
+        return ffi.cast("hccl_comm *", self.address)
+
+    @cached_property
+    def plans(self) -> Plans:
+        return self.setup.plans
+
+    @cached_property
+    def regions(self) -> Regions:
+        return Regions(self)
+
+    @cached_property
+    def tally(self) -> Tally:
+        weakref.finalize(self, retire, tally := Tally()).atexit = False
+        return tally
+
+    @cached_property
+    def inquiry(self) -> Inquiry:
+        return Inquiry()
+
+    @cached_property
+    def batch_inquiry(self) -> BatchInquiry:
+        return BatchInquiry()
+
+    @cached_property
+    def abort_handlers(self) -> list[Callable[[HcclError], object]]:
+        return []
+
+    @cached_property
+    def kept(self) -> list[Any]:
+        """Buffers of failed calls, which MPI may still be reading."""
+        return []
+
+    @cached_property
+    def _groups_made(self) -> Counter[tuple[tuple[int, ...], int]]:
+        return Counter()
 
     def stats(self) -> Stats:
-        return stats_of(lib.hccl_comm_status(self.comm), self.handed_to_mpi, self.transfers)
+        return stats_of(lib.hccl_comm_status(self.comm)) + self.tally.stats()
 
-    def count_transfers(self, name: str, nbytes: int, seconds: float) -> None:
-        old = self.transfers.get(name, Usage())
-        self.transfers[name] = Usage(old.calls + 1, old.nbytes + nbytes, old.seconds + seconds)
+    # ---- Children. They inherit the options, and making one sends nothing. ----
+
+    def duplicate(self, comm: MPI.Intracomm | None) -> Self:
+        """`comm` is None while MPI is still making it."""
+        return self._child(self.derive(self.setup), comm)
+
+    def subset(self, comm: MPI.Intracomm) -> Self | None:
+        """All ranks call it, also those for which `comm` is null."""
+        if not comm:
+            self.derive(None)
+            return None
+        return self._child(self.derive(self.setup.of_child(comm)), comm)
+
+    def subset_by_tag(self, comm: MPI.Intracomm, tag: int) -> Self:
+        """Only the ranks of `comm` call it, so they count their calls apart."""
+        setup = self.setup.of_child(comm)
+        self._groups_made[made := (setup.members, int(tag))] += 1
+        name = repr((made, self._groups_made[made])).encode()
+        serial = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+        return self._child(self.derive(setup, serial), comm)
+
+    def _child(self, child: Self, comm: MPI.Intracomm | None) -> Self:
+        if self.setup.options.trace:
+            tracing.name_tracks(child, comm.Get_name() if comm else "")
+        return child
+
+    def exchange_contexts(self, comm: MPI.Intracomm) -> list[int]:
+        """Collective. Without it a rank's first message through MPI waits for its receiver."""
+        table = np.empty(self.size, np.int32)
+        comm.Allgather(np.array(lib.hccl_comm_context(self.comm), np.int32), table)
+        if not table.all():
+            raise HcclError("too many live communicators: free some of them", Result.UNAVAIL)
+        contexts: list[int] = table.tolist()
+        if not lib.hccl_set_contexts(self.comm, contexts):
+            raise MemoryError
+        return contexts
 
     # ---- Calls ----
+
+    def find_neighbors(self, comm: MPI.Intracomm) -> NeighborPlans:
+        if self._neighbor_plans is None:
+            if not isinstance(comm, MPI.Topocomm) or comm.Get_topology() == MPI.UNDEFINED:
+                message = "the communicator has no topology, expected one from Create_cart or kin"
+                raise BadValue(message, error_class=MPI.ERR_TOPOLOGY)
+            circumstances = self.plans.circumstances
+            self._neighbor_plans = shared_neighbor_plans(circumstances, neighbors_in(comm))
+            if self.fast_plans is self.plans.by_key:
+                self.set_neighborhood(self._neighbor_plans.address)
+        return self._neighbor_plans
 
     def bind(self, call: Invocation, own: Executor | None = None, number: int = 0) -> BoundCall:
         """Checks the call in full. Raises HandOver if only MPI can run it.
 
         A user's operator brings its own executor and its number.
         """
+        if isinstance(call.collective, Neighborhood):
+            plans = self._neighbor_plans
+            assert plans is not None
+            binding = self._logged(bind(check_neighbor_call(call, plans.neighbors)))
+            plan = plans.allgather if call.collective.gathers else plans.alltoall
+            return self._bound(plan, binding)
         checked = check_call(call, self.rank, self.size)
         if own:
             checked.root = number
-        if any(side and side.element == BFLOAT16 for side in (checked.input, checked.output)):
-            entry.admit_bfloat16()
-        binding = bind(checked)
-        if self.options.logs_entries:
-            log_entry(self.rank, binding.arguments)
+        binding = self._logged(bind(checked))
         if not self.options.engine.replays:
             self.plans.clear()
-        longest = binding.arguments.longest_block
-        plan = self.plans.find(checked.collective, longest, checked.root, checked.in_place, own)
-        return self._bound(plan, binding)
+        kind = call.collective, binding.arguments.longest_block, checked.root, checked.in_place
+        return self._bound(self.plans.find(*kind, own, checked.op == ORDERED_USER_OP), binding)
+
+    def _logged(self, binding: Binding) -> Binding:
+        if self.options.logs_entries:
+            log_entry(self.rank, binding.arguments)
+        return binding
 
     def compare_signatures(
         self, call: Invocation, hand_over: HandOver, blocking: bool = True
@@ -153,13 +198,13 @@ class Session:
         self.check_ready()
         if self.options.checks_signatures or self.options.timeout:
             root = check_root(call.root, self.size)
-            binding = signature_only(call.collective, root, hand_over.signature)
+            binding = signature_only(call.collective, root, hand_over.op)
             barrier = self._bound(self.plans.find(Collective.BARRIER, 0, 0, False), binding)
             barrier.run() if blocking else self.launch((barrier,))
 
     def _bound(self, plan: bytes, binding: Binding) -> BoundCall:
         arguments = ffi.buffer(binding.arguments)
-        bound: BoundCall = native.bind_checked(self.route(), plan, arguments, binding)
+        bound: BoundCall = native.bind_checked(self, plan, arguments, binding)
         return bound
 
     def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:
@@ -189,12 +234,11 @@ class Session:
     def restart(self) -> None:
         """Once no rank is in a call, and no traffic is left."""
         with watch.lock:
-            self.key += 1  # So that notices about the old error find no one.
-            lib.hccl_comm_reset(self.comm, self.key)
+            lib.hccl_comm_reset(self.comm, self.key + 1)  # Notices of the old error find no one.
             self.suspended = self.verdict_was_raised = False
             self.verdict = self.pending_abort = None
             lifetime.failed_sessions.discard(self)
-            watch.enrol(self)
+            self.inquiry, self.batch_inquiry = Inquiry(), BatchInquiry()
         self.kept.clear()  # Outside the lock, as it may run finalizers.
         native.release_ended()
 
@@ -230,7 +274,7 @@ class Session:
             self.kept.append(belongings)
         status = lib.hccl_comm_status(self.comm)
         if not self.verdict and status.fault:
-            watch.pronounce(self, verdict_on_fault(self.rank, status.fault, status.mpi_error))
+            watch.pronounce(self, verdict_on_fault(self.rank, status))
         if self.pending_abort:
             watch.pronounce(self, self.pending_abort)
         with watch.lock:  # Another thread may still be running the abort handlers.
@@ -251,21 +295,3 @@ class Session:
 
 _SUSPENDED = "the communicator is suspended until all its ranks call resume()"
 _LINGERING = "MPI cannot cancel a receive that has begun: leave its buffer alone until resume()"
-
-
-def _close(
-    comm: Any,
-    wiring: Wiring,
-    rank: int,
-    regions: dict[int, Any],
-    handed_to_mpi: Counter[str],
-    transfers: dict[str, Usage],
-) -> None:
-    retire(stats_of(lib.hccl_comm_status(comm), handed_to_mpi, transfers))
-    lib.hccl_comm_free(comm)
-    wiring.fabric.return_context(wiring.contexts[rank])
-    if wiring.segments:
-        wiring.segments.release(as_spare=True)
-    for mappings in regions.values():
-        for mapping in mappings:
-            mapping.unmap()

@@ -8,15 +8,11 @@ use, so a shortage is an error here and never a SIGBUS later.
 import os
 import secrets
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from hccl_mpi._native import ffi, lib
 
 RING_SIZES = (1 << 20, 256 << 10, 64 << 10, 16 << 10)
-# So many communicators have the full rings at one time, and so many have segments at all.
-MOST_LARGE_SEGMENTS = 8
-MOST_SEGMENTS = 64
 
 
 class Mapping(NamedTuple):
@@ -70,93 +66,45 @@ def _map(descriptor: int, writable: bool) -> Mapping:
 
 
 class SegmentOffer(NamedTuple):
-    descriptor: int = -1
-    inode: int = 0
-    token: int = 0
+    descriptor: int
+    inode: int
+    token: int
+    ring_bytes: int
 
 
 class Segments:
-    """One communicator's segments as this rank has mapped them, by neighbour."""
-
-    live = 0
-    # Reserving and returning its memory is most of the cost of a short-lived communicator.
-    _spares: ClassVar[list["Segments"]] = []
+    """The segments of one host's ranks, as this rank has mapped them."""
 
     def __init__(self, neighbours: int) -> None:
         """Makes this rank's own, with smaller rings if memory is short. Raises OSError."""
-        if Segments.live >= MOST_SEGMENTS:
-            raise OSError(f"{MOST_SEGMENTS} other communicators have segments already")
-        sizes = RING_SIZES[2 if Segments.live >= MOST_LARGE_SEGMENTS else 0 :]
-        for self.ring_bytes in sizes:
+        for ring_bytes in RING_SIZES:
             try:
-                nbytes = lib.hccl_segment_bytes(neighbours, self.ring_bytes)
-                self._file = self._recycle(neighbours, nbytes) or OwnFile(nbytes)
+                self._file = OwnFile(lib.hccl_segment_bytes(neighbours, ring_bytes))
                 break
             except OSError:
-                if self.ring_bytes == sizes[-1]:
+                if ring_bytes == RING_SIZES[-1]:
                     raise
-        Segments.live += 1
-        self.smallest_ring = self.ring_bytes  # Among all the neighbours', once they are attached.
-        self.mappings = [self._file.mapping]
-        self._tokens: list[int] = []  # That the neighbours' segments had when they were mapped.
-        self.offer = SegmentOffer(self._file.descriptor, self._file.inode, secrets.randbits(63))
-        _token(self._file.mapping)[0] = self.offer.token
+        self._mappings = [self._file.mapping]
+        token = _token(self._file.mapping)[0] = secrets.randbits(63)
+        self.offer = SegmentOffer(self._file.descriptor, self._file.inode, token, ring_bytes)
 
-    @classmethod
-    def _recycle(cls, neighbours: int, nbytes: int) -> OwnFile | None:
-        """A neighbour has stopped reading the spare once the token in its own segment is gone."""
-        try:
-            spare = cls._spares.pop()
-        except IndexError:
-            return None
-        own, *theirs = spare.mappings
-        tokens = zip(theirs, spare._tokens, strict=True)
-        if own.nbytes != nbytes or any(_token(mapping)[0] == old for mapping, old in tokens):
-            spare._discard()
-            return None
-        for mapping in theirs:
-            mapping.unmap()
-        head = lib.hccl_segment_bytes(neighbours, 0)
-        ffi.memmove(own.address, bytes(head), head)
-        return spare._file
-
-    def attach(self, pids: Sequence[int], offers: Sequence[SegmentOffer]) -> list[Any]:
+    def map_all(self, pids: Sequence[int], offers: Sequence[SegmentOffer]) -> list[Any]:
         """Returns every neighbour's address. Raises OSError."""
         addresses = []
         for pid, offer in zip(pids, offers, strict=True):
-            if offer == self.offer:
-                addresses.append(self._file.mapping.address)
-                continue
-            self.mappings.append(mapping := map_neighbour(pid, offer.descriptor, offer.inode))
-            self._tokens.append(offer.token)
+            mapping = self._file.mapping
+            if offer != self.offer:
+                self._mappings.append(mapping := map_neighbour(pid, offer.descriptor, offer.inode))
             if _token(mapping)[0] != offer.token:
                 raise OSError(f"the segment of process {pid} is not the one that it offered")
             addresses.append(mapping.address)
-        least = min(mapping.nbytes for mapping in self.mappings)
-        self.smallest_ring = min(
-            ring for ring in RING_SIZES if lib.hccl_segment_bytes(len(offers), ring) >= least
-        )
         return addresses
 
     def end_offer(self) -> None:
-        if self.ring_bytes != RING_SIZES[0]:  # A full one may be offered again.
-            self._file.close()
-
-    def release(self, as_spare: bool = False) -> None:
-        """`as_spare` is for the segments of a communicator that was in use."""
-        Segments.live -= 1
-        if as_spare:
-            _token(self._file.mapping)[0] = 0
-        if as_spare and self._file.descriptor >= 0:
-            self._spares.append(self)
-            with suppress(IndexError):  # Only the newest is kept.
-                self._spares.pop(-2)._discard()
-        else:
-            self._discard()
-
-    def _discard(self) -> None:
         self._file.close()
-        for mapping in self.mappings:
+
+    def unmap(self) -> None:
+        for mapping in self._mappings:
             mapping.unmap()
 
 

@@ -1,11 +1,11 @@
 """Counts of what ran here and what went to MPI."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi._native import lib
+from hccl_mpi.schedule.collectives import CALL_KINDS
 
 
 class Usage(NamedTuple):
@@ -42,23 +42,41 @@ class Stats:
         )
 
 
-def stats_of(
-    status: Any, handed_to_mpi: Mapping[str, int], transfers: Mapping[str, Usage]
-) -> Stats:
+class Tally:
+    """The counts that the engine does not keep."""
+
+    def __init__(self) -> None:
+        self.handed_to_mpi: Counter[str] = Counter()
+        self.accesses: dict[str, Usage] = {}  # One-sided puts and gets.
+
+    def count_access(self, name: str, nbytes: int, seconds: float) -> None:
+        old = self.accesses.get(name, Usage())
+        self.accesses[name] = Usage(old.calls + 1, old.nbytes + nbytes, old.seconds + seconds)
+
+    def stats(self) -> Stats:
+        calls = sum(usage.calls for usage in self.accesses.values())
+        return Stats(calls, 0, 0, 0, dict(self.accesses), dict(self.handed_to_mpi))
+
+
+def stats_of(status: Any) -> Stats:
+    """`status` is an `hccl_status`."""
     by_collective = {
-        Collective(index).method: Usage(calls, status.bytes[index], status.nanoseconds[index] / 1e9)
-        for index, calls in enumerate(status.calls)
+        kind.method: Usage(calls, status.bytes[kind], status.nanoseconds[kind] / 1e9)
+        for kind, calls in zip(CALL_KINDS, status.calls, strict=True)
         if calls
-    } | dict(transfers)
-    total = sum(usage.calls for usage in by_collective.values())
-    counts = total, status.fast_launches, status.aicpu_calls, status.scratch_bytes
-    return Stats(*counts, by_collective, dict(handed_to_mpi))
+    }
+    counts = sum(status.calls), status.fast_launches, status.aicpu_calls, status.scratch_bytes
+    return Stats(*counts, by_collective)
 
 
-# Of the communicators that are gone.
-retired = Stats()
+_retired_tallies = Stats()
 
 
-def retire(stats: Stats) -> None:
-    global retired
-    retired += stats
+def retire(tally: Tally) -> None:
+    global _retired_tallies
+    _retired_tallies += tally.stats()
+
+
+def retired() -> Stats:
+    """Of the communicators that are gone."""
+    return stats_of(lib.hccl_retired_status()) + _retired_tallies

@@ -36,6 +36,41 @@ class Collective(IntEnum):
         return self.name.capitalize()
 
 
+class Neighborhood(IntEnum):
+    """These go on in `hccl_collective`. Each has one schedule, and so no executors."""
+
+    NEIGHBOR_ALLGATHER = 16
+    NEIGHBOR_ALLGATHERV = 17
+    NEIGHBOR_ALLTOALL = 18
+    NEIGHBOR_ALLTOALLV = 19
+
+    @property
+    def method(self) -> str:
+        return self.name.capitalize()
+
+    @property
+    def gathers(self) -> bool:
+        return self < Neighborhood.NEIGHBOR_ALLTOALL
+
+    @property
+    def has_counts(self) -> bool:
+        return self.name.endswith("V")
+
+
+class Batch(IntEnum):
+    """And these: batches of transfers, by the method that makes them."""
+
+    BATCH_SEND_RECV = 20
+    EXCHANGE = 21
+
+    @property
+    def method(self) -> str:
+        return self.name.lower()
+
+
+CallKind = Collective | Neighborhood | Batch
+CALL_KINDS: tuple[CallKind, ...] = (*Collective, *Neighborhood, *Batch)
+
 _C = Collective
 ROOTED = frozenset({_C.REDUCE, _C.BCAST, _C.SCATTER, _C.SCATTERV, _C.GATHER, _C.GATHERV})
 REDUCING = frozenset(

@@ -1,75 +1,89 @@
-"""Batch send/receive: its checks, the copies within a rank, and its statistics."""
+"""Checks a batch of sends and receives. csrc/core/batch.c runs it."""
 
-import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi import tracing
+from hccl_mpi._native import ffi
+from hccl_mpi.arguments.binding import describe_blocks
+from hccl_mpi.arguments.calls import NO_OP
+from hccl_mpi.arguments.sides import Side
+from hccl_mpi.diagnosis.transfers import End, describe_disagreement
 from hccl_mpi.errors import BadValue, MismatchError
+from hccl_mpi.extension import BoundCall, native
 from hccl_mpi.runtime.session import Session
-from hccl_mpi.transfers.flight import HEADER, Flight, Transfer, disagreement
-from hccl_mpi.transfers.payloads import Payload, check_peer, read_pairs
+from hccl_mpi.schedule.collectives import Batch
+from hccl_mpi.transfers.payloads import check_peer, host_side, read_pairs
 
 
-def batch_send_recv(session: Session, sends: Any, receives: Any, name: str) -> None:
-    transfers = _read("sends", sends, session.size) + _read("receives", receives, session.size)
-    _check_overlaps(transfers)
-    copies = _pair_own(name, transfers, session.rank)
-    session.check_ready()
-    began = time.monotonic_ns()
-    for transfer in transfers:
-        if transfer.sending:
-            transfer.payload.collect()
-    waited = Flight(session, name, [each for each in transfers if each.peer != session.rank]).run()
-    for source, destination in copies:
-        destination.payload.bytes[:] = source.payload.bytes
-    for transfer in transfers:
-        if not transfer.sending:
-            transfer.payload.deliver()
-    account(session, name, sum(each.payload.nbytes for each in transfers), began, waited)
+class _Item(NamedTuple):
+    side: Side
+    peer: int
+    number: int
+    sending: bool
+
+    def end(self, rank: int) -> End:
+        return End(rank, self.side.length, self.side.element.code if self.side.length else 0)
 
 
-def account(session: Session, name: str, nbytes: int, began_ns: int, waited_ns: int) -> None:
-    ended_ns = time.monotonic_ns()
-    session.count_transfers(name, nbytes, (ended_ns - began_ns) / 1e9)
-    if session.options.trace:
-        tracing.note_transfers(session.key, name, nbytes, began_ns, ended_ns, waited_ns)
+def bind_batch(session: Session, name: Batch, sends: Any, receives: Any) -> BoundCall:
+    bound: BoundCall | None = native.bind_batch(session, name, sends, receives)
+    return bound or _bind_checked(session, name, sends, receives)
 
 
-def _read(name: str, given: Any, size: int) -> list[Transfer]:
-    sending, transfers = name == "sends", []
-    for label, buffer, peer in read_pairs(name, given, "rank"):
+def _bind_checked(session: Session, name: Batch, sends: Any, receives: Any) -> BoundCall:
+    items = _read("sends", sends, session.size) + _read("receives", receives, session.size)
+    _check_overlaps(items)
+    _check_own_items(name, items, session.rank)
+    received = [each.side for each in items if not each.sending]
+    owners: list[Any] = []
+    rows = [
+        (
+            *(describe_blocks(side, owners), peer, number, side.element.code, sending),
+            sending and any(side.interleaves(other) for other in received),
+        )
+        for side, peer, number, sending in items
+    ]
+    fields = {
+        "signature": {"collective": name, "op": NO_OP},
+        "items": ffi.new("hccl_batch_item[]", rows),
+        "item_count": len(rows),
+        "bytes": sum(each.side.length for each in items),
+    }
+    arguments = ffi.buffer(ffi.new("hccl_arguments *", fields))
+    bound: BoundCall = native.bind_checked(session, None, arguments, (fields, owners))
+    return bound
+
+
+def _read(name: str, given: Any, size: int) -> list[_Item]:
+    sending, items = name == "sends", []
+    for number, (label, buffer, peer) in enumerate(read_pairs(name, given, "rank")):
         if peer != MPI.PROC_NULL:
             check_peer(label, peer, size)
-            payload = Payload(label, buffer, writable=not sending)
-            header = HEADER.pack(payload.nbytes, payload.element.code if payload.nbytes else 0)
-            transfers.append(Transfer(payload, peer, sending, header))
-    return transfers
+            items.append(_Item(host_side(label, buffer, not sending), peer, number, sending))
+    return items
 
 
-def _check_overlaps(transfers: list[Transfer]) -> None:
+def _check_overlaps(items: list[_Item]) -> None:
     """Only sends may share memory."""
     furthest = {True: (0, ""), False: (0, "")}  # Of the sends so far, and of the receives.
-    for payload, _, sending, _ in sorted(transfers, key=lambda each: each.payload.address):
-        if payload.nbytes:
-            end, other = furthest[False] if sending else max(furthest.values())
-            if payload.address < end:
-                raise BadValue(f"{payload.name} overlaps {other}, expected separate memory")
-            reach = payload.address + payload.nbytes, payload.name
-            furthest[sending] = max(furthest[sending], reach)
+    spans = [(span, each.side.name, each.sending) for each in items for span in each.side.spans()]
+    for (start, stop), name, sending in sorted(spans, key=lambda each: each[0][0]):
+        end, other = furthest[False] if sending else max(furthest.values())
+        if start < end:
+            raise BadValue(f"{name} overlaps {other}, expected separate memory")
+        furthest[sending] = max(furthest[sending], (stop, name))
 
 
-def _pair_own(name: str, transfers: list[Transfer], rank: int) -> list[tuple[Transfer, Transfer]]:
-    sends = [each for each in transfers if each.peer == rank and each.sending]
-    receives = [each for each in transfers if each.peer == rank and not each.sending]
+def _check_own_items(name: Batch, items: list[_Item], rank: int) -> None:
+    sends = [each for each in items if each.peer == rank and each.sending]
+    receives = [each for each in items if each.peer == rank and not each.sending]
     if len(sends) != len(receives):
         raise BadValue(
             f"rank {rank} lists {len(sends)} sends to itself and {len(receives)} receives from "
             "itself, expected as many of each"
         )
-    pairs = list(zip(sends, receives, strict=True))
-    for send, receive in pairs:
-        if send.header != receive.header:
-            raise MismatchError(disagreement(name, rank, send, receive.header))
-    return pairs
+    for send, receive in zip(sends, receives, strict=True):
+        ends = send.end(rank), receive.end(rank)
+        if ends[0] != ends[1]:
+            raise MismatchError(describe_disagreement(name, *ends, True, send.number))

@@ -16,13 +16,15 @@ from typing import Any, Self
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi import tracing
 from hccl_mpi.diagnosis.signatures import name_ranks
 from hccl_mpi.elements import element_name
 from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchError
+from hccl_mpi.extension import native
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime.entry import native
 from hccl_mpi.runtime.session import Session
-from hccl_mpi.transfers.batch import account, batch_send_recv
+from hccl_mpi.schedule.collectives import Batch
+from hccl_mpi.transfers.batch import bind_batch
 from hccl_mpi.transfers.payloads import Payload, check_peer, read_integer, read_pairs
 
 MOST_REGIONS = 1024
@@ -145,7 +147,7 @@ class Region:
         own = np.array([(*where, payload.units, unit, payload.element.code)], _DESCRIPTOR)
         theirs: dict[int, Any] = {rank: np.empty(1, _DESCRIPTOR) for rank in ranks}
         receives = [(room, rank) for rank, room in theirs.items()]
-        batch_send_recv(session, [(own, rank) for rank in ranks], receives, "exchange")
+        bind_batch(session, Batch.EXCHANGE, [(own, rank) for rank in ranks], receives).run()
         if strangers := [rank for rank in ranks if theirs[rank]["service"] != own["service"]]:
             raise MismatchError(
                 f"exchange: rank {session.rank} and {name_ranks(strangers)} offer regions "
@@ -214,7 +216,10 @@ class RemoteRegion:
                         service._move(putting, piece, self.rank, address + start)
         for payload, _ in () if putting else batch:
             payload.deliver()
-        account(service._session, name, sum(each.nbytes for each, _ in batch), began, waited)
+        nbytes, ended = sum(each.nbytes for each, _ in batch), time.monotonic_ns()
+        service._session.tally.count_access(name, nbytes, (ended - began) / 1e9)
+        if service._session.options.trace:
+            tracing.note_access(service._session.key, name, nbytes, began, ended, waited)
 
     def _checked(self, payload: Payload, offset: int) -> tuple[Payload, int]:
         if payload.nbytes and payload.element.code != self._code:

@@ -1,30 +1,40 @@
-"""A buffer in any of mpi4py's forms, as contiguous bytes that MPI 3.1 can count."""
+"""The buffers and peers of transfers."""
 
 import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.memory import HandOver
-from hccl_mpi.arguments.packing import OwnedDatatype, Packing
-from hccl_mpi.arguments.sides import even_side
+from hccl_mpi.arguments.sides import Side, even_side
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.problems import Result
 
 LONGEST_PIECE = 1 << 30
 
 
+def host_side(name: str, specification: Any, writable: bool) -> Side:
+    try:
+        return even_side(name, specification, writable)
+    except HandOver:
+        message = f"{name} is a device buffer, expected host memory"
+        raise BadValue(message, Result.NOT_SUPPORT) from None
+
+
 class Payload:
+    """A buffer of a put or a get, as contiguous bytes that MPI 3.1 can count."""
+
     def __init__(self, name: str, specification: Any, writable: bool) -> None:
-        try:
-            side = self._side = even_side(name, specification, writable)
-        except HandOver:
-            message = f"{name} is a device buffer, expected host memory"
-            raise BadValue(message, Result.NOT_SUPPORT) from None
+        side = self._side = host_side(name, specification, writable)
         self.name, self.element, self.units = name, side.element, side.units
-        self.address, self.nbytes = side.base, side.length
-        self.has_gaps = bool(side.packings or side.memory.packings)
+        self.nbytes, self.has_gaps = side.length, side.has_gaps
+        self.address = side.memory.address + side.offsets[0]
+        if self.has_gaps:
+            self._packed = np.empty(self.nbytes, np.uint8)
+            self.address = self._packed.ctypes.data
         self.bytes = MPI.buffer.fromaddress(self.address, self.nbytes)
 
     def pieces(self) -> Iterator[tuple[int, MPI.buffer]]:
@@ -34,34 +44,18 @@ class Payload:
 
     def collect(self) -> None:
         """Before the bytes are sent."""
-        _pack([*self._side.memory.packings, *self._side.packings])
+        self._copy(lib.hccl_gather)
 
     def deliver(self) -> None:
         """After the bytes have arrived."""
-        side, memory = self._side, self._side.memory
-        if memory.packings and (side.packings or self.nbytes < memory.nbytes):
-            arrived: Any = self.bytes.tobytes()
-            _pack(memory.packings)  # What the transfer leaves alone must survive the unpacking.
-            self.bytes[:] = arrived
-        for packing in (*side.packings, *memory.packings):
-            layout, spread, packed = _ends(packing)
-            layout.datatype.Unpack(packed, 0, spread, MPI.COMM_SELF)
+        self._copy(lib.hccl_scatter)
 
-
-def _pack(packings: Iterable[Packing]) -> None:
-    for packing in packings:
-        layout, spread, packed = _ends(packing)
-        layout.datatype.Pack(spread, packed, 0, MPI.COMM_SELF)
-
-
-def _ends(packing: Packing) -> tuple[OwnedDatatype, MPI.buffer, MPI.buffer]:
-    """mpi4py takes the count from the spread buffer's length and the datatype's extent."""
-    layout, length = packing.layout, packing.units * packing.layout.datatype.extent
-    if length <= 0:
-        whole = OwnedDatatype(layout.datatype.Create_contiguous(packing.units))
-        layout, length = OwnedDatatype(whole.datatype.Create_resized(0, 1)), 1
-    spread = MPI.buffer.fromaddress(packing.spread, length)
-    return layout, spread, MPI.buffer.fromaddress(packing.packed, packing.nbytes)
+    def _copy(self, copy: Any) -> None:
+        if self.has_gaps and self.nbytes:
+            side = self._side
+            base = ffi.cast("char *", side.memory.address)
+            view = base, side.offsets[0], side.layouts[0], side.memory.layout
+            copy(ffi.new("hccl_view *", view), 0, ffi.cast("char *", self.address), self.nbytes)
 
 
 def read_pairs(name: str, given: Any, second: str) -> Iterator[tuple[str, Any, int]]:

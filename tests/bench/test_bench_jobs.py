@@ -55,7 +55,8 @@ def test_the_other_suites(bench):
     assert "% of a core" in by_name["overlap", "CPU while idle"]["figures"]
     assert "check off" in by_name["cost of the check", "Allreduce"]["against"]
     assert "default" in by_name["cost of strict", "Allreduce"]["against"]
-    assert 0 < by_name["memory", "Allreduce"]["figures"]["extra MiB"] < 32
+    memory = by_name["memory", "Allreduce"]["figures"]
+    assert memory["extra MiB"] < 32 and 0 < memory["scratch MiB"] <= 16
     assert len({call for suite, call in by_name if suite == "objects"}) == 7
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 from mpi4py import MPI
@@ -22,6 +23,7 @@ from staging import (
 )
 
 from hccl_mpi import CollectiveTimeout, HcclError, MismatchError
+from hccl_mpi._native import lib
 from hccl_mpi.diagnosis import inquiry, watch
 
 
@@ -30,6 +32,10 @@ def timed_comm(blocking, of=WORLD, **options):
     comm = new_comm(blocking, of, timeout=1, **options)
     meet()
     return comm
+
+
+def context_of(comm):
+    return lib.hccl_comm_context(comm._session.comm)
 
 
 def stay_away(comm):
@@ -85,7 +91,7 @@ def lead_over_absent_ranks(blocking, call):
             call(comm, done)
             done += 1
     comm.resume()
-    assert not comm._session.wiring.fabric.data.Iprobe(0)
+    assert not comm._session.setup.fabric.data.Iprobe(0)
     comm.Free()
     return WORLD.bcast(done)
 
@@ -218,7 +224,7 @@ def a_suspended_rank_refuses_calls_and_is_named(blocking):
 def a_rank_frees_the_communicator_early(blocking):
     comm = new_comm(blocking)
     comm.Barrier()
-    context = comm._session.wiring.contexts[2]
+    context = context_of(comm)
     if RANK == 2:
         comm.Free()
     else:
@@ -226,20 +232,19 @@ def a_rank_frees_the_communicator_early(blocking):
             check_sum(comm, 3)
         with raises(HcclError, "cannot resume, because rank 2 has ended or freed"):
             comm.resume()
-    assert new_comm()._session.wiring.contexts[2] != context, "stale messages could match"
+    assert context_of(new_comm()) != context, "stale messages could match"
 
 
 @scenario
 def a_nonblocking_call_that_one_rank_hands_to_mpi(_):
     comm, values = new_comm(), np.ones(1)
+    on_device = SimpleNamespace(__cuda_array_interface__=values.__array_interface__)
     if RANK == 3:
-        op = MPI.Op.Create(lambda *_: None)
-        request = comm.Iallreduce(MPI.IN_PLACE, values, op)
-    with raises(MismatchError, "op: SUM on ranks 0-2, user-defined on rank 3"):
+        request = comm.Iallreduce(MPI.IN_PLACE, on_device)
+    with raises(MismatchError, "op: SUM on ranks 0-2, any, on device buffers on rank 3"):
         comm.Barrier() if RANK == 3 else comm.Iallreduce(MPI.IN_PLACE, values).Wait()
     if RANK != 3:  # Only its like can end the call that MPI has.
-        op = MPI.Op.Create(lambda *_: None)
-        request = MPI.Intracomm(comm).Iallreduce(MPI.IN_PLACE, values, op)
+        request = MPI.Intracomm(comm).Iallreduce(MPI.IN_PLACE, values)
     request.Wait()
     recover(comm)
 

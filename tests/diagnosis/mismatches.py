@@ -60,9 +60,7 @@ def op_with_a_latecomer(comm):
 
 @expect("op: SUM on ranks 0-2, user-defined on rank 3")
 def user_op_on_one_rank(comm):
-    # Blocking, since MPI would keep the odd rank's request for ever.
-    op = MPI.Op.Create(lambda *_: None) if ODD else MPI.SUM
-    reaches_no_end(getattr(comm, "comm", comm), 8, float, op)
+    reaches_no_end(comm, 8, float, MPI.Op.Create(lambda *_: None, True) if ODD else MPI.SUM)
 
 
 @expect("collective: Allreduce on ranks 0-2, Barrier on rank 3")
@@ -146,6 +144,21 @@ def run(mistake, blocking):
     recover(comm)
 
 
+def the_first_call_of_a_new_communicator_is_checked(parent):
+    comm = parent.Split(0, -RANK)
+    with raises(MismatchError, "call 1 (Allreduce): dtype: int64 on rank 0, float64 on ranks 1-3"):
+        reaches_no_end(comm, 8, np.int64 if ODD else float)
+    recover(comm)
+
+
+def neighbours_disagree(parent):
+    ring = parent.Create_cart([SIZE], [True])
+    with raises(MismatchError, "bytes: 16 on rank 2, 24 on rank 3, in a block from rank 2 to"):
+        ring.Neighbor_alltoallv([np.ones(4), [2, 2]], [np.empty(5), [3 if ODD else 2, 2]])
+        ring.Barrier()
+    recover(ring)
+
+
 def legal_differences_pass(comm):
     quad = MPI.DOUBLE.Create_contiguous(4).Commit()
     values = np.arange(8.0) * (RANK == 0)
@@ -162,5 +175,7 @@ for comm in comms.values():
     legal_differences_pass(comm)
     comm.suspend()
     recover(comm)
+the_first_call_of_a_new_communicator_is_checked(comms[True])
+neighbours_disagree(comms[True])
 play(run)
 assert statistics.median(durations) < 2, durations

@@ -101,7 +101,13 @@ def make_comms(draw, count):
             "buffer_size": draw.choice([64 << 10, 16 << 20]),
             "timeout": draw.choice([None, 60]),
         }
-        comms.append(Comm(WORLD.Split(colours[RANK], places[RANK]), **options))
+        split = colours[RANK], places[RANK]
+        is_derived = draw.random() < 0.5
+        comms.append(
+            Comm(WORLD, **options).Split(*split)
+            if is_derived
+            else Comm(WORLD.Split(*split), **options)
+        )
     return comms
 
 
@@ -170,7 +176,8 @@ def wrap_the_tags(comm):
         comm.Bcast(values)
         assert values[0] == step
     room = ffi.new("int[]", lib.HCCL_JOURNAL_LENGTH * lib.HCCL_MAX_LANES)
-    tags = ffi.unpack(room, lib.hccl_comm_recent_tags(comm._session.comm, comm.size - 1, room))
+    count = lib.hccl_comm_recent_tags(comm._session.comm, comm.size - 1, room, len(room))
+    tags = ffi.unpack(room, min(count, len(room)))
     assert all(tag <= SMALLEST_TAG_LIMIT for tag in tags)
     return len(set(tags)) < len(tags)
 
@@ -184,7 +191,7 @@ def main():
     given, began = parser.parse_args(), time.monotonic()
     if given.small_tags:
         introduce = fabric._introduce
-        fabric._introduce = lambda: introduce()._replace(tag_limit=SMALLEST_TAG_LIMIT)
+        fabric._introduce = lambda own: introduce(own)._replace(tag_limit=SMALLEST_TAG_LIMIT)
     for seed in itertools.count(given.seed):
         run_program(seed, given.steps, given.small_tags)
         if WORLD.bcast(time.monotonic() - began > given.seconds):

@@ -9,6 +9,7 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
+from hccl_mpi import collectives
 from hccl_mpi.schedule.collectives import Collective
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -39,6 +40,13 @@ def assert_same(actual, expected, note=""):
         np.testing.assert_array_equal(actual, expected, err_msg=str(note))
 
 
+def checked_in_python(comm, method, *arguments):
+    """Makes the call as if the reader in C had declined it."""
+    if method.startswith("Neighbor"):
+        comm._session.find_neighbors(comm)
+    comm._session.bind(getattr(collectives, method)(*arguments)).run()
+
+
 def registered(comm, nbytes=1 << 19):
     """Like np.empty, but its arrays are views of one from `comm.empty`."""
     rest = comm.empty(nbytes, "u1")
@@ -49,6 +57,13 @@ def registered(comm, nbytes=1 << 19):
         return view.view(dtype)
 
     return empty
+
+
+class OnDevice:
+    """It lies in host memory, so any MPI can reach it."""
+
+    def __init__(self, array):
+        self.__cuda_array_interface__ = array.__array_interface__
 
 
 class Case:

@@ -3,8 +3,8 @@
 import array
 import ctypes
 import mmap
-import warnings
 from contextlib import suppress
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -16,12 +16,11 @@ from cases import (
     SHARES_MEMORY,
     SIZE,
     assert_same,
+    checked_in_python,
     comm_with,
     few_ranks,
 )
 from mpi4py import MPI
-
-from hccl_mpi.arguments import calls, packing
 
 pytestmark = [pytest.mark.mpi, few_ranks]
 
@@ -141,8 +140,8 @@ def test_every_predefined_datatype_means_the_same_on_both_paths(comm):
         if isinstance(datatype, MPI.Datatype) and is_dense(datatype):
             for _ in range(2):
                 values = np.full(2 * datatype.size, RANK, "u1")
-                # The C entry declines DLPack.
-                comm.Bcast([Tensor(values) if RANK == 0 else values, 2, datatype], LAST)
+                bcast = partial(checked_in_python, comm, "Bcast") if RANK == 0 else comm.Bcast
+                bcast([values, 2, datatype], LAST)
                 assert (values == LAST).all(), name
 
 
@@ -191,8 +190,7 @@ def test_broadcast_arrays_and_strided_tensors(comm):
     assert result.tolist() == [[0, TOTAL]] * 3
 
 
-def test_packing_in_several_pieces(comm, commit, monkeypatch):
-    monkeypatch.setattr(packing, "MOST_AT_ONCE", 40)
+def test_a_reduction_from_one_kind_of_gaps_to_another(comm, commit):
     every_other = commit(MPI.DOUBLE.Create_resized(0, 16))
     values, result = np.arange(66.0).reshape(3, 22) + RANK, np.zeros(66)
     comm.Allreduce(values[:, ::2], [result, every_other])
@@ -255,23 +253,6 @@ def test_naming_a_datatype_does_not_hide_the_byte_order(comm):
 def test_times_in_different_units_do_not_mix(comm):
     with pytest.raises(ValueError, match=r"datetime64\[ns\], expected sendbuf's datetime64\[s\]"):
         comm.Allgather(np.zeros(1, "M8[s]"), np.zeros(SIZE, "M8[ns]"))
-
-
-def test_memory_order_rules_with_one_warning(comm, monkeypatch):
-    values, result = np.asfortranarray(np.arange(6.0).reshape(2, 3)), np.zeros((2, 3))
-    comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
-    for call in comm.Allreduce, lambda *given: comm.Iallreduce(*given).Wait():
-        monkeypatch.setattr(calls, "_warned_of_order", False)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
-            assert not caught
-            call(values, result, MPI.MAX)
-            call(values, result, MPI.MAX)
-        assert [(each.filename, "Fortran" in str(each.message)) for each in caught] == [
-            (__file__, True)
-        ]
-        assert_same(result.ravel(), values.ravel("F"))
 
 
 # ---- Derived datatypes ----

@@ -91,15 +91,48 @@ def test_a_subclass_survives_dup():
     made.free()
 
 
-def test_nonblocking_calls_right_after_idup_go_to_mpi(comm):
-    made, total = idup(comm), np.ones(1)
-    made.Iallreduce(MPI.IN_PLACE, total).Wait()
-    made.barrier()
+def test_the_first_call_is_fast_even_after_idup(comm):
+    total = np.ones(1)
+    comm.Allreduce(MPI.IN_PLACE, total)
+    made = idup(comm)
     made.Iallreduce(MPI.IN_PLACE, total).Wait()
     assert total[0] == size**2
     stats = made.stats()
-    assert sum(stats.handed_to_mpi.values()) == (size > 1) == 3 - stats.calls
+    assert (stats.calls, stats.fast_launches, stats.handed_to_mpi) == (1, 1, {})
     made.Free()
+
+
+def test_communicators_of_the_same_ranks_keep_their_calls_apart(comm):
+    """Each rank starts the calls in an order of its own."""
+    left_out = comm.Split(MPI.UNDEFINED if rank == 0 else 0)
+    made = [comm.Dup(), comm.Split(), *(comm.Create_group(comm.group, tag) for tag in (1, 1, 2))]
+    made.append(made[0].Dup())
+    totals = [np.full(3, number) for number in range(len(made))]
+    order = np.random.default_rng(rank).permutation(len(made))
+    for request in [made[number].Iallreduce(MPI.IN_PLACE, totals[number]) for number in order]:
+        request.Wait()
+    assert [total[0] for total in totals] == [number * size for number in range(len(made))]
+    for each in *made, left_out:
+        each.free()
+
+
+@pytest.mark.parametrize("count", [1, 500, 40_000])
+def test_unreceived_messages_of_one_communicator_do_not_hold_up_another(comm, count):
+    """The root fills the queues and the rings with messages that the others receive last."""
+    early, late = [comm.Dup() for _ in range(70)], comm.Dup()
+    arrays = [np.full(count, number if rank == 0 else -1) for number in range(len(early))]
+
+    def start():
+        return [each.Ibcast(array) for each, array in zip(early, arrays, strict=True)]
+
+    requests = start() if rank == 0 else []
+    late.Allreduce(MPI.IN_PLACE, total := np.ones(count))
+    for request in requests or start():
+        request.Wait()
+    assert (total == size).all()
+    assert all((array == number).all() for number, array in enumerate(arrays))
+    for each in *early, late:
+        each.Free()
 
 
 def test_copies_are_local_and_share_the_session(comm):
@@ -121,20 +154,6 @@ def test_only_the_predefined_pickle(comm):
         pickle.dumps(made)
     made.Disconnect()
     assert not made and made.status == "invalid"
-
-
-def test_neighborhood_collectives_are_counted(comm):
-    ring = comm.Create_dist_graph_adjacent([before], [after])
-    assert ring.neighbor_allgather(rank) == [before]
-    ring.Ineighbor_alltoall(np.array([rank]), received := np.array([-1])).Wait()
-    assert received[0] == before
-    request = ring.Neighbor_allgather_init(np.array([-rank]), received)
-    request.Start()
-    request.Wait()
-    request.Free()
-    assert received[0] == -before
-    assert ring.stats().handed_to_mpi == {"neighborhood collective": 3}
-    ring.Free()
 
 
 @pytest.mark.mpi(min_size=2)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cases import LAST, RANK, SIZE, comm_with, few_ranks, needs_peers
+from cases import LAST, RANK, SIZE, OnDevice, comm_with, few_ranks, needs_peers
 from mpi4py import MPI
 
 import hccl_mpi
@@ -86,7 +86,7 @@ def test_a_schedule_must_meet_the_definition(name, sources, message):
 def test_misuse_is_refused():
     with pytest.raises(TypeError, match="stencil: comm is of type Intracomm"):
         stencil(MPI.Intracomm(MPI.COMM_WORLD), np.ones(3), np.zeros(3))
-    with pytest.raises(ValueError, match=r"stencil: an operator cannot run .*long double"):
-        stencil(comm_with(), MPI.IN_PLACE, np.zeros(1, np.longdouble))
+    with pytest.raises(ValueError, match=r"stencil: an operator cannot run .*device buffer"):
+        stencil(comm_with(), MPI.IN_PLACE, OnDevice(np.zeros(1)))
     with pytest.raises(Exception, match="clashes with the operator 'shift'"):
         hccl_mpi.operator(neighbourhood, name="shift")(write_shift)

@@ -6,7 +6,7 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import LAST, RANK, RANKS, SHARES_MEMORY, SIZE, assert_same, comm_with
+from cases import LAST, RANK, RANKS, SHARES_MEMORY, SIZE, OnDevice, assert_same, comm_with
 from mpi4py import MPI
 
 from hccl_mpi.elements import KERNEL_TYPES
@@ -119,56 +119,18 @@ def test_exact_sum_does_not_depend_on_the_split():
     assert math.isnan(comm_with().exact_sum(math.nan if RANK == LAST else 1.0))
 
 
-class TestHandOvers:
-    @pytest.fixture
-    def comm(self):
-        comm = comm_with()
-        self.before = comm.stats()
-        return comm
-
-    def assert_counted(self, comm, reason, calls):
-        counts = [each.handed_to_mpi.get(reason, 0) for each in (self.before, comm.stats())]
-        assert counts[1] - counts[0] == calls
-        assert comm.stats().calls == self.before.calls
-
-    def test_a_users_op(self, comm):
-        def append_digit(left, right, _):
-            left, right = np.frombuffer(left, "i8"), np.frombuffer(right, "i8")
-            right += left * 10 ** len(str(right[0]))
-
-        op, own = MPI.Op.Create(append_digit, commute=False), np.array([RANK % 9 + 1])
-        digits = "".join(str(rank % 9 + 1) for rank in RANKS)
-        assert allreduce(comm, own, op) == int(digits)
-        comm.Iscan(MPI.IN_PLACE, own, op).Wait()
-        assert own == int(digits[: RANK + 1])
-        op.Free()
-        self.assert_counted(comm, "user-defined op", 2)
-
-    def test_minloc_and_maxloc(self, comm):
-        for op, expected in (MPI.MINLOC, [-LAST, LAST]), (MPI.MAXLOC, [0, 0]):
-            pair = np.array([-RANK, RANK], "i")
-            comm.Allreduce(MPI.IN_PLACE, [pair, MPI.TWOINT], op)
-            assert pair.tolist() == expected
-        self.assert_counted(comm, "MINLOC or MAXLOC", 2)
-
-    def test_long_double(self, comm):
-        assert allreduce(comm, np.array([RANK], np.longdouble)) == sum(RANKS)
-        self.assert_counted(comm, "long double", 1)
-
-    def test_device_buffers(self, comm):
-        class OnDevice:
-            """It lies in host memory, so any MPI can reach it."""
-
-            def __init__(self, array):
-                self.__cuda_array_interface__ = array.__array_interface__
-
-        own, total, table = np.array([RANK + 1.0]), np.zeros(1), np.zeros(SIZE)
+def test_device_buffers_go_to_mpi():
+    comm = comm_with()
+    before = comm.stats()
+    own, total, table = np.array([RANK + 1.0]), np.zeros(1), np.zeros(SIZE)
+    for _ in range(2):
         comm.Allreduce(OnDevice(own), OnDevice(total))
         comm.Iallgather(OnDevice(own), OnDevice(table)).Wait()
         assert total == table.sum() == sum(RANKS) + SIZE
-        mine = np.full(SIZE, float(RANK))
-        comm.AlltoAllVC(OnDevice(mine), np.ones((SIZE, SIZE), int), OnDevice(table))
-        assert table.tolist() == list(RANKS)
-        comm.Reduce_scatter(OnDevice(mine), OnDevice(total))
-        assert total == sum(RANKS)
-        self.assert_counted(comm, "device buffer", 4)
+    mine = np.full(SIZE, float(RANK))
+    comm.AlltoAllVC(OnDevice(mine), np.ones((SIZE, SIZE), int), OnDevice(table))
+    assert table.tolist() == list(RANKS)
+    comm.Reduce_scatter(OnDevice(mine), OnDevice(total))
+    assert total == sum(RANKS)
+    counts = [each.handed_to_mpi.get("device buffer", 0) for each in (before, comm.stats())]
+    assert counts[1] - counts[0] == 6 and comm.stats().calls == before.calls

@@ -1,4 +1,4 @@
-"""`comm.empty`, and what happens when shared memory is short."""
+"""`comm.empty`."""
 
 import gc
 import re
@@ -104,24 +104,3 @@ def test_one_rank_without_room_gets_plain_memory(caplog):
         empty = registered(comm)
     assert ("falls back on plain memory" in caplog.text) == (RANK == LAST)
     Case("Allreduce", 50_000, empty=empty).run(comm)
-
-
-@needs_shared_memory
-@pytest.mark.parametrize(
-    ("limit", "said"),
-    [
-        (400_000, r"shared memory is on, with rings shrunk to \d+ KiB"),
-        (20_000, f"shared memory is off, because rank {LAST} could not make its segment"),
-    ],
-)
-def test_ranks_shrink_or_fall_back_together(limit, said):
-    gc.collect()
-    other = hccl_mpi.Comm(MPI.COMM_WORLD)  # It takes the spare segment, which needs no new file.
-    with files_of_last_rank_limited_to(limit):
-        comm = hccl_mpi.Comm(MPI.COMM_WORLD, engine="AIV", timeout=60)
-    explanation = comm.explain("Allreduce", 1 << 20)
-    assert re.search(said, str(explanation))
-    assert explanation.link == ("p2p" if "off" in said else "shared_memory")
-    for method in "Allreduce", "Bcast", "Alltoallv":
-        Case(method, 200_000 // SIZE, LAST).run(comm)
-    other.Barrier()

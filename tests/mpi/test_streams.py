@@ -5,7 +5,18 @@ import weakref
 
 import numpy as np
 import pytest
-from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ranks, needs_peers
+from cases import (
+    ALL_METHODS,
+    LAST,
+    RANK,
+    RANKS,
+    SIZE,
+    Case,
+    OnDevice,
+    comm_with,
+    few_ranks,
+    needs_peers,
+)
 from mpi4py import MPI
 
 import hccl_mpi
@@ -168,8 +179,8 @@ def test_misuse_is_refused(comm):
     stream = comm.stream()
     with pytest.raises(TypeError, match="event is None"):
         stream.wait(None)
-    with pytest.raises(ValueError, match=r"Allreduce: a stream cannot run .*long double"):
-        stream.Allreduce(MPI.IN_PLACE, np.zeros(1, np.longdouble))
+    with pytest.raises(ValueError, match=r"Allreduce: a stream cannot run .*device buffer"):
+        stream.Allreduce(MPI.IN_PLACE, OnDevice(np.zeros(1)))
     with pytest.raises(ValueError, match="during a capture"), stream.capture() as graph:
         stream.Barrier()
         stream.synchronize()

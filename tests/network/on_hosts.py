@@ -136,12 +136,12 @@ def rank_tables():
 
     os.environ["RANK_TABLE_FILE"] = str(table("apart", [[each] for each in range(size)]))
     apart = hccl_mpi.Comm(world)
-    assert apart.topology.host_count == size and len(apart._session.wiring.neighbours) < 2
+    assert apart.topology.host_count == size and len(apart._session.setup.neighbours) < 2
     sums(apart)
 
     joined = hccl_mpi.Comm(world, rank_table=table("joined", [range(size)]))
     assert joined.topology.host_count == 1
-    assert set(joined._session.wiring.neighbours) <= set(ranks_of(rank))
+    assert set(joined._session.setup.neighbours) <= set(ranks_of(rank))
     sums(joined)
     check_collectives(joined, 5003, 1)
     del os.environ["RANK_TABLE_FILE"]

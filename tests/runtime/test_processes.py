@@ -49,6 +49,61 @@ def test_the_engine_thread_starts_on_first_need_and_sleeps_when_idle(run):
     """)
 
 
+@pytest.mark.parametrize("call", ["comm.Allreduce(*given)", "comm.Iallreduce(*given).Wait()"])
+def test_memory_order_rules_with_one_warning(run, call):
+    run(f"""
+        import warnings
+        comm = hccl_mpi.COMM_WORLD
+        values, result = np.asfortranarray(np.arange(6.0).reshape(2, 3)), np.zeros((2, 3))
+        given = values, result, MPI.MAX
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
+            assert not caught
+            {call}
+            {call}
+        assert [(w.filename, "Fortran" in str(w.message)) for w in caught] == [("<string>", True)]
+        assert (result.ravel() == values.ravel("F")).all() and comm.stats().fast_launches == 1
+    """)
+
+
+def test_shared_memory_belongs_to_the_process(run):
+    run("""
+        comms = [hccl_mpi.Comm(MPI.COMM_WORLD, links="auto") for _ in range(2)]
+        comms += [comms[0].Split(0, -rank) for _ in range(100)]
+        for comm in comms:
+            comm.Allreduce(MPI.IN_PLACE, values := np.ones(50_000))
+            assert (values == 2).all() and "memory is on;" in str(comm.explain("Allreduce"))
+        assert Path("/proc/self/maps").read_text().count("/memfd:hccl_mpi") == 2
+    """)
+
+
+@pytest.mark.parametrize(
+    ("limit", "said", "link"),
+    [
+        (400_000, "is on, with rings shrunk to 64 KiB", "shared_memory"),
+        (20_000, "is off, because rank 2 could not make its segment", "p2p"),
+    ],
+)
+def test_ranks_shrink_or_fall_back_together(run, limit, said, link):
+    program = f"""
+        import resource
+        hccl_mpi.Comm(MPI.COMM_WORLD, links="p2p").Barrier()  # MPI has made its own files by now.
+        if rank == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, resource.RLIM_INFINITY))
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="auto", engine="AIV")
+        explanation = comm.explain("Allreduce", 1 << 20)
+        assert {said!r} in str(explanation) and explanation.link == {link!r}
+        values = np.arange(210_000) + rank
+        comm.Alltoallv(values, received := np.empty_like(values))
+        MPI.COMM_WORLD.Alltoallv(MPI.IN_PLACE, values)
+        assert (received == values).all()
+        comm.Allreduce(MPI.IN_PLACE, received)
+        assert (received == MPI.COMM_WORLD.allreduce(values)).all()
+    """
+    run(program, ranks=3)
+
+
 def test_without_thread_multiple_nonblocking_calls_go_to_mpi(run):
     program = """
         comm, values = hccl_mpi.Comm(MPI.COMM_WORLD, engine="aicpu"), np.ones(5)
@@ -108,7 +163,7 @@ def test_a_killed_job_leaves_no_memory_behind(run):
 def test_an_unusable_dev_shm_makes_no_difference(run):
     job = run("""
         import ctypes
-        hccl_mpi.Comm(MPI.COMM_WORLD).Barrier()  # MPI itself needs /dev/shm until here.
+        hccl_mpi.Comm(MPI.COMM_WORLD, links="p2p").Barrier()  # Until here MPI needs /dev/shm.
         libc, new_mounts, private_tree, read_only = ctypes.CDLL(None), 0x20000, 0x44000, 1
         if libc.unshare(new_mounts) or libc.mount(None, b"/", None, private_tree, None):
             print("no namespace")
@@ -137,4 +192,10 @@ def test_a_count_past_2_to_the_31(run):
         values[-1] = 30 + rank
         comm.Bcast(values, 1)
         assert values[-1] == 31 and comm.stats().scratch_bytes <= 16 << 20
+        run = (1 << 30) + 8
+        halves = MPI.BYTE.Create_vector(2, run, run + 1).Commit()
+        values[run] = values[2 * run] = 40 + rank
+        comm.Bcast([values, 1, halves], 1)
+        assert (values[run], values[2 * run]) == (40 + rank, 41)
+        assert comm.stats().scratch_bytes <= 16 << 20
     """)

@@ -9,7 +9,6 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi.transfers import payloads
 
 world = MPI.COMM_WORLD
 rank, size = world.rank, world.size
@@ -18,13 +17,14 @@ left, right = (rank - 1) % size, (rank + 1) % size
 
 def random_transfers(comm):
     """Every rank draws the same list, and keeps its own ends."""
-    payloads.LONGEST_PIECE = 50_001
     for seed in range(8):
         random = np.random.default_rng(seed)
         sends, receives, expected = [], [], []
         for source, destination in random.integers(size, size=(16, 2)):
             dtype = random.choice(["i1", "f4", "c16", ">i4"])
-            data = random.integers(100, size=random.choice([0, 1, 7, 30_000])).astype(dtype)
+            data = random.integers(100, size=random.choice([0, 1, 7, 30_000, 150_000])).astype(
+                dtype
+            )
             if rank == source:
                 sends.append((data, destination))
             if rank == destination:
@@ -95,6 +95,29 @@ def collectives_go_on_meanwhile(comm):
     if rank == 1:
         comm.batch_send_recv(sends=[(np.zeros(1), 0)])
     assert (total == size).all()
+
+
+def on_a_stream(comm):
+    """Each step reads what the one before has written."""
+    own, received = np.full(70_000, rank), np.zeros(70_000, int)
+    stream = comm.stream()
+    with stream.capture() as graph:
+        stream.batch_send_recv([(own, right)], [(received, left)])
+        stream.Scan(received, own)
+    for _ in range(2):
+        expected = np.cumsum(np.roll(world.allgather(own[0]), 1))[rank]
+        graph.replay()
+        assert (own == expected).all()
+    stream.batch_send_recv([(own, rank)], [(received, rank)])
+    stream.synchronize()
+    assert (received == own).all()
+
+
+def columns_of_one_array(comm):
+    grid = np.full((30_000, 3), rank)
+    comm.batch_send_recv([(grid[:, 1], right)], [(grid[:, 0], left)])
+    assert (grid == [left, rank, rank]).all()
+    assert comm.stats().fast_launches == 1
 
 
 def bad_arguments_send_nothing(comm):
@@ -185,6 +208,8 @@ for case in (
     buffer_forms,
     two_ranks_alone_in_unlike_batches,
     collectives_go_on_meanwhile,
+    on_a_stream,
+    columns_of_one_array,
     bad_arguments_send_nothing,
     disagreements,
     suspension,

@@ -14,8 +14,10 @@ def ran_up_to(job, last_case):
     assert last_case in job.stdout.split(), job.stdout + job.stderr
 
 
-def test_batches(mpi_job):
-    ran_up_to(mpi_job(3, "-m", "mpi4py", HERE / "batch_cases.py"), "a_peer_that_has_left")
+@pytest.mark.parametrize("links", ["auto", "p2p"])
+def test_batches(mpi_job, links):
+    job = mpi_job(3, "-m", "mpi4py", HERE / "batch_cases.py", env={"HCCL_MPI_LINKS": links})
+    ran_up_to(job, "a_peer_that_has_left")
 
 
 @pytest.mark.parametrize("ranks", [1, 3])

@@ -1,0 +1,11 @@
+/* Batches of transfers. These need the engine lock. */
+#pragma once
+
+#include "runtime.h"
+
+/* Starts the batch or takes it further, and returns whether anything moved. */
+bool batch_advance(hccl_call *call, bool *complete);
+/* Gives up the batches of a communicator that has failed. */
+void batches_abandon(hccl_comm *comm);
+/* One of the communicator's that has started, or NULL. */
+const hccl_call *first_open_batch(const hccl_comm *comm);

@@ -1,0 +1,167 @@
+#include "folds.h"
+
+#include <stdlib.h>
+
+#include "chunks.h"
+#include "datatype.h"
+#include "engine.h"
+#include "link_shm.h"
+
+/* Operands with gaps are gathered in pieces that stay in the first-level cache. */
+enum { GATHERED_BYTES = 16 << 10 };
+/* A call of a user's op costs microseconds, so it gets as much as the second level holds. */
+enum { USER_OPERAND_BYTES = 256 << 10 };
+
+static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk target) {
+    hccl_chunk source = locate(lane, result + 1);
+    if (source.address) {
+        copy_to(lane, result, target, source.address);
+    } else {
+        hccl_view to = chunk_view(lane, result, target), from = chunk_view(lane, result + 1, source);
+        hccl_copy_between(&to, target.position, &from, source.position, target.bytes);
+    }
+}
+
+/* `gathered` is how many of the sources have gaps. */
+static void reduce_with_gaps(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target,
+                             int gathered) {
+    hccl_run *run = lane->run;
+    const hccl_place *result = run->places + fold->first_place;
+    size_t operand = run->arguments->operand_bytes;
+    size_t step = larger(1, GATHERED_BYTES / larger(1, gathered) / operand) * operand;
+    char room[larger(1, gathered) * step];
+    for (size_t done = 0; done < target.bytes; done += step) {
+        size_t bytes = smaller(step, target.bytes - done);
+        char *next = room;
+        for (int i = 0; i < fold->source_count; i++) {
+            hccl_chunk source = locate(lane, result + 1 + i);
+            if (source.address) {
+                run->sources[i] = source.address + done;
+            } else {
+                hccl_view view = chunk_view(lane, result + 1 + i, source);
+                hccl_gather(&view, source.position + done, next, bytes);
+                run->sources[i] = next;
+                next += step;
+            }
+        }
+        run->kernel(target.address ? target.address + done : room, run->sources,
+                    fold->source_count, bytes / operand);
+        if (!target.address) {
+            copy_to(lane, result, (hccl_chunk){NULL, bytes, target.position + done}, room);
+        }
+    }
+}
+
+static void reduce_by_kernel(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target) {
+    hccl_run *run = lane->run;
+    const hccl_place *result = run->places + fold->first_place;
+    int gathered = 0;
+    for (int i = 0; i < fold->source_count; i++) {
+        run->sources[i] = locate(lane, result + 1 + i).address;
+        gathered += !run->sources[i];
+    }
+    if (gathered || !target.address) {
+        reduce_with_gaps(lane, fold, target, gathered);
+    } else if (!shm_fold_for_lending(lane, target.address, target.bytes, fold->source_count)) {
+        hccl_kernel kernel = result->space == HCCL_OUTPUT ? run->output_kernel : run->kernel;
+        kernel(target.address, run->sources, fold->source_count,
+               target.bytes / run->arguments->operand_bytes);
+        if (run->plan->streaming) {
+            hccl_stream_fence();
+        }
+    }
+}
+
+/* ---- Users' ops, through MPI_Reduce_local ---- */
+
+/* Makes room for two operands of `count` instances as their datatype lays them out. */
+static char *make_operands(const hccl_datatype *type, int64_t count, hccl_view operands[2]) {
+    int64_t last = (count - 1) * type->extent, whole = count * type->extent;
+    int64_t start = type->true_start + smaller(0, last), end = type->true_end + larger(0, last);
+    if (start < whole) { /* mpi4py shows the op all of this, gaps and all. */
+        start = smaller(start, 0);
+        end = larger(end, whole);
+    }
+    start &= -HCCL_ALIGNMENT;
+    size_t bytes = aligned(end - start);
+    bool is_dense = type->one_run && type->extent == type->size && !type->true_start;
+    char *memory = is_dense ? malloc(2 * bytes) : calloc(2, bytes);
+    for (int i = 0; i < 2; i++) {
+        operands[i] = (hccl_view){.base = (char *)((uintptr_t)memory + i * bytes - start),
+                                  .layout = is_dense ? NULL : type->layout};
+    }
+    return memory;
+}
+
+/* MPI computes `left op right` into `right`, so the two operands take turns. The op gets copies,
+   because a source may lie in a neighbour's memory, where it could not write. */
+static int reduce_piece(hccl_lane *lane, const hccl_fold *fold, const hccl_view operands[2],
+                        int64_t done, int64_t bytes) {
+    const hccl_arguments *arguments = lane->run->arguments;
+    const hccl_place *result = lane->run->places + fold->first_place;
+    hccl_chunk target = locate(lane, result);
+    hccl_view output = chunk_view(lane, result, target), left = {0};
+    bool ends_in_target = target.address && !operands->layout;
+    for (int i = 0; i < fold->source_count; i++) {
+        hccl_chunk source = locate(lane, result + 1 + i);
+        hccl_view from = chunk_view(lane, result + 1 + i, source), right = operands[i % 2];
+        if (ends_in_target && i == fold->source_count - 1) {
+            right.base = target.address + done;
+        }
+        if (!source.address || right.base != source.address + done) {
+            hccl_copy_between(&right, 0, &from, source.position + done, bytes);
+        }
+        int error = i ? mpi_reduce_local(left.base, right.base, bytes / arguments->operand_bytes,
+                                         arguments->user_datatype->handle, arguments->user_op)
+                      : 0;
+        if (error) {
+            return error;
+        }
+        left = right;
+    }
+    if (!ends_in_target) {
+        hccl_copy_between(&output, target.position + done, &left, 0, bytes);
+    }
+    return 0;
+}
+
+static void reduce_by_user_op(hccl_lane *lane, const hccl_fold *fold, int64_t bytes) {
+    const hccl_datatype *type = lane->run->arguments->user_datatype;
+    int64_t most = USER_OPERAND_BYTES / larger(type->size, llabs(type->extent));
+    if (!type->extent) {
+        most = 1; /* The instances would lie on top of each other. */
+    }
+    int64_t count = larger(1, smaller(most, bytes / type->size)), step = count * type->size;
+    hccl_view operands[2];
+    char *memory = make_operands(type, count, operands);
+    if (!memory) {
+        note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
+        return;
+    }
+    int error = 0;
+    engine_enter_user_op(lane->comm);
+    for (int64_t done = 0; done < bytes && !error; done += step) {
+        error = reduce_piece(lane, fold, operands, done, smaller(step, bytes - done));
+    }
+    engine_leave_user_op(lane->comm);
+    mpi_succeeded(lane->comm, error);
+    free(memory);
+}
+
+void run_folds(hccl_lane *lane, int first, int count) {
+    hccl_run *run = lane->run;
+    for (const hccl_fold *fold = run->folds + first; count--; fold++) {
+        const hccl_place *result = run->places + fold->first_place;
+        hccl_chunk target = locate(lane, result);
+        if (!target.bytes) {
+            continue;
+        }
+        if (fold->source_count == 1) {
+            copy_chunk(lane, result, target);
+        } else if (!run->arguments->user_op) {
+            reduce_by_kernel(lane, fold, target);
+        } else if (!is_stopped(lane->comm)) {
+            reduce_by_user_op(lane, fold, target.bytes);
+        }
+    }
+}

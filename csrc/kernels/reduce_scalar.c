@@ -1,0 +1,97 @@
+/* The kernels that vectors do not help: long double, MINLOC and MAXLOC. */
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "reduce_table.h"
+
+/* `combine` is a statement that folds `right` into `left`. The result starts as a copy of the first
+   source, so that a long double's padding is the same in every run. */
+#define DEFINE_KERNEL(name, type, combine)                                                         \
+    static void name(void *result, const void *const *sources, int count, size_t elements) {       \
+        typedef struct __attribute__((packed, may_alias)) {                                        \
+            type value;                                                                            \
+        } unaligned;                                                                               \
+        for (size_t at = 0; at < elements; at++) {                                                 \
+            type left = ((const unaligned *)sources[0])[at].value;                                 \
+            for (int i = 1; i < count; i++) {                                                      \
+                type right = ((const unaligned *)sources[i])[at].value;                            \
+                combine;                                                                           \
+            }                                                                                      \
+            memmove((unaligned *)result + at, (const unaligned *)sources[0] + at, sizeof left);    \
+            ((unaligned *)result)[at].value = left;                                                \
+        }                                                                                          \
+    }
+
+/* As for the other floating types: a NaN wins, and -0 ranks below +0. */
+DEFINE_KERNEL(longdouble_sum, long double, left += right)
+DEFINE_KERNEL(longdouble_prod, long double, left *= right)
+DEFINE_KERNEL(longdouble_max, long double,
+              left = right > left || isnan(right) || (right == left && signbit(left)) ? right : left)
+DEFINE_KERNEL(longdouble_min, long double,
+              left = right < left || isnan(right) || (right == left && signbit(right)) ? right : left)
+
+DEFINE_KERNEL(clongdouble_sum, long double _Complex, left += right)
+DEFINE_KERNEL(clongdouble_prod, long double _Complex, left *= right)
+
+#define IS_NAN(value) ((value) != (value))
+
+/* Among equal values the lowest index wins. A NaN beats every number, so that the order of the
+   sources cannot show. */
+#define DEFINE_LOCATING_KERNEL(name, type, beats)                                                  \
+    static void name(void *result, const void *const *sources, int count, size_t elements) {       \
+        typedef struct __attribute__((packed, may_alias)) {                                        \
+            type value;                                                                            \
+            int index;                                                                             \
+        } pair;                                                                                    \
+        for (size_t at = 0; at < elements; at++) {                                                 \
+            const pair *best = (const pair *)sources[0] + at;                                      \
+            for (int i = 1; i < count; i++) {                                                      \
+                const pair *next = (const pair *)sources[i] + at;                                  \
+                type held = best->value, offered = next->value;                                    \
+                int ties = (held == offered) | (IS_NAN(held) & IS_NAN(offered));                   \
+                int wins = (offered beats held) | (IS_NAN(offered) & !IS_NAN(held)) |              \
+                           (ties & (next->index < best->index));                                   \
+                best = (const pair *)((uintptr_t)best ^                                            \
+                                      (((uintptr_t)best ^ (uintptr_t)next) & -(uintptr_t)wins));   \
+            }                                                                                      \
+            memmove((pair *)result + at, best, sizeof(pair));                                      \
+        }                                                                                          \
+    }
+
+#define DEFINE_LOCATING_KERNELS(name, type)                                                        \
+    DEFINE_LOCATING_KERNEL(name##_minloc, type, <)                                                 \
+    DEFINE_LOCATING_KERNEL(name##_maxloc, type, >)
+
+DEFINE_LOCATING_KERNELS(int16, int16_t)
+DEFINE_LOCATING_KERNELS(int32, int32_t)
+DEFINE_LOCATING_KERNELS(int64, int64_t)
+DEFINE_LOCATING_KERNELS(float32, float)
+DEFINE_LOCATING_KERNELS(float64, double)
+DEFINE_LOCATING_KERNELS(longdouble, long double)
+
+#define KERNEL(name) {name, name}
+#define LOCATING(name) [HCCL_MINLOC] = KERNEL(name##_minloc), [HCCL_MAXLOC] = KERNEL(name##_maxloc)
+
+const kernel_table hccl_scalar_kernels = {
+    [HCCL_INT16] = {LOCATING(int16)},
+    [HCCL_INT32] = {LOCATING(int32)},
+    [HCCL_INT64] = {LOCATING(int64)},
+    [HCCL_FLOAT32] = {LOCATING(float32)},
+    [HCCL_FLOAT64] = {LOCATING(float64)},
+    [HCCL_LONGDOUBLE] = {[HCCL_SUM] = KERNEL(longdouble_sum),
+                         [HCCL_PROD] = KERNEL(longdouble_prod),
+                         [HCCL_MAX] = KERNEL(longdouble_max),
+                         [HCCL_MIN] = KERNEL(longdouble_min),
+                         LOCATING(longdouble)},
+    [HCCL_CLONGDOUBLE] = {[HCCL_SUM] = KERNEL(clongdouble_sum),
+                          [HCCL_PROD] = KERNEL(clongdouble_prod)},
+};
+
+size_t hccl_pair_bytes(hccl_dtype value) {
+    static const uint8_t VALUE_BYTES[HCCL_DTYPE_COUNT] = {
+        [HCCL_INT16] = 2,   [HCCL_INT32] = 4,   [HCCL_INT64] = 8,
+        [HCCL_FLOAT32] = 4, [HCCL_FLOAT64] = 8, [HCCL_LONGDOUBLE] = sizeof(long double)};
+    return (unsigned)value < HCCL_DTYPE_COUNT && VALUE_BYTES[value] ? VALUE_BYTES[value] + sizeof(int)
+                                                                    : 0;
+}

@@ -1,0 +1,31 @@
+/* What must live as long as a call. Needs the GIL. */
+#pragma once
+
+#include <Python.h>
+#include <stdbool.h>
+
+typedef struct {
+    void (*release)(void *);
+    void *resource;
+} held_resource;
+
+/* Most calls fit the room inside. It must not be moved. */
+typedef struct {
+    held_resource *each, first[8];
+    int count, room, view_count;
+    Py_buffer views[2];
+} held_resources;
+
+static inline void hold_nothing(held_resources *held) {
+    held->each = held->first;
+    held->room = sizeof held->first / sizeof *held->first;
+    held->count = held->view_count = 0;
+}
+
+/* Returns the resource. Without memory it releases it and returns NULL, as it does for NULL. */
+void *hold(held_resources *held, void (*release)(void *), void *resource);
+/* Takes over the reference. */
+PyObject *hold_object(held_resources *held, PyObject *object);
+/* Returns NULL, perhaps with an exception set, if the object has no such view. */
+const Py_buffer *hold_view(held_resources *held, PyObject *object, int flags);
+void release_held(held_resources *held);

@@ -1,0 +1,36 @@
+/* Cuts a buffer into the blocks of a call's input or output, or declines. Needs the GIL. */
+#pragma once
+
+#include "buffers.h"
+
+/* How much of a collective's vector one of its buffers holds. */
+typedef enum { UNUSED, ONE_BLOCK, EVEN_BLOCKS, COUNTED_BLOCKS, TYPED_BLOCKS } buffer_role;
+
+typedef struct {
+    buffer_role role;
+    int block_count; /* Unless it is one block. */
+    bool written;
+    PyObject *shared_counts; /* Reduce_scatter has its counts as an argument. */
+    const int *neighbours;   /* Of a neighbourhood collective, by block. Negative for none. */
+} side_form;
+
+typedef struct {
+    user_buffer buffer;
+    hccl_blocks blocks;
+    int64_t longest, total;
+    byte_range reach; /* The offsets between which its data lies. */
+    bool has_derived_type;
+} side;
+
+bool read_side(const side_form *form, PyObject *specification, side *side, held_resources *held);
+
+/* Whether there is more than its data between the ends of its reach, counted blocks aside. */
+static inline bool is_sparse(const side *side) {
+    const hccl_blocks *blocks = &side->blocks;
+    return blocks->has_gaps || (blocks->count > 1 && blocks->stride != blocks->length);
+}
+
+static inline bool sides_meet(const side *one, const side *other) {
+    return ranges_meet(addresses_of(&one->buffer.memory, one->reach),
+                       addresses_of(&other->buffer.memory, other->reach));
+}

@@ -1,0 +1,41 @@
+/* Keeps the point-to-point messages of communicators apart. A tag holds the receiver's context,
+   the hash of the calls so far, and the lane.
+
+   Each rank picks its own contexts, so making and freeing a communicator needs no message. A rank
+   tells a peer its context when it first receives from it. These need the engine lock. */
+#pragma once
+
+#include "fabric.h"
+
+/* The first contexts have short prefixes, which leaves more bits to the hash. */
+enum { SHORT_CONTEXT_BITS = 3, SHORT_CONTEXTS = 1 << SHORT_CONTEXT_BITS };
+enum { MOST_LONG_CONTEXT_BITS = 12 };
+
+/* What MPI has had for one peer since a send to it was last synchronous. */
+typedef struct {
+    uint64_t first_call_over; /* 0 if MPI has never had anything for it. */
+    size_t bytes;
+} p2p_lead;
+
+typedef struct p2p_peer {
+    int context; /* 0 until it is known. */
+    bool knows_ours;
+    uint64_t held_in_pass[2]; /* By whether it is a send that waits. */
+    p2p_lead lead;
+} p2p_peer;
+
+/* These note a fault if they fail. */
+p2p_peer *p2p_peer_of(hccl_comm *comm, int rank);
+bool introduce_to(hccl_comm *comm, int rank);
+
+void read_introductions(hccl_comm *comm);
+void release_context(hccl_comm *comm);
+
+/* How many bits the tags of this context leave to the hash. */
+int hash_bits(const hccl_fabric *fabric, int context);
+int call_tag(const hccl_fabric *fabric, int context, uint32_t stamp, int lane);
+
+/* These lie among the tags of context 0, which no communicator has. */
+static inline int side_tag(int context, hccl_side_kind kind) {
+    return context << HCCL_SIDE_KIND_BITS | kind;
+}

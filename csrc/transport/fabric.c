@@ -1,0 +1,30 @@
+#include "fabric.h"
+
+#include <stdlib.h>
+
+#include "contexts.h"
+#include "engine.h"
+#include "farewell.h"
+
+static hccl_fabric *fabrics;
+
+hccl_fabric *all_fabrics(void) { return fabrics; }
+
+hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits) {
+    int long_bits = smaller(MOST_LONG_CONTEXT_BITS, tag_bits - 8);
+    size_t contexts = SHORT_CONTEXTS + (1 << long_bits);
+    hccl_fabric *fabric = calloc(1, sizeof *fabric + contexts * sizeof *fabric->contexts);
+    if (!fabric) {
+        return NULL;
+    }
+    fabric->data = data;
+    fabric->control = control;
+    fabric->tag_bits = tag_bits;
+    fabric->long_context_bits = long_bits;
+    engine_lock();
+    bool ready = fabrics || !mpi_before_finalize(say_farewell);
+    fabric->next = fabrics;
+    fabrics = fabric;
+    engine_unlock();
+    return ready ? fabric : NULL;
+}

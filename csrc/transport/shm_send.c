@@ -1,0 +1,284 @@
+/* The sending half of the shared-memory link. */
+#include "chunks.h"
+#include "link_p2p.h"
+#include "link_shm.h"
+#include "shm_segments.h"
+
+/* A staged send is done at once, while a loan waits for its receipt: so small messages are
+   staged even where they could be read in place. */
+enum { SMALLEST_REGION_LOAN = 16 << 10, SMALLEST_PROCESS_LOAN = 16 << 10 };
+
+/* A ring wraps early, after a few rounds' worth, so that it stays in the cache. */
+enum { ROUNDS_PER_LAP = 4, SHORTEST_LAP = 64 << 10 };
+
+/* Receipts are read only on need, because each look moves a cache line between cores. */
+static void collect_receipts(shm_channel *channel) {
+    while (channel->sends_confirmed != channel->sends_announced &&
+           has_receipt(channel->theirs, channel->sends_confirmed + 1)) {
+        channel->sends_confirmed++;
+    }
+}
+
+static bool has_free_notice(shm_channel *channel) {
+    if (channel->sends_announced - channel->sends_confirmed == HCCL_QUEUE_DEPTH) {
+        collect_receipts(channel);
+    }
+    return channel->sends_announced - channel->sends_confirmed < HCCL_QUEUE_DEPTH;
+}
+
+/* ---- Room in the rings ---- */
+
+/* A lane may wait for room that its own earlier messages hold, as unbuffered sends would. Anyone
+   else's may stay for good. In a batch each peer's messages are on their own. */
+static uint64_t owner_of(const hccl_lane *lane) {
+    const hccl_run *run = lane->run;
+    uint64_t stream = stream_of(lane->comm->journal.key, run->side);
+    return stream << 16 | (uint16_t)(run->side ? neighbour_of(lane, lane->transfers) : lane->number);
+}
+
+typedef enum { ROOM_FREE, ROOM_HELD_BY_OWNER, ROOM_HELD_BY_OTHERS } room_state;
+
+/* About the positions before `limit`. It also finds the ring's oldest position in use. */
+static room_state survey(hccl_shm *shm, shm_ring *ring, uint64_t start, uint64_t limit,
+                         uint64_t owner) {
+    uint64_t oldest = ring->promised ? ring->first_promised : start;
+    room_state state = oldest < limit ? ROOM_HELD_BY_OTHERS : ROOM_FREE;
+    for (int i = 0; i < HCCL_MAX_LANES * shm->count; i++) {
+        shm_channel *channel = &shm->channels[i];
+        collect_receipts(channel);
+        for (uint32_t ticket = channel->sends_confirmed; ticket != channel->sends_announced;) {
+            const shm_holding *held = &channel->holdings[++ticket % HCCL_QUEUE_DEPTH];
+            if (held->ring != ring || has_receipt(channel->theirs, ticket)) {
+                continue;
+            }
+            oldest = held->position < oldest ? held->position : oldest;
+            if (held->position < limit && state != ROOM_HELD_BY_OTHERS) {
+                state = held->owner == owner ? ROOM_HELD_BY_OWNER : ROOM_HELD_BY_OTHERS;
+            }
+        }
+    }
+    if (state == ROOM_FREE) {
+        ring->oldest = oldest;
+    }
+    return state;
+}
+
+static room_state reserve_in(hccl_lane *lane, shm_ring *ring) {
+    hccl_shm *shm = shm_of(lane->comm);
+    size_t needed = lane->staging_bytes;
+    size_t lap = smaller(shm->ring_bytes, larger(SHORTEST_LAP, ROUNDS_PER_LAP * needed));
+    uint64_t start = ring->head, into_ring = start & (shm->ring_bytes - 1);
+    if (into_ring + needed > lap) {
+        start += shm->ring_bytes - into_ring;
+    }
+    if (start + needed - ring->oldest > shm->ring_bytes) {
+        uint64_t limit = start + needed - shm->ring_bytes;
+        room_state state = survey(shm, ring, start, limit, owner_of(lane));
+        if (state != ROOM_FREE) {
+            return state;
+        }
+    }
+    if (!ring->promised) {
+        ring->first_promised = start;
+    }
+    ring->promised += lane->unstaged_sends;
+    ring->head = start + needed;
+    lane->ring = ring;
+    lane->staging_position = start;
+    return ROOM_FREE;
+}
+
+/* Takes room for all that the round stages at once, so the verifier's proof against deadlock
+   holds. Returns false to wait. If others hold every ring, the lane gets none. */
+static bool reserve_staging(hccl_lane *lane) {
+    room_state state = ROOM_HELD_BY_OTHERS;
+    for (int i = 0; i < RING_COUNT && state == ROOM_HELD_BY_OTHERS; i++) {
+        state = reserve_in(lane, &shm_of(lane->comm)->rings[(lane->number + i) % RING_COUNT]);
+    }
+    if (state == ROOM_HELD_BY_OWNER) {
+        return false;
+    }
+    lane->staging_bytes = 0;
+    return true;
+}
+
+/* ---- Messages ---- */
+
+static bool find_region(const hccl_comm *comm, const char *address, size_t bytes, int *found) {
+    for (int i = 0; i < comm->region_count; i++) {
+        const shm_region *region = &comm->regions[i];
+        uintptr_t offset = (uintptr_t)address - (uintptr_t)region->bases[comm->settings.rank];
+        if (offset < region->own_bytes && bytes <= region->own_bytes - offset) {
+            *found = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static hccl_transfer *first_with_same_data(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return &lane->transfers[lane->round->receive_count + transfer->message->same_as];
+}
+
+static shm_carrier choose_carrier(hccl_lane *lane, hccl_transfer *transfer) {
+    const hccl_shm *shm = shm_of(lane->comm);
+    size_t bytes = transfer->bytes;
+    if (transfer->message->p2p_only) {
+        return CARRIER_MPI;
+    }
+    if (bytes <= INLINE_BYTES) {
+        return CARRIER_INLINE;
+    }
+    if (transfer->contiguous && bytes >= SMALLEST_REGION_LOAN &&
+        find_region(lane->comm, transfer->address, bytes, &transfer->region)) {
+        return CARRIER_REGION;
+    }
+    if (transfer->contiguous && bytes >= SMALLEST_PROCESS_LOAN && shm->single_copy &&
+        lane->run->plan->link == HCCL_SINGLE_COPY) {
+        return CARRIER_PROCESS;
+    }
+    hccl_transfer *first = first_with_same_data(lane, transfer);
+    if (first->staging == STAGING_NONE) {
+        if (lane->staging_bytes + aligned(bytes) > shm->ring_bytes) {
+            return CARRIER_MPI;
+        }
+        first->staging = STAGING_PLANNED;
+        first->staging_offset = lane->staging_bytes;
+        lane->staging_bytes += aligned(bytes);
+    }
+    lane->ring = NULL;
+    lane->unstaged_sends++;
+    return CARRIER_STAGED;
+}
+
+void shm_post(hccl_lane *lane, hccl_transfer *transfer) {
+    transfer->state = TRANSFER_UNANNOUNCED;
+    if (transfer->sending) {
+        transfer->carrier = choose_carrier(lane, transfer);
+    }
+}
+
+/* Returns the message's offset in the segment. Data for several neighbours is copied once. */
+static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
+    hccl_shm *shm = shm_of(lane->comm);
+    hccl_transfer *first = first_with_same_data(lane, transfer);
+    size_t offset = offset_of(shm, lane->ring, lane->staging_position) + first->staging_offset;
+    if (first->staging == STAGING_PLANNED) {
+        char *room = (char *)shm->neighbours[shm->own].segment + offset;
+        if (transfer->contiguous) {
+            copy_for_another_core(&shm->stores, room, transfer->address, transfer->bytes);
+        } else {
+            gather_chunks(lane, transfer, room);
+        }
+        first->staging = STAGING_DONE;
+    }
+    lane->ring->promised--;
+    return offset;
+}
+
+static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *channel) {
+    hccl_comm *comm = lane->comm;
+    transfer->ticket = ++channel->sends_announced;
+    shm_notice *notice = &channel->ours->notices[transfer->ticket % HCCL_QUEUE_DEPTH];
+    shm_holding *held = &channel->holdings[transfer->ticket % HCCL_QUEUE_DEPTH];
+    held->ring = NULL;
+    transfer->state = TRANSFER_DONE;
+    if (transfer->carrier == CARRIER_STAGED) {
+        lane->unstaged_sends--;
+        transfer->carrier = lane->ring ? CARRIER_STAGED : CARRIER_MPI;
+    }
+    switch (transfer->carrier) {
+    case CARRIER_INLINE:
+        gather_chunks(lane, transfer, notice->payload);
+        break;
+    case CARRIER_STAGED:
+        notice->offset = stage(lane, transfer);
+        *held = (shm_holding){lane->ring, lane->staging_position, owner_of(lane)};
+        break;
+    case CARRIER_REGION:
+        notice->region = transfer->region;
+        notice->offset = transfer->address - comm->regions[notice->region].bases[comm->settings.rank];
+        break;
+    case CARRIER_PROCESS:
+        notice->offset = (uintptr_t)transfer->address;
+        break;
+    default:
+        p2p_post(lane, transfer);
+    }
+    if (is_loan(transfer->carrier)) {
+        atomic_store_explicit(&notice->withdrawn, false, memory_order_relaxed);
+        transfer->state = TRANSFER_ON_LOAN;
+    }
+    notice->stamp = transfer->stamp;
+    notice->bytes = transfer->bytes;
+    uint64_t stream = stream_of(comm->journal.key, lane->run->side);
+    atomic_store_explicit(&notice->label, label_of(stream, transfer->carrier, transfer->ticket),
+                          memory_order_release);
+}
+
+bool shm_advance_send(hccl_lane *lane, hccl_transfer *transfer) {
+    shm_channel *channel = channel_of(lane, transfer);
+    if (transfer->state == TRANSFER_ON_LOAN) {
+        if (!has_receipt(channel->theirs, transfer->ticket)) {
+            return false;
+        }
+        transfer->state = TRANSFER_DONE;
+        return true;
+    }
+    bool needs_room = transfer->carrier == CARRIER_STAGED && lane->staging_bytes;
+    if (channel->held_in_pass[true] == current_pass(lane->comm) || !has_free_notice(channel) ||
+        (needs_room && !reserve_staging(lane))) {
+        channel->held_in_pass[true] = current_pass(lane->comm);
+        return false;
+    }
+    announce(lane, transfer, channel);
+    return true;
+}
+
+void shm_withdraw(hccl_lane *lane) {
+    if (lane->unstaged_sends && lane->ring) {
+        lane->ring->promised -= lane->unstaged_sends;
+    }
+    for (int i = lane->round->receive_count; i < transfer_count(lane); i++) {
+        const hccl_transfer *transfer = &lane->transfers[i];
+        if (transfer->state != TRANSFER_ON_LOAN) {
+            continue;
+        }
+        shm_channel *channel = channel_of(lane, transfer);
+        if (!has_receipt(channel->theirs, transfer->ticket)) {
+            channel->ours->notices[transfer->ticket % HCCL_QUEUE_DEPTH].withdrawn = true;
+        }
+    }
+}
+
+bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int source_count) {
+    hccl_run *run = lane->run;
+    int region;
+    bool is_last_round = lane->round + 1 == run->rounds + run->plan->round_count;
+    if (bytes < SMALLEST_REGION_LOAN || run->plan->link == HCCL_P2P || run->plan->streaming ||
+        is_last_round || !find_region(lane->comm, result, bytes, &region)) {
+        return false;
+    }
+    hccl_shm *shm = shm_of(lane->comm);
+    hccl_signature signature = run->arguments->signature;
+    bool streams = choose_streaming(&shm->lent_sum_stores);
+    hccl_kernel kernel =
+        streams ? hccl_find_streaming_kernel(signature.dtype, signature.op) : run->kernel;
+    int64_t began = now_ns();
+    kernel(result, run->sources, source_count, bytes / run->arguments->operand_bytes);
+    hccl_stream_fence();
+    learn_from_stores(&shm->lent_sum_stores, streams, began, bytes);
+    return true;
+}
+
+bool shm_awaits_receipt(hccl_comm *comm, int peer) {
+    int neighbour = comm->settings.peers[peer].neighbour;
+    for (int lane = 0; neighbour >= 0 && lane < HCCL_MAX_LANES; lane++) {
+        shm_channel *channel = channel_to(shm_of(comm), neighbour, lane);
+        collect_receipts(channel);
+        if (channel->sends_confirmed != channel->sends_announced) {
+            return true;
+        }
+    }
+    return false;
+}

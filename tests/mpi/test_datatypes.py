@@ -1,0 +1,104 @@
+"""Collectives of seeded random datatypes. Each rank has its own, and MPI's Pack has the answer."""
+
+import tracemalloc
+from functools import partial
+
+import numpy as np
+import pytest
+from cases import LAST, RANK, RANKS, SIZE, assert_same, checked_in_python, comm_with
+from mpi4py import MPI
+
+import hccl_mpi
+
+pytestmark = pytest.mark.mpi
+
+BLOCK = 2 * 3 * 4 * 5 * 7  # Doubles. Each datatype's size divides it.
+
+
+def random_datatype(random):
+    """Doubles with gaps, none of them twice."""
+    made = MPI.DOUBLE
+    for count in random.choice([2, 3, 4, 5, 7], random.integers(3), replace=False).tolist():
+        places = (random.permutation(count + 2)[:count]).tolist()
+        outer = [
+            partial(made.Create_contiguous, count),
+            partial(made.Create_vector, count, 1, 2),
+            partial(made.Create_indexed_block, 1, [place - min(places) for place in places]),
+            partial(made.Create_subarray, [count, 3], [count, 1], [0, 1]),
+        ][random.integers(4)]()
+        made.free()
+        made = outer
+    return made if made.is_predefined else made.Commit()
+
+
+class Spread:
+    """Memory that holds these values as a random datatype lays them out."""
+
+    def __init__(self, random, values):
+        self.datatype, self.size = random_datatype(random), values.size
+        self.memory = self.unpacked(values)
+        self.whole = [self.memory, self.datatype]
+
+    def unpacked(self, values):
+        memory = np.full(values.nbytes // self.datatype.size * self.datatype.extent // 8, -1.0)
+        self.datatype.Unpack(np.ascontiguousarray(values), 0, memory, MPI.COMM_SELF)
+        return memory
+
+    def check(self, values, note):
+        assert_same(self.memory, self.unpacked(values), note)
+
+
+@pytest.mark.parametrize("blocks", [1, 23])
+@pytest.mark.parametrize("seed", range(4))
+def test_each_rank_has_its_own_layouts(seed, blocks):
+    comm, random = comm_with(buffer_size=1 << 18), np.random.default_rng([seed, RANK])
+    data = np.random.default_rng(seed).integers(99, size=(SIZE, SIZE, blocks * BLOCK)).astype(float)
+    for method, root, sent, expected in [
+        ("Allreduce", [], data[RANK, 0], data[:, 0].sum(0)),
+        ("Scan", [], data[RANK, 0], data[: RANK + 1, 0].sum(0)),
+        ("Reduce_scatter_block", [], data[RANK], data[:, RANK].sum(0)),
+        ("Scatter", [LAST], data[LAST], data[LAST, RANK]),
+        ("Allgather", [], data[RANK, 0], data[:, 0]),
+        ("Alltoall", [], data[RANK], data[:, RANK]),
+        ("Alltoallv", [], data[RANK], data[:, RANK]),
+    ]:
+        source, target = Spread(random, sent), Spread(random, np.zeros_like(expected))
+        in_python = random.random() < 0.3
+        call = partial(checked_in_python, comm, method) if in_python else getattr(comm, method)
+        call(source.whole, target.whole, *root)
+        target.check(expected, method)
+        if method in ("Allreduce", "Alltoall"):
+            call(MPI.IN_PLACE, source.whole)
+            source.check(expected, f"{method} in place")
+        source.datatype.free()
+        target.datatype.free()
+    assert comm.stats().scratch_bytes <= 1 << 18
+
+
+def test_gaps_need_no_copy_of_the_whole_and_no_python():
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD, buffer_size=1 << 18)
+    grid, result = np.full((200_000, 2), float(RANK)), np.zeros((200_000, 3))
+    column = MPI.DOUBLE.Create_vector(len(grid), 1, 3).Commit()
+    comm.Allreduce(grid[:, 0], [result, 1, column])
+    tracemalloc.start()
+    comm.Allreduce(grid[:, 0], [result, 1, column])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    column.Free()
+    assert (result == [sum(RANKS), 0, 0]).all()
+    assert peak < 1 << 18 and comm.stats().scratch_bytes <= 1 << 18
+    assert comm.stats().fast_launches == 1
+
+
+def test_input_and_output_may_interleave():
+    grid = np.tile([RANK, -1], (50_000, 1))
+    comm_with().Allreduce(grid[:, 0], grid[::-1, 1])
+    assert (grid == [RANK, sum(RANKS)]).all()
+
+
+def test_a_new_datatype_may_get_the_handle_of_a_freed_one():
+    for stride in 2, 3, 4:
+        values, datatype = np.full(8, RANK), MPI.INT64_T.Create_vector(2, 1, stride).Commit()
+        comm_with().Bcast([values, 1, datatype], LAST)
+        datatype.Free()
+        assert values.tolist() == [LAST if index in (0, stride) else RANK for index in range(8)]

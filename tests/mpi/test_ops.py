@@ -1,0 +1,145 @@
+"""MINLOC and MAXLOC, long double and users' ops. None of them goes to MPI's collectives."""
+
+from functools import partial, reduce
+
+import numpy as np
+import pytest
+from cases import LAST, RANK, RANKS, SIZE, assert_same, checked_in_python, comm_with
+from mpi4py import MPI
+
+pytestmark = pytest.mark.mpi
+
+PRIME = 10_007
+
+
+@pytest.fixture
+def comm():
+    comm = comm_with(buffer_size=1 << 18)
+    before = comm.stats().handed_to_mpi
+    yield comm
+    assert comm.stats().handed_to_mpi == before
+
+
+def check_all_reductions(comm, everyones, combine, op, wrap=lambda array: array):
+    """`everyones[rank]` has a multiple of SIZE operands. One rank takes the checks in Python."""
+    prefixes = [reduce(combine, everyones[: rank + 1]) for rank in RANKS]
+    own, share = everyones[RANK], len(everyones[0]) // SIZE
+    for method, root, expected in [
+        ("Allreduce", [], prefixes[LAST]),
+        ("Reduce", [SIZE // 2], prefixes[LAST]),
+        ("Scan", [], prefixes[RANK]),
+        ("Exscan", [], prefixes[RANK - 1]),
+        ("Reduce_scatter_block", [], prefixes[LAST][RANK * share :][:share]),
+    ]:
+        has_result = {"Reduce": RANK == SIZE // 2, "Exscan": RANK > 0}.get(method, True)
+        call = partial(checked_in_python, comm, method) if RANK == 1 else getattr(comm, method)
+        result, in_place = np.zeros_like(expected), own.copy()
+        call(wrap(own), wrap(result), op, *root)
+        sent = wrap(own) if method == "Reduce" and not has_result else MPI.IN_PLACE
+        getattr(comm, f"I{method.lower()}")(sent, wrap(in_place), op, *root).Wait()
+        if has_result:
+            assert_same(result, expected, method)
+            assert_same(in_place[: len(expected)], expected, f"{method} in place")
+
+
+@pytest.mark.parametrize(
+    ("datatype", "code"),
+    [
+        (MPI.FLOAT_INT, "f"),
+        (MPI.DOUBLE_INT, "d"),
+        (MPI.LONG_INT, "l"),
+        (MPI.TWOINT, "i"),
+        (MPI.SHORT_INT, "h"),
+        (MPI.LONG_DOUBLE_INT, "g"),
+    ],
+    ids=list("fdlihg"),
+)
+@pytest.mark.parametrize(("op", "beats"), [(MPI.MINLOC, np.less), (MPI.MAXLOC, np.greater)])
+def test_minloc_and_maxloc_give_ties_to_the_lowest_index(comm, op, beats, datatype, code):
+    def combine(left, right):
+        is_tie = left["value"] == right["value"]
+        wins = np.where(
+            is_tie, left["index"] < right["index"], beats(left["value"], right["value"])
+        )
+        result = right.copy()
+        result[wins] = left[wins]
+        return result
+
+    for count in 1, 3001:
+        random = np.random.default_rng(count)
+        pairs = np.zeros((SIZE, count * SIZE), np.dtype([("value", code), ("index", "i")], True))
+        for field in "value", "index":
+            pairs[field] = random.integers(-3, 4, pairs.shape)
+        check_all_reductions(comm, pairs, combine, op, lambda array: [array, datatype])
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, np.clongdouble])
+def test_long_double_keeps_its_precision(comm, dtype):
+    large = dtype(2) ** (np.finfo(dtype).nmant - 7)
+    everyones = np.random.default_rng(0).integers(0, 9, (SIZE, 501 * SIZE)).astype(dtype) + large
+    check_all_reductions(comm, everyones, np.add, MPI.SUM)
+    if dtype is np.longdouble:
+        check_all_reductions(comm, everyones, np.maximum, MPI.MAX)
+
+
+def test_a_users_op_on_plain_arrays(comm):
+    def greatest_divisor(left, right, datatype):
+        assert datatype.typestr == "i8"
+        np.gcd(np.frombuffer(left, "i8"), right := np.frombuffer(right, "i8"), out=right)
+
+    op = MPI.Op.Create(greatest_divisor, commute=True)
+    for count in 1, 9001:
+        everyones = 6 * np.random.default_rng(0).integers(1, 9, (SIZE, count * SIZE))
+        check_all_reductions(comm, everyones, np.gcd, op)
+    op.Free()
+
+
+@pytest.mark.parametrize("padding", [0, 2])
+@pytest.mark.parametrize("algo", [None, "ring"])
+def test_an_op_that_does_not_commute_goes_in_rank_order(algo, padding):
+    """Products of 3 by 3 matrices, whose 72 bytes no slice may cut."""
+
+    def combine(left, right):
+        result = np.zeros_like(right)
+        matrices = [each[:, :9].reshape(-1, 3, 3) for each in (left, right)]
+        result[:, :9] = (np.matmul(*matrices) % PRIME).reshape(-1, 9)
+        return result
+
+    def multiply(left, right, datatype):
+        assert datatype == matrix
+        left, right = (np.frombuffer(each, "i8").reshape(-1, 9 + padding) for each in (left, right))
+        right[:] = combine(left, right)
+
+    comm, op = comm_with(buffer_size=1 << 18, algo=algo), MPI.Op.Create(multiply)
+    nine = MPI.INT64_T.Create_contiguous(9)
+    matrix = nine.Create_resized(0, 8 * (9 + padding)).Commit()
+    for count in 1, 701:
+        everyones = np.random.default_rng(0).integers(PRIME, size=(SIZE, count * SIZE, 9 + padding))
+        everyones[..., 9:] = 0
+        check_all_reductions(comm, everyones, combine, op, lambda array: [array, matrix])
+    assert not comm.stats().handed_to_mpi
+    for each in op, nine, matrix:
+        each.Free()
+
+
+def test_the_datatype_of_a_users_op_may_be_freed_while_its_call_runs(comm):
+    def add(left, right, datatype):
+        assert datatype.size == 16
+        np.frombuffer(right)[:] += np.frombuffer(left)
+
+    op, pair = MPI.Op.Create(add, commute=True), MPI.DOUBLE.Create_contiguous(2).Commit()
+    request = comm.Iallreduce(MPI.IN_PLACE, [total := np.ones(2000), pair], op)
+    pair.Free()
+    request.Wait()
+    op.Free()
+    assert (total == SIZE).all()
+
+
+def test_minloc_of_a_fortran_pair_is_counted():
+    comm, pair = comm_with(), np.array([-RANK, RANK], "d")
+    if MPI.Get_library_version().startswith("Open MPI") or not MPI.DOUBLE_PRECISION:
+        pytest.skip("the handle of MPI_2DOUBLE_PRECISION is known for MPICH's kin only")
+    before = sum(comm.stats().handed_to_mpi.values())
+    comm.Allreduce(MPI.IN_PLACE, [pair, MPI.Datatype.f2py(0x4C001023)], MPI.MINLOC)
+    assert pair.tolist() == [-LAST, LAST]
+    assert sum(comm.stats().handed_to_mpi.values()) == before + 1
