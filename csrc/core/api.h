@@ -15,9 +15,6 @@
 #define HCCL_ANY_OP_ON_DEVICE 14
 #define HCCL_NO_OP 255
 
-/* A message may hold an operand of a user's op from every rank, and MPI counts it in an int. */
-#define HCCL_LARGEST_OPERANDS 1073741824
-
 /* ---- MPI, as loaded by mpi4py (mpi_calls.c) ---- */
 
 /* Any MPI handle, whatever its width in the library. */
@@ -97,7 +94,8 @@ typedef struct {
 /* The size that a plan is made for: the whole vector, rounded up to a power of two. It is 0 where
    not all ranks know it. */
 uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block);
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, bool in_rank_order,
+/* The predefined ops share their plans. */
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, int op,
                        uint64_t size_class);
 
 /* A rank's neighbours in a process topology, by block. A negative one is none. */
@@ -141,7 +139,7 @@ typedef struct {
     hccl_signature signature;
     hccl_blocks input, output;
     int64_t longest_block, bytes;
-    int64_t operand_bytes; /* Of one element of a reduction, which is never cut. Else 0. */
+    int64_t operand_bytes; /* Of a kernel's element, which is never cut. Else 0. */
     /* For a user's op: where its handle is kept, and the datatype that it is called with. */
     const void *user_op;
     const struct hccl_datatype *user_datatype;

@@ -9,8 +9,6 @@
 
 /* Operands with gaps are gathered in pieces that stay in the first-level cache. */
 enum { GATHERED_BYTES = 16 << 10 };
-/* A call of a user's op costs microseconds, so it gets as much as the second level holds. */
-enum { USER_OPERAND_BYTES = 256 << 10 };
 
 static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk target) {
     hccl_chunk source = locate(lane, result + 1);
@@ -95,24 +93,24 @@ static char *make_operands(const hccl_datatype *type, int64_t count, hccl_view o
 
 /* MPI computes `left op right` into `right`, so the two operands take turns. The op gets copies,
    because a source may lie in a neighbour's memory, where it could not write. */
-static int reduce_piece(hccl_lane *lane, const hccl_fold *fold, const hccl_view operands[2],
-                        int64_t done, int64_t bytes) {
+static int apply_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target,
+                         const hccl_view operands[2]) {
     const hccl_arguments *arguments = lane->run->arguments;
+    const hccl_datatype *type = arguments->user_datatype;
     const hccl_place *result = lane->run->places + fold->first_place;
-    hccl_chunk target = locate(lane, result);
     hccl_view output = chunk_view(lane, result, target), left = {0};
     bool ends_in_target = target.address && !operands->layout;
     for (int i = 0; i < fold->source_count; i++) {
         hccl_chunk source = locate(lane, result + 1 + i);
         hccl_view from = chunk_view(lane, result + 1 + i, source), right = operands[i % 2];
         if (ends_in_target && i == fold->source_count - 1) {
-            right.base = target.address + done;
+            right.base = target.address;
         }
-        if (!source.address || right.base != source.address + done) {
-            hccl_copy_between(&right, 0, &from, source.position + done, bytes);
+        if (!source.address || right.base != source.address) {
+            hccl_copy_between(&right, 0, &from, source.position, target.bytes);
         }
-        int error = i ? mpi_reduce_local(left.base, right.base, bytes / arguments->operand_bytes,
-                                         arguments->user_datatype->handle, arguments->user_op)
+        int error = i ? mpi_reduce_local(left.base, right.base, target.bytes / type->size,
+                                         type->handle, arguments->user_op)
                       : 0;
         if (error) {
             return error;
@@ -120,29 +118,22 @@ static int reduce_piece(hccl_lane *lane, const hccl_fold *fold, const hccl_view 
         left = right;
     }
     if (!ends_in_target) {
-        hccl_copy_between(&output, target.position + done, &left, 0, bytes);
+        hccl_copy_between(&output, target.position, &left, 0, target.bytes);
     }
     return 0;
 }
 
-static void reduce_by_user_op(hccl_lane *lane, const hccl_fold *fold, int64_t bytes) {
+/* The chunk is a whole block: see `Call.whole_blocks` in hccl_mpi/executors/call.py. */
+static void reduce_by_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target) {
     const hccl_datatype *type = lane->run->arguments->user_datatype;
-    int64_t most = USER_OPERAND_BYTES / larger(type->size, llabs(type->extent));
-    if (!type->extent) {
-        most = 1; /* The instances would lie on top of each other. */
-    }
-    int64_t count = larger(1, smaller(most, bytes / type->size)), step = count * type->size;
     hccl_view operands[2];
-    char *memory = make_operands(type, count, operands);
+    char *memory = make_operands(type, target.bytes / type->size, operands);
     if (!memory) {
         note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
         return;
     }
-    int error = 0;
     engine_enter_user_op(lane->comm);
-    for (int64_t done = 0; done < bytes && !error; done += step) {
-        error = reduce_piece(lane, fold, operands, done, smaller(step, bytes - done));
-    }
+    int error = apply_user_op(lane, fold, target, operands);
     engine_leave_user_op(lane->comm);
     mpi_succeeded(lane->comm, error);
     free(memory);
@@ -161,7 +152,7 @@ void run_folds(hccl_lane *lane, int first, int count) {
         } else if (!run->arguments->user_op) {
             reduce_by_kernel(lane, fold, target);
         } else if (!is_stopped(lane->comm)) {
-            reduce_by_user_op(lane, fold, target.bytes);
+            reduce_by_user_op(lane, fold, target);
         }
     }
 }

@@ -87,9 +87,6 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
     uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
     if (comm->settings.checks_signatures) {
         hash = mix_signature(hash, signature);
-        if (call->arguments.user_op) {
-            hash = mix(hash, call->arguments.operand_bytes); /* It decides where chunks are cut. */
-        }
         for (int i = 0; has_shared_counts(signature.collective) && i < comm->settings.size; i++) {
             hash = mix(hash, lengths[i]);
         }

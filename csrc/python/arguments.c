@@ -113,25 +113,23 @@ static bool fit_together(const side *input, const side *output, int rank, bool r
             !differ_in_order(&input->buffer.memory, &output->buffer.memory));
 }
 
-static bool read_user_op(const hccl_comm *comm, PyObject *op, const side_pair *pair,
-                         hccl_arguments *arguments, held_resources *held) {
+static bool read_user_op(PyObject *op, const side_pair *pair, hccl_arguments *arguments,
+                         held_resources *held) {
     const hccl_datatype *type = &pair->input->buffer.type;
-    arguments->operand_bytes = type->size;
     arguments->user_op = handle_address(op);
     return type->handle && type->handle == pair->output->buffer.type.handle &&
-           type->size < HCCL_LARGEST_OPERANDS / comm->settings.size &&
            hold_object(held, Py_NewRef(op)) &&
            (arguments->user_datatype = hold_datatype(held, type->handle));
 }
 
 /* `unit` is what the signature counts. */
-static bool read_reduction(const hccl_comm *comm, PyObject *op, const side_pair *pair,
-                           hccl_arguments *arguments, int64_t *unit, held_resources *held) {
+static bool read_reduction(PyObject *op, const side_pair *pair, hccl_arguments *arguments,
+                           int64_t *unit, held_resources *held) {
     hccl_signature *signature = &arguments->signature;
     const hccl_datatype *type = &pair->input->buffer.type;
     signature->op = read_op(op);
     if (signature->op == HCCL_USER_OP || signature->op == HCCL_ORDERED_USER_OP) {
-        return read_user_op(comm, op, pair, arguments, held);
+        return read_user_op(op, pair, arguments, held);
     }
     if (signature->op == HCCL_MINLOC || signature->op == HCCL_MAXLOC) {
         if (type->pair_value != pair->output->buffer.type.pair_value) {
@@ -178,7 +176,7 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
     arguments->signature = (hccl_signature){0, root, collective,
                                             element_of(on_all_ranks, form->reduces), HCCL_NO_OP,
                                             element_of(output, form->reduces)};
-    if (form->reduces && !read_reduction(comm, given->values[OP], &pair, arguments, &unit, held)) {
+    if (form->reduces && !read_reduction(given->values[OP], &pair, arguments, &unit, held)) {
         return false;
     }
     if (!has_pair_counts(collective)) {

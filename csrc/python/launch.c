@@ -11,9 +11,10 @@ uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest
     return bytes <= 1 ? bytes : UINT64_C(2) << (63 - __builtin_clzll(bytes - 1));
 }
 
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, bool in_rank_order,
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, int op,
                        uint64_t size_class) {
-    return (uint64_t)root << 14 | in_rank_order << 13 | __builtin_ffsll(size_class) << 6 |
+    int op_kind = op == HCCL_USER_OP ? 1 : op == HCCL_ORDERED_USER_OP ? 2 : 0;
+    return (uint64_t)root << 15 | op_kind << 13 | __builtin_ffsll(size_class) << 6 |
            collective << 1 | in_place;
 }
 
@@ -48,7 +49,7 @@ static bool take_plan(session *session, prepared_call *prepared, bool in_place) 
     }
     uint64_t size = hccl_size_class(signature.collective, settings->size, arguments->longest_block);
     uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
-                                 signature.op == HCCL_ORDERED_USER_OP, size);
+                                 signature.op, size);
     PyObject *plan = Py_XNewRef(find_plan(session->fast_plans, signature.collective, key));
     return hold_object(&prepared->held, plan) &&
            (prepared->call.plan = (const hccl_plan *)PyBytes_AsString(plan));

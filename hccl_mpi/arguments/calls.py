@@ -103,7 +103,7 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
         if checked.input and checked.output and not checked.in_place:
             _check_pair(checked, checked.input, checked.output, rank)
         if op != NO_OP:
-            _check_reduction(checked, call.op, size)
+            _check_reduction(checked, call.op)
         if checked.output and collective not in SCATTERS:
             _check_blocks_apart(checked.output)
     if collective is C.EXSCAN and rank == 0:
@@ -111,12 +111,11 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
     return checked
 
 
-def _check_reduction(call: CheckedCall, op: MPI.Op, size: int) -> None:
+def _check_reduction(call: CheckedCall, op: MPI.Op) -> None:
     operand = call.input
     assert operand is not None
     if call.op in (USER_OP, ORDERED_USER_OP):
-        call.user_op, call.user_datatype = op, ops.user_datatype(operand, call.op, size)
-        call.operand_bytes = operand.unit.size
+        call.user_op, call.user_datatype = op, ops.user_datatype(operand)
         return
     call.operand_bytes = call.element(operand).size
     if call.op not in (MINLOC, MAXLOC):

@@ -51,10 +51,8 @@ def pair_element(side: Side, op: int) -> Element:
     return Element(flattened.pair_value, lib.hccl_pair_bytes(flattened.pair_value))
 
 
-def user_datatype(side: Side, op: int, size: int) -> Any:
+def user_datatype(side: Side) -> Any:
     """The `hccl_datatype` that a user's op is called with."""
-    if side.unit.size >= lib.HCCL_LARGEST_OPERANDS // size:
-        raise HandOver("user-defined op on a datatype of 1 GiB over all ranks", op)
     if side.unit.flattened is not None:
         return side.unit.flattened
     array = side.memory.array

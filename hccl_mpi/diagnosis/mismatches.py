@@ -5,7 +5,7 @@ from itertools import islice
 
 from hccl_mpi.diagnosis.journals import Journal, State
 from hccl_mpi.diagnosis.signatures import MOST_VALUES, contrast, name_ranks
-from hccl_mpi.elements import ON_DEVICE, ORDERED_USER_OP, USER_OP, element_name, element_size
+from hccl_mpi.elements import ON_DEVICE, element_name, element_size
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective, Neighborhood
 
 LONGEST_LIST = 16
@@ -37,8 +37,6 @@ def describe_call(journals: Mapping[int, Journal], call: int, has_lengths: bool)
         differences += compare("dtype") + (_contrast_lists(counts) or compare("count"))
     else:
         differences += compare("dtype") + compare("count")
-    if not differences and any(each.op in (USER_OP, ORDERED_USER_OP) for each in made.values()):
-        return [f"the datatypes of the op, or an earlier call, differ among {name_ranks(made)}"]
     return differences or [f"counts or an earlier call differ among {name_ranks(made)}"]
 
 

@@ -33,6 +33,9 @@ class Call(NamedTuple):
     crowded: bool = False  # Some host has more ranks than cores.
     strict: bool = False
     buffer_size: int = DEFAULT_BUFFER_SIZE
+    # For a user's op. Some take the vector for one operand, as Heat's argmax does, and MPIs mostly
+    # let them.
+    whole_blocks: bool = False
 
     @property
     def size(self) -> int:
@@ -75,6 +78,7 @@ class Rule(NamedTuple):
     shared_memory: bool | None = None
     single_copy: bool | None = None
     crowded: bool | None = None
+    whole_blocks: bool | None = None
 
     @property
     def choice(self) -> Choice:
@@ -89,6 +93,7 @@ class Rule(NamedTuple):
             and self.shared_memory in (None, call.shared_memory)
             and self.single_copy in (None, call.single_copy)
             and self.crowded in (None, call.crowded)
+            and self.whole_blocks in (None, call.whole_blocks)
         )
 
 

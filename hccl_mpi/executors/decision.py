@@ -52,6 +52,11 @@ class Decision:
         wanted = min(choice.slice_bytes, call.block_bytes or MAX_WINDOW, MAX_WINDOW // call.blocks)
         grains = max(1, -(-wanted // grain))
         room = max(1, call.buffer_size // (least + PACKING_ROOMS * ALIGNMENT))
+        if call.whole_blocks:
+            grains = max(1, -(-call.block_bytes // grain))
+            if recipe.parts > 1 or grains > room or call.nbytes > MAX_WINDOW:
+                message = f"{executor.name} would cut the vector, which a user's op must get whole"
+                raise Problem(message, Result.NOT_SUPPORT)
         if call.nbytes and call.block_bytes <= min(grains, room) * grain:
             return cls(call, executor, recipe, choice.link, grains * grain, 1)
         lanes = max(1, min(choice.lanes, MAX_LANES, room))

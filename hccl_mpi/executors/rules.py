@@ -4,6 +4,8 @@ A rule cannot run if its link is missing, if strict mode bars its executor, or i
 not fit. When none is left, the cost model decides.
 """
 
+from functools import partial
+
 from hccl_mpi.executors.call import KIB, MIB, Link, Rule, at_least, up_to
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
@@ -28,6 +30,22 @@ FEW_TURNS = "ranks share cores, so one of them does all the work in one turn"
 SHARED_WORK = "every rank sums one slice of the vector"
 READ_ONCE = "large blocks with one reader each, who copies them once"
 PIPELINE = "a pipeline with one sum for each rank"
+FEW_OPS = "a user's op is slow, so the fewest calls of it"
+
+
+def _for_a_users_op(link: Link) -> tuple[Rule, ...]:
+    """On shared cores all ranks' calls of the op count, and else those that follow each other."""
+    rule = partial(Rule, link=link, reason=FEW_OPS, whole_blocks=True)
+    return (
+        rule(SUMS, "mesh_one_shot", ranks=PAIR),
+        rule(ALLREDUCE, "star", nbytes=up_to(64 * KIB), ranks=FEW, crowded=True),
+        rule(ALLREDUCE, "tree", crowded=True),
+        rule(ALLREDUCE, "recursive_doubling"),
+        rule(REDUCE, "tree"),
+        rule(SCANS, "ring", crowded=True),
+        rule(SCANS, "recursive_doubling"),
+    )
+
 
 _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
@@ -75,6 +93,8 @@ _POINT_TO_POINT = (
 
 RULES = (
     Rule(list(C), "single", P2P, "one rank only copies", 256 * MIB, 1, ranks=up_to(1)),
+    *_for_a_users_op(SHARED),
+    *_for_a_users_op(P2P),
     *_THROUGH_SHARED_MEMORY,
     *_POINT_TO_POINT,
 )

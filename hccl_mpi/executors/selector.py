@@ -18,6 +18,8 @@ from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
 TUNED_EXECUTORS = 6
+# These only ever put a run of ranks to the left of the next run, so an op need not commute.
+_JOIN_NEIGHBOURS = ("recursive_doubling", "tree")
 
 
 def select(call: Call, forced: Forced | None = None, preset: Choice | None = None) -> Decision:
@@ -33,6 +35,16 @@ def select(call: Call, forced: Forced | None = None, preset: Choice | None = Non
             note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
             decision = replace(decision, reason=decision.reason + note)
     return replace(decision, rivals=partial(_ranking, call))
+
+
+def select_for_user_op(call: Call, commutes: bool, forced: Forced | None = None) -> Decision | None:
+    """None if the whole vector fits no executor's scratch. `forced` counts only if it can run."""
+    for wish, strict in product((forced, None), (call.strict, True)):
+        with suppress(Problem):
+            decision = select(call._replace(whole_blocks=True, strict=strict), wish)
+            if commutes or strict or (decision.executor.name in _JOIN_NEIGHBOURS and not call.root):
+                return decision
+    return None
 
 
 def select_given(call: Call, executor: Executor) -> Decision:

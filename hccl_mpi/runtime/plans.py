@@ -1,17 +1,18 @@
 """Decides and lowers each kind of call once."""
 
 import threading
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from hccl_mpi._native import lib
+from hccl_mpi.arguments.memory import HandOver
 from hccl_mpi.config import Options
+from hccl_mpi.elements import ORDERED_USER_OP, USER_OP
 from hccl_mpi.errors import BadValue
 from hccl_mpi.executors import Call, Choice, Decision, Forced, Link, select
 from hccl_mpi.executors.forcing import resolve
 from hccl_mpi.executors.registry import Executor
-from hccl_mpi.executors.selector import select_given
+from hccl_mpi.executors.selector import select_for_user_op, select_given
 from hccl_mpi.logs import log_plan
 from hccl_mpi.problems import Problem
 from hccl_mpi.runtime.lowering import lower
@@ -56,25 +57,29 @@ class Circumstances:
         size_class: int,
         root: int,
         own: Executor | None = None,
-        in_rank_order: bool = False,
+        op: int = lib.HCCL_NO_OP,
     ) -> Decision:
-        """`in_rank_order` is for an op that does not commute. It overrules `algo`."""
+        """Raises HandOver if the vector is too long for a user's op."""
         call = self.call(collective, size_class, 0 if own else root)
-        if not in_rank_order or call.strict:
-            return self._decide(call, own, self.options.algo)
-        with suppress(BadValue):
-            return self._decide(call._replace(strict=True), own, self.options.algo)
-        return self._decide(call._replace(strict=True), own, None)
-
-    def _decide(self, call: Call, own: Executor | None, forced: Forced | None) -> Decision:
-        preset: Choice | None = self.tuning.preset(call) if self.tuning else None
+        forced: Forced | None = self.options.algo
         try:
-            decision = select_given(call, own) if own else select(call, forced, preset)
+            decision = self._select(call, own, op)
         except Problem as problem:
             raise BadValue.of(problem) from None
         if forced and resolve(forced.request(call.collective), call.collective).link:
             return decision
         return self._on_the_engines_link(decision)
+
+    def _select(self, call: Call, own: Executor | None, op: int) -> Decision:
+        if op not in (USER_OP, ORDERED_USER_OP):
+            preset: Choice | None = self.tuning.preset(call) if self.tuning else None
+            return select_given(call, own) if own else select(call, self.options.algo, preset)
+        if own:
+            strict = call.strict or op == ORDERED_USER_OP
+            return select_given(call._replace(whole_blocks=True, strict=strict), own)
+        if decision := select_for_user_op(call, op == USER_OP, self.options.algo):
+            return decision
+        raise HandOver("user-defined op on a vector too long for buffer_size", op)
 
     def _on_the_engines_link(self, decision: Decision) -> Decision:
         setting = self.options.engine
@@ -101,15 +106,15 @@ class Plans:
         root: int,
         in_place: bool,
         own: Executor | None = None,
-        in_rank_order: bool = False,
+        op: int = lib.HCCL_NO_OP,
     ) -> bytes:
         """With the executor of a user's operator, `root` is the operator's number."""
         size_class = lib.hccl_size_class(collective, self.circumstances.topology.size, longest)
-        key = lib.hccl_plan_key(collective, root, in_place, in_rank_order, size_class)
+        key = lib.hccl_plan_key(collective, root, in_place, op, size_class)
         with _lock:
             if key in self.by_key:
                 return self.by_key[key]
-            decision = self.circumstances.decide(collective, size_class, root, own, in_rank_order)
+            decision = self.circumstances.decide(collective, size_class, root, own, op)
             label = label_of(decision.executor.name, decision.levels, decision.link)
             plan = lower(decision, self.rank, in_place, label)
             log_plan(self.circumstances.options, self.rank, decision, plan)

@@ -21,7 +21,6 @@ from hccl_mpi.diagnosis import watch
 from hccl_mpi.diagnosis.batch_inquiry import BatchInquiry
 from hccl_mpi.diagnosis.inquiry import Inquiry
 from hccl_mpi.diagnosis.verdicts import Verdict, verdict_on_fault
-from hccl_mpi.elements import ORDERED_USER_OP
 from hccl_mpi.errors import BadValue, HcclError
 from hccl_mpi.executors.registry import Executor
 from hccl_mpi.extension import BoundCall, native
@@ -184,7 +183,7 @@ class Session(NativeSession):
         if not self.options.engine.replays:
             self.plans.clear()
         kind = call.collective, binding.arguments.longest_block, checked.root, checked.in_place
-        return self._bound(self.plans.find(*kind, own, checked.op == ORDERED_USER_OP), binding)
+        return self._bound(self.plans.find(*kind, own, checked.op), binding)
 
     def _logged(self, binding: Binding) -> Binding:
         if self.options.logs_entries:

@@ -14,7 +14,7 @@ PRIME = 10_007
 
 @pytest.fixture
 def comm():
-    comm = comm_with(buffer_size=1 << 18)
+    comm = comm_with()
     before = comm.stats().handed_to_mpi
     yield comm
     assert comm.stats().handed_to_mpi == before
@@ -88,7 +88,7 @@ def test_a_users_op_on_plain_arrays(comm):
         np.gcd(np.frombuffer(left, "i8"), right := np.frombuffer(right, "i8"), out=right)
 
     op = MPI.Op.Create(greatest_divisor, commute=True)
-    for count in 1, 9001:
+    for count in 1, 3001:
         everyones = 6 * np.random.default_rng(0).integers(1, 9, (SIZE, count * SIZE))
         check_all_reductions(comm, everyones, np.gcd, op)
     op.Free()
@@ -97,7 +97,7 @@ def test_a_users_op_on_plain_arrays(comm):
 @pytest.mark.parametrize("padding", [0, 2])
 @pytest.mark.parametrize("algo", [None, "ring"])
 def test_an_op_that_does_not_commute_goes_in_rank_order(algo, padding):
-    """Products of 3 by 3 matrices, whose 72 bytes no slice may cut."""
+    """Products of 3 by 3 matrices."""
 
     def combine(left, right):
         result = np.zeros_like(right)
@@ -110,16 +110,46 @@ def test_an_op_that_does_not_commute_goes_in_rank_order(algo, padding):
         left, right = (np.frombuffer(each, "i8").reshape(-1, 9 + padding) for each in (left, right))
         right[:] = combine(left, right)
 
-    comm, op = comm_with(buffer_size=1 << 18, algo=algo), MPI.Op.Create(multiply)
+    comm, op = comm_with(algo=algo), MPI.Op.Create(multiply)
     nine = MPI.INT64_T.Create_contiguous(9)
     matrix = nine.Create_resized(0, 8 * (9 + padding)).Commit()
-    for count in 1, 701:
+    for count in 1, 101:
         everyones = np.random.default_rng(0).integers(PRIME, size=(SIZE, count * SIZE, 9 + padding))
         everyones[..., 9:] = 0
         check_all_reductions(comm, everyones, combine, op, lambda array: [array, matrix])
     assert not comm.stats().handed_to_mpi
     for each in op, nine, matrix:
         each.Free()
+
+
+@pytest.mark.parametrize("algo", [None, "ring"])
+def test_a_users_op_gets_the_whole_vector(algo):
+    """As Heat's argmax needs: the first half has the values, and the second their indices."""
+
+    def argmax(left, right, _):
+        left, right = (np.frombuffer(each).reshape(2, -1) for each in (left, right))
+        right[:] = np.where(left[0] > right[0], left, right)
+
+    comm, op = comm_with(algo=algo), MPI.Op.Create(argmax, commute=True)
+    values = np.random.default_rng(0).random((SIZE, 50_000))
+    for _ in range(2):
+        best = np.stack([values[RANK], np.full(50_000, RANK)])
+        comm.Allreduce(MPI.IN_PLACE, best, op)
+        assert_same(best, np.stack([values.max(0), values.argmax(0)]))
+    op.Free()
+    assert not comm.stats().handed_to_mpi
+
+
+def test_a_users_op_on_a_vector_beyond_buffer_size_is_counted():
+    def add(left, right, _):
+        np.frombuffer(right)[:] += np.frombuffer(left)
+
+    comm, op = comm_with(buffer_size=54_321), MPI.Op.Create(add, commute=True)
+    comm.Allreduce(MPI.IN_PLACE, total := np.ones(10_000), op)
+    comm.Iallreduce(MPI.IN_PLACE, total, op).Wait()
+    op.Free()
+    assert (total == SIZE**2).all()
+    assert list(comm.stats().handed_to_mpi.values()) == [2]
 
 
 def test_the_datatype_of_a_users_op_may_be_freed_while_its_call_runs(comm):
