@@ -74,8 +74,7 @@ static inline void copy_to(const hccl_lane *lane, const hccl_place *place, hccl_
         hccl_view view = chunk_view(lane, place, target);
         hccl_scatter(&view, target.position, source, target.bytes);
     } else if (lane->run->plan->streaming && place->space == HCCL_OUTPUT) {
-        hccl_stream_copy(target.address, source, target.bytes);
-        hccl_stream_fence();
+        copy_to_memory(target.address, source, target.bytes);
     } else {
         copy_cached(target.address, source, target.bytes);
     }

@@ -9,8 +9,12 @@
 #include "profiler.h"
 #include "slice_loop.h"
 
-/* A nudge delays the look at the queues, so the wait for a neighbour that is on time does without. */
+/* A nudge delays the look at the queues, so the wait for a neighbour that is on time does without.
+   One that was late may have needed this rank's MPI, so the next few waits nudge from the start. */
 static const int64_t FIRST_NUDGE = MICROSECOND;
+enum { EAGER_WAITS = 16 };
+static _Thread_local int eager_waits_left;
+
 static const int64_t LONGEST_NAP = 500 * MICROSECOND;
 
 enum { UNTIMED_PASSES = 16, LARGE_CALL_BYTES = 256 << 10 };
@@ -274,21 +278,24 @@ static void rest(int64_t idle_ns) {
 }
 
 static bool drive(const hccl_call *call, int64_t timeout_ns) {
+    int64_t first_nudge = eager_waits_left ? 0 : FIRST_NUDGE;
+    eager_waits_left -= eager_waits_left > 0;
     /* Most small calls end within these passes, and so never pay for a look at the clock. */
-    for (int pass = 0; engine_load.yield_after_ns && pass < UNTIMED_PASSES; pass++) {
+    for (int pass = 0; first_nudge && engine_load.yield_after_ns && pass < UNTIMED_PASSES; pass++) {
         hccl_advance();
         if (has_ended(call)) {
             return true;
         }
     }
     int64_t began = now_ns(), last_move = began;
-    bool moved = true, nudged = true;
+    bool moved = false, nudged = false;
     for (int64_t now = began; now - began <= timeout_ns; now = now_ns()) {
         /* The two take turns, because MPI may yield the core itself. */
         if (moved) {
             last_move = now;
-        } else if ((nudged = !nudged && now - last_move >= FIRST_NUDGE)) {
+        } else if ((nudged = !nudged && now - last_move >= first_nudge)) {
             engine_nudge_mpi();
+            eager_waits_left = now - last_move >= FIRST_NUDGE ? EAGER_WAITS : eager_waits_left;
         } else {
             rest(now - last_move);
         }

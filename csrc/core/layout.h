@@ -20,6 +20,7 @@ typedef struct {
 } hccl_view;
 
 void hccl_gather(const hccl_view *view, int64_t position, char *to, size_t bytes);
+void hccl_gather_for_another_core(const hccl_view *view, int64_t position, char *to, size_t bytes);
 void hccl_scatter(const hccl_view *view, int64_t position, const char *from, size_t bytes);
 /* The bytes that are read and those that are written must not overlap. */
 void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view *from,

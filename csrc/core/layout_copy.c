@@ -13,6 +13,8 @@ enum {
     TILE_RUNS = 8, /* As many streams as that cache has ways, should all fall on one set. */
     WORTH_A_SEEK = 512,  /* Bytes that take about as long to copy again as a position to find. */
     RELAY_BYTES = 4096,
+    ASSEMBLED_BYTES = 16 << 10,
+    SHORTEST_STAGED_RUN = 4096,
 };
 
 static const copy_loop ONCE = {.count = 1};
@@ -275,6 +277,25 @@ static inline void move_view(bool gathers, uintptr_t packed, const hccl_view *vi
 
 void hccl_gather(const hccl_view *view, int64_t position, char *to, size_t bytes) {
     move_view(true, (uintptr_t)to, view, position, bytes);
+}
+
+/* Short runs are put together here first: stored one by one, each would wait for its line to come
+   back from the last reader. */
+void hccl_gather_for_another_core(const hccl_view *view, int64_t position, char *to, size_t bytes) {
+    _Alignas(STREAM_LINE) char assembled[ASSEMBLED_BYTES];
+    if (bytes < SMALLEST_CHOSEN_COPY) {
+        hccl_gather(view, position, to, bytes);
+        return;
+    }
+    for (int64_t done = 0, step; done < (int64_t)bytes; done += step) {
+        series found = find_in_view(view, position + done);
+        bool is_long = found.run >= SHORTEST_STAGED_RUN;
+        step = least(is_long ? found.left_in_run : ASSEMBLED_BYTES, bytes - done);
+        if (!is_long) {
+            hccl_gather(view, position + done, assembled, step);
+        }
+        copy_for_another_core(to + done, is_long ? (const char *)found.address : assembled, step);
+    }
 }
 
 void hccl_scatter(const hccl_view *view, int64_t position, const char *from, size_t bytes) {

@@ -2,9 +2,6 @@
 
 #include "runtime.h"
 
-/* A prime, so that the trials fall on every step of a plan in turn. */
-enum { SMALLEST_TIMED_COPY = 4 << 10, COPIES_BETWEEN_TRIALS = 37 };
-
 #ifdef __x86_64__
 #include <immintrin.h>
 
@@ -68,6 +65,22 @@ void hccl_stream_copy(void *destination, const void *source, size_t bytes) {
 
 void hccl_stream_fence(void) { _mm_sfence(); }
 
+static void copy_by(copy_kind kind, char *to, const char *from, size_t bytes) {
+    /* On Zen 3 and 4 a string copy is ten times slower if it stores just ahead of its loads. */
+    bool is_aliased = ((uintptr_t)to - (uintptr_t)from - 1) % 4096 < 31;
+    if (kind == COPY_STREAMING) {
+        hccl_stream_copy(to, from, bytes);
+        hccl_stream_fence();
+    } else if ((kind == COPY_BY_VECTORS || is_aliased) && __builtin_cpu_supports("avx2")) {
+        copy_by_vectors(to, from, bytes);
+    } else {
+        size_t head = bytes_before_line(to, bytes);
+        memcpy(to, from, STREAM_LINE);
+        to += head, from += head, bytes -= head;
+        __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(bytes) : : "memory");
+    }
+}
+
 #else /* Only x86 has streaming stores here. */
 
 void hccl_stream_copy(void *destination, const void *source, size_t bytes) {
@@ -78,44 +91,79 @@ void hccl_stream_copy(void *destination, const void *source, size_t bytes) {
 
 void hccl_stream_fence(void) {}
 
-#endif
-
-void copy_many_bytes(char *to, const char *from, size_t bytes) {
-#ifdef __x86_64__
-    /* memcpy uses `rep movsb`, which on Zen is ten times slower for some pairs of addresses. */
-    if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx2")) {
-        copy_by_vectors(to, from, bytes);
-        return;
-    }
-#endif
+static void copy_by(copy_kind kind, char *to, const char *from, size_t bytes) {
+    (void)kind;
     memcpy(to, from, bytes);
 }
 
-bool choose_streaming(store_chooser *chooser) {
-    return chooser->streams != (++chooser->copies % COPIES_BETWEEN_TRIALS == 0);
+#endif
+
+/* ---- Choosing ---- */
+
+/* Primes, so that the samples fall on every step of a plan in turn. */
+enum { COPIES_BETWEEN_SAMPLES = 3, COPIES_BETWEEN_TRIALS = 61 };
+
+/* What a kind's time counts for, in percent; 0 rules it out. Streaming sends a reader to memory, so
+   where there is one it must win clearly. */
+typedef int handicaps[COPY_KINDS];
+static const handicaps FOR_THIS_CORE = {100, 0, 100}, FOR_MEMORY = {100, 100, 100},
+                       FOR_ANOTHER_CORE = {100, 150, 100}, FOR_SUMS = {100, 150, 0};
+
+static copy_kind choose(copy_chooser *chooser, const handicaps weights) {
+    if (++chooser->copies % COPIES_BETWEEN_TRIALS) {
+        return chooser->best;
+    }
+    copy_kind rival = chooser->copies / COPIES_BETWEEN_TRIALS % COPY_KINDS;
+    return weights[rival] ? rival : chooser->best;
 }
 
-void learn_from_stores(store_chooser *chooser, bool streamed, int64_t began_ns, size_t bytes) {
-    int64_t ns_per_mib = 1 + ((now_ns() - began_ns) << 20) / bytes;
-    int64_t *estimate = &chooser->ns_per_mib[streamed];
+static void learn(copy_chooser *chooser, const handicaps weights, copy_kind kind, int64_t began_ns,
+                  size_t bytes) {
+    int64_t sample = 1 + ((now_ns() - began_ns) << 20) / bytes, *times = chooser->ns_per_mib;
     /* A copy that was interrupted or took page faults must not count for much. */
-    *estimate = *estimate ? (*estimate + smaller(ns_per_mib, 2 * *estimate)) / 2 : ns_per_mib;
-    /* Streaming must win clearly, since its reader has to go to memory. */
-    chooser->streams = 3 * chooser->ns_per_mib[true] < 2 * chooser->ns_per_mib[false];
+    times[kind] = times[kind] && times[kind] < sample
+                      ? (3 * times[kind] + smaller(sample, 2 * times[kind])) / 4
+                      : sample;
+    for (copy_kind each = 0; each < COPY_KINDS; each++) {
+        copy_kind best = chooser->best;
+        if (weights[each] && weights[each] * times[each] < weights[best] * times[best]) {
+            chooser->best = each;
+        }
+    }
 }
 
-void copy_for_another_core(store_chooser *chooser, char *to, const char *from, size_t bytes) {
-    if (bytes < SMALLEST_TIMED_COPY) {
-        copy_cached(to, from, bytes);
+static void copy_as_chosen(copy_chooser *chooser, const handicaps weights, char *to,
+                           const char *from, size_t bytes) {
+    if (bytes < SMALLEST_CHOSEN_COPY) {
+        memcpy(to, from, bytes);
         return;
     }
-    bool streams = choose_streaming(chooser);
-    int64_t began = now_ns();
-    if (streams) {
-        hccl_stream_copy(to, from, bytes);
-        hccl_stream_fence();
-    } else {
-        copy_cached(to, from, bytes);
+    copy_kind kind = choose(chooser, weights);
+    bool is_timed = kind != chooser->best || chooser->copies % COPIES_BETWEEN_SAMPLES == 0;
+    int64_t began = is_timed ? now_ns() : 0;
+    copy_by(kind, to, from, bytes);
+    if (is_timed) {
+        learn(chooser, weights, kind, began, bytes);
     }
-    learn_from_stores(chooser, streams, began, bytes);
+}
+
+void copy_many_bytes(char *to, const char *from, size_t bytes) {
+    static _Thread_local copy_chooser chooser;
+    copy_as_chosen(&chooser, FOR_THIS_CORE, to, from, bytes);
+}
+
+void copy_to_memory(char *to, const char *from, size_t bytes) {
+    static _Thread_local copy_chooser chooser;
+    copy_as_chosen(&chooser, FOR_MEMORY, to, from, bytes);
+}
+
+void copy_for_another_core(char *to, const char *from, size_t bytes) {
+    static _Thread_local copy_chooser chooser;
+    copy_as_chosen(&chooser, FOR_ANOTHER_CORE, to, from, bytes);
+}
+
+copy_kind choose_stores(copy_chooser *chooser) { return choose(chooser, FOR_SUMS); }
+
+void learn_from_stores(copy_chooser *chooser, copy_kind kind, int64_t began_ns, size_t bytes) {
+    learn(chooser, FOR_SUMS, kind, began_ns, bytes);
 }

@@ -14,12 +14,37 @@ static inline size_t bytes_before_line(const void *start, size_t bytes) {
     return gap < bytes ? gap : bytes;
 }
 
+/* The best way to copy depends on the processor, and on whether the reader shares a cache with the
+   writer. A virtual machine's cores move, so a chooser never stops comparing. */
+typedef enum {
+    COPY_BY_VECTORS,
+    COPY_STREAMING, /* Past the cache. */
+    COPY_BY_STRING, /* `rep movsb`, which need not fetch the lines that it overwrites. */
+    COPY_KINDS
+} copy_kind;
+
+typedef struct {
+    int64_t ns_per_mib[COPY_KINDS]; /* 0 until it has been tried. */
+    unsigned copies;
+    copy_kind best;
+} copy_chooser;
+
+enum { SMALLEST_CHOSEN_COPY = 2 << 10 };
+
 void copy_many_bytes(char *to, const char *from, size_t bytes);
 
 /* Leaves the destination in the cache. */
 static inline void copy_cached(char *to, const char *from, size_t bytes) {
-    bytes < 2048 ? (void)memcpy(to, from, bytes) : copy_many_bytes(to, from, bytes);
+    bytes < SMALLEST_CHOSEN_COPY ? (void)memcpy(to, from, bytes) : copy_many_bytes(to, from, bytes);
 }
+
+/* For a destination that is too large for the cache. */
+void copy_to_memory(char *to, const char *from, size_t bytes);
+void copy_for_another_core(char *to, const char *from, size_t bytes);
+
+/* For other stores that another core will read. They are either vectors or streaming. */
+copy_kind choose_stores(copy_chooser *chooser);
+void learn_from_stores(copy_chooser *chooser, copy_kind kind, int64_t began_ns, size_t bytes);
 
 /* Starts to fetch lines that this core will soon write. */
 static inline void claim_lines(const void *start, size_t bytes) {
@@ -31,17 +56,3 @@ static inline void claim_lines(const void *start, size_t bytes) {
 #endif
     }
 }
-
-/* Learns which stores get data to another core sooner. Where the two share a cache, plain ones do;
-   across dies, taking each line back from its last reader is several times slower than streaming
-   through memory. A virtual machine's cores move, so it never stops comparing. */
-typedef struct {
-    int64_t ns_per_mib[2]; /* By whether the stores stream. */
-    unsigned copies;
-    bool streams;
-} store_chooser;
-
-bool choose_streaming(store_chooser *chooser);
-void learn_from_stores(store_chooser *chooser, bool streamed, int64_t began_ns, size_t bytes);
-
-void copy_for_another_core(store_chooser *chooser, char *to, const char *from, size_t bytes);

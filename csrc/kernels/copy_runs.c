@@ -3,7 +3,7 @@
 enum {
     LONGEST_SHORT_RUN = 128,
     /* Processors prefetch along a run, but only within a page, and cannot guess the next run. */
-    LONGEST_PREFETCHED_RUN = 8192,
+    LONGEST_PREFETCHED_RUN = 4095,
     PREFETCH_DISTANCE = 2048,
 };
 

@@ -113,7 +113,7 @@ typedef struct hccl_shm {
     shm_neighbour *neighbours;
     shm_channel *channels;
     shm_ring rings[RING_COUNT];
-    store_chooser stores, lent_sum_stores; /* For staging, and for sums in registered memory. */
+    copy_chooser lent_sum_stores; /* For sums in registered memory. */
 } hccl_shm;
 
 static inline hccl_shm *shm_of(const hccl_comm *comm) { return comm->settings.fabric->shm; }

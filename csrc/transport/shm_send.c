@@ -158,18 +158,27 @@ void shm_post(hccl_lane *lane, hccl_transfer *transfer) {
     }
 }
 
+static void stage_chunks(const hccl_lane *lane, const hccl_transfer *transfer, char *room) {
+    if (transfer->contiguous) {
+        copy_for_another_core(room, transfer->address, transfer->bytes);
+        return;
+    }
+    for (int i = 0; i < transfer->message->place_count; i++) {
+        const hccl_place *place = places_of(lane, transfer) + i;
+        hccl_chunk chunk = locate(lane, place);
+        hccl_view view = chunk_view(lane, place, chunk);
+        hccl_gather_for_another_core(&view, chunk.position, room, chunk.bytes);
+        room += chunk.bytes;
+    }
+}
+
 /* Returns the message's offset in the segment. Data for several neighbours is copied once. */
 static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_shm *shm = shm_of(lane->comm);
     hccl_transfer *first = first_with_same_data(lane, transfer);
     size_t offset = offset_of(shm, lane->ring, lane->staging_position) + first->staging_offset;
     if (first->staging == STAGING_PLANNED) {
-        char *room = (char *)shm->neighbours[shm->own].segment + offset;
-        if (transfer->contiguous) {
-            copy_for_another_core(&shm->stores, room, transfer->address, transfer->bytes);
-        } else {
-            gather_chunks(lane, transfer, room);
-        }
+        stage_chunks(lane, transfer, (char *)shm->neighbours[shm->own].segment + offset);
         first->staging = STAGING_DONE;
     }
     lane->ring->promised--;
@@ -261,13 +270,14 @@ bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int sourc
     }
     hccl_shm *shm = shm_of(lane->comm);
     hccl_signature signature = run->arguments->signature;
-    bool streams = choose_streaming(&shm->lent_sum_stores);
-    hccl_kernel kernel =
-        streams ? hccl_find_streaming_kernel(signature.dtype, signature.op) : run->kernel;
+    copy_kind stores = choose_stores(&shm->lent_sum_stores);
+    hccl_kernel kernel = stores == COPY_STREAMING
+                             ? hccl_find_streaming_kernel(signature.dtype, signature.op)
+                             : run->kernel;
     int64_t began = now_ns();
     kernel(result, run->sources, source_count, bytes / run->arguments->operand_bytes);
     hccl_stream_fence();
-    learn_from_stores(&shm->lent_sum_stores, streams, began, bytes);
+    learn_from_stores(&shm->lent_sum_stores, stores, began, bytes);
     return true;
 }
 
