@@ -82,12 +82,12 @@ static bool choose_forms(const hccl_comm *comm, const given_call *given, int roo
                          side_form forms[2]) {
     const collective_form *form = &FORMS[given->collective];
     bool is_root = comm->settings.rank == root, is_bcast = given->collective == HCCL_BCAST;
-    side_form common = {.block_count = comm->settings.size, .shared_counts = given->values[COUNTS]};
-    forms[SEND] = forms[RECEIVE] = common;
-    forms[SEND].role = form->only_root_sends && !is_root ? UNUSED : role_in(given, form->send);
-    forms[RECEIVE].role =
-        form->only_root_receives && !is_root ? UNUSED : role_in(given, form->receive);
-    forms[RECEIVE].written = !is_bcast || !is_root;
+    bool sends = !form->only_root_sends || is_root, receives = !form->only_root_receives || is_root;
+    int size = comm->settings.size;
+    forms[SEND] = (side_form){sends ? role_in(given, form->send) : UNUSED, size, false,
+                              given->values[COUNTS], NULL};
+    forms[RECEIVE] = (side_form){receives ? role_in(given, form->receive) : UNUSED, size,
+                                 !is_bcast || !is_root, given->values[COUNTS], NULL};
     int omitted = form->only_root_sends ? RECEIVE : SEND;
     if (!forms[SEND].role || !forms[RECEIVE].role || !is_in_place(given->values[omitted])) {
         return is_bcast;

@@ -22,10 +22,27 @@ static inline void hold_nothing(held_resources *held) {
     held->count = held->view_count = 0;
 }
 
+bool grow_held(held_resources *held);
+void release_object(void *object);
+
 /* Returns the resource. Without memory it releases it and returns NULL, as it does for NULL. */
-void *hold(held_resources *held, void (*release)(void *), void *resource);
+static inline void *hold(held_resources *held, void (*release)(void *), void *resource) {
+    if (!resource) {
+        return NULL;
+    }
+    if (held->count == held->room && !grow_held(held)) {
+        release(resource);
+        return NULL;
+    }
+    held->each[held->count++] = (held_resource){release, resource};
+    return resource;
+}
+
 /* Takes over the reference. */
-PyObject *hold_object(held_resources *held, PyObject *object);
+static inline PyObject *hold_object(held_resources *held, PyObject *object) {
+    return hold(held, release_object, object);
+}
+
 /* Returns NULL, perhaps with an exception set, if the object has no such view. */
 const Py_buffer *hold_view(held_resources *held, PyObject *object, int flags);
 void release_held(held_resources *held);

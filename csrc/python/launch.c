@@ -1,6 +1,7 @@
 #include "launch.h"
 
 #include "engine.h"
+#include "last_calls.h"
 
 /* How often a long wait lets Python run signal handlers and look for the cause. */
 static const int64_t ATTENTION_INTERVAL = 50 * MILLISECOND;
@@ -33,7 +34,8 @@ static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t
                                         : NULL;
 }
 
-static bool take_plan(session *session, prepared_call *prepared, bool in_place) {
+static bool take_plan(session *session, const given_call *given, prepared_call *prepared,
+                      bool in_place) {
     const hccl_comm_settings *settings = &session->comm->settings;
     const hccl_arguments *arguments = &prepared->call.arguments;
     hccl_signature signature = arguments->signature;
@@ -51,8 +53,12 @@ static bool take_plan(session *session, prepared_call *prepared, bool in_place) 
     uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
                                  signature.op, size);
     PyObject *plan = Py_XNewRef(find_plan(session->fast_plans, signature.collective, key));
-    return hold_object(&prepared->held, plan) &&
-           (prepared->call.plan = (const hccl_plan *)PyBytes_AsString(plan));
+    if (!hold_object(&prepared->held, plan)) {
+        return false;
+    }
+    prepared->call.plan = (const hccl_plan *)PyBytes_AsString(plan);
+    remember_call(session, given, &prepared->call, plan);
+    return true;
 }
 
 static void begin_preparing(session *session, prepared_call *prepared) {
@@ -78,11 +84,14 @@ bool prepare_call(session *session, const given_call *given, prepared_call *prep
     held_resources *held = &prepared->held;
     bool in_place = false;
     begin_preparing(session, prepared);
+    if (repeat_last_call(session, given, prepared)) {
+        return true;
+    }
     bool was_read = is_neighborhood(given->collective)
                         ? session->neighborhood &&
                               read_neighbor_arguments(session->neighborhood, given, arguments, held)
                         : read_arguments(session->comm, given, arguments, &in_place, held);
-    return (was_read && take_plan(session, prepared, in_place)) || decline(prepared);
+    return (was_read && take_plan(session, given, prepared, in_place)) || decline(prepared);
 }
 
 bool prepare_batch(session *session, hccl_collective name, PyObject *sends, PyObject *receives,

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, WRITABLE = 0x400 };
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "NumPy's shapes serve as a layout's");
 
 static PyObject *device_method, *dlpack_method, *cuda_interface;

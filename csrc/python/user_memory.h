@@ -15,6 +15,8 @@ typedef struct {
     int flags;
 } numpy_array;
 
+enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, WRITABLE = 0x400 }; /* Among its flags. */
+
 static inline const numpy_array *as_array(PyObject *object) {
     return object && PyObject_TypeCheck(object, known.array_type) ? (numpy_array *)object : NULL;
 }

@@ -104,6 +104,31 @@ def test_the_standard_librarys_buffers(comm):
             assert mapped[0] == LAST
 
 
+def test_a_call_like_the_last_is_still_checked(comm):
+    def repeat():
+        for _ in range(3):
+            comm.Allreduce(np.full(4, RANK + 1.0), total := np.zeros(4))
+            assert (total == TOTAL + SIZE).all()
+
+    values, frozen = np.full(8, RANK + 1.0), np.zeros(4)
+    frozen.flags.writeable = False
+    for given, complaint in [
+        ((values[:4], values[3:7]), "overlaps"),
+        ((values[:4], frozen), "read-only"),
+        ((values[:4], np.zeros(4, int)), "dtype int64"),
+        ((values[:4], np.zeros(5)), "has 5 elements"),
+    ]:
+        repeat()
+        with pytest.raises(ValueError, match=complaint):
+            comm.Allreduce(*given)
+    repeat()
+    comm.Allreduce(values[:4], (spread := np.zeros(8))[::2])
+    assert spread.tolist() == [TOTAL + SIZE, 0] * 4
+    repeat()
+    comm.Allreduce(values[:4], values[4:], MPI.MAX)
+    assert (values[4:] == SIZE).all()
+
+
 def test_scalars_and_zero_dimensions(comm):
     for own in np.array(RANK, "f4"), np.float32(RANK), np.float32(RANK):
         result = np.array(-1, "f4")
