@@ -94,8 +94,16 @@ typedef struct {
 /* The size that a plan is made for: the whole vector, rounded up to a power of two. It is 0 where
    not all ranks know it. */
 uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block);
-/* The predefined ops share their plans. */
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, int op,
+
+/* What a plan must know of the op. */
+typedef enum {
+    HCCL_KERNEL_OR_NO_OP,
+    HCCL_COMMUTES_ON_SMALL_OPERANDS, /* No multiple of HCCL_ALIGNMENT cuts one. */
+    HCCL_COMMUTES,
+    HCCL_DOES_NOT_COMMUTE
+} hccl_op_kind;
+
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
                        uint64_t size_class);
 
 /* A rank's neighbours in a process topology, by block. A negative one is none. */
@@ -149,6 +157,8 @@ typedef struct {
     bool input_meets_output; /* They interleave and may overlap, so the input is copied first. */
     bool handed_over;        /* MPI will run the call; the plan only compares the signatures. */
 } hccl_arguments;
+
+hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments);
 
 /* ---- The transports of this process (fabric.c) ---- */
 

@@ -70,10 +70,13 @@ static inline void copy_to(const hccl_lane *lane, const hccl_place *place, hccl_
     if (!target.bytes) {
         return;
     }
+    bool goes_to_memory = lane->run->outgrows_cache && place->space == HCCL_OUTPUT;
     if (!target.address) {
-        hccl_view view = chunk_view(lane, place, target);
-        hccl_scatter(&view, target.position, source, target.bytes);
-    } else if (lane->run->plan->streaming && place->space == HCCL_OUTPUT) {
+        hccl_view view = chunk_view(lane, place, target), packed = {.base = (char *)source};
+        goes_to_memory
+            ? hccl_copy_long_runs_to_memory(&view, target.position, &packed, 0, target.bytes)
+            : hccl_scatter(&view, target.position, source, target.bytes);
+    } else if (goes_to_memory) {
         copy_to_memory(target.address, source, target.bytes);
     } else {
         copy_cached(target.address, source, target.bytes);

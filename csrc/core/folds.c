@@ -16,7 +16,8 @@ static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk tar
         copy_to(lane, result, target, source.address);
     } else {
         hccl_view to = chunk_view(lane, result, target), from = chunk_view(lane, result + 1, source);
-        hccl_copy_between(&to, target.position, &from, source.position, target.bytes);
+        (lane->run->outgrows_cache ? hccl_copy_long_runs_to_memory : hccl_copy_between)(
+            &to, target.position, &from, source.position, target.bytes);
     }
 }
 
@@ -123,7 +124,7 @@ static int apply_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk targ
     return 0;
 }
 
-/* The chunk is a whole block: see `Call.whole_blocks` in hccl_mpi/executors/call.py. */
+/* The op gets the chunk in one piece, since the plan may have promised it a whole block. */
 static void reduce_by_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target) {
     const hccl_datatype *type = lane->run->arguments->user_datatype;
     hccl_view operands[2];

@@ -87,6 +87,7 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
     uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
     if (comm->settings.checks_signatures) {
         hash = mix_signature(hash, signature);
+        hash += hccl_kind_of_op(&call->arguments); /* It picks the plan. */
         for (int i = 0; has_shared_counts(signature.collective) && i < comm->settings.size; i++) {
             hash = mix(hash, lengths[i]);
         }

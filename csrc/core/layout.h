@@ -25,6 +25,9 @@ void hccl_scatter(const hccl_view *view, int64_t position, const char *from, siz
 /* The bytes that are read and those that are written must not overlap. */
 void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view *from,
                        int64_t from_position, size_t bytes);
+/* The same, for a destination that is too large for the cache. */
+void hccl_copy_long_runs_to_memory(const hccl_view *to, int64_t to_position, const hccl_view *from,
+                                   int64_t from_position, size_t bytes);
 
 /* Strides are in bytes. Returns NULL without memory. */
 hccl_layout *hccl_layout_of_array(int dimensions, const int64_t *shape, const int64_t *strides,

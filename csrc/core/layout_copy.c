@@ -14,7 +14,7 @@ enum {
     WORTH_A_SEEK = 512,  /* Bytes that take about as long to copy again as a position to find. */
     RELAY_BYTES = 4096,
     ASSEMBLED_BYTES = 16 << 10,
-    SHORTEST_STAGED_RUN = 4096,
+    SHORTEST_LONG_RUN = 4096,
 };
 
 static const copy_loop ONCE = {.count = 1};
@@ -289,7 +289,7 @@ void hccl_gather_for_another_core(const hccl_view *view, int64_t position, char 
     }
     for (int64_t done = 0, step; done < (int64_t)bytes; done += step) {
         series found = find_in_view(view, position + done);
-        bool is_long = found.run >= SHORTEST_STAGED_RUN;
+        bool is_long = found.run >= SHORTEST_LONG_RUN;
         step = least(is_long ? found.left_in_run : ASSEMBLED_BYTES, bytes - done);
         if (!is_long) {
             hccl_gather(view, position + done, assembled, step);
@@ -347,5 +347,18 @@ void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view
         step = least(step + quotient(RELAY_BYTES - step, longer->run) * longer->run, left);
         hccl_gather(from, from_position, relay, step);
         hccl_scatter(to, to_position, relay, step);
+    }
+}
+
+void hccl_copy_long_runs_to_memory(const hccl_view *to, int64_t to_position, const hccl_view *from,
+                                   int64_t from_position, size_t bytes) {
+    for (int64_t left = bytes, step; left; left -= step, to_position += step, from_position += step) {
+        series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
+        if (least(target.run, source.run) < SHORTEST_LONG_RUN) {
+            hccl_copy_between(to, to_position, from, from_position, left);
+            return;
+        }
+        step = least(least(target.left_in_run, source.left_in_run), left);
+        copy_to_memory((char *)target.address, (const char *)source.address, step);
     }
 }

@@ -92,6 +92,7 @@ struct hccl_run {
     int64_t slice_bytes, grain; /* Chunks are cut at multiples of the grain. */
     size_t slot_bytes, scratch_bytes;
     int64_t bytes_in_front; /* Of an in-place Reduce_scatter's result. */
+    bool outgrows_cache;    /* Its output may be written past the cache. */
     int lane_count, lanes_left;
     hccl_lane lanes[HCCL_MAX_LANES];
 };

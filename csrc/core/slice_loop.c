@@ -10,6 +10,9 @@
 #include "link_shm.h"
 #include "workspace.h"
 
+/* From here on it is worth measuring whether the output should bypass the cache. */
+enum { LARGE_OUTPUT_BYTES = 2 << 20 };
+
 /* ---- One round ---- */
 
 static void measure(hccl_lane *lane, hccl_transfer *transfer, const hccl_message *message,
@@ -305,6 +308,9 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->grain = HCCL_ALIGNMENT;
     run->lane_count = 0;
     run->bytes_in_front = 0;
+    /* In a plan of one round, no one reads the output. */
+    run->outgrows_cache =
+        plan->streaming || (plan->round_count == 1 && arguments->bytes >= LARGE_OUTPUT_BYTES);
     if (arguments->operand_bytes) {
         prepare_reduction(run);
     }

@@ -102,11 +102,12 @@ static void copy_by(copy_kind kind, char *to, const char *from, size_t bytes) {
 
 /* Primes, so that the samples fall on every step of a plan in turn. */
 enum { COPIES_BETWEEN_SAMPLES = 3, COPIES_BETWEEN_TRIALS = 61 };
+enum { LONGEST_SAMPLE = 256 << 10 };
 
 /* What a kind's time counts for, in percent; 0 rules it out. Streaming sends a reader to memory, so
-   where there is one it must win clearly. */
+   it must win by more the sooner one comes. */
 typedef int handicaps[COPY_KINDS];
-static const handicaps FOR_THIS_CORE = {100, 0, 100}, FOR_MEMORY = {100, 100, 100},
+static const handicaps FOR_THIS_CORE = {100, 0, 100}, FOR_MEMORY = {100, 110, 100},
                        FOR_ANOTHER_CORE = {100, 150, 100}, FOR_SUMS = {100, 150, 0};
 
 static copy_kind choose(copy_chooser *chooser, const handicaps weights) {
@@ -154,7 +155,10 @@ void copy_many_bytes(char *to, const char *from, size_t bytes) {
 
 void copy_to_memory(char *to, const char *from, size_t bytes) {
     static _Thread_local copy_chooser chooser;
-    copy_as_chosen(&chooser, FOR_MEMORY, to, from, bytes);
+    for (size_t done = 0, step; done < bytes; done += step) {
+        step = smaller(LONGEST_SAMPLE, bytes - done);
+        copy_as_chosen(&chooser, FOR_MEMORY, to + done, from + done, step);
+    }
 }
 
 void copy_for_another_core(char *to, const char *from, size_t bytes) {

@@ -1,5 +1,6 @@
 #include "launch.h"
 
+#include "datatype.h"
 #include "engine.h"
 #include "last_calls.h"
 
@@ -12,10 +13,20 @@ uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest
     return bytes <= 1 ? bytes : UINT64_C(2) << (63 - __builtin_clzll(bytes - 1));
 }
 
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, int op,
+hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments) {
+    if (!arguments->user_op) {
+        return HCCL_KERNEL_OR_NO_OP;
+    }
+    if (arguments->signature.op == HCCL_ORDERED_USER_OP) {
+        return HCCL_DOES_NOT_COMMUTE;
+    }
+    int64_t operand = arguments->user_datatype->size;
+    return operand && HCCL_ALIGNMENT % operand == 0 ? HCCL_COMMUTES_ON_SMALL_OPERANDS : HCCL_COMMUTES;
+}
+
+uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
                        uint64_t size_class) {
-    int op_kind = op == HCCL_USER_OP ? 1 : op == HCCL_ORDERED_USER_OP ? 2 : 0;
-    return (uint64_t)root << 15 | op_kind << 13 | __builtin_ffsll(size_class) << 6 |
+    return (uint64_t)root << 15 | op << 13 | __builtin_ffsll(size_class) << 6 |
            collective << 1 | in_place;
 }
 
@@ -51,7 +62,7 @@ static bool take_plan(session *session, const given_call *given, prepared_call *
     }
     uint64_t size = hccl_size_class(signature.collective, settings->size, arguments->longest_block);
     uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
-                                 signature.op, size);
+                                 hccl_kind_of_op(arguments), size);
     PyObject *plan = Py_XNewRef(find_plan(session->fast_plans, signature.collective, key));
     if (!hold_object(&prepared->held, plan)) {
         return false;

@@ -52,6 +52,6 @@ def _slicing(circumstances: Circumstances) -> tuple[Link, int, int]:
     elif circumstances.topology.host_count > 1:
         link, wanted, lanes = Link.shared_memory, 128 * KIB, 4
     else:
-        link, wanted, lanes = Link.shared_memory, 64 * KIB, 2
+        link, wanted, lanes = Link.shared_memory, 128 * KIB, 1
     fitting = circumstances.options.buffer_size // (PACKING_ROOMS * lanes)
     return link, max(1, min(wanted, fitting) // ALIGNMENT) * ALIGNMENT, lanes

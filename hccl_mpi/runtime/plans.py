@@ -21,6 +21,7 @@ from hccl_mpi.topology import Topology
 from hccl_mpi.tuning import Tuning
 
 CACHE_BYTES = 8 << 20
+LONGEST_WHOLE_VECTOR = 128 << 10  # For a user's op, on an MPI that cuts longer ones.
 
 # A plan's label is an index into this: (executor, algorithm per level, link).
 labels: list[tuple[str, tuple[str, ...], str]] = []
@@ -37,6 +38,7 @@ class Circumstances:
     crowded: bool
     options: Options
     tuning: Tuning | None = None
+    mpi_cuts_user_ops: bool = False  # In a long Allreduce, if the op commutes.
 
     def call(self, collective: Collective, size_class: int, root: int) -> Call:
         return Call(
@@ -57,9 +59,9 @@ class Circumstances:
         size_class: int,
         root: int,
         own: Executor | None = None,
-        op: int = lib.HCCL_NO_OP,
+        op: int = lib.HCCL_KERNEL_OR_NO_OP,
     ) -> Decision:
-        """Raises HandOver if the vector is too long for a user's op."""
+        """`op` is an `hccl_op_kind`. Raises HandOver if the vector is too long for a user's op."""
         call = self.call(collective, size_class, 0 if own else root)
         forced: Forced | None = self.options.algo
         try:
@@ -71,15 +73,24 @@ class Circumstances:
         return self._on_the_engines_link(decision)
 
     def _select(self, call: Call, own: Executor | None, op: int) -> Decision:
-        if op not in (USER_OP, ORDERED_USER_OP):
+        if op == lib.HCCL_KERNEL_OR_NO_OP or self._may_cut(call, op):
             preset: Choice | None = self.tuning.preset(call) if self.tuning else None
             return select_given(call, own) if own else select(call, self.options.algo, preset)
+        commutes = op != lib.HCCL_DOES_NOT_COMMUTE
         if own:
-            strict = call.strict or op == ORDERED_USER_OP
+            strict = call.strict or not commutes
             return select_given(call._replace(whole_blocks=True, strict=strict), own)
-        if decision := select_for_user_op(call, op == USER_OP, self.options.algo):
+        if decision := select_for_user_op(call, commutes, self.options.algo):
             return decision
-        raise HandOver("user-defined op on a vector too long for buffer_size", op)
+        raise HandOver(
+            "user-defined op on a vector too long for buffer_size",
+            USER_OP if commutes else ORDERED_USER_OP,
+        )
+
+    def _may_cut(self, call: Call, op: int) -> bool:
+        """Only where the MPI does so too, can no working program need its vector whole."""
+        is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
+        return is_long and self.mpi_cuts_user_ops and op == lib.HCCL_COMMUTES_ON_SMALL_OPERANDS
 
     def _on_the_engines_link(self, decision: Decision) -> Decision:
         setting = self.options.engine
@@ -106,7 +117,7 @@ class Plans:
         root: int,
         in_place: bool,
         own: Executor | None = None,
-        op: int = lib.HCCL_NO_OP,
+        op: int = lib.HCCL_KERNEL_OR_NO_OP,
     ) -> bytes:
         """With the executor of a user's operator, `root` is the operator's number."""
         size_class = lib.hccl_size_class(collective, self.circumstances.topology.size, longest)

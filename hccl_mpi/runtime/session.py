@@ -183,7 +183,8 @@ class Session(NativeSession):
         if not self.options.engine.replays:
             self.plans.clear()
         kind = call.collective, binding.arguments.longest_block, checked.root, checked.in_place
-        return self._bound(self.plans.find(*kind, own, checked.op), binding)
+        plan = self.plans.find(*kind, own, lib.hccl_kind_of_op(binding.arguments))
+        return self._bound(plan, binding)
 
     def _logged(self, binding: Binding) -> Binding:
         if self.options.logs_entries:

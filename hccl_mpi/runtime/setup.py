@@ -37,7 +37,7 @@ class Setup:
         self.neighbours = _neighbours(actual, topology, self.rank) if shares else []
         single_copy = shares and fabric.single_copy
         circumstances = Circumstances(
-            topology, shares, single_copy, fabric.crowded, options, tuning
+            topology, shares, single_copy, fabric.crowded, options, tuning, _mpi_cuts(self.size)
         )
         self.plans = shared_plans(circumstances, self.rank)
         is_fast = options.engine.replays and not options.logs_entries
@@ -89,6 +89,13 @@ def _subset(parent: Setup, members: tuple[int, ...]) -> Setup:
         ranks = {member: rank for rank, member in enumerate(parent.members)}
         table = table.subset([ranks[member] for member in members])
     return Setup(parent.fabric, members, parent.options, table, parent._tuning)
+
+
+def _mpi_cuts(size: int) -> bool:
+    """Whether MPI's Allreduce gives a user's op pieces of a long vector, as seen on 2 to 8 ranks.
+    MPICH never does."""
+    vendor, _ = MPI.get_vendor()
+    return vendor == "Open MPI" or (vendor == "Intel MPI" and size.bit_count() == 1)
 
 
 def _why_unshared(fabric: Fabric, actual: Topology, options: Options) -> str:

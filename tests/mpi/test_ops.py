@@ -88,7 +88,7 @@ def test_a_users_op_on_plain_arrays(comm):
         np.gcd(np.frombuffer(left, "i8"), right := np.frombuffer(right, "i8"), out=right)
 
     op = MPI.Op.Create(greatest_divisor, commute=True)
-    for count in 1, 3001:
+    for count in 1, 3001, 20_001 // SIZE:
         everyones = 6 * np.random.default_rng(0).integers(1, 9, (SIZE, count * SIZE))
         check_all_reductions(comm, everyones, np.gcd, op)
     op.Free()
@@ -131,11 +131,14 @@ def test_a_users_op_gets_the_whole_vector(algo):
         right[:] = np.where(left[0] > right[0], left, right)
 
     comm, op = comm_with(algo=algo), MPI.Op.Create(argmax, commute=True)
-    values = np.random.default_rng(0).random((SIZE, 50_000))
-    for _ in range(2):
-        best = np.stack([values[RANK], np.full(50_000, RANK)])
-        comm.Allreduce(MPI.IN_PLACE, best, op)
-        assert_same(best, np.stack([values.max(0), values.argmax(0)]))
+    for count in 8000, 8000, 50_000:
+        values = np.random.default_rng(0).random((SIZE, count))
+        own, expected = [values[RANK], np.full(count, RANK)], [values.max(0), values.argmax(0)]
+        ours, theirs = np.stack(own), np.stack(own)
+        comm.Allreduce(MPI.IN_PLACE, ours, op)
+        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, theirs, op)
+        if count == 8000 or (theirs == expected).all():  # Some MPIs cut a long vector.
+            assert_same(ours, np.stack(expected))
     op.Free()
     assert not comm.stats().handed_to_mpi
 
