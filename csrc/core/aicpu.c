@@ -20,6 +20,24 @@ enum {
 };
 static _Atomic int64_t grace = SHORTEST_GRACE;
 
+/* With no core to spare the thread overlaps nothing, and each waking costs the program a tenth of a
+   millisecond. So while callers come to wait here, it leaves all but large calls to them. */
+enum { CALLS_TO_REGAIN_TRUST = 64 };
+static _Atomic bool has_spare_core;
+static _Atomic int calls_until_trusted = 1;
+
+void hccl_set_spare_core(bool has_one) { has_spare_core = has_one; }
+
+void aicpu_note_caller(bool waited_here) {
+    if (!waited_here || calls_until_trusted) {
+        calls_until_trusted = waited_here ? calls_until_trusted - 1 : CALLS_TO_REGAIN_TRUST;
+    }
+}
+
+static int64_t small_call_grace(void) {
+    return has_spare_core || calls_until_trusted ? grace : LONGEST_GRACE;
+}
+
 /* MPI's own Waitall cannot run the host engine, so its neglected calls are finished here. */
 static const int64_t ADOPTS_AFTER = 20 * MILLISECOND;
 
@@ -93,7 +111,7 @@ static bool start(void) {
 void aicpu_summon(bool at_once) {
     int64_t delay = at_once                   ? AT_ONCE
                     : engine_load.large_calls ? LARGE_CALL_GRACE
-                    : engine_load.aicpu_calls ? grace
+                    : engine_load.aicpu_calls ? small_call_grace()
                                               : ADOPTS_AFTER;
     int64_t current = alarm_delay;
     if (current && current <= delay) {

@@ -275,6 +275,8 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 
 /* After how long without progress a wait starts to yield, and to sleep. */
 void hccl_set_patience(int64_t yield_after_ns, int64_t sleep_after_ns);
+/* Whether the AICPU thread can run while all ranks compute. */
+void hccl_set_spare_core(bool has_one);
 void hccl_stop_aicpu(void);
 /* Advances every call once, and returns whether anything moved. */
 bool hccl_advance(void);

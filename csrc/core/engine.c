@@ -17,7 +17,7 @@ static _Thread_local int eager_waits_left;
 
 static const int64_t LONGEST_NAP = 500 * MICROSECOND;
 
-enum { UNTIMED_PASSES = 16, LARGE_CALL_BYTES = 256 << 10 };
+enum { UNTIMED_PASSES = 16, LARGE_CALL_BYTES = 2 << 20 };
 
 hccl_load engine_load;
 static hccl_comm *busy_comms;

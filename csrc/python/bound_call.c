@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "aicpu.h"
 #include "datatype.h"
 #include "engine.h"
 
@@ -11,6 +12,7 @@ typedef struct call_record {
     session *session;
     PyObject *belongings;
     uint64_t key; /* The communicator's at the launch. Resuming changes it. */
+    bool awaits_caller; /* It was launched, and no one has waited for it here. */
     struct call_record *next_parked;
 } call_record;
 
@@ -35,7 +37,15 @@ static bool is_needed(const call_record *record) {
            (call->outcome == CALL_FAILED && call->began && record->key == call->comm->journal.key);
 }
 
+static void note_caller(call_record *record, bool waited_here) {
+    if (record->awaits_caller) {
+        aicpu_note_caller(waited_here);
+    }
+    record->awaits_caller = false;
+}
+
 static void release(call_record *record) {
+    note_caller(record, false);
     release_held(&record->prepared.held);
     Py_XDECREF(record->belongings);
     Py_DECREF(record->session);
@@ -205,7 +215,10 @@ static PyObject *bind_event(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static hccl_call *as_nonblocking(PyObject *bound) {
     hccl_call *call = call_of(bound);
-    ((bound_call *)bound)->record->key = call->comm->journal.key;
+    call_record *record = ((bound_call *)bound)->record;
+    note_caller(record, false);
+    record->awaits_caller = true;
+    record->key = call->comm->journal.key;
     call->engine = call->comm->settings.nonblocking_engine;
     call->nonblocking = true;
     call->promise = NULL;
@@ -277,6 +290,7 @@ static PyObject *run(PyObject *self, PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
+    note_caller(((bound_call *)self)->record, true);
     return complete(self, false);
 }
 

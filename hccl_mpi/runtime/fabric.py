@@ -133,16 +133,19 @@ def _is_readable(member: Member) -> bool:
     return bool(read and found[0] == member.proof)
 
 
-_patience = machine.ROOMY
+_patience, _has_spare_core = machine.ROOMY, True
 
 
 def _set_patience(members: Sequence[Member], rank: int) -> bool:
     """Returns whether any machine is crowded. A small fabric sees only some of the crowd."""
-    global _patience
+    global _patience, _has_spare_core
     shares = defaultdict(list)
     for member in members:
         shares[member.share.kernel].append(member.share)
     found = {kernel: machine.patience(each) for kernel, each in shares.items()}
     _patience = min(_patience, found[members[rank].share.kernel])
     lib.hccl_set_patience(*_patience)
+    own = members[rank].share
+    _has_spare_core &= machine.has_spare_core(own, shares[own.kernel])
+    lib.hccl_set_spare_core(_has_spare_core)
     return any(each != machine.ROOMY for each in found.values())

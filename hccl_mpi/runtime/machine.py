@@ -46,6 +46,12 @@ def patience(shares: Sequence[Share]) -> Patience:
     return CROWDED if len(shares) > cores else ROOMY
 
 
+def has_spare_core(own: Share, shares: Sequence[Share]) -> bool:
+    """Whether a second thread of this rank can run while all ranks of its kernel do."""
+    rivals = sum(not own.cores.isdisjoint(share.cores) for share in shares)
+    return len(own.cores) > rivals and patience(shares) == ROOMY
+
+
 def _read(path: Path) -> str:
     try:
         return path.read_text().strip()

@@ -3,7 +3,15 @@ import os
 
 import pytest
 
-from hccl_mpi.runtime.machine import CROWDED, RATIONED, ROOMY, Share, own_share, patience
+from hccl_mpi.runtime.machine import (
+    CROWDED,
+    RATIONED,
+    ROOMY,
+    Share,
+    has_spare_core,
+    own_share,
+    patience,
+)
 
 
 def version_1(home, quota):
@@ -53,3 +61,17 @@ def rank(cores, cgroup="job", quota=math.inf):
 )
 def test_patience_follows_ranks_per_usable_core(ranks, expected):
     assert patience(ranks) == expected
+
+
+@pytest.mark.parametrize(
+    ("cores", "expected"),
+    [
+        ([{0}, {1, 2}], False),
+        ([{0, 1}, {0, 1}], False),
+        ([{0, 1}, {2}], True),
+        ([{0, 1, 2}] * 2, True),
+    ],
+)
+def test_a_spare_core_is_one_that_this_rank_may_use_and_no_other_needs(cores, expected):
+    shares = [Share("kernel", frozenset(each), "", math.inf) for each in cores]
+    assert has_spare_core(shares[0], shares) == expected
