@@ -4,29 +4,30 @@
 import importlib
 from collections.abc import Callable, Iterable
 from enum import StrEnum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from mpi4py import MPI
-from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from hccl_mpi import collectives
 from hccl_mpi._native import lib
 from hccl_mpi.base_comm import BaseComm
 from hccl_mpi.constructors import counted
 from hccl_mpi.errors import BadType, HcclError
-from hccl_mpi.exact_sum import accumulate, round_total
-from hccl_mpi.explanation import Explanation, explain
 from hccl_mpi.methods import add_fast_methods, blocking, nonblocking, persistent
 from hccl_mpi.objects import moves, reductions
-from hccl_mpi.runtime import recovery
 from hccl_mpi.runtime.opening import open_session
 from hccl_mpi.runtime.usage import Stats
 from hccl_mpi.schedule.collectives import Batch, Collective
-from hccl_mpi.streams import Stream
 from hccl_mpi.topology import RankGraph
 from hccl_mpi.topology.numbered import NumberedRankGraph
 from hccl_mpi.transfers.batch import bind_batch
-from hccl_mpi.transfers.one_sided import OneSided
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+    from hccl_mpi.explanation import Explanation
+    from hccl_mpi.streams import Stream
+    from hccl_mpi.transfers.one_sided import OneSided
 
 _BATCH = Batch.BATCH_SEND_RECV
 
@@ -58,8 +59,10 @@ class Comm(BaseComm):
 
     def explain(
         self, collective: str, nbytes: int = 0, *, root: int = 0, blocking: bool = True
-    ) -> Explanation:
+    ) -> "Explanation":
         """How such a call would run, and why. `nbytes` counts the blocks of all ranks."""
+        from hccl_mpi.explanation import explain
+
         return explain(self._session, collective, nbytes, root, blocking)
 
     def stats(self) -> Stats:
@@ -78,12 +81,14 @@ class Comm(BaseComm):
 
     # ---- Beyond MPI ----
 
-    def empty(self, shape: Any, dtype: DTypeLike = float) -> NDArray[Any]:
+    def empty(self, shape: Any, dtype: "DTypeLike" = float) -> "NDArray[Any]":
         """Collective. An array that the ranks of this host read with no staging."""
         return self._session.regions.allocate(shape, dtype)
 
-    def exact_sum(self, values: ArrayLike | Iterable[float]) -> float:
+    def exact_sum(self, values: "ArrayLike | Iterable[float]") -> float:
         """Collective. What `math.fsum` gives for all ranks' values together."""
+        from hccl_mpi.exact_sum import accumulate, round_total
+
         try:
             total = accumulate(values)
         except (TypeError, ValueError) as error:
@@ -91,8 +96,10 @@ class Comm(BaseComm):
         self.Allreduce(MPI.IN_PLACE, total)
         return round_total(total)
 
-    def stream(self) -> Stream:
+    def stream(self) -> "Stream":
         """A new queue for calls that run in order while the caller goes on."""
+        from hccl_mpi.streams import Stream
+
         return Stream(self)
 
     def batch_send_recv(
@@ -101,8 +108,10 @@ class Comm(BaseComm):
         """Runs all the transfers, each a (buffer, rank), at once. Only those ranks take part."""
         bind_batch(self._opened or self._session, _BATCH, sends, receives).run()
 
-    def one_sided(self) -> OneSided:
+    def one_sided(self) -> "OneSided":
         """Collective. A service for puts into and gets from the memory that ranks register."""
+        from hccl_mpi.transfers.one_sided import OneSided
+
         return OneSided(self._session, MPI.Intracomm(self))
 
     # ---- Errors and recovery ----
@@ -130,6 +139,8 @@ class Comm(BaseComm):
 
     def resume(self) -> None:
         """Collective. Discards the traffic of failed calls and makes the communicator ready."""
+        from hccl_mpi.runtime import recovery
+
         recovery.resume(self._session, MPI.Intracomm(self))
 
     # ---- The collectives ----

@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from functools import partial, wraps
+from collections.abc import Callable, Mapping
+from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from mpi4py import MPI
@@ -53,7 +53,7 @@ def _mpis_own(comm: "Comm", form: Callable[..., Invocation], name: str, call: In
         call = as_alltoallv(call, comm.Get_rank(), comm.Get_size())
         form, name = collectives.Alltoallv, name.replace("AllVC", "allv").replace("allvc", "allv")
     given = {"buf": call.recvbuf, **call._asdict()}
-    arguments = [given[parameter] for parameter in inspect.signature(form).parameters]
+    arguments = [given[parameter] for parameter in _parameters(form)]
     return partial(getattr(MPI.Topocomm, name), comm, *arguments)
 
 
@@ -103,7 +103,7 @@ def nonblocking(form: Callable[P, Invocation]) -> Callable[Concatenate["Comm", P
 
 
 def persistent(form: Callable[..., Invocation]) -> Callable[..., MPI.Prequest]:
-    count = len(inspect.signature(form).parameters)
+    count = len(_parameters(form))
 
     @wraps(form)
     def method(self: "Comm", /, *args: Any, info: Any = None, **kwargs: Any) -> MPI.Prequest:
@@ -117,7 +117,7 @@ def persistent(form: Callable[..., Invocation]) -> Callable[..., MPI.Prequest]:
 def add_fast_methods(cls: type, form: Callable[..., Invocation]) -> None:
     """Puts methods in C in front of the class's blocking and nonblocking ones. The lower-case
     collectives call the blocking one under a private name, which subclasses leave alone."""
-    parameters = inspect.signature(form).parameters.values()
+    parameters = _parameters(form).values()
     required = sum(each.default is each.empty for each in parameters)
     sample = form(*[None] * required)
     defaults = {"op": "=...", "root": "=0", "recvcounts": "=None"}
@@ -133,8 +133,17 @@ def add_fast_methods(cls: type, form: Callable[..., Invocation]) -> None:
 
 
 def _named(method: F, name: str) -> F:
-    signature = inspect.signature(method)
-    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    vars(method)["__signature__"] = inspect.Signature([first, *signature.parameters.values()])
+    vars(method)["__signature__"] = _with_self(vars(method)["__wrapped__"])
     method.__name__ = method.__qualname__ = name
     return method
+
+
+@cache
+def _with_self(form: Callable[..., Invocation]) -> inspect.Signature:
+    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    return inspect.Signature([first, *_parameters(form).values()])
+
+
+@cache
+def _parameters(form: Callable[..., Invocation]) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(form).parameters

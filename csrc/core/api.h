@@ -266,7 +266,7 @@ void hccl_unmap(char *address, size_t bytes, bool discard);
 size_t hccl_segment_bytes(int neighbours, size_t ring_bytes);
 /* No neighbour may use the segments until all have attached them. */
 bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *const *segments,
-                          const int *pids, size_t ring_bytes, bool single_copy);
+                          const int *pids, size_t ring_bytes);
 /* `bases` has each rank's array as mapped here; `own_bytes` of 0 stops lending ours. */
 bool hccl_set_region(hccl_comm *comm, int region, char *const *bases, size_t own_bytes);
 bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t bytes);

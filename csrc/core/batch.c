@@ -132,7 +132,8 @@ static void copy_own_items(const hccl_call *call) {
         while (items[receive].peer != own || items[receive].sending) {
             receive++;
         }
-        hccl_view from = block_view(&states[send].data, 0), to = block_view(&states[receive].data, 0);
+        hccl_view from = block_view(&states[send].data, 0),
+                  to = block_view(&states[receive].data, 0);
         if (items[send].data.length) {
             hccl_copy_between(&to, 0, &from, 0, items[send].data.length);
         }

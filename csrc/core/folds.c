@@ -15,7 +15,8 @@ static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk tar
     if (source.address) {
         copy_to(lane, result, target, source.address);
     } else {
-        hccl_view to = chunk_view(lane, result, target), from = chunk_view(lane, result + 1, source);
+        hccl_view to = chunk_view(lane, result, target),
+                  from = chunk_view(lane, result + 1, source);
         (lane->run->outgrows_cache ? hccl_copy_long_runs_to_memory : hccl_copy_between)(
             &to, target.position, &from, source.position, target.bytes);
     }

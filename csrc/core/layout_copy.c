@@ -352,7 +352,8 @@ void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view
 
 void hccl_copy_long_runs_to_memory(const hccl_view *to, int64_t to_position, const hccl_view *from,
                                    int64_t from_position, size_t bytes) {
-    for (int64_t left = bytes, step; left; left -= step, to_position += step, from_position += step) {
+    for (int64_t left = bytes, step; left;
+         left -= step, to_position += step, from_position += step) {
         series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
         if (least(target.run, source.run) < SHORTEST_LONG_RUN) {
             hccl_copy_between(to, to_position, from, from_position, left);

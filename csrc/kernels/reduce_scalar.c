@@ -27,9 +27,11 @@
 DEFINE_KERNEL(longdouble_sum, long double, left += right)
 DEFINE_KERNEL(longdouble_prod, long double, left *= right)
 DEFINE_KERNEL(longdouble_max, long double,
-              left = right > left || isnan(right) || (right == left && signbit(left)) ? right : left)
+              left = right > left || isnan(right) || (right == left && signbit(left)) ? right
+                                                                                      : left)
 DEFINE_KERNEL(longdouble_min, long double,
-              left = right < left || isnan(right) || (right == left && signbit(right)) ? right : left)
+              left = right < left || isnan(right) || (right == left && signbit(right)) ? right
+                                                                                       : left)
 
 DEFINE_KERNEL(clongdouble_sum, long double _Complex, left += right)
 DEFINE_KERNEL(clongdouble_prod, long double _Complex, left *= right)
@@ -92,6 +94,7 @@ size_t hccl_pair_bytes(hccl_dtype value) {
     static const uint8_t VALUE_BYTES[HCCL_DTYPE_COUNT] = {
         [HCCL_INT16] = 2,   [HCCL_INT32] = 4,   [HCCL_INT64] = 8,
         [HCCL_FLOAT32] = 4, [HCCL_FLOAT64] = 8, [HCCL_LONGDOUBLE] = sizeof(long double)};
-    return (unsigned)value < HCCL_DTYPE_COUNT && VALUE_BYTES[value] ? VALUE_BYTES[value] + sizeof(int)
-                                                                    : 0;
+    return (unsigned)value < HCCL_DTYPE_COUNT && VALUE_BYTES[value]
+               ? VALUE_BYTES[value] + sizeof(int)
+               : 0;
 }

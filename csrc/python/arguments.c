@@ -148,7 +148,8 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
     const collective_form *form = &FORMS[collective];
     int64_t root = 0;
     if ((given->values[ROOT] && !read_integer(given->values[ROOT], &root)) || root < 0 ||
-        root >= comm->settings.size || (collective == HCCL_REDUCE_SCATTER && !given->values[COUNTS])) {
+        root >= comm->settings.size ||
+        (collective == HCCL_REDUCE_SCATTER && !given->values[COUNTS])) {
         return false;
     }
     side_form forms[2];
@@ -181,7 +182,8 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
     }
     if (!has_pair_counts(collective)) {
         int64_t bytes = has_shared_counts(collective) ? arguments->bytes : arguments->longest_block;
-        arguments->signature.count = unit & (unit - 1) ? bytes / unit : bytes >> __builtin_ctzll(unit);
+        arguments->signature.count =
+            unit & (unit - 1) ? bytes / unit : bytes >> __builtin_ctzll(unit);
     }
     return true;
 }
@@ -206,7 +208,8 @@ bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_
     const collective_form *form = &FORMS[collective];
     int sends = neighborhood->destination_count, receives = neighborhood->source_count;
     side_form forms[] = {
-        {sends ? role_in(given, form->send) : UNUSED, sends, false, NULL, neighborhood->destinations},
+        {sends ? role_in(given, form->send) : UNUSED, sends, false, NULL,
+         neighborhood->destinations},
         {receives ? role_in(given, form->receive) : UNUSED, receives, true, NULL,
          neighborhood->sources},
     };

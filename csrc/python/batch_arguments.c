@@ -27,7 +27,8 @@ static bool read_items(const hccl_comm *comm, PyObject *pairs, int count, bool s
         if (peer == mpi.proc_null) {
             continue;
         }
-        if (peer < 0 || peer >= comm->settings.size || !read_side(&form, item(pair, 0), &side, held)) {
+        if (peer < 0 || peer >= comm->settings.size ||
+            !read_side(&form, item(pair, 0), &side, held)) {
             return false;
         }
         list->addresses[list->count] = addresses_of(&side.buffer.memory, side.reach);

@@ -121,7 +121,9 @@ static PyObject *blank_call(session *session, PyObject *belongings) {
     return (PyObject *)bound;
 }
 
-static prepared_call *prepared_in(PyObject *bound) { return &((bound_call *)bound)->record->prepared; }
+static prepared_call *prepared_in(PyObject *bound) {
+    return &((bound_call *)bound)->record->prepared;
+}
 
 static PyObject *none_in_place_of(PyObject *bound) {
     Py_DECREF(bound);
@@ -156,7 +158,8 @@ static PyObject *bind_common(PyObject *Py_UNUSED(module), PyObject *const *args,
     if (count != 3 + PARAMETER_COUNT) {
         return PyErr_Format(PyExc_TypeError, "bind_common got %zd arguments", count);
     }
-    given_call given = {.collective = PyLong_AsLong(args[1]), .is_typed = args[count - 1] == Py_True};
+    given_call given = {.collective = PyLong_AsLong(args[1]),
+                        .is_typed = args[count - 1] == Py_True};
     for (int i = 0; i < PARAMETER_COUNT; i++) {
         given.values[i] = i == COUNTS && args[2 + i] == Py_None ? NULL : args[2 + i];
     }
@@ -171,7 +174,8 @@ static PyObject *bind_batch(PyObject *Py_UNUSED(module), PyObject *const *args, 
     }
     session *owner = (session *)args[0];
     PyObject *bound = blank_call(owner, NULL);
-    return !bound || prepare_batch(owner, PyLong_AsLong(args[1]), args[2], args[3], prepared_in(bound))
+    return !bound || prepare_batch(owner, PyLong_AsLong(args[1]), args[2], args[3],
+                                   prepared_in(bound))
                ? bound
                : none_in_place_of(bound);
 }

@@ -36,7 +36,8 @@ static bool split(PyObject *list, bool is_typed, user_buffer *buffer) {
     return true;
 }
 
-bool read_buffer(PyObject *specification, bool writable, user_buffer *buffer, held_resources *held) {
+bool read_buffer(PyObject *specification, bool writable, user_buffer *buffer,
+                 held_resources *held) {
     buffer->counts = buffer->displacements = buffer->datatypes = NULL;
     if (sequence_size(specification) >= 0) {
         if (!split(specification, false, buffer)) {

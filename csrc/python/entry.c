@@ -139,7 +139,8 @@ static PyObject *enter(bool nonblocking, bool is_typed, hccl_collective collecti
     if (opened == Py_None) {
         result = pass_on(entry->checked_method, NULL, &call);
     } else if (opened) {
-        result = (nonblocking ? run_nonblocking : run_blocking)(entry, (session *)opened, &given, &call);
+        result =
+            (nonblocking ? run_nonblocking : run_blocking)(entry, (session *)opened, &given, &call);
     }
     Py_XDECREF(opened);
     return result;
@@ -174,7 +175,8 @@ static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *name, *docstring;
     int nonblocking, is_typed, collective, required;
     if (!PyArg_ParseTuple(args, "OppiOOssOi", &class, &nonblocking, &is_typed, &collective,
-                          &checked_method, &mpis_method, &name, &docstring, &parameters, &required)) {
+                          &checked_method, &mpis_method, &name, &docstring, &parameters,
+                          &required)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns the strings and objects below, for good. */

@@ -21,7 +21,8 @@ hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments) {
         return HCCL_DOES_NOT_COMMUTE;
     }
     int64_t operand = arguments->user_datatype->size;
-    return operand && HCCL_ALIGNMENT % operand == 0 ? HCCL_COMMUTES_ON_SMALL_OPERANDS : HCCL_COMMUTES;
+    return operand && HCCL_ALIGNMENT % operand == 0 ? HCCL_COMMUTES_ON_SMALL_OPERANDS
+                                                    : HCCL_COMMUTES;
 }
 
 uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,

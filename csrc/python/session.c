@@ -70,7 +70,8 @@ static PyObject *derive(PyObject *object, PyObject *const *args, Py_ssize_t coun
     if (count < 1) {
         return PyErr_Format(PyExc_TypeError, "derive got no arguments");
     }
-    uint64_t serial = count > 1 ? PyLong_AsUnsignedLongLongMask(args[1]) : ++self->constructor_calls;
+    uint64_t serial =
+        count > 1 ? PyLong_AsUnsignedLongLongMask(args[1]) : ++self->constructor_calls;
     if (args[0] == Py_None) {
         Py_RETURN_NONE;
     }

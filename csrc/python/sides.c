@@ -129,7 +129,8 @@ static bool lay_out_by_counts(const side_form *form, side *side, held_resources 
     }
     int64_t *offsets = lengths + blocks;
     const hccl_layout **layouts = (const hccl_layout **)(offsets + blocks);
-    if (!read_counts(form, buffer, lengths) || !read_displacements(form, buffer, lengths, offsets)) {
+    if (!read_counts(form, buffer, lengths) ||
+        !read_displacements(form, buffer, lengths, offsets)) {
         return false;
     }
     hccl_datatype type = buffer->type;
@@ -137,7 +138,8 @@ static bool lay_out_by_counts(const side_form *form, side *side, held_resources 
     for (int i = 0; i < blocks; i++) {
         int64_t count = form->neighbours && form->neighbours[i] < 0 ? 0 : lengths[i];
         if (is_typed && count && item(buffer->datatypes, i) != described &&
-            !((described = item(buffer->datatypes, i)) && describe_datatype(described, &type, held))) {
+            !((described = item(buffer->datatypes, i)) &&
+              describe_datatype(described, &type, held))) {
             return false;
         }
         if (!scale(offsets[i], is_typed ? 1 : type.extent, &offsets[i]) ||
@@ -164,7 +166,8 @@ static bool sorted_blocks_are_apart(const hccl_blocks *blocks) {
     int count = 0, apart = 1;
     for (int i = 0; ranges && i < blocks->count; i++) {
         if (blocks->lengths[i]) {
-            ranges[count++] = (byte_range){blocks->offsets[i], blocks->offsets[i] + blocks->lengths[i]};
+            ranges[count++] =
+                (byte_range){blocks->offsets[i], blocks->offsets[i] + blocks->lengths[i]};
         }
     }
     if (ranges) {
@@ -191,8 +194,8 @@ static bool blocks_are_apart(const hccl_blocks *blocks) {
 bool read_side(const side_form *form, PyObject *specification, side *side, held_resources *held) {
     user_buffer *buffer = &side->buffer;
     buffer->memory.is_on_device = false;
-    if (!(form->role == TYPED_BLOCKS ? read_typed_buffer : read_buffer)(specification, form->written,
-                                                                        buffer, held)) {
+    if (!(form->role == TYPED_BLOCKS ? read_typed_buffer
+                                     : read_buffer)(specification, form->written, buffer, held)) {
         return false;
     }
     int blocks = form->role == ONE_BLOCK ? 1 : form->block_count;

@@ -102,7 +102,8 @@ static bool read_foreign_array(PyObject *object, user_memory *memory, hccl_datat
     if (!device || !PyArg_Parse(device, "(ii)", &type, &number)) {
         return false;
     }
-    memory->is_on_device = type != DLPACK_CPU && type != DLPACK_CUDA_HOST && type != DLPACK_ROCM_HOST;
+    memory->is_on_device =
+        type != DLPACK_CPU && type != DLPACK_CUDA_HOST && type != DLPACK_ROCM_HOST;
     return !memory->is_on_device && read_tensor(object, memory, elements, held);
 }
 

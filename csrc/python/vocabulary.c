@@ -93,7 +93,8 @@ bool describe_format(const char *format, hccl_datatype *type) {
 bool describe_dlpack(int code, int bits, hccl_datatype *type) {
     uint64_t key = (code << 8 | bits) << NOTATION_BITS | DLPACK_TYPE;
     const description *found = recall(key);
-    return found ? copy_description(found, type) : learn(key, Py_BuildValue("ii", code, bits), type);
+    return found ? copy_description(found, type)
+                 : learn(key, Py_BuildValue("ii", code, bits), type);
 }
 
 /* ---- Datatypes and ops ---- */

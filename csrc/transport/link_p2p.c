@@ -203,11 +203,11 @@ bool p2p_post(hccl_lane *lane, hccl_transfer *transfer) {
             gather_chunks(lane, transfer, memory);
         }
         bool synchronous = !lane->run->side && extend_lead(comm, peer, transfer->bytes);
-        error = mpi_isend(memory, transfer->bytes, rank, tag_of(lane, transfer, peer->context), data,
-                          synchronous, &transfer->request);
+        error = mpi_isend(memory, transfer->bytes, rank, tag_of(lane, transfer, peer->context),
+                          data, synchronous, &transfer->request);
     } else {
-        error = mpi_irecv(memory, transfer->bytes, rank, tag_of(lane, transfer, comm->context), data,
-                          &transfer->request);
+        error = mpi_irecv(memory, transfer->bytes, rank, tag_of(lane, transfer, comm->context),
+                          data, &transfer->request);
     }
     transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
     return true;

@@ -180,7 +180,8 @@ void shm_give_back(hccl_lane *lane, hccl_transfer *transfer) {
 
 static bool read_from_process(hccl_lane *lane, hccl_transfer *transfer, int pid, uintptr_t source) {
     if (has_contiguous_home(transfer)) {
-        bool read = hccl_read_process(pid, contiguous_home(lane, transfer), source, transfer->bytes);
+        bool read =
+            hccl_read_process(pid, contiguous_home(lane, transfer), source, transfer->bytes);
         if (read) {
             settle_chunks(lane, transfer);
         }
@@ -300,7 +301,8 @@ static void discard_from(shm_channel *channel, const hccl_comm *comm) {
         }
     }
     uint64_t label;
-    for (uint32_t ticket = channel->first_untaken; find_untaken(channel, &ticket, &label); ticket++) {
+    for (uint32_t ticket = channel->first_untaken; find_untaken(channel, &ticket, &label);
+         ticket++) {
         if (is_stream_of(stream_in(label), comm)) {
             take(channel, ticket);
             write_receipt(channel, ticket);

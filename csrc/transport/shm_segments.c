@@ -53,7 +53,7 @@ static void open_channel(hccl_shm *shm, int other, int lane) {
 }
 
 bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *const *segments,
-                          const int *pids, size_t ring_bytes, bool single_copy) {
+                          const int *pids, size_t ring_bytes) {
     hccl_shm *shm = malloc(sizeof *shm);
     shm_neighbour *each = calloc(neighbours, sizeof *each);
     shm_channel *channels = calloc(neighbours * HCCL_MAX_LANES, sizeof *channels);
@@ -65,7 +65,6 @@ bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *co
     }
     *shm = (hccl_shm){.own = own,
                       .count = neighbours,
-                      .single_copy = single_copy,
                       .ring_bytes = ring_bytes,
                       .neighbours = each,
                       .channels = channels};

@@ -108,7 +108,6 @@ typedef struct {
 
 typedef struct hccl_shm {
     int own, count;
-    bool single_copy;
     size_t ring_bytes; /* A power of two. */
     shm_neighbour *neighbours;
     shm_channel *channels;

@@ -33,7 +33,8 @@ static bool has_free_notice(shm_channel *channel) {
 static uint64_t owner_of(const hccl_lane *lane) {
     const hccl_run *run = lane->run;
     uint64_t stream = stream_of(lane->comm->journal.key, run->side);
-    return stream << 16 | (uint16_t)(run->side ? neighbour_of(lane, lane->transfers) : lane->number);
+    return stream << 16 |
+           (uint16_t)(run->side ? neighbour_of(lane, lane->transfers) : lane->number);
 }
 
 typedef enum { ROOM_FREE, ROOM_HELD_BY_OWNER, ROOM_HELD_BY_OTHERS } room_state;
@@ -133,7 +134,7 @@ static shm_carrier choose_carrier(hccl_lane *lane, hccl_transfer *transfer) {
         find_region(lane->comm, transfer->address, bytes, &transfer->region)) {
         return CARRIER_REGION;
     }
-    if (transfer->contiguous && bytes >= SMALLEST_PROCESS_LOAN && shm->single_copy &&
+    if (transfer->contiguous && bytes >= SMALLEST_PROCESS_LOAN &&
         lane->run->plan->link == HCCL_SINGLE_COPY) {
         return CARRIER_PROCESS;
     }
@@ -206,7 +207,8 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
         break;
     case CARRIER_REGION:
         notice->region = transfer->region;
-        notice->offset = transfer->address - comm->regions[notice->region].bases[comm->settings.rank];
+        notice->offset =
+            transfer->address - comm->regions[notice->region].bases[comm->settings.rank];
         break;
     case CARRIER_PROCESS:
         notice->offset = (uintptr_t)transfer->address;

@@ -1,16 +1,18 @@
 """Finds the memory behind a Python object."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import NDArray
 
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.datatypes import Unit, unit_of_dtype
 from hccl_mpi.arguments.dlpack import dtype_of_tensor
 from hccl_mpi.elements import BFLOAT16, BYTE, ON_DEVICE
 from hccl_mpi.errors import BadBuffer, BadType
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 ON_DEVICE_REASON = "device buffer"
 _DLPACK_CPU_DEVICES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
@@ -30,7 +32,7 @@ class Memory(NamedTuple):
     address: int
     nbytes: int
     unit: Unit | None
-    array: NDArray[Any] | None = None
+    array: np.ndarray[Any, Any] | None = None
     layout: Any = ffi.NULL  # Of an array with gaps.
     has_length: bool = True  # A bare address has none.
 
@@ -56,7 +58,7 @@ class Memory(NamedTuple):
         return allowed.start <= needed.start and needed.stop <= allowed.stop
 
 
-def _addresses(array: NDArray[Any]) -> range:
+def _addresses(array: "NDArray[Any]") -> range:
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     start = array.ctypes.data + sum(reach for reach in reaches if reach < 0)
     return range(start, start + sum(map(abs, reaches)) + array.itemsize)
@@ -86,7 +88,7 @@ def _view_of(owner: Any) -> memoryview | None:
         return None
 
 
-def _of_array(name: str, array: NDArray[Any], writable: bool, read_only: bool = False) -> Memory:
+def _of_array(name: str, array: "NDArray[Any]", writable: bool, read_only: bool = False) -> Memory:
     if array.dtype.hasobject:
         raise BadType(
             f"{name} has dtype {array.dtype}, expected plain data; "

@@ -1,7 +1,7 @@
 """Control messages between the ranks of a communicator. Nothing here waits for a peer."""
 
 import itertools
-import json
+import marshal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +27,7 @@ def ask(session: "Session", rank: int, call: int, roll_call: bool = False) -> in
 
 
 def tell_others(session: "Session", *fields: Any) -> None:
-    notice = json.dumps([session.key, *fields]).encode()
+    notice = marshal.dumps([session.key, *fields], 2)
     for rank in range(session.size):
         if rank != session.rank:
             _send(session, rank, lib.HCCL_NOTICE, notice)

@@ -4,7 +4,7 @@ A thread that waits for long does this itself. So does the watch thread, which o
 in C and only answers questions, for ranks that are busy elsewhere.
 """
 
-import json
+import marshal
 import threading
 import time
 from collections import deque
@@ -39,7 +39,7 @@ def pronounce(session: "Session", verdict: Verdict) -> None:
     with lock:
         if session.verdict:
             return
-        mail.tell_others(session, *verdict)
+        mail.tell_others(session, *verdict._replace(code=int(verdict.code)))
         _accept(session, verdict)
 
 
@@ -95,7 +95,7 @@ def _read_mail() -> None:
         _deliver(*_unclaimed.popleft())
     for tag, body in mail.collect():
         if tag == lib.HCCL_NOTICE:
-            key, *notice = json.loads(body)
+            key, *notice = marshal.loads(body)
             if not _deliver(key, notice) and notice[0] == "mismatch":
                 # The peers failed in a call that this rank had left, so their messages remain.
                 lib.hccl_spoil_context(key)

@@ -1,5 +1,6 @@
 """`install()`. It never imports mpi4py.MPI itself: the program may yet set `mpi4py.rc`."""
 
+import gc
 import importlib.util
 import os
 import sys
@@ -42,8 +43,13 @@ def install(summary: bool | str | None = None) -> None:
 
 
 def _take_over() -> None:
-    from hccl_mpi.drop_in import replacements, summary
-
+    was_collecting = gc.isenabled()
+    gc.disable()  # Imports make no garbage, and looking for it was a fifth of their time.
+    try:
+        from hccl_mpi.drop_in import replacements, summary
+    finally:
+        if was_collecting:
+            gc.enable()
     if _summary:
         summary.print_at_exit(on_all_ranks=_summary == "all")
     replacements.replace()

@@ -6,7 +6,6 @@ its peers.
 """
 
 import os
-import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +19,7 @@ from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
 from hccl_mpi.topology.discovery import discover
 
 fabrics: list["Fabric"] = []
-_PROOF = ffi.new("uint64_t *", secrets.randbits(64))
+_PROOF = ffi.new("uint64_t *", machine.random_name())
 
 
 class Member(NamedTuple):
@@ -57,10 +56,10 @@ class Fabric:
         neighbours = [members[each] for each in host]
         rings = (each.segment.ring_bytes for each in neighbours if each.segment)
         self.smallest_ring = min(rings, default=RING_SIZES[0])
-        self.single_copy = _holds_for_all(self.data, all(map(_is_readable, neighbours)))
         if segments:
             trouble = self._attach(segments, neighbours)
-        self.why_unshared = _first_trouble(self.data, trouble)
+        can_read = all(map(_is_readable, neighbours))
+        self.single_copy, self.why_unshared = _agree(self.data, can_read, trouble)
         if segments:
             segments.end_offer()
             if self.why_unshared:
@@ -79,7 +78,7 @@ class Fabric:
             return f"could not map a neighbour's segment: {error}"
         layout = len(pids), self.place_on_host[self.rank], addresses, pids
         ring_bytes = segments.offer.ring_bytes
-        if not lib.hccl_attach_segments(self.transports, *layout, ring_bytes, self.single_copy):
+        if not lib.hccl_attach_segments(self.transports, *layout, ring_bytes):
             return "ran out of memory"
         return ""
 
@@ -108,22 +107,20 @@ def _make_segments(neighbours: int) -> tuple[Segments | None, str]:
         return None, f"could not make its segment: {error}"
 
 
-def _holds_for_all(comm: MPI.Intracomm, fact: bool) -> bool:
-    comm.Allreduce(MPI.IN_PLACE, flag := np.array(int(fact)), MPI.MIN)
-    return bool(flag)
-
-
-def _first_trouble(comm: MPI.Intracomm, trouble: str) -> str:
-    first = np.array(comm.Get_rank() if trouble else comm.Get_size())
-    comm.Allreduce(MPI.IN_PLACE, first, MPI.MIN)
-    return f"rank {first} {comm.bcast(trouble, int(first))}" if first < comm.Get_size() else ""
+def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str]:
+    """Whether all ranks can read their neighbours, and the first rank's trouble."""
+    least = np.array([can_read, comm.Get_rank() if trouble else comm.Get_size()])
+    comm.Allreduce(MPI.IN_PLACE, least, MPI.MIN)
+    all_can_read, first = least.tolist()
+    why = f"rank {first} {comm.bcast(trouble, first)}" if first < comm.Get_size() else ""
+    return bool(all_can_read), why
 
 
 def _introduce(segments: Segments | None) -> Member:
     proof = int(ffi.cast("uintptr_t", _PROOF)), _PROOF[0]
     tag_limit = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
     assert isinstance(tag_limit, int)
-    name, offer = 1 + secrets.randbits(62), segments.offer if segments else None
+    name, offer = machine.random_name(), segments.offer if segments else None
     return Member(os.getpid(), machine.own_share(), *proof, tag_limit, name, offer)
 
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from mpi4py import MPI
 
-from hccl_mpi import tracing
 from hccl_mpi._native import lib
 from hccl_mpi.diagnosis import mail, watch
 from hccl_mpi.diagnosis.signatures import Signature
@@ -41,7 +40,8 @@ def begin() -> None:
 def _end() -> None:
     watch.stop_thread()
     lib.hccl_stop_aicpu()
-    tracing.finish()
+    if tracing := sys.modules.get("hccl_mpi.tracing"):
+        tracing.finish()
     # C goes on after Python has ended: see csrc/core/farewell.c.
     native.keep_forever([failed_sessions, mail.arriving, watch.sessions()])
     lib.hccl_set_last_words(_last_calls().encode())

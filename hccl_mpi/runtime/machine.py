@@ -29,6 +29,11 @@ CROWDED = Patience(0, 20_000_000)
 RATIONED = Patience(0, 100_000)
 
 
+def random_name() -> int:
+    """A positive number of 62 bits that no other process draws."""
+    return int.from_bytes(os.urandom(8)) >> 2 or 1
+
+
 def own_share(root: Path = Path("/")) -> Share:
     groups = _read(root / "proc/self/cgroup")
     cores = frozenset(os.sched_getaffinity(0))

@@ -1,16 +1,14 @@
 """Sets a communicator up. Whatever goes wrong on one rank is raised on all of them."""
 
-import hashlib
 import os
-import secrets
 import sys
+import zlib
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi import tracing
 from hccl_mpi.config import Options, read_options
 from hccl_mpi.diagnosis import watch
 from hccl_mpi.diagnosis.signatures import contrast, name_ranks, ranks_by_value
@@ -20,11 +18,14 @@ from hccl_mpi.logs import log_resources, open_logs
 from hccl_mpi.problems import Problem, Result
 from hccl_mpi.runtime import entry, lifetime
 from hccl_mpi.runtime.fabric import Fabric, find_fabric
+from hccl_mpi.runtime.machine import random_name
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.runtime.setup import Setup
 from hccl_mpi.topology import Topology
-from hccl_mpi.tuning import Tuning, load_tuning
 from hccl_mpi.version import VERSION
+
+if TYPE_CHECKING:
+    from hccl_mpi.tuning import Tuning
 
 OFFER_WORDS = 7  # It never changes: other versions must be able to read the exchange.
 
@@ -34,7 +35,7 @@ class Terms(NamedTuple):
 
     options: Options
     table: Topology | None = None
-    tuning: Tuning | None = None
+    tuning: "Tuning | None" = None
 
     def shared(self) -> dict[str, str]:
         return {
@@ -59,7 +60,7 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
     terms: Terms | Problem
     try:
         options = read_options(keywords, os.environ)
-        tuning = None if options.tuning is None else load_tuning(options.tuning)
+        tuning = _load_tuning(options)
         terms = Terms(options, _load_table(plain, options), tuning)
     except Problem as problem:
         terms = problem
@@ -78,10 +79,18 @@ def _check_tuning(session: Session) -> None:
         raise BadValue.of(problem) from None
 
 
+def _load_tuning(options: Options) -> "Tuning | None":
+    if options.tuning is None:
+        return None
+    from hccl_mpi.tuning import load_tuning
+
+    return load_tuning(options.tuning)
+
+
 def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
     if options.rank_table is None:
         return None
-    from hccl_mpi.topology.rank_table import topology_for  # Most jobs start without it.
+    from hccl_mpi.topology.rank_table import topology_for
 
     group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
     ranks = group.Translate_ranks(None, world)
@@ -98,17 +107,20 @@ def _open(comm: MPI.Intracomm, terms: Terms | Problem) -> Session:
     group = comm.Get_group()
     found = find_fabric(group, wants_sharing)
     group.Free()
-    own = Offer(_digest(terms), found[0].name if found else 0, secrets.randbits(62))
+    own = Offer(_digest(terms), found[0].name if found else 0, random_name())
     offers = _exchange(comm, terms, own)
     assert isinstance(terms, Terms)
     if found is None or any(each.fabric != own.fabric for each in offers):
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         lifetime.begin()
     session = Session(Setup(found[0], tuple(found[1]), *terms), offers[0].key)
-    contexts = session.exchange_contexts(comm)
+    uses_mpi = len(session.setup.neighbours) < session.size
+    contexts = session.exchange_contexts(comm) if uses_mpi or terms.options.trace else []
     open_logs(terms.options)
     log_resources(terms.options, session.rank, f"shared memory: {session.setup.describe_sharing()}")
     if terms.options.trace:
+        from hccl_mpi import tracing
+
         tracing.begin(session, comm, contexts, terms.options.trace)
     return session
 
@@ -116,9 +128,7 @@ def _open(comm: MPI.Intracomm, terms: Terms | Problem) -> Session:
 def _digest(terms: Terms | Problem) -> int:
     if isinstance(terms, Problem):
         return 0
-    return 1 + int.from_bytes(
-        hashlib.blake2b(repr(terms.shared()).encode(), digest_size=7).digest()
-    )
+    return 1 + zlib.crc32(repr(terms.shared()).encode())
 
 
 def _exchange(comm: MPI.Intracomm, terms: Terms | Problem, offer: Offer) -> list[Offer]:

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from hccl_mpi._native import lib
 from hccl_mpi.arguments.memory import HandOver
@@ -18,7 +19,9 @@ from hccl_mpi.problems import Problem
 from hccl_mpi.runtime.lowering import lower
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology
-from hccl_mpi.tuning import Tuning
+
+if TYPE_CHECKING:
+    from hccl_mpi.tuning import Tuning
 
 CACHE_BYTES = 8 << 20
 LONGEST_WHOLE_VECTOR = 128 << 10  # For a user's op, on an MPI that cuts longer ones.
@@ -37,7 +40,7 @@ class Circumstances:
     single_copy: bool
     crowded: bool
     options: Options
-    tuning: Tuning | None = None
+    tuning: "Tuning | None" = None
     mpi_cuts_user_ops: bool = False  # In a long Allreduce, if the op commutes.
 
     def call(self, collective: Collective, size_class: int, root: int) -> Call:

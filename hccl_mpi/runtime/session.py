@@ -1,7 +1,7 @@
 """The state behind one communicator: its plans, its part of the C runtime, and its failure."""
 
-import hashlib
 import weakref
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi import tracing
 from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.binding import Binding, bind, signature_only
 from hccl_mpi.arguments.calls import Invocation, check_call, check_root
@@ -30,12 +29,12 @@ from hccl_mpi.runtime import lifetime
 from hccl_mpi.runtime.engines import threads_may_call_mpi
 from hccl_mpi.runtime.neighborhoods import NeighborPlans, neighbors_in, shared_neighbor_plans
 from hccl_mpi.runtime.plans import Plans
-from hccl_mpi.runtime.regions import Regions
 from hccl_mpi.runtime.setup import Setup
 from hccl_mpi.runtime.usage import Stats, Tally, retire, stats_of
 from hccl_mpi.schedule.collectives import Collective, Neighborhood
 
 if TYPE_CHECKING:
+    from hccl_mpi.runtime.regions import Regions
 
     class NativeSession:
         """See csrc/python/session.c."""
@@ -83,7 +82,9 @@ class Session(NativeSession):
         return self.setup.plans
 
     @cached_property
-    def regions(self) -> Regions:
+    def regions(self) -> "Regions":
+        from hccl_mpi.runtime.regions import Regions
+
         return Regions(self)
 
     @cached_property
@@ -132,12 +133,13 @@ class Session(NativeSession):
         """Only the ranks of `comm` call it, so they count their calls apart."""
         setup = self.setup.of_child(comm)
         self._groups_made[made := (setup.members, int(tag))] += 1
-        name = repr((made, self._groups_made[made])).encode()
-        serial = int.from_bytes(hashlib.blake2b(name, digest_size=8).digest())
+        serial = self._groups_made[made] << 32 | zlib.crc32(repr(made).encode())
         return self._child(self.derive(setup, serial), comm)
 
     def _child(self, child: Self, comm: MPI.Intracomm | None) -> Self:
         if self.setup.options.trace:
+            from hccl_mpi import tracing
+
             tracing.name_tracks(child, comm.Get_name() if comm else "")
         return child
 

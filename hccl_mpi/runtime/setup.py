@@ -1,6 +1,7 @@
 """What the communicators with the same ranks and options share. Making one needs no message."""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from mpi4py import MPI
 
@@ -11,7 +12,9 @@ from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.plans import Circumstances, shared_plans
 from hccl_mpi.runtime.shared_memory import RING_SIZES
 from hccl_mpi.topology import Topology
-from hccl_mpi.tuning import Tuning
+
+if TYPE_CHECKING:
+    from hccl_mpi.tuning import Tuning
 
 MOST_SUBSETS = 256
 
@@ -23,7 +26,7 @@ class Setup:
         members: tuple[int, ...],
         options: Options,
         table: Topology | None,
-        tuning: Tuning | None,
+        tuning: "Tuning | None",
     ) -> None:
         """`members` has each rank's rank in the fabric. `table` replaces the true topology."""
         self.fabric, self.members, self.options = fabric, members, options

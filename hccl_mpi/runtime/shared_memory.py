@@ -6,11 +6,11 @@ use, so a shortage is an error here and never a SIGBUS later.
 """
 
 import os
-import secrets
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hccl_mpi._native import ffi, lib
+from hccl_mpi.runtime.machine import random_name
 
 RING_SIZES = (1 << 20, 256 << 10, 64 << 10, 16 << 10)
 
@@ -85,7 +85,7 @@ class Segments:
                 if ring_bytes == RING_SIZES[-1]:
                     raise
         self._mappings = [self._file.mapping]
-        token = _token(self._file.mapping)[0] = secrets.randbits(63)
+        token = _token(self._file.mapping)[0] = random_name()
         self.offer = SegmentOffer(self._file.descriptor, self._file.inode, token, ring_bytes)
 
     def map_all(self, pids: Sequence[int], offers: Sequence[SegmentOffer]) -> list[Any]:
