@@ -96,12 +96,7 @@ typedef struct {
 uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block);
 
 /* What a plan must know of the op. */
-typedef enum {
-    HCCL_KERNEL_OR_NO_OP,
-    HCCL_COMMUTES_ON_SMALL_OPERANDS, /* No multiple of HCCL_ALIGNMENT cuts one. */
-    HCCL_COMMUTES,
-    HCCL_DOES_NOT_COMMUTE
-} hccl_op_kind;
+typedef enum { HCCL_KERNEL_OR_NO_OP, HCCL_COMMUTES, HCCL_DOES_NOT_COMMUTE } hccl_op_kind;
 
 uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
                        uint64_t size_class);

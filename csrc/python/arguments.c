@@ -172,7 +172,7 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
             input->blocks.lengths ? input->blocks.lengths : output->blocks.lengths;
     }
     arguments->moves_to_front = *in_place && form->reduces && form->send != ONE_BLOCK;
-    const side *on_all_ranks = collective == HCCL_SCATTER ? output : input;
+    const side *on_all_ranks = collective == HCCL_SCATTER || !input->total ? output : input;
     int64_t unit = on_all_ranks->buffer.type.element_bytes;
     arguments->signature = (hccl_signature){0, root, collective,
                                             element_of(on_all_ranks, form->reduces), HCCL_NO_OP,

@@ -121,9 +121,7 @@ static PyObject *blank_call(session *session, PyObject *belongings) {
     return (PyObject *)bound;
 }
 
-static prepared_call *prepared_in(PyObject *bound) {
-    return &((bound_call *)bound)->record->prepared;
-}
+prepared_call *prepared_in(PyObject *bound) { return &((bound_call *)bound)->record->prepared; }
 
 static PyObject *none_in_place_of(PyObject *bound) {
     Py_DECREF(bound);
@@ -150,8 +148,6 @@ PyObject *bind_arguments(session *session, const given_call *given) {
                : none_in_place_of(bound);
 }
 
-bool is_handed_over(PyObject *bound) { return call_of(bound)->arguments.handed_over; }
-
 /* A session, and the fields of hccl_mpi.arguments.calls.Invocation. Returns None where the reader
    declines, and for what goes to MPI. */
 static PyObject *bind_common(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
@@ -164,7 +160,8 @@ static PyObject *bind_common(PyObject *Py_UNUSED(module), PyObject *const *args,
         given.values[i] = i == COUNTS && args[2 + i] == Py_None ? NULL : args[2 + i];
     }
     PyObject *bound = bind_arguments((session *)args[0], &given);
-    return bound && bound != Py_None && is_handed_over(bound) ? none_in_place_of(bound) : bound;
+    bool goes_to_mpi = bound && bound != Py_None && call_of(bound)->arguments.handed_over;
+    return goes_to_mpi ? none_in_place_of(bound) : bound;
 }
 
 /* (session, name, sends, receives). Returns None where the reader declines. */

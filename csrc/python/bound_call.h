@@ -5,7 +5,7 @@
 
 /* Returns None where the reader declines. */
 PyObject *bind_arguments(session *session, const given_call *given);
-bool is_handed_over(PyObject *bound);
+prepared_call *prepared_in(PyObject *bound);
 /* Queues it as a nonblocking call. With `request`, gives the handle of an MPI request that ends
    with it. */
 bool launch_one(PyObject *bound, hccl_handle *request);

@@ -86,6 +86,11 @@ static PyObject *pass_on(PyObject *method, PyObject *reason, const python_call *
     return result;
 }
 
+static PyObject *hand_over(const entry_point *entry, const prepared_call *prepared,
+                           const python_call *call) {
+    return pass_on(entry->mpis_method, prepared->reason ? prepared->reason : on_device, call);
+}
+
 static PyObject *run_blocking(const entry_point *entry, session *session, given_call *given,
                               python_call *call) {
     prepared_call prepared;
@@ -93,11 +98,13 @@ static PyObject *run_blocking(const entry_point *entry, session *session, given_
         return pass_on(entry->checked_method, NULL, call);
     }
     bool succeeded = complete_call(session, &prepared.call, true, all_arguments, call);
-    release_held(&prepared.held);
-    if (succeeded && prepared.call.arguments.handed_over) {
-        return pass_on(entry->mpis_method, on_device, call);
+    PyObject *result = NULL;
+    if (succeeded) {
+        result = prepared.call.arguments.handed_over ? hand_over(entry, &prepared, call)
+                                                     : Py_NewRef(Py_None);
     }
-    return succeeded ? Py_NewRef(Py_None) : NULL;
+    release_held(&prepared.held);
+    return result;
 }
 
 static PyObject *launch_as_request(PyObject *bound) {
@@ -122,10 +129,10 @@ static PyObject *run_nonblocking(const entry_point *entry, session *session, giv
     PyObject *bound = bind_arguments(session, given), *result = NULL;
     if (bound == Py_None) {
         result = pass_on(entry->checked_method, NULL, call);
-    } else if (bound && !is_handed_over(bound)) {
+    } else if (bound && !prepared_in(bound)->call.arguments.handed_over) {
         result = launch_as_request(bound);
     } else if (bound && launch_one(bound, NULL)) {
-        result = pass_on(entry->mpis_method, on_device, call);
+        result = hand_over(entry, prepared_in(bound), call);
     }
     Py_XDECREF(bound);
     return result;

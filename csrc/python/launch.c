@@ -17,12 +17,7 @@ hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments) {
     if (!arguments->user_op) {
         return HCCL_KERNEL_OR_NO_OP;
     }
-    if (arguments->signature.op == HCCL_ORDERED_USER_OP) {
-        return HCCL_DOES_NOT_COMMUTE;
-    }
-    int64_t operand = arguments->user_datatype->size;
-    return operand && HCCL_ALIGNMENT % operand == 0 ? HCCL_COMMUTES_ON_SMALL_OPERANDS
-                                                    : HCCL_COMMUTES;
+    return arguments->signature.op == HCCL_USER_OP ? HCCL_COMMUTES : HCCL_DOES_NOT_COMMUTE;
 }
 
 uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
@@ -46,27 +41,48 @@ static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t
                                         : NULL;
 }
 
-static bool take_plan(session *session, const given_call *given, prepared_call *prepared,
-                      bool in_place) {
-    const hccl_comm_settings *settings = &session->comm->settings;
+/* Returns the plan, or the reason why MPI runs such calls, or NULL. */
+static PyObject *hold_plan(session *session, prepared_call *prepared, hccl_signature signature,
+                           bool in_place) {
     const hccl_arguments *arguments = &prepared->call.arguments;
-    hccl_signature signature = arguments->signature;
-    if (arguments->handed_over) {
-        if (!settings->checks_signatures) {
-            return false;
-        }
-        signature = (hccl_signature){.collective = HCCL_BARRIER};
-        in_place = false;
-    } else if (is_neighborhood(signature.collective)) {
-        prepared->call.plan = neighbor_plan(session->neighborhood, signature.collective);
-        return true;
-    }
-    uint64_t size = hccl_size_class(signature.collective, settings->size, arguments->longest_block);
+    int ranks = session->comm->settings.size;
+    uint64_t size = hccl_size_class(signature.collective, ranks, arguments->longest_block);
     uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
                                  hccl_kind_of_op(arguments), size);
-    PyObject *plan = Py_XNewRef(find_plan(session->fast_plans, signature.collective, key));
-    if (!hold_object(&prepared->held, plan)) {
+    return hold_object(&prepared->held,
+                       Py_XNewRef(find_plan(session->fast_plans, signature.collective, key)));
+}
+
+/* What runs here first is a barrier, which compares the signatures. */
+static bool hand_over(session *session, prepared_call *prepared) {
+    hccl_signature signature = prepared->call.arguments.signature;
+    prepared->call.arguments = (hccl_arguments){
+        .signature = {0, signature.root, signature.collective, .op = signature.op},
+        .handed_over = true,
+    };
+    PyObject *plan =
+        hold_plan(session, prepared, (hccl_signature){.collective = HCCL_BARRIER}, false);
+    prepared->call.plan = plan ? (const hccl_plan *)PyBytes_AsString(plan) : NULL;
+    return plan && session->comm->settings.checks_signatures;
+}
+
+static bool take_plan(session *session, const given_call *given, prepared_call *prepared,
+                      bool in_place) {
+    const hccl_arguments *arguments = &prepared->call.arguments;
+    if (arguments->handed_over) {
+        return hand_over(session, prepared);
+    }
+    if (is_neighborhood(given->collective)) {
+        prepared->call.plan = neighbor_plan(session->neighborhood, given->collective);
+        return true;
+    }
+    PyObject *plan = hold_plan(session, prepared, arguments->signature, in_place);
+    if (!plan) {
         return false;
+    }
+    if (!PyBytes_CheckExact(plan)) {
+        prepared->reason = plan;
+        return hand_over(session, prepared);
     }
     prepared->call.plan = (const hccl_plan *)PyBytes_AsString(plan);
     remember_call(session, given, &prepared->call, plan);
@@ -82,6 +98,7 @@ static void begin_preparing(session *session, prepared_call *prepared) {
     call->plan = NULL;
     call->event = NULL;
     call->promise = NULL;
+    prepared->reason = NULL;
     hold_nothing(&prepared->held);
 }
 

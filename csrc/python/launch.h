@@ -8,6 +8,7 @@
 typedef struct {
     hccl_call call;
     held_resources held;
+    PyObject *reason; /* Why it is handed over, unless for a device buffer. `held` owns it. */
 } prepared_call;
 
 /* These succeed if C can read the arguments and has the plan. They never raise. After success,

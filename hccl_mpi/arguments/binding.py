@@ -42,8 +42,8 @@ def bind(call: CheckedCall) -> Binding:
         arguments.user_datatype = call.user_datatype
     signature.dtype, signature.output_dtype = call.element(read).code, call.element(written).code
     if call.collective not in PAIR_COUNTS and not isinstance(call.collective, Neighborhood):
-        # The side that all ranks have.
-        element = call.element(written if call.collective in SCATTERS else read)
+        # The buffer that all ranks have, unless it is empty and so has no type.
+        element = call.element(written if call.collective in SCATTERS or not read.total else read)
         signature.dtype = element.code
         signature.count = (arguments.bytes if shared else arguments.longest_block) // element.size
     return binding

@@ -67,6 +67,8 @@ def datatype_for(element: Element, dtype: np.dtype[Any] | None) -> MPI.Datatype:
     """What a user's op is called with where no datatype was named. It is null if MPI has none."""
     if element == BFLOAT16:
         return MPI.BFLOAT16_T
+    if dtype is not None and dtype.str[1:] in ("S1", "U1"):
+        return MPI.CHAR if dtype.kind == "S" else MPI.WCHAR
     if element.name not in (*KERNEL_TYPES, "longdouble", "clongdouble"):
         return MPI.DATATYPE_NULL
     if dtype is None or element_of(dtype) != element:  # A tensor's memory is seen as bytes.

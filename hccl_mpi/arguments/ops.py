@@ -32,6 +32,10 @@ def read_op(op: Any) -> int:
 def check_kernel(side: Side, op: int) -> None:
     stored = side.memory.unit.element if side.memory.unit else side.element
     element = stored if stored.is_swapped else side.element  # Whatever datatype was named.
+    named = side.unit.flattened
+    is_unknown = element == elements.STRUCTURED and named is not None and named.predefined
+    if is_unknown and named.pair_value == lib.HCCL_NOT_A_PAIR:
+        raise HandOver("predefined datatype with no kernel", op)
     if side.total and not lib.hccl_find_kernel(element.code, op):
         able = [
             name for code, name in enumerate(KERNEL_OPS) if lib.hccl_find_kernel(element.code, code)

@@ -15,6 +15,7 @@ _COMBINERS = (
     *("hindexed_block", "subarray", "darray", "resized", "value_index"),
     *("f90_integer", "f90_real", "f90_complex"),
 )
+_LONG_DOUBLES = MPI.LONG_DOUBLE, MPI.C_LONG_DOUBLE_COMPLEX, MPI.CXX_LONG_DOUBLE_COMPLEX
 _PAIRS = (
     (MPI.FLOAT_INT, MPI.FLOAT),
     (MPI.DOUBLE_INT, MPI.DOUBLE),
@@ -53,6 +54,8 @@ def _named_datatypes() -> list[tuple[int, int, int, int]]:
         if type(each) is MPI.Datatype and each
     }
     elements[MPI.TWOINT.handle] = elements[MPI.INT.handle]
+    for each in filter(None, _LONG_DOUBLES):
+        elements[each.handle] = element_of(np.dtype(each.typestr))
     if MPI.BFLOAT16_T:
         elements[MPI.BFLOAT16_T.handle] = BFLOAT16
     values = {pair.handle: elements[value.handle].code for pair, value in _PAIRS}
@@ -69,7 +72,8 @@ def _codes_by_size(kind: str) -> list[int]:
 
 @cache
 def _element_of_typestr(typestr: str) -> Element:
-    if typestr[:1] in ("", "V"):
+    # Fortran's reals of 16 bytes have the size of a long double, but another format.
+    if typestr[:1] in ("", "V") or typestr in ("f16", "c32"):
         return STRUCTURED
     try:
         return element_of(np.dtype("i1" if typestr == "S1" else typestr))

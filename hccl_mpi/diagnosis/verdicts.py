@@ -115,7 +115,8 @@ def _whereabouts(journal: Journal) -> str:
     if journal.started > journal.finished:
         place = f"waiting in call {journal.started}"
     else:
-        place = "in a call of another communicator" if journal.in_any_call else "in no call"
+        elsewhere = "in a call of another communicator, or in a batch"
+        place = elsewhere if journal.in_any_call else "in no call"
     calls = ", ".join(f"{n}: {journal.signature(n)}" for n in journal.calls[-RECENT_CALLS:])
     submitted = f"{journal.submitted} call{'s' * (journal.submitted != 1)} submitted"
     return f"{submitted}, {place}" + (f"; the last: {calls}" if calls else "")

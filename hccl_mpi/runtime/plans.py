@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from hccl_mpi.tuning import Tuning
 
 CACHE_BYTES = 8 << 20
-LONGEST_WHOLE_VECTOR = 128 << 10  # For a user's op, on an MPI that cuts longer ones.
+# An op may need its vector whole, so we never split it. An MPI that does wins on longer ones.
+LONGEST_WHOLE_VECTOR = 128 << 10
 
 # A plan's label is an index into this: (executor, algorithm per level, link).
 labels: list[tuple[str, tuple[str, ...], str]] = []
@@ -76,24 +77,20 @@ class Circumstances:
         return self._on_the_engines_link(decision)
 
     def _select(self, call: Call, own: Executor | None, op: int) -> Decision:
-        if op == lib.HCCL_KERNEL_OR_NO_OP or self._may_cut(call, op):
+        if op == lib.HCCL_KERNEL_OR_NO_OP:
             preset: Choice | None = self.tuning.preset(call) if self.tuning else None
             return select_given(call, own) if own else select(call, self.options.algo, preset)
         commutes = op != lib.HCCL_DOES_NOT_COMMUTE
         if own:
             strict = call.strict or not commutes
             return select_given(call._replace(whole_blocks=True, strict=strict), own)
+        code = USER_OP if commutes else ORDERED_USER_OP
+        is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
+        if is_long and commutes and self.mpi_cuts_user_ops and not call.strict:
+            raise HandOver("user-defined op on a long vector, which this MPI splits", code)
         if decision := select_for_user_op(call, commutes, self.options.algo):
             return decision
-        raise HandOver(
-            "user-defined op on a vector too long for buffer_size",
-            USER_OP if commutes else ORDERED_USER_OP,
-        )
-
-    def _may_cut(self, call: Call, op: int) -> bool:
-        """Only where the MPI does so too, can no working program need its vector whole."""
-        is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
-        return is_long and self.mpi_cuts_user_ops and op == lib.HCCL_COMMUTES_ON_SMALL_OPERANDS
+        raise HandOver("user-defined op on a vector too long for buffer_size", code)
 
     def _on_the_engines_link(self, decision: Decision) -> Decision:
         setting = self.options.engine
@@ -110,7 +107,8 @@ class Plans:
     def __init__(self, circumstances: Circumstances, rank: int) -> None:
         self.circumstances = circumstances
         self.rank = rank
-        self.by_key: dict[int, bytes] = {}
+        # A string in place of a plan is the reason why MPI runs such calls.
+        self.by_key: dict[int, bytes | str] = {}
         self.nbytes = 0
 
     def find(
@@ -126,17 +124,24 @@ class Plans:
         size_class = lib.hccl_size_class(collective, self.circumstances.topology.size, longest)
         key = lib.hccl_plan_key(collective, root, in_place, op, size_class)
         with _lock:
-            if key in self.by_key:
-                return self.by_key[key]
-            decision = self.circumstances.decide(collective, size_class, root, own, op)
+            if isinstance(cached := self.by_key.get(key), bytes):
+                return cached
+            try:
+                decision = self.circumstances.decide(collective, size_class, root, own, op)
+            except HandOver as hand_over:
+                self._keep(key, hand_over.reason)
+                raise
             label = label_of(decision.executor.name, decision.levels, decision.link)
             plan = lower(decision, self.rank, in_place, label)
             log_plan(self.circumstances.options, self.rank, decision, plan)
-            while self.by_key and self.nbytes + len(plan) > CACHE_BYTES:
-                self.nbytes -= len(self.by_key.pop(next(iter(self.by_key))))
-            self.by_key[key] = plan
-            self.nbytes += len(plan)
+            self._keep(key, plan)
             return plan
+
+    def _keep(self, key: int, plan: bytes | str) -> None:
+        self.nbytes += len(plan) - len(self.by_key.pop(key, ""))
+        while self.by_key and self.nbytes > CACHE_BYTES:
+            self.nbytes -= len(self.by_key.pop(next(iter(self.by_key))))
+        self.by_key[key] = plan
 
     def clear(self) -> None:
         with _lock:

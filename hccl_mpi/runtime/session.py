@@ -40,7 +40,7 @@ if TYPE_CHECKING:
         """See csrc/python/session.c."""
 
         setup: Setup
-        fast_plans: dict[int, bytes]
+        fast_plans: dict[int, bytes | str]
         suspended: bool
         key: int
         address: int

@@ -102,3 +102,11 @@ def test_a_new_datatype_may_get_the_handle_of_a_freed_one():
         comm_with().Bcast([values, 1, datatype], LAST)
         datatype.Free()
         assert values.tolist() == [LAST if index in (0, stride) else RANK for index in range(8)]
+
+
+def test_an_empty_block_may_have_any_type():
+    comm, counts = comm_with(), list(range(SIZE))
+    for _ in range(2):
+        sent = np.full(RANK, RANK) if RANK else np.array([])
+        comm.Allgatherv(sent, [received := np.zeros(sum(counts), int), counts])
+        assert received.tolist() == np.repeat(counts, counts).tolist()

@@ -1,5 +1,6 @@
-"""MINLOC and MAXLOC, long double and users' ops. None of them goes to MPI's collectives."""
+"""MINLOC and MAXLOC, long double and users' ops."""
 
+import ctypes
 from functools import partial, reduce
 
 import numpy as np
@@ -88,7 +89,7 @@ def test_a_users_op_on_plain_arrays(comm):
         np.gcd(np.frombuffer(left, "i8"), right := np.frombuffer(right, "i8"), out=right)
 
     op = MPI.Op.Create(greatest_divisor, commute=True)
-    for count in 1, 3001, 20_001 // SIZE:
+    for count in 1, 2001, 16_001 // SIZE:
         everyones = 6 * np.random.default_rng(0).integers(1, 9, (SIZE, count * SIZE))
         check_all_reductions(comm, everyones, np.gcd, op)
     op.Free()
@@ -123,24 +124,52 @@ def test_an_op_that_does_not_commute_goes_in_rank_order(algo, padding):
 
 
 @pytest.mark.parametrize("algo", [None, "ring"])
-def test_a_users_op_gets_the_whole_vector(algo):
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_users_op_gets_the_whole_vector_wherever_it_does_under_mpi(algo, blocking):
     """As Heat's argmax needs: the first half has the values, and the second their indices."""
 
     def argmax(left, right, _):
         left, right = (np.frombuffer(each).reshape(2, -1) for each in (left, right))
         right[:] = np.where(left[0] > right[0], left, right)
 
+    def reduced(comm, own):
+        arguments = MPI.IN_PLACE, (result := np.stack(own)), op
+        comm.Allreduce(*arguments) if blocking else comm.Iallreduce(*arguments).Wait()
+        return result
+
     comm, op = comm_with(algo=algo), MPI.Op.Create(argmax, commute=True)
-    for count in 8000, 8000, 50_000:
+    for count in 7680, 7680, 53_760, 53_760:  # Any piece that MPI makes is of even length.
         values = np.random.default_rng(0).random((SIZE, count))
         own, expected = [values[RANK], np.full(count, RANK)], [values.max(0), values.argmax(0)]
-        ours, theirs = np.stack(own), np.stack(own)
-        comm.Allreduce(MPI.IN_PLACE, ours, op)
-        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, theirs, op)
-        if count == 8000 or (theirs == expected).all():  # Some MPIs cut a long vector.
-            assert_same(ours, np.stack(expected))
+        before = comm.stats().handed_to_mpi
+        ours, theirs = reduced(comm, own), reduced(MPI.COMM_WORLD, own)
+        ran_here = comm.stats().handed_to_mpi == before
+        assert ran_here or count > 7680
+        assert_same(ours, np.stack(expected) if ran_here else theirs)
     op.Free()
-    assert not comm.stats().handed_to_mpi
+
+
+def test_a_users_op_takes_characters(comm):
+    def latest(left, right, datatype):
+        assert datatype == MPI.CHAR
+        np.maximum(np.frombuffer(left, "u1"), right := np.frombuffer(right, "u1"), out=right)
+
+    op, letter = MPI.Op.Create(latest, commute=True), bytes([ord("A") + RANK])
+    for letters in np.array([letter] * 3), ctypes.create_string_buffer(letter * 3, 3):
+        comm.Allreduce(MPI.IN_PLACE, letters, op)
+        assert bytes(letters) == bytes([ord("A") + LAST]) * 3
+    op.Free()
+
+
+def test_a_quadruple_precision_real_is_not_taken_for_a_long_double():
+    comm = comm_with()
+    one = np.array([0, 0x3FFF << 48], np.uint64)
+    try:
+        MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, [theirs := one.copy(), MPI.REAL16])
+    except (MPI.Exception, ValueError):
+        pytest.skip("this MPI cannot add REAL16")
+    comm.Allreduce(MPI.IN_PLACE, [ours := one.copy(), MPI.REAL16])
+    assert_same(ours, theirs)
 
 
 def test_a_users_op_on_a_vector_beyond_buffer_size_is_counted():
@@ -150,9 +179,10 @@ def test_a_users_op_on_a_vector_beyond_buffer_size_is_counted():
     comm, op = comm_with(buffer_size=54_321), MPI.Op.Create(add, commute=True)
     comm.Allreduce(MPI.IN_PLACE, total := np.ones(10_000), op)
     comm.Iallreduce(MPI.IN_PLACE, total, op).Wait()
+    comm.Allreduce(op=op, recvbuf=total, sendbuf=MPI.IN_PLACE)
     op.Free()
-    assert (total == SIZE**2).all()
-    assert list(comm.stats().handed_to_mpi.values()) == [2]
+    assert (total == SIZE**3).all()
+    assert list(comm.stats().handed_to_mpi.values()) == [3]
 
 
 def test_the_datatype_of_a_users_op_may_be_freed_while_its_call_runs(comm):
