@@ -8,7 +8,7 @@ from cffi import FFI
 SOURCES = Path("csrc")
 # Python sees these headers, in this order. They hold nothing that cffi cannot parse.
 EXPORTED_HEADERS = [
-    "core/api.h",
+    "core/hccl.h",
     "core/layout.h",
     "core/datatype.h",
     "kernels/exact_sum.h",

@@ -65,7 +65,7 @@ class BaseComm(MPI.Intracomm):
 
     @cached_property
     def _handed_to_mpi(self) -> Counter[str]:
-        """csrc/python/hand_over.c counts in it too."""
+        """csrc/python/fallback.c counts in it too."""
         return (self._put_off or self._session.tally).handed_to_mpi
 
     def _why_nonblocking_goes_to_mpi(self) -> str:

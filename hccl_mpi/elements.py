@@ -35,7 +35,7 @@ BFLOAT16 = Element(_NAMES.index("bfloat16"), 2)
 DATETIME = Element(_NAMES.index("datetime64"), 8)
 STRUCTURED = Element(_NAMES.index("structured"), 1)
 
-# In the order of `hccl_op`, then the other codes of csrc/core/api.h.
+# In the order of `hccl_op`, then the other codes of csrc/core/hccl.h.
 KERNEL_OPS = ("SUM", "PROD", "MAX", "MIN", "LAND", "LOR", "LXOR", "BAND", "BOR", "BXOR")
 PREDEFINED_OPS = (*KERNEL_OPS, "MINLOC", "MAXLOC")
 OP_NAMES = (

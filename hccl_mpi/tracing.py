@@ -20,7 +20,7 @@ from hccl_mpi.errors import BadValue
 from hccl_mpi.extension import native
 from hccl_mpi.logs import logger
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime.fabric import side_tag
+from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.plans import labels
 from hccl_mpi.schedule.collectives import Batch
 from hccl_mpi.trace_file import TraceFile
@@ -204,10 +204,10 @@ def _align(tracer: Tracer, session: "Session", comm: MPI.Intracomm, contexts: li
 
     def send(peer: int) -> None:
         now = time.monotonic_ns() + tracer.offset_ns
-        fabric.data.send(now, members[peer], side_tag(contexts[peer]))
+        fabric.data.send(now, members[peer], traffic_tag(contexts[peer]))
 
     def receive(peer: int) -> int:
-        return int(fabric.data.recv(None, members[peer], side_tag(contexts[session.rank])))
+        return int(fabric.data.recv(None, members[peer], traffic_tag(contexts[session.rank])))
 
     def probe() -> tuple[int, int]:
         asked = time.monotonic_ns()

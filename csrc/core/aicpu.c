@@ -79,7 +79,7 @@ static bool is_needed(void) {
 static void work(void) {
     int64_t last_move = now_ns();
     while (is_needed()) {
-        bool moved = hccl_advance();
+        bool moved = hccl_progress();
         int64_t now = now_ns();
         if (moved) {
             last_move = now;
@@ -108,7 +108,7 @@ static bool start(void) {
     return timer >= 0 && start_thread_without_signals(&thread, serve);
 }
 
-void aicpu_summon(bool at_once) {
+void aicpu_wake(bool at_once) {
     int64_t delay = at_once                   ? AT_ONCE
                     : engine_load.large_calls ? LARGE_CALL_GRACE
                     : engine_load.aicpu_calls ? small_call_grace()
@@ -124,7 +124,7 @@ void aicpu_summon(bool at_once) {
     pthread_mutex_unlock(&mutex);
 }
 
-void aicpu_stand_down(void) {
+void aicpu_cancel_wake(void) {
     pthread_mutex_lock(&mutex);
     if (alarm_delay && !stopping) {
         set_alarm(0);

@@ -40,7 +40,7 @@ typedef struct hccl_batch {
 } hccl_batch;
 
 static void write_plan(hccl_plan *plan, const hccl_comm *comm, const hccl_batch_item *item) {
-    bool shared = comm->settings.peers[item->peer].neighbour >= 0;
+    bool shared = comm->settings.peers[item->peer].local_rank >= 0;
     int64_t fitting = larger(HCCL_ALIGNMENT, comm->settings.buffer_size / 2);
     *plan = (hccl_plan){
         .slice_bytes = smaller(shared ? SHARED_SLICE_BYTES : P2P_SLICE_BYTES, fitting),

@@ -1,7 +1,7 @@
 /* Batches of transfers. These need the engine lock. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 /* Starts the batch or takes it further, and returns whether anything moved. */
 bool batch_advance(hccl_call *call, bool *complete);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "copy.h"
-#include "runtime.h"
+#include "state.h"
 
 typedef struct {
     char *address; /* NULL if it has gaps. */
@@ -49,9 +49,9 @@ static inline hccl_chunk locate(const hccl_lane *lane, const hccl_place *place) 
         return (hccl_chunk){(char *)&run->headers[place->slot],
                             lane->offset ? 0 : sizeof *run->headers, 0};
     }
-    bool is_lent = place->space == HCCL_LENT;
-    return (hccl_chunk){is_lent ? lane->lent[place->slot] : slot_address(lane, place->slot), bytes,
-                        0};
+    bool is_borrowed = place->space == HCCL_BORROWED;
+    return (hccl_chunk){is_borrowed ? lane->borrowed[place->slot] : slot_address(lane, place->slot),
+                        bytes, 0};
 }
 
 /* A view in which the chunk starts at its `position`. */
@@ -107,11 +107,11 @@ static inline void scatter_chunks(const hccl_lane *lane, const hccl_transfer *tr
     }
 }
 
-/* Lets the folds read a message of lent chunks where it is. */
+/* Lets the folds read a message of borrowed chunks where it is. */
 static inline void borrow_chunks(hccl_lane *lane, const hccl_transfer *transfer, char *from) {
     for (int i = 0; i < transfer->message->place_count; i++) {
         const hccl_place *place = places_of(lane, transfer) + i;
-        lane->lent[place->slot] = from;
+        lane->borrowed[place->slot] = from;
         from += locate(lane, place).bytes;
     }
 }
@@ -132,7 +132,7 @@ static inline void settle_chunks(hccl_lane *lane, const hccl_transfer *transfer)
     if (transfer->contiguous) {
         return;
     }
-    if (places_of(lane, transfer)->space == HCCL_LENT) {
+    if (places_of(lane, transfer)->space == HCCL_BORROWED) {
         borrow_chunks(lane, transfer, contiguous_home(lane, transfer));
     } else {
         scatter_chunks(lane, transfer, contiguous_home(lane, transfer));

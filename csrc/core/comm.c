@@ -6,8 +6,8 @@
 #include "contexts.h"
 #include "engine.h"
 #include "journal.h"
-#include "link_p2p.h"
-#include "link_shm.h"
+#include "p2p.h"
+#include "shm.h"
 #include "shm_segments.h"
 #include "workspace.h"
 
@@ -65,7 +65,7 @@ void comm_free(hccl_comm *comm) {
     if (comm->next) {
         comm->next->previous = comm->previous;
     }
-    journal_tally(comm, &comm->settings.fabric->tally);
+    journal_add_to_checksum(comm, &comm->settings.fabric->checksum);
     retire(&comm->status);
     comm->journal.state = comm->status.state == HCCL_FAILED ? HCCL_FAILED : HCCL_LEFT;
     release_context(comm);
@@ -142,7 +142,7 @@ void hccl_comm_reset(hccl_comm *comm, uint64_t key) {
     p2p_reset(comm);
     workspace_free_retained(comm);
     journal_start(comm, key);
-    comm->roll_called_ns = 0;
+    comm->all_asked_ns = 0;
     comm->status.state = HCCL_READY;
     comm->status.fault = HCCL_NO_FAULT;
     engine_unlock();

@@ -1,7 +1,7 @@
 /* The communicators of this process. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 /* These take the engine lock. `key` is the same on all ranks, and no other communicator has it. */
 hccl_comm *comm_new(const hccl_comm_settings *settings, uint64_t key);

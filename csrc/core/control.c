@@ -12,20 +12,20 @@
 #include "engine.h"
 #include "fabric.h"
 #include "journal.h"
-#include "link_p2p.h"
-#include "link_shm.h"
 #include "mpi_calls.h"
+#include "p2p.h"
 #include "pthread_tools.h"
+#include "shm.h"
 
 static const int64_t WATCH_INTERVAL = 100 * MILLISECOND;
 
-typedef struct letter {
+typedef struct control_message {
     hccl_handle request;
-    struct letter *next;
+    struct control_message *next;
     int64_t body[];
-} letter;
+} control_message;
 
-static letter *undelivered;
+static control_message *undelivered;
 
 static hccl_comm *comm_with_key(uint64_t key) {
     hccl_comm *comm = all_comms();
@@ -35,7 +35,7 @@ static hccl_comm *comm_with_key(uint64_t key) {
     return comm;
 }
 
-static bool post(letter *sent, size_t bytes, hccl_handle comm, int peer, int tag) {
+static bool post(control_message *sent, size_t bytes, hccl_handle comm, int peer, int tag) {
     if (mpi_isend(sent->body, bytes, peer, tag, comm, false, &sent->request)) {
         free(sent);
         return false;
@@ -45,8 +45,8 @@ static bool post(letter *sent, size_t bytes, hccl_handle comm, int peer, int tag
     return true;
 }
 
-bool send_letter(hccl_handle comm, int peer, int tag, const void *message, size_t bytes) {
-    letter *sent = malloc(sizeof *sent + bytes);
+bool send_control_message(hccl_handle comm, int peer, int tag, const void *message, size_t bytes) {
+    control_message *sent = malloc(sizeof *sent + bytes);
     if (sent) {
         memcpy(sent->body, message, bytes);
     }
@@ -56,13 +56,13 @@ bool send_letter(hccl_handle comm, int peer, int tag, const void *message, size_
 void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
                        size_t bytes) {
     engine_lock();
-    send_letter(control, peer, tag, message, bytes);
+    send_control_message(control, peer, tag, message, bytes);
     engine_unlock();
 }
 
-bool letters_are_delivered(void) {
-    for (letter **link = &undelivered; *link;) {
-        letter *sent = *link;
+bool control_messages_are_delivered(void) {
+    for (control_message **link = &undelivered; *link;) {
+        control_message *sent = *link;
         bool done;
         mpi_test(&sent->request, &done);
         if (done) {
@@ -75,11 +75,11 @@ bool letters_are_delivered(void) {
     return !undelivered;
 }
 
-static void answer(const hccl_question *question, hccl_handle control, bool leaving) {
-    hccl_comm *comm = comm_with_key(question->key);
-    const length_table *lengths = comm ? journal_lengths(comm, question->call) : NULL;
+static void answer(const hccl_query *query, hccl_handle control, bool leaving) {
+    hccl_comm *comm = comm_with_key(query->key);
+    const length_table *lengths = comm ? journal_lengths(comm, query->call) : NULL;
     size_t length_bytes = lengths ? 2 * lengths->length * sizeof *lengths->rows : 0;
-    letter *sent = calloc(1, sizeof *sent + sizeof(hccl_answer) + length_bytes);
+    control_message *sent = calloc(1, sizeof *sent + sizeof(hccl_answer) + length_bytes);
     if (!sent) {
         return;
     }
@@ -90,44 +90,44 @@ static void answer(const hccl_question *question, hccl_handle control, bool leav
         bool has_left = leaving && comm->status.state != HCCL_FAILED;
         journal->state = has_left ? HCCL_LEFT : comm->status.state;
         int own = comm->settings.peers[comm->settings.rank].rank;
-        if (question->roll_call && question->reply_to != own) {
-            comm->roll_called_ns = now_ns();
+        if (query->asks_all && query->reply_to != own) {
+            comm->all_asked_ns = now_ns();
         }
-    } else if (freed_comm(question->key)) {
-        journal_copy(journal, &freed_comm(question->key)->journal);
+    } else if (freed_comm(query->key)) {
+        journal_copy(journal, &freed_comm(query->key)->journal);
     } else {
-        journal->key = question->key;
+        journal->key = query->key;
         journal->state = HCCL_UNKNOWN;
     }
     if (lengths) {
         reply->table_length = lengths->length;
         memcpy(reply + 1, lengths->rows, length_bytes);
     }
-    reply->serial = question->serial;
+    reply->serial = query->serial;
     reply->leaving = leaving;
     reply->in_any_call = engine_busy_comms() != NULL;
-    post(sent, sizeof *reply + length_bytes, control, question->reply_to, HCCL_ANSWER);
+    post(sent, sizeof *reply + length_bytes, control, query->reply_to, HCCL_ANSWER);
 }
 
-void answer_questions(bool leaving) {
+void answer_queries(bool leaving) {
     for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
         /* A probe may only bring a message in, and leave it to the next one to find it. */
         for (int misses = 0; misses < 3;) {
-            void *question;
-            if (!mpi_take(HCCL_QUESTION, fabric->control, &question) && question) {
-                answer(question, fabric->control, leaving);
+            void *query;
+            if (!mpi_take(HCCL_QUERY, fabric->control, &query) && query) {
+                answer(query, fabric->control, leaving);
             } else {
                 misses++;
             }
-            free(question);
+            free(query);
         }
     }
-    letters_are_delivered();
+    control_messages_are_delivered();
 }
 
-void hccl_answer_questions(void) {
+void hccl_answer_queries(void) {
     engine_lock();
-    answer_questions(false);
+    answer_queries(false);
     engine_unlock();
 }
 
@@ -150,7 +150,7 @@ static bool needs_python(void) {
     return needed;
 }
 
-bool hccl_keep_watch(void) {
+bool hccl_watchdog_sleep(void) {
     for (bool needed = false, hurried = false; !needed;) {
         pthread_mutex_lock(&watch_mutex);
         if (!watch_is_over) {
@@ -162,7 +162,7 @@ bool hccl_keep_watch(void) {
             return false;
         }
         engine_lock();
-        answer_questions(false);
+        answer_queries(false);
         needed = needs_python();
         hurried = p2p_abandoned_lately();
         engine_unlock();
@@ -170,7 +170,7 @@ bool hccl_keep_watch(void) {
     return true;
 }
 
-void hccl_stop_watch(void) {
+void hccl_stop_watchdog(void) {
     pthread_mutex_lock(&watch_mutex);
     watch_is_over = true;
     pthread_cond_signal(&watch_stopped);
@@ -183,12 +183,12 @@ int hccl_list_activity(hccl_activity *activities, int room) {
     for (hccl_comm *comm = engine_busy_comms(); comm; comm = comm->next_busy) {
         const hccl_call *batch = first_open_batch(comm);
         if ((comm->running || batch) && count++ < room) {
-            int64_t called = comm->roll_called_ns;
+            int64_t called = comm->all_asked_ns;
             activities[count - 1] = (hccl_activity){
                 .key = comm->journal.key,
                 .call = comm->journal.started,
                 .progress = comm->journal.progress,
-                .since_roll_call = called ? (double)(now_ns() - called) / SECOND : INFINITY,
+                .since_all_were_asked = called ? (double)(now_ns() - called) / SECOND : INFINITY,
                 .batch_progress = comm->batch_progress,
                 .in_collective = comm->running && !comm->in_user_op,
                 .in_batch = batch,

@@ -1,10 +1,10 @@
 /* The answers that this process gives on its fabrics. These need the engine lock. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 /* With `leaving`, the answers say that this rank will make no more calls. */
-void answer_questions(bool leaving);
+void answer_queries(bool leaving);
 /* Sends a copy of the message, and never waits. Returns false if it cannot. */
-bool send_letter(hccl_handle comm, int peer, int tag, const void *message, size_t bytes);
-bool letters_are_delivered(void);
+bool send_control_message(hccl_handle comm, int peer, int tag, const void *message, size_t bytes);
+bool control_messages_are_delivered(void);

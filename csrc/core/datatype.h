@@ -1,7 +1,7 @@
 /* MPI's datatypes, flattened once into layouts. */
 #pragma once
 
-#include "api.h"
+#include "hccl.h"
 #include "layout.h"
 
 #define HCCL_NOT_A_PAIR 255

@@ -5,11 +5,11 @@
 #include "aicpu.h"
 #include "batch.h"
 #include "fabric.h"
-#include "link_p2p.h"
+#include "p2p.h"
 #include "profiler.h"
 #include "slice_loop.h"
 
-/* A nudge delays the look at the queues, so the wait for a neighbour that is on time does without.
+/* A nudge delays the look at the queues, so the wait for a local peer that is on time does without.
    One that was late may have needed this rank's MPI, so the next few waits nudge from the start. */
 static const int64_t FIRST_NUDGE = MICROSECOND;
 enum { EAGER_WAITS = 16 };
@@ -42,7 +42,7 @@ hccl_comm *engine_busy_comms(void) { return busy_comms; }
 
 void engine_forget_requests(void) { completes_requests = false; }
 
-void hccl_set_patience(int64_t yield_after_ns, int64_t sleep_after_ns) {
+void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns) {
     engine_load.yield_after_ns = yield_after_ns;
     engine_load.sleep_after_ns = sleep_after_ns;
 }
@@ -64,10 +64,10 @@ static void count_load(const hccl_call *call, int change) {
 /* The call's owner may free it as soon as the outcome is stored. */
 static void publish(hccl_call *call, hccl_outcome outcome) {
     bool has_sleeper = !call->nonblocking && call->engine == HCCL_AICPU;
-    mpi_promise *promise = call->promise;
+    mpi_grequest *grequest = call->grequest;
     atomic_store_explicit(&call->outcome, outcome, memory_order_release);
-    if (promise && completes_requests) {
-        mpi_keep_promise(promise, outcome == CALL_FAILED);
+    if (grequest && completes_requests) {
+        mpi_complete_grequest(grequest, outcome == CALL_FAILED);
     }
     if (has_sleeper) {
         aicpu_announce_end();
@@ -209,7 +209,7 @@ void engine_leave_user_op(hccl_comm *comm) {
     comm->in_user_op = false;
 }
 
-bool hccl_advance(void) {
+bool hccl_progress(void) {
     engine_lock();
     bool moved = advance_all();
     engine_unlock();
@@ -254,7 +254,7 @@ void engine_submit(hccl_call *const *calls, int count) {
     }
     engine_unlock();
     if (delegated || (nonblocking && !has_ended(calls[count - 1]))) {
-        aicpu_summon(delegated);
+        aicpu_wake(delegated);
     }
 }
 
@@ -264,7 +264,7 @@ void engine_nudge_mpi(void) {
     bool found;
     engine_lock();
     if (busy_comms) {
-        mpi_iprobe(MPI_ANY, HCCL_QUESTION, busy_comms->settings.fabric->control, &found);
+        mpi_iprobe(MPI_ANY, HCCL_QUERY, busy_comms->settings.fabric->control, &found);
     }
     engine_unlock();
 }
@@ -282,7 +282,7 @@ static bool drive(const hccl_call *call, int64_t timeout_ns) {
     eager_waits_left -= eager_waits_left > 0;
     /* Most small calls end within these passes, and so never pay for a look at the clock. */
     for (int pass = 0; first_nudge && engine_load.yield_after_ns && pass < UNTIMED_PASSES; pass++) {
-        hccl_advance();
+        hccl_progress();
         if (has_ended(call)) {
             return true;
         }
@@ -299,7 +299,7 @@ static bool drive(const hccl_call *call, int64_t timeout_ns) {
         } else {
             rest(now - last_move);
         }
-        moved = hccl_advance();
+        moved = hccl_progress();
         if (has_ended(call)) {
             return true;
         }
@@ -316,11 +316,11 @@ bool engine_wait(const hccl_call *call, int64_t timeout_ns) {
     }
     engine_load.waiting_threads++;
     if (call->nonblocking && is_large(call)) {
-        aicpu_stand_down();
+        aicpu_cancel_wake();
     }
     bool ended = drive(call, timeout_ns);
     if (--engine_load.waiting_threads == 0 && has_background_calls()) {
-        aicpu_summon(false);
+        aicpu_wake(false);
     }
     return ended;
 }

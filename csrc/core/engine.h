@@ -2,7 +2,7 @@
    be awaited in any order. Never take the lock while holding the GIL. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 void engine_lock(void);
 void engine_unlock(void);

@@ -5,7 +5,7 @@
 #include "chunks.h"
 #include "datatype.h"
 #include "engine.h"
-#include "link_shm.h"
+#include "shm.h"
 
 /* Operands with gaps are gathered in pieces that stay in the first-level cache. */
 enum { GATHERED_BYTES = 16 << 10 };
@@ -94,7 +94,7 @@ static char *make_operands(const hccl_datatype *type, int64_t count, hccl_view o
 }
 
 /* MPI computes `left op right` into `right`, so the two operands take turns. The op gets copies,
-   because a source may lie in a neighbour's memory, where it could not write. */
+   because a source may lie in a local peer's memory, where it could not write. */
 static int apply_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target,
                          const hccl_view operands[2]) {
     const hccl_arguments *arguments = lane->run->arguments;

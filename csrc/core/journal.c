@@ -97,14 +97,14 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
     return true;
 }
 
-void journal_tally(const hccl_comm *comm, hccl_tally *tally) {
+void journal_add_to_checksum(const hccl_comm *comm, hccl_checksum *checksum) {
     const hccl_comm_settings *settings = &comm->settings;
     uint64_t hash = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
     if (comm->status.state == HCCL_FAILED || is_busy(comm)) {
-        tally->doubt ^= mix(comm->journal.key, settings->rank);
+        checksum->inconclusive ^= mix(comm->journal.key, settings->rank);
     } else if (settings->checks_signatures && comm->journal.started) {
-        /* Each term cancels one of a neighbour's in the ring. */
-        tally->calls ^=
+        /* Each term cancels one of the next or the previous rank's. */
+        checksum->calls ^=
             mix(hash, settings->rank) ^ mix(hash, (settings->rank + 1) % settings->size);
     }
 }
@@ -116,8 +116,8 @@ const length_table *journal_lengths(const hccl_comm *comm, uint64_t call) {
                : NULL;
 }
 
-uint32_t journal_pair_stamp(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
-                            int ordinal) {
+uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
+                           int ordinal) {
     const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
     if (!comm->settings.checks_signatures || !bytes) {
         return record->hash;

@@ -1,7 +1,7 @@
 /* The record of a communicator's calls, whose hash travels with every message. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 /* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
 enum { LENGTH_TABLES = 128 };
@@ -13,13 +13,13 @@ typedef struct length_table {
 } length_table;
 
 /* Combined by XOR over all ranks and communicators, `calls` is 0 if the ranks made the same calls.
-   That means nothing unless `doubt` is 0 too. */
+   That means nothing unless `inconclusive` is 0 too. */
 typedef struct {
-    uint64_t calls, doubt;
-} hccl_tally;
+    uint64_t calls, inconclusive;
+} hccl_checksum;
 
 /* Adds a communicator on which this rank makes no more calls. */
-void journal_tally(const hccl_comm *comm, hccl_tally *tally);
+void journal_add_to_checksum(const hccl_comm *comm, hccl_checksum *checksum);
 
 void journal_start(hccl_comm *comm, uint64_t key);
 void journal_free_tables(hccl_comm *comm);
@@ -37,12 +37,12 @@ static inline int journal_collective(const hccl_comm *comm, uint64_t call) {
 const length_table *journal_lengths(const hccl_comm *comm, uint64_t call);
 
 /* What a message carries in a call where only its two ends know its block's length. */
-uint32_t journal_pair_stamp(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
-                            int ordinal);
+uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
+                           int ordinal);
 
 /* What the plan's message of that index carries in the running call. */
-static inline uint32_t journal_stamp(const hccl_comm *comm, const hccl_message *message, int index,
-                                     bool sending) {
+static inline uint32_t journal_message_hash(const hccl_comm *comm, const hccl_message *message,
+                                            int index, bool sending) {
     uint64_t call = comm->journal.started;
     const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
     if (!has_pair_counts(record->signature.collective)) {
@@ -51,8 +51,8 @@ static inline uint32_t journal_stamp(const hccl_comm *comm, const hccl_message *
     const length_table *table = comm->length_tables[call % LENGTH_TABLES];
     if (is_neighborhood(record->signature.collective)) {
         int64_t bytes = table->rows[table->length + index];
-        return journal_pair_stamp(comm, call, bytes, sending, message->ordinal);
+        return journal_pair_hash(comm, call, bytes, sending, message->ordinal);
     }
     int64_t bytes = table->rows[(sending ? 0 : table->length) + message->peer];
-    return journal_pair_stamp(comm, call, bytes, sending, 0);
+    return journal_pair_hash(comm, call, bytes, sending, 0);
 }

@@ -149,54 +149,54 @@ void mpi_free_datatype(hccl_handle datatype) {
 }
 
 /* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */
-static int let_go(void *promise) {
-    if (atomic_fetch_sub(&((mpi_promise *)promise)->owners, 1) == 1) {
-        free(promise);
+static int let_go(void *grequest) {
+    if (atomic_fetch_sub(&((mpi_grequest *)grequest)->owners, 1) == 1) {
+        free(grequest);
     }
     return 0;
 }
 
-/* MPI may read a promise in one thread and let go in another. It orders the two by atomics that
+/* MPI may read a grequest in one thread and let go in another. It orders the two by atomics that
    ThreadSanitizer cannot see, so a reader counts as an owner too. */
-static int error_of(mpi_promise *promise) {
-    promise->owners++;
-    int error = promise->error;
-    let_go(promise);
+static int error_of(mpi_grequest *grequest) {
+    grequest->owners++;
+    int error = grequest->error;
+    let_go(grequest);
     return error;
 }
 
-static int report_promise(void *promise, status *result) {
+static int report_status(void *grequest, status *result) {
     WITH_HANDLES(
         int (*set_elements)(status *, H, int) = Status_set_elements;
         int (*set_cancelled)(status *, int) = Status_set_cancelled;
         set_elements(result, (H)mpi.byte, 0);
         set_cancelled(result, 0);
-        return error_of(promise);)
+        return error_of(grequest);)
 }
 
-static int ignore_cancel(void *promise, int complete) {
-    (void)promise, (void)complete;
+static int ignore_cancel(void *grequest, int complete) {
+    (void)grequest, (void)complete;
     return 0;
 }
 
-mpi_promise *mpi_make_promise(void) {
-    mpi_promise *promise = calloc(1, sizeof *promise);
+mpi_grequest *mpi_start_grequest(void) {
+    mpi_grequest *grequest = calloc(1, sizeof *grequest);
     WITH_HANDLES(
         int (*start)(void *, void *, void *, void *, H *) = Grequest_start;
         H made = 0;
-        if (!promise || start(report_promise, let_go, ignore_cancel, promise, &made)) {
-            free(promise);
+        if (!grequest || start(report_status, let_go, ignore_cancel, grequest, &made)) {
+            free(grequest);
             return NULL;
         }
-        promise->handle = (hccl_handle)made;
-        promise->owners = 2;
-        return promise;)
+        grequest->handle = (hccl_handle)made;
+        grequest->owners = 2;
+        return grequest;)
 }
 
-void mpi_keep_promise(mpi_promise *promise, bool failed) {
-    hccl_handle handle = promise->handle;
-    promise->error = failed ? mpi.failure_code : 0;
-    let_go(promise);
+void mpi_complete_grequest(mpi_grequest *grequest, bool failed) {
+    hccl_handle handle = grequest->handle;
+    grequest->error = failed ? mpi.failure_code : 0;
+    let_go(grequest);
     WITH_HANDLES(
         int (*complete)(H) = Grequest_complete;
         complete((H)handle);)
@@ -228,12 +228,12 @@ ON_DELETE(on_delete_wide, void *)
 ON_COPY(on_copy_narrow, int)
 ON_COPY(on_copy_wide, void *)
 
-int mpi_before_finalize(void (*farewell)(void)) {
+int mpi_before_finalize(void (*callback)(void)) {
     WITH_HANDLES(
         int (*create)(void *, void *, int *, void *) = Comm_create_keyval;
         int (*set)(H, int, void *) = Comm_set_attr;
         void *on_delete = sizeof(H) == sizeof(int) ? (void *)on_delete_narrow : on_delete_wide;
         void *on_copy = sizeof(H) == sizeof(int) ? (void *)on_copy_narrow : on_copy_wide;
         int keyval = 0, error = create(on_copy, on_delete, &keyval, NULL);
-        return error ? error : set((H)mpi.comm_self, keyval, farewell);)
+        return error ? error : set((H)mpi.comm_self, keyval, callback);)
 }

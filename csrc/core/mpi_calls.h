@@ -1,7 +1,7 @@
 /* The few MPI functions that the runtime calls. Each returns MPI's error code, 0 for success. */
 #pragma once
 
-#include "api.h"
+#include "hccl.h"
 
 enum { MPI_ANY = -1 }; /* As a source or a tag. */
 
@@ -28,11 +28,11 @@ typedef struct {
     hccl_handle handle;
     _Atomic int error;
     _Atomic int owners; /* At first the engine and MPI. */
-} mpi_promise;
+} mpi_grequest;
 
-mpi_promise *mpi_make_promise(void);
-void mpi_keep_promise(mpi_promise *promise, bool failed);
+mpi_grequest *mpi_start_grequest(void);
+void mpi_complete_grequest(mpi_grequest *grequest, bool failed);
 
 int mpi_abort(hccl_handle comm, int exit_code);
-/* Runs `farewell` at the start of MPI_Finalize. */
-int mpi_before_finalize(void (*farewell)(void));
+/* Runs `callback` at the start of MPI_Finalize. */
+int mpi_before_finalize(void (*callback)(void));

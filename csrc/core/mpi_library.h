@@ -2,7 +2,7 @@
    MPI and the standard ABI, so each function has one correctly typed call for either width. */
 #pragma once
 
-#include "api.h"
+#include "hccl.h"
 
 extern hccl_mpi_facts mpi;
 

@@ -1,7 +1,7 @@
 /* Times calls, for traces and summaries. Both names need the engine lock. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 extern bool profiler_is_on;
 

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "runtime.h"
+#include "state.h"
 
 static inline void wait_at_most(pthread_cond_t *condition, pthread_mutex_t *mutex,
                                 int64_t nanoseconds) {

@@ -6,8 +6,8 @@
 #include "fabric.h"
 #include "folds.h"
 #include "journal.h"
-#include "link_p2p.h"
-#include "link_shm.h"
+#include "p2p.h"
+#include "shm.h"
 #include "workspace.h"
 
 /* From here on it is worth measuring whether the output should bypass the cache. */
@@ -20,8 +20,8 @@ static void measure(hccl_lane *lane, hccl_transfer *transfer, const hccl_message
     *transfer = (hccl_transfer){.message = message, .sending = sending, .contiguous = true};
     for (int i = 0; i < message->place_count; i++) {
         const hccl_place *place = places_of(lane, transfer) + i;
-        if (place->space == HCCL_LENT) {
-            lane->lent[place->slot] = slot_address(lane, place->slot);
+        if (place->space == HCCL_BORROWED) {
+            lane->borrowed[place->slot] = slot_address(lane, place->slot);
         }
         hccl_chunk chunk = locate(lane, place);
         if (!transfer->bytes) {
@@ -48,9 +48,9 @@ static void post_round(hccl_lane *lane) {
         if (!transfer->bytes && lane->offset) {
             continue;
         }
-        if (!run->side) {
-            transfer->stamp = journal_stamp(lane->comm, &messages[i], round->first_message + i,
-                                            transfer->sending);
+        if (!run->traffic) {
+            transfer->call_hash = journal_message_hash(lane->comm, &messages[i],
+                                                       round->first_message + i, transfer->sending);
         }
         shm_reaches(lane, messages[i].peer) ? shm_post(lane, transfer) : p2p_post(lane, transfer);
     }
@@ -115,7 +115,7 @@ static bool may_use_receives(hccl_lane *lane) {
     if (headers && memcmp(&headers[0], &headers[1], sizeof *headers)) {
         note_fault(lane->comm, HCCL_TRANSFER_MISMATCH);
     }
-    return lane->phase != LANE_SPOILED && !lane->comm->status.fault;
+    return lane->phase != LANE_CORRUPTED && !lane->comm->status.fault;
 }
 
 /* Returns whether the round is over. hccl_mpi/schedule/program.py defines the order. */
@@ -244,13 +244,13 @@ static bool open_lanes(hccl_run *run) {
         count++;
     }
     run->slot_bytes = aligned(piece_of(run, smaller(run->slice_bytes, longest)));
-    size_t headers = run->side ? aligned(2 * sizeof *run->headers) : 0;
+    size_t headers = run->traffic ? aligned(2 * sizeof *run->headers) : 0;
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
-    size_t lent = aligned(plan->slots * sizeof(char *));
+    size_t borrowed = aligned(plan->slots * sizeof(char *));
     size_t aside = room_aside(run);
     size_t scratch = plan->slots * run->slot_bytes + aside;
-    run->workspace = workspace_lease(headers + sources + count * (transfers + lent + scratch));
+    run->workspace = workspace_lease(headers + sources + count * (transfers + borrowed + scratch));
     if (!run->workspace) {
         return false;
     }
@@ -260,14 +260,14 @@ static bool open_lanes(hccl_run *run) {
     run->headers = headers ? (hccl_transfer_header *)room : NULL;
     run->sources = (const void **)(room + headers);
     room += headers + sources;
-    for (int i = 0; i < count; i++, room += transfers + lent + scratch) {
+    for (int i = 0; i < count; i++, room += transfers + borrowed + scratch) {
         hccl_lane *lane = &run->lanes[i];
         lane->comm = run->comm;
         lane->run = run;
         lane->number = i;
         lane->transfers = (hccl_transfer *)room;
-        lane->lent = (char **)(room + transfers);
-        lane->scratch = room + transfers + lent;
+        lane->borrowed = (char **)(room + transfers);
+        lane->scratch = room + transfers + borrowed;
         lane->aside = aside ? lane->scratch + scratch - aside : NULL;
         lane->unstaged_sends = lane->packing_rooms[false] = lane->packing_rooms[true] = 0;
         lane->short_of_room_since = 0;
@@ -293,12 +293,12 @@ static void prepare_reduction(hccl_run *run) {
 }
 
 void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
-                  const hccl_arguments *arguments, hccl_side_kind side) {
+                  const hccl_arguments *arguments, hccl_traffic traffic) {
     run->comm = comm;
     run->plan = plan;
     run->arguments = arguments;
     run->input = arguments->input;
-    run->side = side;
+    run->traffic = traffic;
     run->rounds = rounds_of(plan);
     run->messages = messages_of(plan);
     run->folds = folds_of(plan);

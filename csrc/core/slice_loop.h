@@ -1,11 +1,11 @@
 /* Runs a plan once for each slice of the message, and can stop and go on at any wait. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
-/* On trouble it notes a fault. `side` is 0 for a collective, which must be in the journal. */
+/* On trouble it notes a fault. `traffic` is 0 for a collective, which must be in the journal. */
 void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
-                  const hccl_arguments *arguments, hccl_side_kind side);
+                  const hccl_arguments *arguments, hccl_traffic traffic);
 /* Takes each lane as far as it gets without waiting, one slice at most. Returns whether any moved.
    The run is complete when `lanes_left` is 0. */
 bool slices_advance(hccl_run *run);

@@ -1,7 +1,7 @@
 /* Scratch belongs to the process, and a run leases it. These need the engine lock. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 /* Returns NULL without memory. */
 hccl_workspace *workspace_lease(size_t bytes);

@@ -1,6 +1,6 @@
 #include "copy.h"
 
-#include "runtime.h"
+#include "state.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -86,8 +86,8 @@ INLINE void copy_line(const cursor *now, const cursor *ahead, size_t at) {
 INLINE void prefetching_loops(uintptr_t to, uintptr_t from, size_t run, copy_loop outer,
                               copy_loop inner) {
     cursor now = {to, from, inner.count}, ahead = now;
-    int64_t left = outer.count * inner.count, lead = 0;
-    for (; lead * run < PREFETCH_DISTANCE && lead + 1 < left; lead++) {
+    int64_t left = outer.count * inner.count, window = 0;
+    for (; window * run < PREFETCH_DISTANCE && window + 1 < left; window++) {
         advance(&ahead, &outer, &inner);
     }
     for (; left; left--, advance(&now, &outer, &inner)) {
@@ -97,7 +97,7 @@ INLINE void prefetching_loops(uintptr_t to, uintptr_t from, size_t run, copy_loo
             copy_line(&now, &ahead, at);
         }
         copy_line(&now, &ahead, run - STREAM_LINE);
-        if (left > lead + 1) { /* What lies past the end may be another core's. */
+        if (left > window + 1) { /* What lies past the end may be another core's. */
             advance(&ahead, &outer, &inner);
         }
     }

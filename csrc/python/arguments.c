@@ -1,6 +1,6 @@
 #include "arguments.h"
 
-#include "sides.h"
+#include "buffer_spec.h"
 
 typedef struct {
     buffer_role send, receive;
@@ -31,28 +31,29 @@ static const collective_form FORMS[HCCL_COLLECTIVE_COUNT] = {
 
 /* A call's two buffers. Without one of them, the other stands for both. */
 typedef struct {
-    side sides[2], *input, *output;
+    buffer_spec specs[2], *input, *output;
     bool is_on_device;
-} side_pair;
+} spec_pair;
 
-static bool read_pair(const side_form forms[2], const given_call *given, side_pair *pair,
+static bool read_pair(const spec_form forms[2], const given_call *given, spec_pair *pair,
                       held_resources *held) {
-    static side nothing = {.buffer.type = {.element = HCCL_UINT8, .element_bytes = 1}};
+    static buffer_spec nothing = {.buffer.type = {.element = HCCL_UINT8, .element_bytes = 1}};
     pair->is_on_device = false;
     for (int i = SEND; i <= RECEIVE; i++) {
-        if (forms[i].role && !read_side(&forms[i], given->values[i], &pair->sides[i], held)) {
-            pair->is_on_device = pair->sides[i].buffer.memory.is_on_device;
+        if (forms[i].role &&
+            !read_buffer_spec(&forms[i], given->values[i], &pair->specs[i], held)) {
+            pair->is_on_device = pair->specs[i].buffer.memory.is_on_device;
             return false;
         }
     }
-    side *sent = forms[SEND].role ? &pair->sides[SEND] : NULL;
-    side *received = forms[RECEIVE].role ? &pair->sides[RECEIVE] : NULL;
+    buffer_spec *sent = forms[SEND].role ? &pair->specs[SEND] : NULL;
+    buffer_spec *received = forms[RECEIVE].role ? &pair->specs[RECEIVE] : NULL;
     pair->input = sent ? sent : received ? received : &nothing;
     pair->output = received ? received : pair->input;
     return true;
 }
 
-static void set_blocks(hccl_arguments *arguments, const side_pair *pair) {
+static void set_blocks(hccl_arguments *arguments, const spec_pair *pair) {
     /* Field by field: clearing whole structs first was a tenth of a small call's time. */
     arguments->input = pair->input->blocks;
     arguments->output = pair->output->blocks;
@@ -79,14 +80,14 @@ static buffer_role role_in(const given_call *given, buffer_role role) {
 
 /* Returns whether the call is in place. */
 static bool choose_forms(const hccl_comm *comm, const given_call *given, int root,
-                         side_form forms[2]) {
+                         spec_form forms[2]) {
     const collective_form *form = &FORMS[given->collective];
     bool is_root = comm->settings.rank == root, is_bcast = given->collective == HCCL_BCAST;
     bool sends = !form->only_root_sends || is_root, receives = !form->only_root_receives || is_root;
     int size = comm->settings.size;
-    forms[SEND] = (side_form){sends ? role_in(given, form->send) : UNUSED, size, false,
+    forms[SEND] = (spec_form){sends ? role_in(given, form->send) : UNUSED, size, false,
                               given->values[COUNTS], NULL};
-    forms[RECEIVE] = (side_form){receives ? role_in(given, form->receive) : UNUSED, size,
+    forms[RECEIVE] = (spec_form){receives ? role_in(given, form->receive) : UNUSED, size,
                                  !is_bcast || !is_root, given->values[COUNTS], NULL};
     int omitted = form->only_root_sends ? RECEIVE : SEND;
     if (!forms[SEND].role || !forms[RECEIVE].role || !is_in_place(given->values[omitted])) {
@@ -100,12 +101,13 @@ static bool choose_forms(const hccl_comm *comm, const given_call *given, int roo
 }
 
 /* As the signature has it: all single bytes move alike. */
-static uint8_t element_of(const side *side, bool reduces) {
-    const hccl_datatype *type = &side->buffer.type;
+static uint8_t element_of(const buffer_spec *spec, bool reduces) {
+    const hccl_datatype *type = &spec->buffer.type;
     return type->element_bytes == 1 && !reduces ? HCCL_UINT8 : type->element;
 }
 
-static bool fit_together(const side *input, const side *output, int rank, bool reduces) {
+static bool fit_together(const buffer_spec *input, const buffer_spec *output, int rank,
+                         bool reduces) {
     uint8_t sent = element_of(input, reduces), received = element_of(output, reduces);
     return (sent == received || (!reduces && (sent == HCCL_UINT8 || received == HCCL_UINT8))) &&
            block_length(&input->blocks, rank) == block_length(&output->blocks, rank) &&
@@ -113,7 +115,7 @@ static bool fit_together(const side *input, const side *output, int rank, bool r
             !differ_in_order(&input->buffer.memory, &output->buffer.memory));
 }
 
-static bool read_user_op(PyObject *op, const side_pair *pair, hccl_arguments *arguments,
+static bool read_user_op(PyObject *op, const spec_pair *pair, hccl_arguments *arguments,
                          held_resources *held) {
     const hccl_datatype *type = &pair->input->buffer.type;
     arguments->user_op = handle_address(op);
@@ -123,7 +125,7 @@ static bool read_user_op(PyObject *op, const side_pair *pair, hccl_arguments *ar
 }
 
 /* `unit` is what the signature counts. */
-static bool read_reduction(PyObject *op, const side_pair *pair, hccl_arguments *arguments,
+static bool read_reduction(PyObject *op, const spec_pair *pair, hccl_arguments *arguments,
                            int64_t *unit, held_resources *held) {
     hccl_signature *signature = &arguments->signature;
     const hccl_datatype *type = &pair->input->buffer.type;
@@ -152,16 +154,16 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
         (collective == HCCL_REDUCE_SCATTER && !given->values[COUNTS])) {
         return false;
     }
-    side_form forms[2];
-    side_pair pair;
+    spec_form forms[2];
+    spec_pair pair;
     *in_place = choose_forms(comm, given, root, forms);
     if (!read_pair(forms, given, &pair, held)) {
         return pair.is_on_device && hand_over(arguments, collective, root);
     }
-    const side *input = pair.input, *output = pair.output;
+    const buffer_spec *input = pair.input, *output = pair.output;
     set_blocks(arguments, &pair);
     if (input != output) {
-        arguments->input_meets_output = sides_meet(input, output);
+        arguments->input_meets_output = specs_meet(input, output);
         if (!fit_together(input, output, comm->settings.rank, form->reduces) ||
             (arguments->input_meets_output && !is_sparse(input) && !is_sparse(output))) {
             return false;
@@ -172,7 +174,7 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
             input->blocks.lengths ? input->blocks.lengths : output->blocks.lengths;
     }
     arguments->moves_to_front = *in_place && form->reduces && form->send != ONE_BLOCK;
-    const side *on_all_ranks = collective == HCCL_SCATTER || !input->total ? output : input;
+    const buffer_spec *on_all_ranks = collective == HCCL_SCATTER || !input->total ? output : input;
     int64_t unit = on_all_ranks->buffer.type.element_bytes;
     arguments->signature = (hccl_signature){0, root, collective,
                                             element_of(on_all_ranks, form->reduces), HCCL_NO_OP,
@@ -207,13 +209,13 @@ bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_
     hccl_collective collective = given->collective;
     const collective_form *form = &FORMS[collective];
     int sends = neighborhood->destination_count, receives = neighborhood->source_count;
-    side_form forms[] = {
+    spec_form forms[] = {
         {sends ? role_in(given, form->send) : UNUSED, sends, false, NULL,
          neighborhood->destinations},
         {receives ? role_in(given, form->receive) : UNUSED, receives, true, NULL,
          neighborhood->sources},
     };
-    side_pair pair;
+    spec_pair pair;
     if (!read_pair(forms, given, &pair, held)) {
         return pair.is_on_device && hand_over(arguments, collective, 0);
     }

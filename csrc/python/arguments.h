@@ -3,7 +3,7 @@
 #pragma once
 
 #include "held.h"
-#include "runtime.h"
+#include "state.h"
 
 enum { SEND, RECEIVE, COUNTS, OP, ROOT, PARAMETER_COUNT };
 

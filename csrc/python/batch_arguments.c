@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "arguments.h"
+#include "buffer_spec.h"
 #include "mpi_library.h"
-#include "sides.h"
 
 /* All pairs are compared for overlaps. Python sorts a longer batch. */
 enum { MOST_ITEMS = 1024 };
@@ -16,11 +16,11 @@ typedef struct {
 
 static bool read_items(const hccl_comm *comm, PyObject *pairs, int count, bool sending,
                        item_list *list, held_resources *held) {
-    const side_form form = {.role = ONE_BLOCK, .written = !sending};
+    const spec_form form = {.role = ONE_BLOCK, .written = !sending};
     for (int number = 0; number < count; number++) {
         PyObject *pair = item(pairs, number);
         int64_t peer;
-        side side;
+        buffer_spec spec;
         if (!pair || sequence_size(pair) != 2 || !read_integer(item(pair, 1), &peer)) {
             return false;
         }
@@ -28,12 +28,12 @@ static bool read_items(const hccl_comm *comm, PyObject *pairs, int count, bool s
             continue;
         }
         if (peer < 0 || peer >= comm->settings.size ||
-            !read_side(&form, item(pair, 0), &side, held)) {
+            !read_buffer_spec(&form, item(pair, 0), &spec, held)) {
             return false;
         }
-        list->addresses[list->count] = addresses_of(&side.buffer.memory, side.reach);
+        list->addresses[list->count] = addresses_of(&spec.buffer.memory, spec.reach);
         list->items[list->count++] =
-            (hccl_batch_item){side.blocks, peer, number, side.buffer.type.element, sending, false};
+            (hccl_batch_item){spec.blocks, peer, number, spec.buffer.type.element, sending, false};
     }
     return true;
 }

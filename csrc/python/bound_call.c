@@ -10,7 +10,7 @@
 typedef struct call_record {
     prepared_call prepared;
     session *session;
-    PyObject *belongings;
+    PyObject *owners;
     uint64_t key; /* The communicator's at the launch. Resuming changes it. */
     bool awaits_caller; /* It was launched, and no one has waited for it here. */
     struct call_record *next_parked;
@@ -47,7 +47,7 @@ static void note_caller(call_record *record, bool waited_here) {
 static void release(call_record *record) {
     note_caller(record, false);
     release_held(&record->prepared.held);
-    Py_XDECREF(record->belongings);
+    Py_XDECREF(record->owners);
     Py_DECREF(record->session);
     free(record);
 }
@@ -105,7 +105,7 @@ static void deallocate(PyObject *self) {
 
 /* ---- Making ---- */
 
-static PyObject *blank_call(session *session, PyObject *belongings) {
+static PyObject *blank_call(session *session, PyObject *owners) {
     call_record *record = calloc(1, sizeof *record);
     bound_call *bound = record ? PyObject_New(bound_call, bound_call_type) : NULL;
     if (!bound) {
@@ -116,7 +116,7 @@ static PyObject *blank_call(session *session, PyObject *belongings) {
     hold_nothing(&record->prepared.held);
     record->session = session;
     Py_INCREF((PyObject *)session);
-    record->belongings = Py_XNewRef(belongings);
+    record->owners = Py_XNewRef(owners);
     bound->record = record;
     return (PyObject *)bound;
 }
@@ -179,9 +179,9 @@ static PyObject *bind_batch(PyObject *Py_UNUSED(module), PyObject *const *args, 
 
 /* (session, a plan or None, an hccl_arguments as a buffer, the owners of all that it points to) */
 static PyObject *bind_checked(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *owner, *plan, *belongings;
+    PyObject *owner, *plan, *owners;
     Py_buffer arguments;
-    if (!PyArg_ParseTuple(args, "OOy*O", &owner, &plan, &arguments, &belongings)) {
+    if (!PyArg_ParseTuple(args, "OOy*O", &owner, &plan, &arguments, &owners)) {
         return NULL;
     }
     PyObject *bound = blank_call((session *)owner, args);
@@ -222,7 +222,7 @@ static hccl_call *as_nonblocking(PyObject *bound) {
     record->key = call->comm->journal.key;
     call->engine = call->comm->settings.nonblocking_engine;
     call->nonblocking = true;
-    call->promise = NULL;
+    call->grequest = NULL;
     return call;
 }
 
@@ -231,17 +231,17 @@ static bool submit_all(hccl_call **calls, int count, hccl_handle *request) {
     if (parked_count > next_sweep_at) {
         sweep();
     }
-    mpi_promise *promise = NULL;
+    mpi_grequest *grequest = NULL;
     Py_BEGIN_ALLOW_THREADS
-    if (request && (promise = mpi_make_promise())) {
-        calls[count - 1]->promise = promise;
-        *request = promise->handle;
+    if (request && (grequest = mpi_start_grequest())) {
+        calls[count - 1]->grequest = grequest;
+        *request = grequest->handle;
     }
-    if (promise || !request) {
+    if (grequest || !request) {
         engine_submit(calls, count);
     }
     Py_END_ALLOW_THREADS
-    return promise || !request || PyErr_NoMemory();
+    return grequest || !request || PyErr_NoMemory();
 }
 
 bool launch_one(PyObject *bound, hccl_handle *request) {
@@ -298,7 +298,7 @@ static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
 static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {
     if (!has_ended(call_of(self))) {
         Py_BEGIN_ALLOW_THREADS
-        hccl_advance();
+        hccl_progress();
         Py_END_ALLOW_THREADS
     }
     return PyBool_FromLong(has_ended(call_of(self)));

@@ -2,7 +2,7 @@
    form and whose plan is cached runs no Python; any other goes to the Python method that this one
    replaced. */
 #include "bound_call.h"
-#include "hand_over.h"
+#include "fallback.h"
 #include "user_memory.h"
 
 enum { MOST_PARAMETERS = 4 };
@@ -230,7 +230,7 @@ void hccl_add_entry(uintptr_t module) {
     session_name = PyUnicode_InternFromString("_opened");
     call_name = PyUnicode_InternFromString("_call");
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
-        add_hand_over(entry) || add_vocabulary(entry) || add_memory_names()) {
+        add_fallback(entry) || add_known_objects(entry) || add_memory_names()) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

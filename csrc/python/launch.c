@@ -97,7 +97,7 @@ static void begin_preparing(session *session, prepared_call *prepared) {
     call->nonblocking = false;
     call->plan = NULL;
     call->event = NULL;
-    call->promise = NULL;
+    call->grequest = NULL;
     prepared->reason = NULL;
     hold_nothing(&prepared->held);
 }
@@ -139,13 +139,13 @@ static bool call_session(session *session, const char *method, PyObject *argumen
 }
 
 /* The exception stays set. The call has left the queue by the time this returns. */
-static void give_up(session *session, PyObject *(*belongings)(void *), void *context) {
+static void abandon_call(session *session, PyObject *(*owners)(void *), void *context) {
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     Py_BEGIN_ALLOW_THREADS
     hccl_comm_fail(session->comm);
     Py_END_ALLOW_THREADS
-    PyObject *kept = belongings(context);
+    PyObject *kept = owners(context);
     if (!kept || !call_session(session, "interrupted", kept)) {
         PyErr_WriteUnraisable((PyObject *)session);
     }
@@ -153,7 +153,7 @@ static void give_up(session *session, PyObject *(*belongings)(void *), void *con
     PyErr_Restore(type, exception, traceback);
 }
 
-bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*belongings)(void *),
+bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*owners)(void *),
                    void *context) {
     for (bool ended = !submit && has_ended(call); !ended; submit = false) {
         Py_BEGIN_ALLOW_THREADS
@@ -163,14 +163,14 @@ bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*b
         ended = engine_wait(call, ATTENTION_INTERVAL);
         Py_END_ALLOW_THREADS
         if (!ended && (PyErr_CheckSignals() || !call_session(session, "attend", NULL))) {
-            give_up(session, belongings, context);
+            abandon_call(session, owners, context);
             return false;
         }
     }
     if (call->outcome != CALL_FAILED) {
         return true;
     }
-    PyObject *kept = call->began ? belongings(context) : Py_NewRef(Py_None);
+    PyObject *kept = call->began ? owners(context) : Py_NewRef(Py_None);
     if (kept) {
         call_session(session, "raise_failure", kept);
         Py_DECREF(kept);

@@ -18,6 +18,6 @@ bool prepare_batch(session *session, hccl_collective name, PyObject *sends, PyOb
                    prepared_call *prepared);
 
 /* Waits for the call, after submitting it if `submit`. Returns false with an exception set if it
-   failed or a signal handler raised; the session then keeps what `belongings` returns. */
-bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*belongings)(void *),
+   failed or a signal handler raised; the session then keeps what `owners` returns. */
+bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*owners)(void *),
                    void *context);

@@ -4,7 +4,7 @@
 
 #include <Python.h>
 
-#include "runtime.h"
+#include "state.h"
 
 typedef struct session {
     PyObject base;

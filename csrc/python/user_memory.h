@@ -2,7 +2,7 @@
    returning false, perhaps with an exception set. */
 #pragma once
 
-#include "vocabulary.h"
+#include "known_objects.h"
 
 /* The start of NumPy's array object. Compiled extensions rely on it, so it is the same in
    NumPy 1 and 2; reading it is several times quicker than the buffer protocol. */

@@ -20,12 +20,12 @@ int hash_bits(const hccl_fabric *fabric, int context) {
     return fabric->tag_bits - prefix - LANE_BITS;
 }
 
-int call_tag(const hccl_fabric *fabric, int context, uint32_t stamp, int lane) {
+int call_tag(const hccl_fabric *fabric, int context, uint32_t call_hash, int lane) {
     int bits = hash_bits(fabric, context);
     int prefix = context < SHORT_CONTEXTS
                      ? context
                      : 1 << fabric->long_context_bits | (context - SHORT_CONTEXTS);
-    return (prefix << bits | (stamp & ((1u << bits) - 1))) << LANE_BITS | lane;
+    return (prefix << bits | (call_hash & ((1u << bits) - 1))) << LANE_BITS | lane;
 }
 
 static int free_context(hccl_fabric *fabric) {
@@ -71,8 +71,8 @@ bool introduce_to(hccl_comm *comm, int rank) {
         return false;
     }
     introduction sent = {comm->journal.key, comm->settings.rank, comm->context, NULL};
-    letters_are_delivered();
-    if (!send_letter(comm->settings.fabric->data, comm->settings.peers[rank].rank,
+    control_messages_are_delivered();
+    if (!send_control_message(comm->settings.fabric->data, comm->settings.peers[rank].rank,
                      INTRODUCTION_TAG, &sent, sizeof sent)) {
         note_fault(comm, HCCL_OUT_OF_MEMORY);
         return false;
@@ -116,11 +116,11 @@ bool hccl_set_contexts(hccl_comm *comm, const int *contexts) {
     return peers;
 }
 
-void hccl_spoil_context(uint64_t key) {
+void hccl_retire_context(uint64_t key) {
     engine_lock();
     const hccl_comm *comm = freed_comm(key);
     if (comm) {
-        comm->settings.fabric->contexts[comm->context] = CONTEXT_SPOILED;
+        comm->settings.fabric->contexts[comm->context] = CONTEXT_RETIRED;
     }
     engine_unlock();
 }

@@ -15,13 +15,13 @@ enum { MOST_LONG_CONTEXT_BITS = 12 };
 typedef struct {
     uint64_t first_call_over; /* 0 if MPI has never had anything for it. */
     size_t bytes;
-} p2p_lead;
+} send_window;
 
 typedef struct p2p_peer {
     int context; /* 0 until it is known. */
     bool knows_ours;
     uint64_t held_in_pass[2]; /* By whether it is a send that waits. */
-    p2p_lead lead;
+    send_window window;
 } p2p_peer;
 
 /* These note a fault if they fail. */
@@ -33,9 +33,9 @@ void release_context(hccl_comm *comm);
 
 /* How many bits the tags of this context leave to the hash. */
 int hash_bits(const hccl_fabric *fabric, int context);
-int call_tag(const hccl_fabric *fabric, int context, uint32_t stamp, int lane);
+int call_tag(const hccl_fabric *fabric, int context, uint32_t call_hash, int lane);
 
 /* These lie among the tags of context 0, which no communicator has. */
-static inline int side_tag(int context, hccl_side_kind kind) {
-    return context << HCCL_SIDE_KIND_BITS | kind;
+static inline int traffic_tag(int context, hccl_traffic kind) {
+    return context << HCCL_TRAFFIC_BITS | kind;
 }

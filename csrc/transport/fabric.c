@@ -4,7 +4,7 @@
 
 #include "contexts.h"
 #include "engine.h"
-#include "farewell.h"
+#include "finalize.h"
 
 static hccl_fabric *fabrics;
 
@@ -22,7 +22,7 @@ hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits
     fabric->tag_bits = tag_bits;
     fabric->long_context_bits = long_bits;
     engine_lock();
-    bool ready = fabrics || !mpi_before_finalize(say_farewell);
+    bool ready = fabrics || !mpi_before_finalize(finalize);
     fabric->next = fabrics;
     fabrics = fabric;
     engine_unlock();

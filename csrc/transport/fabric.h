@@ -10,9 +10,9 @@ struct hccl_fabric {
     uint64_t pass;
     int tag_bits, long_context_bits, last_context;
     struct introduction *introductions; /* That no communicator has asked for yet. */
-    hccl_tally tally, total;            /* This rank's, and that of all ranks at the end. */
+    hccl_checksum checksum, total;            /* This rank's, and that of all ranks at the end. */
     hccl_fabric *next;
-    enum { CONTEXT_FREE, CONTEXT_TAKEN, CONTEXT_SPOILED } __attribute__((packed)) contexts[];
+    enum { CONTEXT_FREE, CONTEXT_TAKEN, CONTEXT_RETIRED } __attribute__((packed)) contexts[];
 };
 
 hccl_fabric *all_fabrics(void);

@@ -26,37 +26,37 @@ void hccl_unmap(char *address, size_t bytes, bool discard) {
     munmap(address, bytes);
 }
 
-static size_t ring_start(int neighbours, size_t ring_bytes, int ring) {
-    size_t mailboxes = HCCL_MAX_LANES * neighbours * sizeof(shm_mailbox);
+static size_t ring_start(int local_size, size_t ring_bytes, int ring) {
+    size_t mailboxes = HCCL_MAX_LANES * local_size * sizeof(shm_mailbox);
     return sizeof(shm_segment) + mailboxes + ring * ring_bytes;
 }
 
-size_t hccl_segment_bytes(int neighbours, size_t ring_bytes) {
-    return ring_start(neighbours, ring_bytes, RING_COUNT);
+size_t hccl_segment_bytes(int local_size, size_t ring_bytes) {
+    return ring_start(local_size, ring_bytes, RING_COUNT);
 }
 
 /* Tickets start just below their wrap, which would otherwise take days to reach and to test. The
-   lowest byte is 0, as in a notice that was never written. */
+   lowest byte is 0, as in a descriptor that was never written. */
 static const uint32_t TICKET_BEFORE_FIRST = -256;
 
 static void open_channel(hccl_shm *shm, int other, int lane) {
     shm_channel *channel = channel_to(shm, other, lane);
-    channel->ours = &shm->neighbours[shm->own].segment->mailboxes[lane * shm->count + other];
-    channel->theirs = &shm->neighbours[other].segment->mailboxes[lane * shm->count + shm->own];
+    channel->ours = &shm->peers[shm->own].segment->mailboxes[lane * shm->count + other];
+    channel->theirs = &shm->peers[other].segment->mailboxes[lane * shm->count + shm->own];
     channel->sends_announced = channel->sends_confirmed = TICKET_BEFORE_FIRST;
     channel->first_untaken = TICKET_BEFORE_FIRST + 1;
     channel->unexpected_end = &channel->unexpected;
     for (int entry = 0; entry < HCCL_QUEUE_DEPTH; entry++) {
         channel->taken[entry] = TICKET_BEFORE_FIRST;
-        atomic_init(&channel->ours->receipts[entry], TICKET_BEFORE_FIRST);
+        atomic_init(&channel->ours->acks[entry], TICKET_BEFORE_FIRST);
     }
 }
 
-bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *const *segments,
+bool hccl_attach_segments(hccl_fabric *fabric, int local_size, int own, char *const *segments,
                           const int *pids, size_t ring_bytes) {
     hccl_shm *shm = malloc(sizeof *shm);
-    shm_neighbour *each = calloc(neighbours, sizeof *each);
-    shm_channel *channels = calloc(neighbours * HCCL_MAX_LANES, sizeof *channels);
+    shm_peer *each = calloc(local_size, sizeof *each);
+    shm_channel *channels = calloc(local_size * HCCL_MAX_LANES, sizeof *channels);
     if (!shm || !each || !channels) {
         free(shm);
         free(each);
@@ -64,18 +64,18 @@ bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *co
         return false;
     }
     *shm = (hccl_shm){.own = own,
-                      .count = neighbours,
+                      .count = local_size,
                       .ring_bytes = ring_bytes,
-                      .neighbours = each,
+                      .peers = each,
                       .channels = channels};
-    for (int i = 0; i < neighbours; i++) {
-        each[i] = (shm_neighbour){(shm_segment *)segments[i], pids[i]};
+    for (int i = 0; i < local_size; i++) {
+        each[i] = (shm_peer){(shm_segment *)segments[i], pids[i]};
     }
     for (int ring = 0; ring < RING_COUNT; ring++) {
-        shm->rings[ring].start = ring_start(neighbours, ring_bytes, ring);
+        shm->rings[ring].start = ring_start(local_size, ring_bytes, ring);
     }
-    for (int i = 0; i < neighbours * HCCL_MAX_LANES; i++) {
-        open_channel(shm, i % neighbours, i / neighbours);
+    for (int i = 0; i < local_size * HCCL_MAX_LANES; i++) {
+        open_channel(shm, i % local_size, i / local_size);
     }
     fabric->shm = shm;
     return true;

@@ -1,7 +1,7 @@
-/* The memory that neighbours share. It belongs to the process, and serves all its communicators.
+/* The memory that local peers share. It belongs to the process, and serves all its communicators.
    Each rank writes only to its own segment:
 
-       header | a mailbox per neighbour and lane | staging rings */
+       header | a mailbox per local peer and lane | staging rings */
 #pragma once
 
 #include "copy.h"
@@ -11,31 +11,31 @@ enum { CACHE_LINE = 64, INLINE_BYTES = 48, RING_COUNT = HCCL_MAX_LANES };
 
 /* How a message gets across. The sender chooses, so ranks need not agree on their buffers. */
 typedef enum {
-    CARRIER_INLINE,  /* In the notice itself. */
-    CARRIER_STAGED,  /* Copied to one of the sender's rings. */
-    CARRIER_REGION,  /* Read where it lies, in registered memory. */
-    CARRIER_PROCESS, /* Read where it lies, by the kernel. */
-    CARRIER_MPI
-} shm_carrier;
+    SHM_INLINE,  /* In the descriptor itself. */
+    SHM_STAGED,  /* Copied to one of the sender's rings. */
+    SHM_REGISTERED,  /* Read where it lies, in registered memory. */
+    SHM_SINGLE_COPY, /* Read where it lies, by the kernel. */
+    SHM_BY_MPI
+} shm_protocol;
 
-static inline bool is_loan(shm_carrier carrier) {
-    return carrier == CARRIER_REGION || carrier == CARRIER_PROCESS;
+static inline bool is_zero_copy(shm_protocol protocol) {
+    return protocol == SHM_REGISTERED || protocol == SHM_SINGLE_COPY;
 }
 
 /* A stream is a sequence of messages that are received in order: those of one communicator's
    collectives, or of its batches in one direction. */
-static inline uint64_t stream_of(uint64_t key, hccl_side_kind side) {
-    return (key << HCCL_SIDE_KIND_BITS | side) & ((UINT64_C(1) << 48) - 1);
+static inline uint64_t stream_of(uint64_t key, hccl_traffic traffic) {
+    return (key << HCCL_TRAFFIC_BITS | traffic) & ((UINT64_C(1) << 48) - 1);
 }
 
 static inline bool is_stream_of(uint64_t stream, const hccl_comm *comm) {
-    return (stream ^ stream_of(comm->journal.key, 0)) >> HCCL_SIDE_KIND_BITS == 0;
+    return (stream ^ stream_of(comm->journal.key, 0)) >> HCCL_TRAFFIC_BITS == 0;
 }
 
 /* Announces one message. It is valid once the label ends in the ticket that is due. */
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t label;
-    uint32_t stamp, bytes;
+    uint32_t call_hash, bytes;
     union {
         char payload[INLINE_BYTES];
         struct {
@@ -44,19 +44,19 @@ typedef struct {
             _Atomic bool withdrawn;
         };
     };
-} shm_notice;
+} shm_descriptor;
 
-static inline uint64_t label_of(uint64_t stream, shm_carrier carrier, uint32_t ticket) {
-    return stream << 16 | carrier << 8 | (uint8_t)ticket;
+static inline uint64_t label_of(uint64_t stream, shm_protocol protocol, uint32_t ticket) {
+    return stream << 16 | protocol << 8 | (uint8_t)ticket;
 }
 
 static inline uint64_t stream_in(uint64_t label) { return label >> 16; }
-static inline shm_carrier carrier_in(uint64_t label) { return (uint8_t)(label >> 8); }
+static inline shm_protocol protocol_in(uint64_t label) { return (uint8_t)(label >> 8); }
 
 /* Ticket n uses entry n % HCCL_QUEUE_DEPTH. Tickets wrap. */
 typedef struct {
-    shm_notice notices[HCCL_QUEUE_DEPTH];                                 /* To the neighbour. */
-    _Alignas(HCCL_ALIGNMENT) _Atomic uint32_t receipts[HCCL_QUEUE_DEPTH]; /* For its notices. */
+    shm_descriptor descriptors[HCCL_QUEUE_DEPTH];                     /* To the local peer. */
+    _Alignas(HCCL_ALIGNMENT) _Atomic uint32_t acks[HCCL_QUEUE_DEPTH]; /* For its descriptors. */
 } shm_mailbox;
 
 typedef struct {
@@ -82,11 +82,11 @@ typedef struct {
 typedef struct shm_unexpected {
     struct shm_unexpected *next;
     uint64_t label;
-    uint32_t stamp, bytes;
+    uint32_t call_hash, bytes;
     char data[];
 } shm_unexpected;
 
-/* This rank's private view of its traffic with one neighbour on one lane. */
+/* This rank's private view of its traffic with one local peer on one lane. */
 typedef struct {
     shm_mailbox *ours, *theirs;
     uint32_t sends_announced, sends_confirmed, first_untaken;
@@ -104,12 +104,12 @@ typedef struct shm_region {
 typedef struct {
     shm_segment *segment;
     int pid;
-} shm_neighbour;
+} shm_peer;
 
 typedef struct hccl_shm {
     int own, count;
     size_t ring_bytes; /* A power of two. */
-    shm_neighbour *neighbours;
+    shm_peer *peers;
     shm_channel *channels;
     shm_ring rings[RING_COUNT];
     copy_chooser lent_sum_stores; /* For sums in registered memory. */
@@ -117,16 +117,16 @@ typedef struct hccl_shm {
 
 static inline hccl_shm *shm_of(const hccl_comm *comm) { return comm->settings.fabric->shm; }
 
-static inline shm_channel *channel_to(const hccl_shm *shm, int neighbour, int lane) {
-    return &shm->channels[lane * shm->count + neighbour];
+static inline shm_channel *channel_to(const hccl_shm *shm, int local_rank, int lane) {
+    return &shm->channels[lane * shm->count + local_rank];
 }
 
-static inline int neighbour_of(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return lane->comm->settings.peers[transfer->message->peer].neighbour;
+static inline int local_rank_of(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return lane->comm->settings.peers[transfer->message->peer].local_rank;
 }
 
 static inline shm_channel *channel_of(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return channel_to(shm_of(lane->comm), neighbour_of(lane, transfer), lane->number);
+    return channel_to(shm_of(lane->comm), local_rank_of(lane, transfer), lane->number);
 }
 
 /* In the segment, of a position in a ring. */
@@ -134,10 +134,10 @@ static inline size_t offset_of(const hccl_shm *shm, const shm_ring *ring, uint64
     return ring->start + (position & (shm->ring_bytes - 1));
 }
 
-static inline bool has_receipt(const shm_mailbox *receiver, uint32_t ticket) {
-    uint32_t receipt = atomic_load_explicit(&receiver->receipts[ticket % HCCL_QUEUE_DEPTH],
+static inline bool has_ack(const shm_mailbox *receiver, uint32_t ticket) {
+    uint32_t ack = atomic_load_explicit(&receiver->acks[ticket % HCCL_QUEUE_DEPTH],
                                             memory_order_acquire);
-    return (int32_t)(receipt - ticket) >= 0;
+    return (int32_t)(ack - ticket) >= 0;
 }
 
 /* Ends the loans that a lane has made, and gives up the room that it was promised. */

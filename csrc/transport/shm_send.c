@@ -1,27 +1,27 @@
 /* The sending half of the shared-memory link. */
 #include "chunks.h"
-#include "link_p2p.h"
-#include "link_shm.h"
+#include "p2p.h"
+#include "shm.h"
 #include "shm_segments.h"
 
-/* A staged send is done at once, while a loan waits for its receipt: so small messages are
+/* A staged send is done at once, while a loan waits for its ack: so small messages are
    staged even where they could be read in place. */
-enum { SMALLEST_REGION_LOAN = 16 << 10, SMALLEST_PROCESS_LOAN = 16 << 10 };
+enum { SMALLEST_ZERO_COPY = 16 << 10, SMALLEST_PROCESS_LOAN = 16 << 10 };
 
 /* A ring wraps early, after a few rounds' worth, so that it stays in the cache. */
 enum { ROUNDS_PER_LAP = 4, SHORTEST_LAP = 64 << 10 };
 
 /* Receipts are read only on need, because each look moves a cache line between cores. */
-static void collect_receipts(shm_channel *channel) {
+static void collect_acks(shm_channel *channel) {
     while (channel->sends_confirmed != channel->sends_announced &&
-           has_receipt(channel->theirs, channel->sends_confirmed + 1)) {
+           has_ack(channel->theirs, channel->sends_confirmed + 1)) {
         channel->sends_confirmed++;
     }
 }
 
-static bool has_free_notice(shm_channel *channel) {
+static bool has_free_descriptor(shm_channel *channel) {
     if (channel->sends_announced - channel->sends_confirmed == HCCL_QUEUE_DEPTH) {
-        collect_receipts(channel);
+        collect_acks(channel);
     }
     return channel->sends_announced - channel->sends_confirmed < HCCL_QUEUE_DEPTH;
 }
@@ -32,9 +32,9 @@ static bool has_free_notice(shm_channel *channel) {
    else's may stay for good. In a batch each peer's messages are on their own. */
 static uint64_t owner_of(const hccl_lane *lane) {
     const hccl_run *run = lane->run;
-    uint64_t stream = stream_of(lane->comm->journal.key, run->side);
+    uint64_t stream = stream_of(lane->comm->journal.key, run->traffic);
     return stream << 16 |
-           (uint16_t)(run->side ? neighbour_of(lane, lane->transfers) : lane->number);
+           (uint16_t)(run->traffic ? local_rank_of(lane, lane->transfers) : lane->number);
 }
 
 typedef enum { ROOM_FREE, ROOM_HELD_BY_OWNER, ROOM_HELD_BY_OTHERS } room_state;
@@ -46,10 +46,10 @@ static room_state survey(hccl_shm *shm, shm_ring *ring, uint64_t start, uint64_t
     room_state state = oldest < limit ? ROOM_HELD_BY_OTHERS : ROOM_FREE;
     for (int i = 0; i < HCCL_MAX_LANES * shm->count; i++) {
         shm_channel *channel = &shm->channels[i];
-        collect_receipts(channel);
+        collect_acks(channel);
         for (uint32_t ticket = channel->sends_confirmed; ticket != channel->sends_announced;) {
             const shm_holding *held = &channel->holdings[++ticket % HCCL_QUEUE_DEPTH];
-            if (held->ring != ring || has_receipt(channel->theirs, ticket)) {
+            if (held->ring != ring || has_ack(channel->theirs, ticket)) {
                 continue;
             }
             oldest = held->position < oldest ? held->position : oldest;
@@ -121,27 +121,27 @@ static hccl_transfer *first_with_same_data(const hccl_lane *lane, const hccl_tra
     return &lane->transfers[lane->round->receive_count + transfer->message->same_as];
 }
 
-static shm_carrier choose_carrier(hccl_lane *lane, hccl_transfer *transfer) {
+static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
     const hccl_shm *shm = shm_of(lane->comm);
     size_t bytes = transfer->bytes;
     if (transfer->message->p2p_only) {
-        return CARRIER_MPI;
+        return SHM_BY_MPI;
     }
     if (bytes <= INLINE_BYTES) {
-        return CARRIER_INLINE;
+        return SHM_INLINE;
     }
-    if (transfer->contiguous && bytes >= SMALLEST_REGION_LOAN &&
+    if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
         find_region(lane->comm, transfer->address, bytes, &transfer->region)) {
-        return CARRIER_REGION;
+        return SHM_REGISTERED;
     }
     if (transfer->contiguous && bytes >= SMALLEST_PROCESS_LOAN &&
         lane->run->plan->link == HCCL_SINGLE_COPY) {
-        return CARRIER_PROCESS;
+        return SHM_SINGLE_COPY;
     }
     hccl_transfer *first = first_with_same_data(lane, transfer);
     if (first->staging == STAGING_NONE) {
         if (lane->staging_bytes + aligned(bytes) > shm->ring_bytes) {
-            return CARRIER_MPI;
+            return SHM_BY_MPI;
         }
         first->staging = STAGING_PLANNED;
         first->staging_offset = lane->staging_bytes;
@@ -149,13 +149,13 @@ static shm_carrier choose_carrier(hccl_lane *lane, hccl_transfer *transfer) {
     }
     lane->ring = NULL;
     lane->unstaged_sends++;
-    return CARRIER_STAGED;
+    return SHM_STAGED;
 }
 
 void shm_post(hccl_lane *lane, hccl_transfer *transfer) {
     transfer->state = TRANSFER_UNANNOUNCED;
     if (transfer->sending) {
-        transfer->carrier = choose_carrier(lane, transfer);
+        transfer->protocol = choose_protocol(lane, transfer);
     }
 }
 
@@ -173,13 +173,13 @@ static void stage_chunks(const hccl_lane *lane, const hccl_transfer *transfer, c
     }
 }
 
-/* Returns the message's offset in the segment. Data for several neighbours is copied once. */
+/* Returns the message's offset in the segment. Data for several local peers is copied once. */
 static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_shm *shm = shm_of(lane->comm);
     hccl_transfer *first = first_with_same_data(lane, transfer);
     size_t offset = offset_of(shm, lane->ring, lane->staging_position) + first->staging_offset;
     if (first->staging == STAGING_PLANNED) {
-        stage_chunks(lane, transfer, (char *)shm->neighbours[shm->own].segment + offset);
+        stage_chunks(lane, transfer, (char *)shm->peers[shm->own].segment + offset);
         first->staging = STAGING_DONE;
     }
     lane->ring->promised--;
@@ -189,55 +189,56 @@ static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
 static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *channel) {
     hccl_comm *comm = lane->comm;
     transfer->ticket = ++channel->sends_announced;
-    shm_notice *notice = &channel->ours->notices[transfer->ticket % HCCL_QUEUE_DEPTH];
+    shm_descriptor *descriptor = &channel->ours->descriptors[transfer->ticket % HCCL_QUEUE_DEPTH];
     shm_holding *held = &channel->holdings[transfer->ticket % HCCL_QUEUE_DEPTH];
     held->ring = NULL;
     transfer->state = TRANSFER_DONE;
-    if (transfer->carrier == CARRIER_STAGED) {
+    if (transfer->protocol == SHM_STAGED) {
         lane->unstaged_sends--;
-        transfer->carrier = lane->ring ? CARRIER_STAGED : CARRIER_MPI;
+        transfer->protocol = lane->ring ? SHM_STAGED : SHM_BY_MPI;
     }
-    switch (transfer->carrier) {
-    case CARRIER_INLINE:
-        gather_chunks(lane, transfer, notice->payload);
+    switch (transfer->protocol) {
+    case SHM_INLINE:
+        gather_chunks(lane, transfer, descriptor->payload);
         break;
-    case CARRIER_STAGED:
-        notice->offset = stage(lane, transfer);
+    case SHM_STAGED:
+        descriptor->offset = stage(lane, transfer);
         *held = (shm_holding){lane->ring, lane->staging_position, owner_of(lane)};
         break;
-    case CARRIER_REGION:
-        notice->region = transfer->region;
-        notice->offset =
-            transfer->address - comm->regions[notice->region].bases[comm->settings.rank];
+    case SHM_REGISTERED:
+        descriptor->region = transfer->region;
+        descriptor->offset =
+            transfer->address - comm->regions[descriptor->region].bases[comm->settings.rank];
         break;
-    case CARRIER_PROCESS:
-        notice->offset = (uintptr_t)transfer->address;
+    case SHM_SINGLE_COPY:
+        descriptor->offset = (uintptr_t)transfer->address;
         break;
     default:
         p2p_post(lane, transfer);
     }
-    if (is_loan(transfer->carrier)) {
-        atomic_store_explicit(&notice->withdrawn, false, memory_order_relaxed);
+    if (is_zero_copy(transfer->protocol)) {
+        atomic_store_explicit(&descriptor->withdrawn, false, memory_order_relaxed);
         transfer->state = TRANSFER_ON_LOAN;
     }
-    notice->stamp = transfer->stamp;
-    notice->bytes = transfer->bytes;
-    uint64_t stream = stream_of(comm->journal.key, lane->run->side);
-    atomic_store_explicit(&notice->label, label_of(stream, transfer->carrier, transfer->ticket),
+    descriptor->call_hash = transfer->call_hash;
+    descriptor->bytes = transfer->bytes;
+    uint64_t stream = stream_of(comm->journal.key, lane->run->traffic);
+    atomic_store_explicit(&descriptor->label,
+                          label_of(stream, transfer->protocol, transfer->ticket),
                           memory_order_release);
 }
 
 bool shm_advance_send(hccl_lane *lane, hccl_transfer *transfer) {
     shm_channel *channel = channel_of(lane, transfer);
     if (transfer->state == TRANSFER_ON_LOAN) {
-        if (!has_receipt(channel->theirs, transfer->ticket)) {
+        if (!has_ack(channel->theirs, transfer->ticket)) {
             return false;
         }
         transfer->state = TRANSFER_DONE;
         return true;
     }
-    bool needs_room = transfer->carrier == CARRIER_STAGED && lane->staging_bytes;
-    if (channel->held_in_pass[true] == current_pass(lane->comm) || !has_free_notice(channel) ||
+    bool needs_room = transfer->protocol == SHM_STAGED && lane->staging_bytes;
+    if (channel->held_in_pass[true] == current_pass(lane->comm) || !has_free_descriptor(channel) ||
         (needs_room && !reserve_staging(lane))) {
         channel->held_in_pass[true] = current_pass(lane->comm);
         return false;
@@ -256,8 +257,8 @@ void shm_withdraw(hccl_lane *lane) {
             continue;
         }
         shm_channel *channel = channel_of(lane, transfer);
-        if (!has_receipt(channel->theirs, transfer->ticket)) {
-            channel->ours->notices[transfer->ticket % HCCL_QUEUE_DEPTH].withdrawn = true;
+        if (!has_ack(channel->theirs, transfer->ticket)) {
+            channel->ours->descriptors[transfer->ticket % HCCL_QUEUE_DEPTH].withdrawn = true;
         }
     }
 }
@@ -266,7 +267,7 @@ bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int sourc
     hccl_run *run = lane->run;
     int region;
     bool is_last_round = lane->round + 1 == run->rounds + run->plan->round_count;
-    if (bytes < SMALLEST_REGION_LOAN || run->plan->link == HCCL_P2P || run->plan->streaming ||
+    if (bytes < SMALLEST_ZERO_COPY || run->plan->link == HCCL_P2P || run->plan->streaming ||
         is_last_round || !find_region(lane->comm, result, bytes, &region)) {
         return false;
     }
@@ -284,10 +285,10 @@ bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int sourc
 }
 
 bool shm_awaits_receipt(hccl_comm *comm, int peer) {
-    int neighbour = comm->settings.peers[peer].neighbour;
-    for (int lane = 0; neighbour >= 0 && lane < HCCL_MAX_LANES; lane++) {
-        shm_channel *channel = channel_to(shm_of(comm), neighbour, lane);
-        collect_receipts(channel);
+    int local_rank = comm->settings.peers[peer].local_rank;
+    for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
+        shm_channel *channel = channel_to(shm_of(comm), local_rank, lane);
+        collect_acks(channel);
         if (channel->sends_confirmed != channel->sends_announced) {
             return true;
         }

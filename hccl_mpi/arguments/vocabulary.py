@@ -1,4 +1,4 @@
-"""Tells csrc/python/vocabulary.c about the objects of NumPy and mpi4py."""
+"""Tells csrc/python/known_objects.c about the objects of NumPy and mpi4py."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ _DLPACK_BFLOAT16 = (4, 16)
 
 
 def teach_vocabulary() -> None:
-    native.learn_vocabulary(
+    native.learn_objects(
         *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op),
         *(MPI.IN_PLACE, MPI.BOTTOM, MPI.DATATYPE_NULL),
         tuple(getattr(MPI, name) for name in PREDEFINED_OPS),

@@ -76,7 +76,7 @@ class Inquiry:
             if self.trouble:
                 return self._judge_trouble(session, self.trouble, now)
             return self._judge_absence(session, now)
-        elif now >= self._due(session) and activity.since_roll_call > VERDICT_OVERDUE_AFTER:
+        elif now >= self._due(session) and activity.since_all_were_asked > VERDICT_OVERDUE_AFTER:
             self._call_the_roll(session, now)
         elif now >= self.next_question and not self.trouble:
             awaited = ffi.new("bool[]", session.size)

@@ -10,7 +10,7 @@ from hccl_mpi.diagnosis.signatures import Signature
 
 
 class State(IntEnum):
-    """In the order of `hccl_state` in csrc/core/api.h."""
+    """In the order of `hccl_state` in csrc/core/hccl.h."""
 
     READY = 0
     SUSPENDED = 1

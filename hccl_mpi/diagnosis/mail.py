@@ -18,11 +18,11 @@ arriving: list[tuple[MPI.Request, int, bytearray]] = []
 _serials = itertools.count(1)
 
 
-def ask(session: "Session", rank: int, call: int, roll_call: bool = False) -> int:
+def ask(session: "Session", rank: int, call: int, asks_all: bool = False) -> int:
     """Asks a rank for its journal. Returns the serial that the answer will have."""
     serial = next(_serials)
-    fields = session.key, call, serial, session.setup.fabric.rank, roll_call
-    _send(session, rank, lib.HCCL_QUESTION, ffi.buffer(ffi.new("hccl_question *", fields))[:])
+    fields = session.key, call, serial, session.setup.fabric.rank, asks_all
+    _send(session, rank, lib.HCCL_QUERY, ffi.buffer(ffi.new("hccl_query *", fields))[:])
     return serial
 
 
@@ -30,7 +30,7 @@ def tell_others(session: "Session", *fields: Any) -> None:
     notice = marshal.dumps([session.key, *fields], 2)
     for rank in range(session.size):
         if rank != session.rank:
-            _send(session, rank, lib.HCCL_NOTICE, notice)
+            _send(session, rank, lib.HCCL_NOTIFICATION, notice)
 
 
 def _send(session: "Session", rank: int, tag: int, body: bytes) -> None:
@@ -41,7 +41,7 @@ def _send(session: "Session", rank: int, tag: int, body: bytes) -> None:
 def collect() -> Iterator[tuple[int, bytearray]]:
     """The (tag, body) of each answer and notice that has arrived."""
     status = MPI.Status()
-    for fabric, tag in itertools.product(fabrics, (lib.HCCL_ANSWER, lib.HCCL_NOTICE)):
+    for fabric, tag in itertools.product(fabrics, (lib.HCCL_ANSWER, lib.HCCL_NOTIFICATION)):
         while message := fabric.control.Improbe(MPI.ANY_SOURCE, tag, status):
             body = bytearray(status.Get_count())
             arriving.append((message.Irecv(body), tag, body))

@@ -55,7 +55,7 @@ def attend() -> bool:
     if not lock.acquire(blocking=False):
         return True
     try:
-        lib.hccl_answer_questions()
+        lib.hccl_answer_queries()
         _read_mail()
         room = ffi.new("hccl_activity[]", lib.hccl_list_activity(ffi.NULL, 0))
         count = min(len(room), lib.hccl_list_activity(room, len(room)))
@@ -94,11 +94,11 @@ def _read_mail() -> None:
     for _ in range(len(_unclaimed)):
         _deliver(*_unclaimed.popleft())
     for tag, body in mail.collect():
-        if tag == lib.HCCL_NOTICE:
+        if tag == lib.HCCL_NOTIFICATION:
             key, *notice = marshal.loads(body)
             if not _deliver(key, notice) and notice[0] == "mismatch":
                 # The peers failed in a call that this rank had left, so their messages remain.
-                lib.hccl_spoil_context(key)
+                lib.hccl_retire_context(key)
         elif session := native.session_with_key((journal := Journal(body)).key):
             session.inquiry.receive(journal, time.monotonic())
             session.batch_inquiry.receive(journal)
@@ -128,12 +128,12 @@ def start_thread() -> None:
 
 def stop_thread() -> None:
     _stopping.set()
-    lib.hccl_stop_watch()
+    lib.hccl_stop_watchdog()
     if _thread:
         _thread.join()
 
 
 def _keep_watch() -> None:
-    while lib.hccl_keep_watch():
+    while lib.hccl_watchdog_sleep():
         while attend() and not _stopping.wait(TICK_SECONDS):
             pass

@@ -57,7 +57,7 @@ class Meeting:
                 message = f"{_INTERRUPTION} {self._rank}"
                 for session in watch.sessions():
                     watch.pronounce(session, Verdict("error", message, Result.REMOTE))
-            lib.hccl_advance()
+            lib.hccl_progress()
             watch.attend()
             time.sleep(min(waited / 16, 0.01))
 

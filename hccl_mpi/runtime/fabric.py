@@ -87,9 +87,9 @@ class Fabric:
         return None if MPI.UNDEFINED in ranks else ranks
 
 
-def side_tag(context: int, kind: int = lib.HCCL_HOUSEKEEPING) -> int:
+def traffic_tag(context: int, kind: int = lib.HCCL_COLLECTIVE_TRAFFIC) -> int:
     """For messages on `data` outside the collectives, as in csrc/transport/contexts.h."""
-    return int(context << lib.HCCL_SIDE_KIND_BITS | kind)
+    return int(context << lib.HCCL_TRAFFIC_BITS | kind)
 
 
 def find_fabric(group: MPI.Group, wants_sharing: bool) -> tuple[Fabric, list[int]] | None:
@@ -141,7 +141,7 @@ def _set_patience(members: Sequence[Member], rank: int) -> bool:
         shares[member.share.kernel].append(member.share)
     found = {kernel: machine.patience(each) for kernel, each in shares.items()}
     _patience = min(_patience, found[members[rank].share.kernel])
-    lib.hccl_set_patience(*_patience)
+    lib.hccl_set_wait_policy(*_patience)
     own = members[rank].share
     _has_spare_core &= machine.has_spare_core(own, shares[own.kernel])
     lib.hccl_set_spare_core(_has_spare_core)

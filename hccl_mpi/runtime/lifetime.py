@@ -42,9 +42,9 @@ def _end() -> None:
     lib.hccl_stop_aicpu()
     if tracing := sys.modules.get("hccl_mpi.tracing"):
         tracing.finish()
-    # C goes on after Python has ended: see csrc/core/farewell.c.
+    # C goes on after Python has ended: see csrc/core/finalize.c.
     native.keep_forever([failed_sessions, mail.arriving, watch.sessions()])
-    lib.hccl_set_last_words(_last_calls().encode())
+    lib.hccl_set_mismatch_note(_last_calls().encode())
     for session in failed_sessions:
         if (
             session.verdict
@@ -74,6 +74,6 @@ def _limit_farewell() -> None:
     ]
     uncaught = getattr(sys, "last_value", None)
     if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):
-        lib.hccl_limit_farewell(SECONDS_AFTER_UNCAUGHT_ERROR)
+        lib.hccl_limit_finalize(SECONDS_AFTER_UNCAUGHT_ERROR)
     elif timeouts:
-        lib.hccl_limit_farewell(max(SECONDS_AFTER_TIMEOUT, *timeouts))
+        lib.hccl_limit_finalize(max(SECONDS_AFTER_TIMEOUT, *timeouts))

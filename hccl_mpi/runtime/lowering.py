@@ -1,4 +1,4 @@
-"""Packs one rank's schedule into the block of numbers that csrc/core/api.h calls a plan."""
+"""Packs one rank's schedule into the block of numbers that csrc/core/hccl.h calls a plan."""
 
 from array import array
 from collections import Counter
@@ -91,7 +91,7 @@ class _Tables:
         # A borrowed message keeps its place in the queue until the round's folds are done.
         arrivals = Counter(message.peer for message in receives)
         for message, ordinal in _with_ordinals(receives):
-            lent = message.places[0].space is Space.LENT
+            lent = message.places[0].space is Space.BORROWED
             may_borrow = lent and arrivals[message.peer] <= lib.HCCL_QUEUE_DEPTH
             self._add_message(message, 0, may_borrow, ordinal)
         firsts: dict[tuple[Place, ...], int] = {}

@@ -9,7 +9,7 @@ from hccl_mpi._native import ffi, lib
 from hccl_mpi.diagnosis import watch
 from hccl_mpi.errors import HcclError
 from hccl_mpi.problems import Result
-from hccl_mpi.runtime.fabric import side_tag
+from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.session import Session
 
 
@@ -28,7 +28,7 @@ def resume(session: Session, comm: MPI.Intracomm) -> None:
 def _until(session: Session, condition: Callable[[], bool]) -> None:
     """Peers that are still in a call need this rank's answers to get out of it."""
     while not condition():
-        lib.hccl_advance()
+        lib.hccl_progress()
         session.attend()
         time.sleep(0.0005)
 
@@ -53,11 +53,14 @@ def _discard_stale_messages(session: Session, contexts: list[int]) -> None:
     sends = []
     for peer in peers:
         batches = lib.HCCL_BATCH_UPWARD, lib.HCCL_BATCH_DOWNWARD
-        tags = {*_recent_tags(session, peer), *(side_tag(contexts[peer], each) for each in batches)}
-        sends.append(data.isend(tags, members[peer], side_tag(contexts[peer])))
+        tags = {
+            *_recent_tags(session, peer),
+            *(traffic_tag(contexts[peer], each) for each in batches),
+        }
+        sends.append(data.isend(tags, members[peer], traffic_tag(contexts[peer])))
     status = MPI.Status()
     for peer in peers:
-        for tag in data.recv(source=members[peer], tag=side_tag(contexts[session.rank])):
+        for tag in data.recv(source=members[peer], tag=traffic_tag(contexts[session.rank])):
             while message := data.Improbe(members[peer], tag, status):
                 message.Recv(bytearray(status.Get_count()))
     MPI.Request.Waitall(sends)

@@ -62,7 +62,7 @@ class Setup:
             "blocking_engine": self.blocking_engine.code,
             "nonblocking_engine": self.nonblocking_engine.code,
             "checks_signatures": self.options.checks_signatures,
-            "shields_buffers": self.options.timeout is not None,
+            "copies_buffers": self.options.timeout is not None,
         }
         self._settings = ffi.new("hccl_comm_settings *", settings)
         return int(ffi.cast("uintptr_t", self._settings))

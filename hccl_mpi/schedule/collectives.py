@@ -11,7 +11,7 @@ from hccl_mpi.problems import Problem
 
 
 class Collective(IntEnum):
-    """In the order of `hccl_collective` in csrc/core/api.h."""
+    """In the order of `hccl_collective` in csrc/core/hccl.h."""
 
     ALLREDUCE = 0
     REDUCE = 1

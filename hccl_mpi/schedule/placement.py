@@ -66,7 +66,9 @@ class _Placer:
         if self.homes.keys().isdisjoint(data) and {*map(last_round.get, data)} <= {number, None}:
             slots = self._take_slots(len(data))
             self.expiring[number] += slots
-            places = list(map(_place, zip(repeat(Space.LENT), shape(data), slots, strict=False)))
+            places = list(
+                map(_place, zip(repeat(Space.BORROWED), shape(data), slots, strict=False))
+            )
             self.places.update(zip(data, places, strict=True))
             return Message(transfer.peer, places, transfer.p2p_only)
         for value in data:

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 
 class Space(IntEnum):
-    """In the order of `hccl_space` in csrc/core/api.h."""
+    """In the order of `hccl_space` in csrc/core/hccl.h."""
 
     INPUT = 0
     OUTPUT = 1
     SCRATCH = 2
     # A scratch slot that a link may leave empty, lending the sender's memory for this round.
-    LENT = 3
+    BORROWED = 3
 
 
 class Place(NamedTuple):
@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
     space: Space
     chunk: int
-    slot: int = 0  # Of SCRATCH and LENT, which share their numbers.
+    slot: int = 0  # Of SCRATCH and BORROWED, which share their numbers.
 
 
 class Message(NamedTuple):

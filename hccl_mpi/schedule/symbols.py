@@ -142,7 +142,7 @@ class Memory:
             cell = self._cell(place)
             self._arriving.remove(cell)
             self._cells[cell] = term
-            if place.space is Space.LENT:
+            if place.space is Space.BORROWED:
                 self._lent.add(cell)
 
     def fold(self, fold: Fold) -> None:
@@ -151,7 +151,7 @@ class Memory:
         if {self.length(s) for s in fold.sources} != {self.length(fold.result)}:
             raise Problem(f"writes {_name(fold.result)} from chunks whose lengths can differ")
         cell = self._free(fold.result)
-        if fold.result.space is Space.LENT or cell in self._lent:
+        if fold.result.space is Space.BORROWED or cell in self._lent:
             raise Problem(f"writes {_name(fold.result)}, which is the sender's memory")
         self._cells[cell] = term
 

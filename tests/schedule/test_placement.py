@@ -24,7 +24,7 @@ def test_two_shot_sums_lent_memory_straight_into_the_output(in_place):
     summing, sharing = placed.rounds
     [fold] = summing.folds
     assert fold.result.space is Space.OUTPUT
-    assert [source.space for source in fold.sources].count(Space.LENT) == 4
+    assert [source.space for source in fold.sources].count(Space.BORROWED) == 4
     assert {message.places[0].space for message in sharing.receives} == {Space.OUTPUT}
     assert not copies(placed)
 

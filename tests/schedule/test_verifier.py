@@ -156,7 +156,7 @@ def test_a_program_placed_out_of_place_is_rejected_in_place():
 
 
 IN, OUT = Place(Space.INPUT, 0), Place(Space.OUTPUT, 0)
-SLOT, LENT = Place(Space.SCRATCH, 0), Place(Space.LENT, 0)
+SLOT, BORROWED = Place(Space.SCRATCH, 0), Place(Space.BORROWED, 0)
 
 
 @pytest.mark.parametrize(
@@ -165,8 +165,14 @@ SLOT, LENT = Place(Space.SCRATCH, 0), Place(Space.LENT, 0)
         (SLOT, [], [Fold(OUT, [IN, OUT])], [], "reads output chunk 0, which holds nothing"),
         (SLOT, [Fold(OUT, [SLOT])], [], [], "reads scratch slot 0 while a receive writes it"),
         (SLOT, [Fold(SLOT, [IN])], [], [], "overwrites scratch slot 0 while it is in flight"),
-        (LENT, [], [], [Fold(OUT, [IN, LENT])], "reads scratch slot 0, which holds nothing"),
-        (LENT, [], [Fold(SLOT, [IN, LENT])], [], "the sender's memory"),
+        (
+            BORROWED,
+            [],
+            [],
+            [Fold(OUT, [IN, BORROWED])],
+            "reads scratch slot 0, which holds nothing",
+        ),
+        (BORROWED, [], [Fold(SLOT, [IN, BORROWED])], [], "the sender's memory"),
         (SLOT, [], [], [Fold(IN, [IN, SLOT])], "writes input chunk 0"),
         (Place(Space.SCRATCH, 0, 1), [], [], [], "scratch slot 1 does not exist"),
         (Place(Space.OUTPUT, 1), [], [], [], "output chunk 1 does not exist"),

@@ -58,7 +58,7 @@ typedef enum {
     HCCL_COLLECTIVE_COUNT
 } hccl_collective;
 
-typedef enum { HCCL_INPUT, HCCL_OUTPUT, HCCL_SCRATCH, HCCL_LENT, HCCL_HEADER } hccl_space;
+typedef enum { HCCL_INPUT, HCCL_OUTPUT, HCCL_SCRATCH, HCCL_BORROWED, HCCL_HEADER } hccl_space;
 typedef enum { HCCL_P2P, HCCL_SHARED_MEMORY, HCCL_SINGLE_COPY } hccl_link;
 typedef enum { HCCL_HOST, HCCL_AICPU, HCCL_MPI_ITSELF } hccl_engine;
 
@@ -160,10 +160,10 @@ hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments);
 typedef struct hccl_fabric hccl_fabric;
 
 /* A side tag is the receiver's context, shifted by these bits, and one of these kinds. */
-#define HCCL_SIDE_KIND_BITS 2
-typedef enum { HCCL_HOUSEKEEPING, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD } hccl_side_kind;
+#define HCCL_TRAFFIC_BITS 2
+typedef enum { HCCL_COLLECTIVE_TRAFFIC, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD } hccl_traffic;
 
-/* From now on questions on `control` are answered, also inside MPI_Finalize. */
+/* From now on queries on `control` are answered, also inside MPI_Finalize. */
 hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits);
 
 /* ---- Communicators (comm.c) ---- */
@@ -172,7 +172,7 @@ typedef struct hccl_comm hccl_comm;
 
 typedef struct {
     int rank;      /* In the fabric. */
-    int neighbour; /* Its index among the fabric's ranks that share memory, or -1. */
+    int local_rank; /* Its index among the fabric's ranks that share memory, or -1. */
 } hccl_peer;
 
 /* Communicators with the same ranks and options share these. They must outlive them. */
@@ -183,7 +183,7 @@ typedef struct {
     int64_t buffer_size;
     hccl_engine blocking_engine, nonblocking_engine;
     bool checks_signatures;
-    bool shields_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
+    bool copies_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
 } hccl_comm_settings;
 
 typedef enum { HCCL_READY, HCCL_SUSPENDED, HCCL_FAILED, HCCL_LEFT, HCCL_UNKNOWN } hccl_state;
@@ -243,7 +243,7 @@ int hccl_comm_context(hccl_comm *comm);
 /* Tells it all its ranks' contexts, which it would otherwise learn one by one. */
 bool hccl_set_contexts(hccl_comm *comm, const int *contexts);
 /* For a freed communicator with unreceived messages, which a new owner could take for its own. */
-void hccl_spoil_context(uint64_t key);
+void hccl_retire_context(uint64_t key);
 /* Lists up to `room` tags of messages to `peer` that may be unreceived, and counts them all. */
 int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room);
 
@@ -258,9 +258,9 @@ char *hccl_map(int file, size_t bytes, bool writable);
 /* With `discard` the memory is released even though others still map it. */
 void hccl_unmap(char *address, size_t bytes, bool discard);
 /* A segment starts with 8 bytes that are the caller's. */
-size_t hccl_segment_bytes(int neighbours, size_t ring_bytes);
-/* No neighbour may use the segments until all have attached them. */
-bool hccl_attach_segments(hccl_fabric *fabric, int neighbours, int own, char *const *segments,
+size_t hccl_segment_bytes(int local_size, size_t ring_bytes);
+/* No local peer may use the segments until all have attached them. */
+bool hccl_attach_segments(hccl_fabric *fabric, int local_size, int own, char *const *segments,
                           const int *pids, size_t ring_bytes);
 /* `bases` has each rank's array as mapped here; `own_bytes` of 0 stops lending ours. */
 bool hccl_set_region(hccl_comm *comm, int region, char *const *bases, size_t own_bytes);
@@ -269,12 +269,12 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 /* ---- Engines (engine.c, aicpu.c) ---- */
 
 /* After how long without progress a wait starts to yield, and to sleep. */
-void hccl_set_patience(int64_t yield_after_ns, int64_t sleep_after_ns);
+void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns);
 /* Whether the AICPU thread can run while all ranks compute. */
 void hccl_set_spare_core(bool has_one);
 void hccl_stop_aicpu(void);
 /* Advances every call once, and returns whether anything moved. */
-bool hccl_advance(void);
+bool hccl_progress(void);
 
 /* ---- What a rank tells others about its calls (journal.c, control.c) ---- */
 
@@ -290,14 +290,14 @@ typedef struct {
     hccl_record records[HCCL_JOURNAL_LENGTH];
 } hccl_journal;
 
-typedef enum { HCCL_QUESTION, HCCL_ANSWER, HCCL_NOTICE } hccl_control_tag;
+typedef enum { HCCL_QUERY, HCCL_ANSWER, HCCL_NOTIFICATION } hccl_control_tag;
 
 typedef struct {
     uint64_t key, call, serial;
-    int32_t reply_to, roll_call;
-} hccl_question;
+    int32_t reply_to, asks_all;
+} hccl_query;
 
-/* If the call in question has counts per rank, two rows of `table_length` int64_t follow: the
+/* If the call in query has counts per rank, two rows of `table_length` int64_t follow: the
    input and the output lengths by rank. For a neighbourhood collective they are each message's
    peer, complemented in a receive, and its length. */
 typedef struct {
@@ -308,24 +308,24 @@ typedef struct {
 
 typedef struct {
     uint64_t key, call, progress;
-    double since_roll_call; /* Seconds since a peer called the roll. */
+    double since_all_were_asked; /* Seconds since a peer called the roll. */
     uint64_t batch_progress;
     bool in_collective, in_batch;
     hccl_collective batch; /* What to call the batch. */
 } hccl_activity;
 
 hccl_journal hccl_comm_journal(hccl_comm *comm);
-void hccl_answer_questions(void);
+void hccl_answer_queries(void);
 /* Sends a copy of the message, and never waits. */
 void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
                        size_t bytes);
-/* Answers questions until a call stalls or mail arrives for Python; false once told to stop. */
-bool hccl_keep_watch(void);
-void hccl_stop_watch(void);
+/* Answers queries until a call stalls or mail arrives for Python; false once told to stop. */
+bool hccl_watchdog_sleep(void);
+void hccl_stop_watchdog(void);
 /* Aborts the job if MPI_Finalize waits longer than this for the other ranks. */
-void hccl_limit_farewell(double seconds);
+void hccl_limit_finalize(double seconds);
 /* What this rank prints if MPI_Finalize finds that the ranks' calls have differed. */
-void hccl_set_last_words(const char *text);
+void hccl_set_mismatch_note(const char *text);
 /* Describes up to `room` communicators that are in a call, and returns how many there are. */
 int hccl_list_activity(hccl_activity *activities, int room);
 /* Sets `awaited[peer]` for each peer that the running call depends on now. */

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#include "api.h"
+#include "hccl.h"
 #include "layout.h"
 #include "mpi_calls.h"
 #include "reduce.h"
@@ -18,7 +18,7 @@ typedef enum {
     TRANSFER_DONE,
     TRANSFER_IN_MPI,
     TRANSFER_UNPOSTED,    /* Point-to-point: it waits for its peer's context, or for room. */
-    TRANSFER_UNANNOUNCED, /* Shared memory: its notice is yet to be written or read. */
+    TRANSFER_UNANNOUNCED, /* Shared memory: its descriptor is yet to be written or read. */
     TRANSFER_ON_LOAN      /* Shared memory: the receiver reads the sender's memory. */
 } hccl_transfer_state;
 
@@ -32,14 +32,14 @@ typedef struct {
     size_t bytes;
     hccl_handle request;
     char *copy; /* What MPI has in place of the caller's memory, or NULL. */
-    uint32_t stamp, ticket, carrier;
+    uint32_t call_hash, ticket, protocol;
     int region;
     /* Kept by the first of the sends that have the same data. */
     enum { STAGING_NONE, STAGING_PLANNED, STAGING_DONE } staging;
     uint32_t staging_offset;
 } hccl_transfer;
 
-typedef enum { LANE_POSTING, LANE_RECEIVING, LANE_SENDING, LANE_DONE, LANE_SPOILED } hccl_phase;
+typedef enum { LANE_POSTING, LANE_RECEIVING, LANE_SENDING, LANE_DONE, LANE_CORRUPTED } hccl_phase;
 
 typedef struct hccl_run hccl_run;
 
@@ -54,7 +54,7 @@ typedef struct {
     const hccl_round *round;
     char *scratch;
     char *aside; /* What an in-place Reduce_scatter puts back, or NULL. */
-    char **lent; /* By slot: where a lent chunk really is. */
+    char **borrowed; /* By slot: where a borrowed chunk really is. */
     hccl_transfer *transfers;
     /* Shared memory: the room that this round still needs in a ring, and then where it is. */
     size_t staging_bytes;
@@ -84,7 +84,7 @@ struct hccl_run {
     const hccl_fold *folds;
     const hccl_place *places;
     hccl_blocks input; /* That of the arguments, or a copy of its data. */
-    hccl_side_kind side;           /* HCCL_HOUSEKEEPING, which is 0, in a collective. */
+    hccl_traffic traffic;           /* HCCL_COLLECTIVE_TRAFFIC, which is 0, in a collective. */
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
     hccl_kernel kernel, output_kernel;
     const void **sources;
@@ -108,7 +108,7 @@ typedef struct hccl_call {
     hccl_engine engine;
     bool fast, nonblocking;
     bool began;           /* False in a call that the communicator refused. */
-    mpi_promise *promise; /* Kept when the call ends. */
+    mpi_grequest *grequest; /* Kept when the call ends. */
     int64_t start_ns, busy_ns;
     struct hccl_call *next;
     _Atomic hccl_outcome outcome;
@@ -146,7 +146,7 @@ struct hccl_comm {
     hccl_status status;
     hccl_comm *previous, *next; /* Among all communicators. */
     uint64_t batch_progress, progress_at_last_watch;
-    int64_t roll_called_ns;
+    int64_t all_asked_ns;
     hccl_journal journal; /* From its records on, a new communicator is not cleared. */
     hccl_run run;
 };

@@ -1,4 +1,4 @@
-#include "hand_over.h"
+#include "fallback.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -49,7 +49,7 @@ static PyObject *bind(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(ty
                     : Py_NewRef(self);
 }
 
-int add_hand_over(PyObject *module) {
+int add_fallback(PyObject *module) {
     static PyMemberDef members[] = {
         {"__dictoffset__", T_PYSSIZET, offsetof(counted_method, attributes), READONLY, NULL}, {0}};
     static PyGetSetDef properties[] = {{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}};

@@ -7,4 +7,4 @@
 PyObject *call_counted(PyObject *method, PyObject *reason, PyObject *args, PyObject *keywords);
 
 /* Adds the type CountedMethod(method, reason). Returns 0 for success. */
-int add_hand_over(PyObject *module);
+int add_fallback(PyObject *module);

@@ -2,10 +2,10 @@
    writes; `shm_segments.h` has the ways in which the data follows. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 static inline bool shm_reaches(const hccl_lane *lane, int peer) {
-    return lane->run->plan->link != HCCL_P2P && lane->comm->settings.peers[peer].neighbour >= 0;
+    return lane->run->plan->link != HCCL_P2P && lane->comm->settings.peers[peer].local_rank >= 0;
 }
 
 /* For each of a round's transfers in turn, before any of them advances. */
@@ -18,7 +18,7 @@ bool shm_advance_receive(hccl_lane *lane, hccl_transfer *transfer);
 /* Ends the loan of a received message. */
 void shm_give_back(hccl_lane *lane, hccl_transfer *transfer);
 
-/* Runs the fold and returns true if neighbours will read its result where it lies. Its stores are
+/* Runs the fold and returns true if local peers will read its result where it lies. Its stores are
    then chosen as those of staging are. */
 bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int source_count);
 

@@ -3,7 +3,7 @@
 
 #include "datatype.h"
 #include "held.h"
-#include "runtime.h"
+#include "state.h"
 
 typedef struct {
     PyTypeObject *array_type, *buffer_type, *datatype_type, *op_type;
@@ -31,4 +31,4 @@ const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle);
 int read_op(PyObject *object);
 
 /* Returns 0 for success. */
-int add_vocabulary(PyObject *module);
+int add_known_objects(PyObject *module);

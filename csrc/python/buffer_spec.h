@@ -12,7 +12,7 @@ typedef struct {
     bool written;
     PyObject *shared_counts; /* Reduce_scatter has its counts as an argument. */
     const int *neighbours;   /* Of a neighbourhood collective, by block. Negative for none. */
-} side_form;
+} spec_form;
 
 typedef struct {
     user_buffer buffer;
@@ -20,17 +20,18 @@ typedef struct {
     int64_t longest, total;
     byte_range reach; /* The offsets between which its data lies. */
     bool has_derived_type;
-} side;
+} buffer_spec;
 
-bool read_side(const side_form *form, PyObject *specification, side *side, held_resources *held);
+bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spec *spec,
+                      held_resources *held);
 
 /* Whether there is more than its data between the ends of its reach, counted blocks aside. */
-static inline bool is_sparse(const side *side) {
-    const hccl_blocks *blocks = &side->blocks;
+static inline bool is_sparse(const buffer_spec *spec) {
+    const hccl_blocks *blocks = &spec->blocks;
     return blocks->has_gaps || (blocks->count > 1 && blocks->stride != blocks->length);
 }
 
-static inline bool sides_meet(const side *one, const side *other) {
+static inline bool specs_meet(const buffer_spec *one, const buffer_spec *other) {
     return ranges_meet(addresses_of(&one->buffer.memory, one->reach),
                        addresses_of(&other->buffer.memory, other->reach));
 }

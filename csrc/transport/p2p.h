@@ -1,7 +1,7 @@
 /* The link that every pair of ranks has: MPI point-to-point. */
 #pragma once
 
-#include "runtime.h"
+#include "state.h"
 
 /* Returns false, and leaves the transfer TRANSFER_UNPOSTED, if it must be tried again. */
 bool p2p_post(hccl_lane *lane, hccl_transfer *transfer);

@@ -1,4 +1,4 @@
-#include "vocabulary.h"
+#include "known_objects.h"
 
 #include <string.h>
 
@@ -18,7 +18,7 @@ void set_handle(PyObject *object, hccl_handle handle) {
 
 /* ---- Elements, as Python has described them lately ---- */
 
-/* In the order of `_DESCRIBERS` in hccl_mpi/arguments/vocabulary.py. */
+/* In the order of `_DESCRIBERS` in hccl_mpi/arguments/objects.py. */
 typedef enum { NUMPY_DTYPE, BUFFER_FORMAT, TYPE_CODE, DLPACK_TYPE } notation;
 enum { NOTATION_BITS = 2, LONGEST_CODE = 7, MOST_DESCRIPTIONS = 64 };
 
@@ -147,14 +147,14 @@ int read_op(PyObject *object) {
 
 /* ---- For Python ---- */
 
-static PyObject *learn_vocabulary(PyObject *Py_UNUSED(module), PyObject *vocabulary) {
-    if (!PyArg_ParseTuple(vocabulary, "OOOOOOOO!O!O", &known.array_type, &known.buffer_type,
+static PyObject *learn_objects(PyObject *Py_UNUSED(module), PyObject *objects) {
+    if (!PyArg_ParseTuple(objects, "OOOOOOOO!O!O", &known.array_type, &known.buffer_type,
                           &known.datatype_type, &known.op_type, &known.in_place, &known.bottom,
                           &null_datatype, &PyTuple_Type, &kernel_ops, &PyTuple_Type, &refused_ops,
                           &describe_in_python)) {
         return NULL;
     }
-    Py_INCREF(vocabulary); /* It owns everything above, for good. */
+    Py_INCREF(objects); /* It owns everything above, for good. */
     Py_RETURN_NONE;
 }
 
@@ -168,9 +168,9 @@ static PyObject *accept_mixed_order(PyObject *Py_UNUSED(module), PyObject *Py_UN
     Py_RETURN_NONE;
 }
 
-int add_vocabulary(PyObject *module) {
+int add_known_objects(PyObject *module) {
     static PyMethodDef functions[] = {
-        {"learn_vocabulary", learn_vocabulary, METH_VARARGS, NULL},
+        {"learn_objects", learn_objects, METH_VARARGS, NULL},
         {"acquire_datatype", acquire_datatype, METH_O, NULL},
         {"accept_mixed_order", accept_mixed_order, METH_NOARGS, NULL},
         {0},

@@ -1,4 +1,4 @@
-#include "link_p2p.h"
+#include "p2p.h"
 
 #include <stdlib.h>
 
@@ -7,49 +7,49 @@
 #include "engine.h"
 
 /* Now and then a send is synchronous: a handshake. A rank that only sends then leads its receiver
-   by a bounded number of calls, which its journal still holds. The long lead carries a stream of
+   by a bounded number of calls, which its journal still holds. The long window carries a stream of
    small calls over a time slice in which the receiver does not run. */
-enum { SHORT_LEAD = 100, LONG_LEAD = 1000 };
-_Static_assert(SHORT_LEAD < (int)LENGTH_TABLES && LONG_LEAD < HCCL_JOURNAL_LENGTH,
+enum { SHORT_WINDOW = 100, LONG_WINDOW = 1000 };
+_Static_assert(SHORT_WINDOW < (int)LENGTH_TABLES && LONG_WINDOW < HCCL_JOURNAL_LENGTH,
                "resume() finds stale messages by the journal");
 
-/* Each message of the lead may have a wrong call's tag, and takes up the receiver's memory. */
-enum { LONG_LEAD_FEWEST_HASH_BITS = 20, MOST_LEAD_BYTES = 2 << 20 };
+/* Each message of the window may have a wrong call's tag, and takes up the receiver's memory. */
+enum { LONG_WINDOW_FEWEST_HASH_BITS = 20, WINDOW_BYTES = 2 << 20 };
 
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;
 static int64_t abandoned_ns;
 
 /* How long a send waits for packing room before it goes over the limit. */
-static const int64_t ROOM_PATIENCE = SECOND;
+static const int64_t LONGEST_WAIT_FOR_ROOM = SECOND;
 
 static int tag_of(const hccl_lane *lane, const hccl_transfer *transfer, int context) {
-    return lane->run->side
-               ? side_tag(context, lane->run->side)
-               : call_tag(lane->comm->settings.fabric, context, transfer->stamp, lane->number);
+    return lane->run->traffic
+               ? traffic_tag(context, lane->run->traffic)
+               : call_tag(lane->comm->settings.fabric, context, transfer->call_hash, lane->number);
 }
 
-/* ---- The lead ---- */
+/* ---- The window ---- */
 
-static int allowed_lead(const hccl_comm *comm, const p2p_peer *peer) {
+static int window_calls(const hccl_comm *comm, const p2p_peer *peer) {
     bool is_harmless =
-        hash_bits(comm->settings.fabric, peer->context) >= LONG_LEAD_FEWEST_HASH_BITS &&
+        hash_bits(comm->settings.fabric, peer->context) >= LONG_WINDOW_FEWEST_HASH_BITS &&
         !has_lengths(journal_collective(comm, comm->journal.started));
-    return is_harmless ? LONG_LEAD : SHORT_LEAD;
+    return is_harmless ? LONG_WINDOW : SHORT_WINDOW;
 }
 
-/* Adds a send of the running call to the lead, and returns whether it is a handshake. */
-static bool extend_lead(hccl_comm *comm, p2p_peer *peer, size_t bytes) {
-    p2p_lead *lead = &peer->lead;
-    uint64_t call = comm->journal.started, limit = call + allowed_lead(comm, peer);
-    if (!lead->first_call_over || limit < lead->first_call_over) {
-        lead->first_call_over = limit;
+/* Adds a send of the running call to the window, and returns whether it is a handshake. */
+static bool extend_window(hccl_comm *comm, p2p_peer *peer, size_t bytes) {
+    send_window *window = &peer->window;
+    uint64_t call = comm->journal.started, limit = call + window_calls(comm, peer);
+    if (!window->first_call_over || limit < window->first_call_over) {
+        window->first_call_over = limit;
     }
-    lead->bytes += bytes;
-    if (call < lead->first_call_over && lead->bytes <= MOST_LEAD_BYTES) {
+    window->bytes += bytes;
+    if (call < window->first_call_over && window->bytes <= WINDOW_BYTES) {
         return false;
     }
-    *lead = (p2p_lead){.first_call_over = UINT64_MAX};
+    *window = (send_window){.first_call_over = UINT64_MAX};
     return true;
 }
 
@@ -57,11 +57,11 @@ typedef struct {
     int *tags, room, count;
 } tag_list;
 
-static void list_tags(tag_list *list, const hccl_comm *comm, int peer, uint32_t stamp) {
+static void list_tags(tag_list *list, const hccl_comm *comm, int peer, uint32_t call_hash) {
     for (int lane = 0; lane < HCCL_MAX_LANES; lane++, list->count++) {
         if (list->count < list->room) {
             list->tags[list->count] =
-                call_tag(comm->settings.fabric, comm->p2p_peers[peer].context, stamp, lane);
+                call_tag(comm->settings.fabric, comm->p2p_peers[peer].context, call_hash, lane);
         }
     }
 }
@@ -72,12 +72,12 @@ static void list_tags_of_call(tag_list *list, const hccl_comm *comm, int peer, u
     if (!has_pair_counts(collective)) {
         list_tags(list, comm, peer, comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash);
     } else if (table && !is_neighborhood(collective)) {
-        list_tags(list, comm, peer, journal_pair_stamp(comm, call, table->rows[peer], true, 0));
+        list_tags(list, comm, peer, journal_pair_hash(comm, call, table->rows[peer], true, 0));
     } else {
         for (int i = 0, ordinal = 0; table && i < table->length; i++) {
             if (table->rows[i] == peer) {
                 int64_t bytes = table->rows[table->length + i];
-                list_tags(list, comm, peer, journal_pair_stamp(comm, call, bytes, true, ordinal++));
+                list_tags(list, comm, peer, journal_pair_hash(comm, call, bytes, true, ordinal++));
             }
         }
     }
@@ -86,7 +86,7 @@ static void list_tags_of_call(tag_list *list, const hccl_comm *comm, int peer, u
 int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room) {
     tag_list list = {tags, room, 0};
     engine_lock();
-    bool has_sent = comm->p2p_peers && comm->p2p_peers[peer].lead.first_call_over;
+    bool has_sent = comm->p2p_peers && comm->p2p_peers[peer].window.first_call_over;
     uint64_t last = has_sent ? comm->journal.started : 0;
     for (uint64_t call = last; call > 0 && last - call < HCCL_JOURNAL_LENGTH; call--) {
         list_tags_of_call(&list, comm, peer, call);
@@ -97,7 +97,7 @@ int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room) {
 
 void p2p_reset(hccl_comm *comm) {
     for (int rank = 0; comm->p2p_peers && rank < comm->settings.size; rank++) {
-        comm->p2p_peers[rank].lead = (p2p_lead){0};
+        comm->p2p_peers[rank].window = (send_window){0};
     }
 }
 
@@ -118,7 +118,7 @@ static bool has_room_to_send(hccl_lane *lane) {
         if (!lane->short_of_room_since) {
             lane->short_of_room_since = now_ns();
         }
-        if (now_ns() - lane->short_of_room_since < ROOM_PATIENCE) {
+        if (now_ns() - lane->short_of_room_since < LONGEST_WAIT_FOR_ROOM) {
             return false;
         }
     }
@@ -159,7 +159,7 @@ static bool is_callers_memory(const hccl_lane *lane, const hccl_transfer *transf
 
 /* The memory that MPI reads or writes. Returns false without memory. */
 static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory) {
-    bool is_shielded = lane->comm->settings.shields_buffers && is_callers_memory(lane, transfer);
+    bool is_shielded = lane->comm->settings.copies_buffers && is_callers_memory(lane, transfer);
     if (has_contiguous_home(transfer) && !is_shielded) {
         *memory = contiguous_home(lane, transfer);
         return true;
@@ -202,7 +202,7 @@ bool p2p_post(hccl_lane *lane, hccl_transfer *transfer) {
         if (!transfer->contiguous || transfer->copy) {
             gather_chunks(lane, transfer, memory);
         }
-        bool synchronous = !lane->run->side && extend_lead(comm, peer, transfer->bytes);
+        bool synchronous = !lane->run->traffic && extend_window(comm, peer, transfer->bytes);
         error = mpi_isend(memory, transfer->bytes, rank, tag_of(lane, transfer, peer->context),
                           data, synchronous, &transfer->request);
     } else {

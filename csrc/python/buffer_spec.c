@@ -1,4 +1,4 @@
-#include "sides.h"
+#include "buffer_spec.h"
 
 #include <stdlib.h>
 
@@ -7,20 +7,20 @@ static bool scale(int64_t count, int64_t unit, int64_t *product) {
            *product < LARGEST_NUMBER;
 }
 
-/* Adds `count` instances at `offset` to the side's reach, and finds their length. */
-static bool cover(side *side, const hccl_datatype *type, int64_t offset, int64_t count,
+/* Adds `count` instances at `offset` to the buffer's reach, and finds their length. */
+static bool cover(buffer_spec *spec, const hccl_datatype *type, int64_t offset, int64_t count,
                   int64_t *length) {
     int64_t last;
     if (count < 0 || !scale(count, type->size, length) || !scale(count - 1, type->extent, &last)) {
         return false;
     }
     if (*length) {
-        side->reach.low = smaller(side->reach.low, offset + type->true_start + smaller(last, 0));
-        side->reach.high = larger(side->reach.high, offset + type->true_end + larger(last, 0));
-        side->has_derived_type |= !type->predefined || !type->one_run;
+        spec->reach.low = smaller(spec->reach.low, offset + type->true_start + smaller(last, 0));
+        spec->reach.high = larger(spec->reach.high, offset + type->true_end + larger(last, 0));
+        spec->has_derived_type |= !type->predefined || !type->one_run;
     }
-    side->total += *length;
-    return side->total < LARGEST_NUMBER;
+    spec->total += *length;
+    return spec->total < LARGEST_NUMBER;
 }
 
 /* NULL if so many instances are one run, and `offset` then moves to its start. */
@@ -44,8 +44,8 @@ static bool count_instances(const user_buffer *buffer, int64_t offset, int64_t *
     return *count * extent == bytes;
 }
 
-static bool lay_out_evenly(side *side, int blocks) {
-    const user_buffer *buffer = &side->buffer;
+static bool lay_out_evenly(buffer_spec *spec, int blocks) {
+    const user_buffer *buffer = &spec->buffer;
     const hccl_datatype *type = &buffer->type;
     int64_t offset = 0, count, all, bytes;
     if ((buffer->displacements && !(read_integer(buffer->displacements, &offset) && offset >= 0 &&
@@ -59,20 +59,20 @@ static bool lay_out_evenly(side *side, int blocks) {
         }
         count /= blocks;
     }
-    if (!scale(count, blocks, &all) || !cover(side, type, offset, all, &bytes)) {
+    if (!scale(count, blocks, &all) || !cover(spec, type, offset, all, &bytes)) {
         return false;
     }
-    side->longest = side->blocks.length = count * type->size;
-    side->blocks.stride = blocks > 1 ? count * type->extent : 0;
-    side->blocks.layout = find_layout(type, count, &offset);
-    side->blocks.offset = offset;
-    side->blocks.has_gaps = side->blocks.layout;
+    spec->longest = spec->blocks.length = count * type->size;
+    spec->blocks.stride = blocks > 1 ? count * type->extent : 0;
+    spec->blocks.layout = find_layout(type, count, &offset);
+    spec->blocks.offset = offset;
+    spec->blocks.has_gaps = spec->blocks.layout;
     return true;
 }
 
 /* ---- Blocks with counts of their own ---- */
 
-static bool read_counts(const side_form *form, const user_buffer *buffer, int64_t *counts) {
+static bool read_counts(const spec_form *form, const user_buffer *buffer, int64_t *counts) {
     int blocks = form->block_count;
     int64_t count = 1, extra = 0;
     if (form->shared_counts) {
@@ -101,7 +101,7 @@ static bool read_counts(const side_form *form, const user_buffer *buffer, int64_
     return true;
 }
 
-static bool read_displacements(const side_form *form, const user_buffer *buffer,
+static bool read_displacements(const spec_form *form, const user_buffer *buffer,
                                const int64_t *counts, int64_t *displacements) {
     bool is_typed = form->role == TYPED_BLOCKS;
     if (is_typed && !buffer->counts != !buffer->displacements) {
@@ -118,8 +118,8 @@ static bool read_displacements(const side_form *form, const user_buffer *buffer,
     return llabs(next) < LARGEST_NUMBER;
 }
 
-static bool lay_out_by_counts(const side_form *form, side *side, held_resources *held) {
-    const user_buffer *buffer = &side->buffer;
+static bool lay_out_by_counts(const spec_form *form, buffer_spec *spec, held_resources *held) {
+    const user_buffer *buffer = &spec->buffer;
     int blocks = form->block_count;
     bool is_typed = form->role == TYPED_BLOCKS;
     /* The first two tables hold counts and displacements until they are turned into bytes. */
@@ -143,16 +143,16 @@ static bool lay_out_by_counts(const side_form *form, side *side, held_resources 
             return false;
         }
         if (!scale(offsets[i], is_typed ? 1 : type.extent, &offsets[i]) ||
-            !cover(side, &type, offsets[i], count, &lengths[i])) {
+            !cover(spec, &type, offsets[i], count, &lengths[i])) {
             return false;
         }
-        side->longest = larger(side->longest, lengths[i]);
+        spec->longest = larger(spec->longest, lengths[i]);
         layouts[i] = find_layout(&type, count, &offsets[i]);
-        side->blocks.has_gaps |= layouts[i] != NULL;
+        spec->blocks.has_gaps |= layouts[i] != NULL;
     }
-    side->blocks.lengths = lengths;
-    side->blocks.offsets = offsets;
-    side->blocks.layouts = layouts;
+    spec->blocks.lengths = lengths;
+    spec->blocks.offsets = offsets;
+    spec->blocks.layouts = layouts;
     return true;
 }
 
@@ -191,27 +191,28 @@ static bool blocks_are_apart(const hccl_blocks *blocks) {
     return true;
 }
 
-bool read_side(const side_form *form, PyObject *specification, side *side, held_resources *held) {
-    user_buffer *buffer = &side->buffer;
+bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spec *spec,
+                      held_resources *held) {
+    user_buffer *buffer = &spec->buffer;
     buffer->memory.is_on_device = false;
     if (!(form->role == TYPED_BLOCKS ? read_typed_buffer
                                      : read_buffer)(specification, form->written, buffer, held)) {
         return false;
     }
     int blocks = form->role == ONE_BLOCK ? 1 : form->block_count;
-    side->blocks = (hccl_blocks){
+    spec->blocks = (hccl_blocks){
         .base = buffer->memory.address, .array = buffer->memory.array, .count = blocks};
-    side->longest = side->total = 0;
-    side->reach = (byte_range){INT64_MAX, INT64_MIN};
-    side->has_derived_type = false;
+    spec->longest = spec->total = 0;
+    spec->reach = (byte_range){INT64_MAX, INT64_MIN};
+    spec->has_derived_type = false;
     bool has_counts = form->role >= COUNTED_BLOCKS;
-    if (!(has_counts ? lay_out_by_counts(form, side, held) : lay_out_evenly(side, blocks))) {
+    if (!(has_counts ? lay_out_by_counts(form, spec, held) : lay_out_evenly(spec, blocks))) {
         return false;
     }
-    if (has_counts && form->written && !form->neighbours && !side->blocks.has_gaps &&
-        !blocks_are_apart(&side->blocks)) {
+    if (has_counts && form->written && !form->neighbours && !spec->blocks.has_gaps &&
+        !blocks_are_apart(&spec->blocks)) {
         return false;
     }
-    side->blocks.has_gaps |= buffer->memory.array != NULL;
-    return may_reach(&buffer->memory, side->reach, side->has_derived_type || form->neighbours);
+    spec->blocks.has_gaps |= buffer->memory.array != NULL;
+    return may_reach(&buffer->memory, spec->reach, spec->has_derived_type || form->neighbours);
 }

@@ -1,4 +1,4 @@
 #pragma once
 
 /* Runs inside MPI_Finalize, perhaps after Python has ended. */
-void say_farewell(void);
+void finalize(void);
