@@ -6,18 +6,14 @@ from pathlib import Path
 from cffi import FFI
 
 SOURCES = Path("csrc")
-# Python sees these headers, in this order. They hold nothing that cffi cannot parse.
-EXPORTED_HEADERS = [
-    "core/hccl.h",
-    "core/layout.h",
-    "core/datatype.h",
-    "kernels/exact_sum.h",
-    "kernels/reduce.h",
-]
+# Python sees these headers, in this order, up to any part for C only.
+EXPORTED_HEADERS = ["kernels/exact_sum.h", "kernels/reduce.h", "core/hccl.h", "python/entry.h"]
+FOR_C_ONLY = "/* ---- From here on for C only"
 
 
 def declarations(header: str) -> str:
-    return re.sub(r"^#(?!define \w+ \d+$).*$", "", (SOURCES / header).read_text(), flags=re.M)
+    text = (SOURCES / header).read_text().partition(FOR_C_ONLY)[0]
+    return re.sub(r"^#(?!define \w+ \d+$).*$", "", text, flags=re.M)
 
 
 builder = FFI()

@@ -5,10 +5,11 @@ from typing import Any
 from mpi4py import MPI
 
 from hccl_mpi._native import ffi
+from hccl_mpi.extension import native
 
 
 def handle_address(owner: MPI.Comm | MPI.Request | MPI.Op) -> Any:
-    return ffi.cast("void *", MPI._addressof(owner))
+    return ffi.cast("void *", native.address_of_handle(owner))
 
 
 def copy_handle(source: MPI.Comm | MPI.Request, target: MPI.Comm | MPI.Request) -> None:

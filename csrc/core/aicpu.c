@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "engine.h"
+#include "progress.h"
 #include "pthread_tools.h"
 
 /* Waking a thread costs more than a small call does. So the thread sleeps on an alarm, and a
@@ -18,24 +19,34 @@ enum {
     LONGEST_GRACE = 4 * MILLISECOND,
     LARGE_CALL_GRACE = 150 * MICROSECOND
 };
-static _Atomic int64_t grace = SHORTEST_GRACE;
 
 /* With no core to spare the thread overlaps nothing, and each waking costs the program a tenth of a
    millisecond. So while callers come to wait here, it leaves all but large calls to them. */
 enum { CALLS_TO_REGAIN_TRUST = 64 };
-static _Atomic bool has_spare_core;
-static _Atomic int calls_until_trusted = 1;
 
-void hccl_set_spare_core(bool has_one) { has_spare_core = has_one; }
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t call_ended;
+    pthread_t thread;
+    int timer;
+    _Atomic bool running, stopping, has_spare_core;
+    _Atomic int64_t alarm_delay; /* With which the alarm was set; 0 if it is off. */
+    _Atomic int64_t grace;
+    _Atomic int calls_until_trusted;
+} aicpu = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .grace = SHORTEST_GRACE,
+           .calls_until_trusted = 1};
 
-void aicpu_note_caller(bool waited_here) {
-    if (!waited_here || calls_until_trusted) {
-        calls_until_trusted = waited_here ? calls_until_trusted - 1 : CALLS_TO_REGAIN_TRUST;
+void hccl_set_spare_core(bool has_one) { aicpu.has_spare_core = has_one; }
+
+void hccl_note_caller(bool waited_here) {
+    if (!waited_here || aicpu.calls_until_trusted) {
+        aicpu.calls_until_trusted =
+            waited_here ? aicpu.calls_until_trusted - 1 : CALLS_TO_REGAIN_TRUST;
     }
 }
 
 static int64_t small_call_grace(void) {
-    return has_spare_core || calls_until_trusted ? grace : LONGEST_GRACE;
+    return aicpu.has_spare_core || aicpu.calls_until_trusted ? aicpu.grace : LONGEST_GRACE;
 }
 
 /* MPI's own Waitall cannot run the host engine, so its neglected calls are finished here. */
@@ -43,69 +54,60 @@ static const int64_t ADOPTS_AFTER = 20 * MILLISECOND;
 
 static const int64_t SHORTEST_NAP = 10 * MICROSECOND, LONGEST_NAP = MILLISECOND;
 
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t call_ended = PTHREAD_COND_INITIALIZER;
-static pthread_t thread;
-static int timer;
-static _Atomic bool running, stopping;
-static _Atomic int64_t alarm_delay; /* With which the alarm was set; 0 if it is off. */
-
 /* Needs the mutex. */
 static void set_alarm(int64_t delay) {
-    alarm_delay = delay;
-    timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
+    aicpu.alarm_delay = delay;
+    timerfd_settime(aicpu.timer, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
 }
 
 /* Returns whether the alarm rang. */
 static bool sleep_at_most(const struct timespec *limit) {
-    if (ppoll(&(struct pollfd){.fd = timer, .events = POLLIN}, 1, limit, NULL) < 1) {
+    if (ppoll(&(struct pollfd){.fd = aicpu.timer, .events = POLLIN}, 1, limit, NULL) < 1) {
         return false;
     }
     uint64_t rings;
-    pthread_mutex_lock(&mutex);
-    bool rang = read(timer, &rings, sizeof rings) > 0;
+    pthread_mutex_lock(&aicpu.mutex);
+    bool rang = read(aicpu.timer, &rings, sizeof rings) > 0;
     if (rang) {
-        alarm_delay = 0;
+        aicpu.alarm_delay = 0;
     }
-    pthread_mutex_unlock(&mutex);
+    pthread_mutex_unlock(&aicpu.mutex);
     return rang;
 }
 
-static bool is_needed(void) {
-    return has_background_calls() && !engine_load.waiting_threads && !stopping;
+static bool is_idle(const hccl_waiter *unused) {
+    (void)unused;
+    return aicpu.stopping || !engine_has_unattended_calls();
 }
 
 /* It naps and never yields: an application that spins on this core would keep it for long. */
-static void work(void) {
-    int64_t last_move = now_ns();
-    while (is_needed()) {
-        bool moved = hccl_progress();
-        int64_t now = now_ns();
-        if (moved) {
-            last_move = now;
-        } else if (now - last_move >= engine_load.yield_after_ns) {
-            engine_nudge_mpi();
-            int64_t length = smaller(SHORTEST_NAP + (now - last_move) / 8, LONGEST_NAP);
-            sleep_at_most(&(struct timespec){.tv_nsec = length});
-        }
+static void nap_when_due(int64_t idle_ns) {
+    if (idle_ns >= wait_policy.yield_after_ns) {
+        int64_t length = smaller(SHORTEST_NAP + idle_ns / 8, LONGEST_NAP);
+        sleep_at_most(&(struct timespec){.tv_nsec = length});
     }
 }
 
 static void *serve(void *unused) {
     pthread_setname_np(pthread_self(), "hccl-aicpu");
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
-    while (!stopping) {
-        if (sleep_at_most(NULL)) {
-            grace = is_needed() ? SHORTEST_GRACE : smaller(2 * grace, LONGEST_GRACE);
-            work();
+    while (!aicpu.stopping) {
+        if (!sleep_at_most(NULL)) {
+            continue;
+        }
+        hccl_waiter waiter = {NULL, is_idle, nap_when_due, wait_policy.yield_after_ns, 0};
+        bool has_work = !is_idle(&waiter);
+        aicpu.grace = has_work ? SHORTEST_GRACE : smaller(2 * aicpu.grace, LONGEST_GRACE);
+        if (has_work) {
+            progress_until_over(&waiter, INT64_MAX);
         }
     }
     return unused;
 }
 
 static bool start(void) {
-    timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    return timer >= 0 && start_thread_without_signals(&thread, serve);
+    aicpu.timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    return aicpu.timer >= 0 && start_thread_without_signals(&aicpu.thread, serve);
 }
 
 void aicpu_wake(bool at_once) {
@@ -113,51 +115,52 @@ void aicpu_wake(bool at_once) {
                     : engine_load.large_calls ? LARGE_CALL_GRACE
                     : engine_load.aicpu_calls ? small_call_grace()
                                               : ADOPTS_AFTER;
-    int64_t current = alarm_delay;
+    int64_t current = aicpu.alarm_delay;
     if (current && current <= delay) {
         return;
     }
-    pthread_mutex_lock(&mutex);
-    if (!stopping && (running || (running = start())) && (!alarm_delay || delay < alarm_delay)) {
+    pthread_mutex_lock(&aicpu.mutex);
+    if (!aicpu.stopping && (aicpu.running || (aicpu.running = start())) &&
+        (!aicpu.alarm_delay || delay < aicpu.alarm_delay)) {
         set_alarm(delay);
     }
-    pthread_mutex_unlock(&mutex);
+    pthread_mutex_unlock(&aicpu.mutex);
 }
 
 void aicpu_cancel_wake(void) {
-    pthread_mutex_lock(&mutex);
-    if (alarm_delay && !stopping) {
+    pthread_mutex_lock(&aicpu.mutex);
+    if (aicpu.alarm_delay && !aicpu.stopping) {
         set_alarm(0);
     }
-    pthread_mutex_unlock(&mutex);
+    pthread_mutex_unlock(&aicpu.mutex);
 }
 
-bool aicpu_is_running(void) { return running; }
+bool aicpu_is_running(void) { return aicpu.running; }
 
 bool aicpu_await(const hccl_call *call, int64_t timeout_ns) {
-    pthread_mutex_lock(&mutex);
-    for (int64_t end = now_ns() + timeout_ns; !has_ended(call) && now_ns() < end;) {
-        wait_at_most(&call_ended, &mutex, end - now_ns());
+    pthread_mutex_lock(&aicpu.mutex);
+    for (int64_t end = now_ns() + timeout_ns; !hccl_has_ended(call) && now_ns() < end;) {
+        wait_at_most(&aicpu.call_ended, &aicpu.mutex, end - now_ns());
     }
-    pthread_mutex_unlock(&mutex);
-    return has_ended(call);
+    pthread_mutex_unlock(&aicpu.mutex);
+    return hccl_has_ended(call);
 }
 
 void aicpu_announce_end(void) {
-    pthread_mutex_lock(&mutex);
-    pthread_cond_broadcast(&call_ended);
-    pthread_mutex_unlock(&mutex);
+    pthread_mutex_lock(&aicpu.mutex);
+    pthread_cond_broadcast(&aicpu.call_ended);
+    pthread_mutex_unlock(&aicpu.mutex);
 }
 
 void hccl_stop_aicpu(void) {
-    pthread_mutex_lock(&mutex);
-    stopping = true;
-    bool was_running = atomic_exchange(&running, false);
+    pthread_mutex_lock(&aicpu.mutex);
+    aicpu.stopping = true;
+    bool was_running = atomic_exchange(&aicpu.running, false);
     if (was_running) {
         set_alarm(AT_ONCE);
     }
-    pthread_mutex_unlock(&mutex);
+    pthread_mutex_unlock(&aicpu.mutex);
     if (was_running) {
-        pthread_join(thread, NULL);
+        pthread_join(aicpu.thread, NULL);
     }
 }

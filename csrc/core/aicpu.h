@@ -11,7 +11,3 @@ bool aicpu_is_running(void);
 /* Sleeps until the call ends, for at most `timeout_ns`. Returns whether it has ended. */
 bool aicpu_await(const hccl_call *call, int64_t timeout_ns);
 void aicpu_announce_end(void);
-
-/* For each nonblocking call: whether its caller ended it through this library, and not MPI's
-   Waitall. Calls must not overlap. */
-void aicpu_note_caller(bool waited_here);

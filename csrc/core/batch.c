@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#include "engine.h"
+#include "lock.h"
 #include "slice_loop.h"
 #include "workspace.h"
 
@@ -57,10 +57,13 @@ static void write_plan(hccl_plan *plan, const hccl_comm *comm, const hccl_batch_
         rounds[1] = (hccl_round){.first_message = 2, .receive_count = 1};
     }
     hccl_message *messages = (hccl_message *)messages_of(plan);
-    messages[0] = (hccl_message){.peer = item->peer, .first_place = PEERS_HEADER, .place_count = 1};
-    messages[1] = (hccl_message){.peer = item->peer, .first_place = OWN_HEADER, .place_count = 1};
-    messages[2] =
-        (hccl_message){.peer = item->peer, .first_place = DATA, .place_count = 1, .same_as = 1};
+    hccl_message message = {.peer = item->peer, .place_count = 1, .previous = -1};
+    messages[0] = messages[1] = messages[2] = message;
+    messages[0].first_place = PEERS_HEADER;
+    messages[1].first_place = OWN_HEADER;
+    messages[2].first_place = DATA;
+    messages[2].same_as = 1;
+    messages[2].previous = item->sending ? 1 : -1;
     hccl_place *places = (hccl_place *)places_in(plan);
     places[OWN_HEADER] = (hccl_place){.space = HCCL_HEADER, .slot = OWN_HEADER};
     places[PEERS_HEADER] = (hccl_place){.space = HCCL_HEADER, .slot = PEERS_HEADER};
@@ -134,8 +137,9 @@ static void copy_own_items(const hccl_call *call) {
         }
         hccl_view from = block_view(&states[send].data, 0),
                   to = block_view(&states[receive].data, 0);
-        if (items[send].data.length) {
-            hccl_copy_between(&to, 0, &from, 0, items[send].data.length);
+        int64_t bytes = items[send].data.length;
+        if (bytes) {
+            UNLOCKED_COPY(call->comm, bytes, hccl_copy_between(&to, 0, &from, 0, bytes));
         }
         states[send].is_done = states[receive++].is_done = true;
         free(states[send].copy);
@@ -157,7 +161,7 @@ static bool start_batch(hccl_call *call) {
         const hccl_batch_item *item = &call->arguments.items[i];
         item_state *state = &call->batch->items[i];
         state->data = item->data;
-        if (item->meets_output && !(state->copy = copy_blocks(&state->data))) {
+        if (item->meets_output && !(state->copy = copy_blocks(comm, &state->data))) {
             return false;
         }
     }
@@ -185,6 +189,22 @@ bool batch_advance(hccl_call *call, bool *complete) {
         call->batch = NULL;
     }
     return moved;
+}
+
+bool batches_share_a_channel(const hccl_call *batch, const hccl_call *other) {
+    if (!is_batch(other->arguments.signature.collective)) {
+        return false;
+    }
+    for (int i = 0; i < batch->arguments.item_count; i++) {
+        for (int k = 0; k < other->arguments.item_count; k++) {
+            const hccl_batch_item *own = &batch->arguments.items[i];
+            const hccl_batch_item *theirs = &other->arguments.items[k];
+            if (own->peer == theirs->peer && own->sending == theirs->sending) {
+                return true;
+            }
+        }
+    }
+    return false;
 }
 
 /* Those beside the queue, and then the one at its head. */

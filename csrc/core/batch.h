@@ -5,6 +5,8 @@
 
 /* Starts the batch or takes it further, and returns whether anything moved. */
 bool batch_advance(hccl_call *call, bool *complete);
+/* Whether `other` is a batch too, with a transfer of the same peer and direction. */
+bool batches_share_a_channel(const hccl_call *batch, const hccl_call *other);
 /* Gives up the batches of a communicator that has failed. */
 void batches_abandon(hccl_comm *comm);
 /* One of the communicator's that has started, or NULL. */

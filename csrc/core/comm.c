@@ -3,88 +3,94 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "contexts.h"
 #include "engine.h"
+#include "fabric.h"
 #include "journal.h"
-#include "p2p.h"
-#include "shm.h"
-#include "shm_segments.h"
+#include "regions.h"
+#include "transport.h"
 #include "workspace.h"
 
 /* A peer may still wait for a rank that has freed the communicator, and ask why. */
 enum { FREED_COMMS = 256 };
 
-static hccl_comm *comms, *freed[FREED_COMMS], *recycled;
-static size_t freed_count;
-static hccl_status retired;
+static struct {
+    hccl_comm *comms, *freed[FREED_COMMS], *recycled;
+    size_t freed_count;
+    hccl_status retired;
+} registry;
 
-hccl_comm *all_comms(void) { return comms; }
+hccl_comm *all_comms(void) { return registry.comms; }
 
 const hccl_comm *freed_comm(uint64_t key) {
-    for (size_t i = 0; i < FREED_COMMS && freed[i]; i++) {
-        if (freed[i]->journal.key == key) {
-            return freed[i];
+    for (size_t i = 0; i < FREED_COMMS && registry.freed[i]; i++) {
+        if (registry.freed[i]->journal.key == key) {
+            return registry.freed[i];
         }
     }
     return NULL;
 }
 
-hccl_comm *comm_new(const hccl_comm_settings *settings, uint64_t key) {
+hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, uint64_t key) {
     engine_lock();
-    hccl_comm *comm = recycled ? recycled : malloc(sizeof *comm);
-    recycled = NULL;
+    hccl_comm *comm = registry.recycled ? registry.recycled : malloc(sizeof *comm);
+    registry.recycled = NULL;
     if (comm) {
         memset(comm, 0, offsetof(hccl_comm, journal));
         comm->settings = *settings;
         comm->first_key = key;
         journal_start(comm, key);
-        comm->next = comms;
-        if (comms) {
-            comms->previous = comm;
+        comm->next = registry.comms;
+        if (registry.comms) {
+            registry.comms->previous = comm;
         }
-        comms = comm;
+        registry.comms = comm;
     }
     engine_unlock();
     return comm;
 }
 
-static void retire(const hccl_status *status) {
-    for (int i = 0; i < HCCL_COLLECTIVE_COUNT; i++) {
-        retired.calls[i] += status->calls[i];
-        retired.bytes[i] += status->bytes[i];
-        retired.nanoseconds[i] += status->nanoseconds[i];
-    }
-    retired.fast_launches += status->fast_launches;
-    retired.aicpu_calls += status->aicpu_calls;
-    retired.scratch_bytes = larger(retired.scratch_bytes, status->scratch_bytes);
+uint64_t hccl_comm_key(const hccl_comm *comm) { return comm->journal.key; }
+
+/* Its first rank tells apart the children of one constructor call. */
+uint64_t hccl_child_key(const hccl_comm *parent, uint64_t serial, const hccl_comm_settings *child) {
+    return mix(mix(parent->first_key, serial), child->peers[0].rank) >> 2;
 }
 
-void comm_free(hccl_comm *comm) {
+static void retire(const hccl_status *status) {
+    for (int i = 0; i < HCCL_COLLECTIVE_COUNT; i++) {
+        registry.retired.calls[i] += status->calls[i];
+        registry.retired.bytes[i] += status->bytes[i];
+        registry.retired.nanoseconds[i] += status->nanoseconds[i];
+    }
+    registry.retired.fast_launches += status->fast_launches;
+    registry.retired.aicpu_calls += status->aicpu_calls;
+    registry.retired.scratch_bytes = larger(registry.retired.scratch_bytes, status->scratch_bytes);
+}
+
+void hccl_comm_free(hccl_comm *comm) {
     engine_lock();
-    *(comm->previous ? &comm->previous->next : &comms) = comm->next;
+    *(comm->previous ? &comm->previous->next : &registry.comms) = comm->next;
     if (comm->next) {
         comm->next->previous = comm->previous;
     }
     journal_add_to_checksum(comm, &comm->settings.fabric->checksum);
     retire(&comm->status);
     comm->journal.state = comm->status.state == HCCL_FAILED ? HCCL_FAILED : HCCL_LEFT;
-    release_context(comm);
+    FOR_EACH_TRANSPORT(close, comm);
     journal_free_tables(comm);
-    shm_free_regions(comm);
+    free_regions(comm);
     workspace_free_retained(comm);
-    free(comm->orphans.each);
-    free(comm->p2p_peers);
     free(comm->batch_channels_busy);
-    hccl_comm **place = &freed[freed_count++ % FREED_COMMS];
-    free(recycled);
-    recycled = *place;
+    hccl_comm **place = &registry.freed[registry.freed_count++ % FREED_COMMS];
+    free(registry.recycled);
+    registry.recycled = *place;
     *place = comm;
     engine_unlock();
 }
 
 hccl_status hccl_retired_status(void) {
     engine_lock();
-    hccl_status status = retired;
+    hccl_status status = registry.retired;
     engine_unlock();
     return status;
 }
@@ -120,8 +126,7 @@ void hccl_comm_suspend(hccl_comm *comm) {
 void hccl_comm_fail(hccl_comm *comm) {
     engine_lock();
     engine_fail(comm);
-    /* The thread in a user's op ends the calls when the op returns. */
-    while (comm->in_user_op && !pthread_equal(comm->user_op_thread, pthread_self())) {
+    while (comm->is_claimed && !pthread_equal(comm->claimant, pthread_self())) {
         engine_unlock();
         nap(50 * MICROSECOND);
         engine_lock();
@@ -131,15 +136,14 @@ void hccl_comm_fail(hccl_comm *comm) {
 
 bool hccl_comm_drained(hccl_comm *comm) {
     engine_lock();
-    bool drained = p2p_test_orphans(comm);
+    bool drained = transports_drain(comm);
     engine_unlock();
     return drained;
 }
 
 void hccl_comm_reset(hccl_comm *comm, uint64_t key) {
     engine_lock();
-    shm_discard(comm);
-    p2p_reset(comm);
+    FOR_EACH_TRANSPORT(reset, comm);
     workspace_free_retained(comm);
     journal_start(comm, key);
     comm->all_asked_ns = 0;

@@ -1,6 +1,6 @@
 /* Tells a stalled peer where this rank is. It is in C because the answer is needed most when no
    Python can run: while the application holds the GIL, and inside MPI_Finalize. What the answers
-   mean is worked out in hccl_mpi/diagnosis. */
+   mean is worked out in hccl_mpi/runtime/faults. */
 #include "control.h"
 
 #include <math.h>
@@ -9,15 +9,15 @@
 
 #include "batch.h"
 #include "comm.h"
+#include "contexts.h"
 #include "engine.h"
 #include "fabric.h"
 #include "journal.h"
 #include "mpi_calls.h"
-#include "p2p.h"
 #include "pthread_tools.h"
-#include "shm.h"
+#include "transport.h"
 
-static const int64_t WATCH_INTERVAL = 100 * MILLISECOND;
+static const int64_t CHECK_INTERVAL = 100 * MILLISECOND;
 
 typedef struct control_message {
     hccl_handle request;
@@ -53,10 +53,30 @@ bool send_control_message(hccl_handle comm, int peer, int tag, const void *messa
     return sent && post(sent, bytes, comm, peer, tag);
 }
 
-void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
-                       size_t bytes) {
+static void send_to_peer(hccl_comm *comm, int peer, int tag, const void *message, size_t bytes) {
+    const hccl_comm_settings *settings = &comm->settings;
+    send_control_message(settings->fabric->control, settings->peers[peer].rank, tag, message,
+                         bytes);
+}
+
+void hccl_send_query(hccl_comm *comm, int peer, uint64_t call, uint64_t serial, bool asks_all) {
     engine_lock();
-    send_control_message(control, peer, tag, message, bytes);
+    hccl_query query = {
+        .key = comm->journal.key,
+        .call = call,
+        .serial = serial,
+        .rank = comm->settings.rank,
+        .reply_to = comm->settings.peers[comm->settings.rank].rank,
+        .asks_all = asks_all,
+        .lacks_context = awaits_context(comm, peer),
+    };
+    send_to_peer(comm, peer, HCCL_QUERY, &query, sizeof query);
+    engine_unlock();
+}
+
+void hccl_send_notification(hccl_comm *comm, int peer, const void *message, size_t bytes) {
+    engine_lock();
+    send_to_peer(comm, peer, HCCL_NOTIFICATION, message, bytes);
     engine_unlock();
 }
 
@@ -89,8 +109,7 @@ static void answer(const hccl_query *query, hccl_handle control, bool leaving) {
         journal_copy(journal, &comm->journal);
         bool has_left = leaving && comm->status.state != HCCL_FAILED;
         journal->state = has_left ? HCCL_LEFT : comm->status.state;
-        int own = comm->settings.peers[comm->settings.rank].rank;
-        if (query->asks_all && query->reply_to != own) {
+        if (query->asks_all && query->rank != comm->settings.rank) {
             comm->all_asked_ns = now_ns();
         }
     } else if (freed_comm(query->key)) {
@@ -106,6 +125,9 @@ static void answer(const hccl_query *query, hccl_handle control, bool leaving) {
     reply->serial = query->serial;
     reply->leaving = leaving;
     reply->in_any_call = engine_busy_comms() != NULL;
+    if (comm && query->rank != comm->settings.rank && comm->status.state == HCCL_READY) {
+        FOR_EACH_TRANSPORT(unblock, comm, query);
+    }
     post(sent, sizeof *reply + length_bytes, control, query->reply_to, HCCL_ANSWER);
 }
 
@@ -131,18 +153,20 @@ void hccl_answer_queries(void) {
     engine_unlock();
 }
 
-/* ---- The watch ---- */
+/* ---- The watchdog thread, while all is well ---- */
 
-static pthread_mutex_t watch_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t watch_stopped = PTHREAD_COND_INITIALIZER;
-static bool watch_is_over;
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t stopped;
+    bool is_over;
+} watchdog = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, false};
 
 static bool needs_python(void) {
     bool needed = false;
     for (hccl_comm *comm = engine_busy_comms(); comm; comm = comm->next_busy) {
         uint64_t progress = comm->journal.progress + comm->batch_progress;
-        needed |= comm->progress_at_last_watch == progress;
-        comm->progress_at_last_watch = progress;
+        needed |= comm->progress_at_last_check == progress;
+        comm->progress_at_last_check = progress;
     }
     for (hccl_fabric *fabric = all_fabrics(); fabric && !needed; fabric = fabric->next) {
         mpi_iprobe(MPI_ANY, MPI_ANY, fabric->control, &needed);
@@ -152,29 +176,30 @@ static bool needs_python(void) {
 
 bool hccl_watchdog_sleep(void) {
     for (bool needed = false, hurried = false; !needed;) {
-        pthread_mutex_lock(&watch_mutex);
-        if (!watch_is_over) {
-            wait_at_most(&watch_stopped, &watch_mutex, hurried ? MILLISECOND : WATCH_INTERVAL);
+        pthread_mutex_lock(&watchdog.mutex);
+        if (!watchdog.is_over) {
+            wait_at_most(&watchdog.stopped, &watchdog.mutex,
+                         hurried ? MILLISECOND : CHECK_INTERVAL);
         }
-        bool is_over = watch_is_over;
-        pthread_mutex_unlock(&watch_mutex);
+        bool is_over = watchdog.is_over;
+        pthread_mutex_unlock(&watchdog.mutex);
         if (is_over) {
             return false;
         }
         engine_lock();
         answer_queries(false);
         needed = needs_python();
-        hurried = p2p_abandoned_lately();
+        hurried = engine_failed_lately();
         engine_unlock();
     }
     return true;
 }
 
 void hccl_stop_watchdog(void) {
-    pthread_mutex_lock(&watch_mutex);
-    watch_is_over = true;
-    pthread_cond_signal(&watch_stopped);
-    pthread_mutex_unlock(&watch_mutex);
+    pthread_mutex_lock(&watchdog.mutex);
+    watchdog.is_over = true;
+    pthread_cond_signal(&watchdog.stopped);
+    pthread_mutex_unlock(&watchdog.mutex);
 }
 
 int hccl_list_activity(hccl_activity *activities, int room) {
@@ -209,7 +234,7 @@ void hccl_list_awaited(hccl_comm *comm, bool *awaited) {
         }
     }
     for (int peer = 0; peer < comm->settings.size; peer++) {
-        awaited[peer] |= shm_awaits_receipt(comm, peer);
+        awaited[peer] |= transports_await(comm, peer);
     }
     engine_unlock();
 }

@@ -1,5 +1,4 @@
-#include "datatype.h"
-
+/* MPI's datatypes, flattened once into layouts. */
 #include <stdlib.h>
 
 #include "layout_tree.h"
@@ -16,14 +15,19 @@ typedef struct record {
 enum { BUCKET_BITS = 8 };
 
 static hccl_datatype_facts facts;
-static record *predefined[1 << BUCKET_BITS];
-static int keyval;
+
+static struct {
+    record *predefined[1 << BUCKET_BITS];
+    int keyval; /* Of the attribute that holds any other datatype's record. */
+} cache;
 
 /* ---- Asking MPI ---- */
 
-static void *get_envelope, *get_contents, *get_size, *get_extent, *get_true_extent;
-static void *get_attr, *set_attr, *free_type;
-static bool has_large_counts;
+static struct {
+    void *get_envelope, *get_contents, *get_size, *get_extent, *get_true_extent;
+    void *get_attr, *set_attr, *free_type;
+    bool has_large_counts;
+} library;
 
 /* An array of int or of int64_t. */
 typedef struct {
@@ -58,12 +62,12 @@ typedef struct {
 static int read_envelope(hccl_handle handle, envelope *it) {
     int integers = 0, addresses = 0, types = 0;
     WITH_HANDLES(
-        if (has_large_counts) {
-            int (*get)(H, int64_t *, int64_t *, int64_t *, int64_t *, int *) = get_envelope;
+        if (library.has_large_counts) {
+            int (*get)(H, int64_t *, int64_t *, int64_t *, int64_t *, int *) = library.get_envelope;
             return get((H)handle, &it->integers, &it->addresses, &it->large_counts, &it->types,
                        &it->combiner);
         }
-        int (*get)(H, int *, int *, int *, int *) = get_envelope;
+        int (*get)(H, int *, int *, int *, int *) = library.get_envelope;
         int error = get((H)handle, &integers, &addresses, &types, &it->combiner);
         *it = (envelope){integers, addresses, 0, types, it->combiner};
         return error;)
@@ -72,19 +76,19 @@ static int read_envelope(hccl_handle handle, envelope *it) {
 static int read_contents(hccl_handle handle, const envelope *sizes, contents *it) {
     void *integers = it->lists[0].next, *addresses = it->lists[1].next;
     WITH_HANDLES(
-        if (has_large_counts) {
+        if (library.has_large_counts) {
             int (*get)(H, int64_t, int64_t, int64_t, int64_t, int *, intptr_t *, int64_t *, H *) =
-                get_contents;
+                library.get_contents;
             return get((H)handle, sizes->integers, sizes->addresses, sizes->large_counts,
                        sizes->types, integers, addresses, (void *)it->lists[2].next, it->types);
         }
-        int (*get)(H, int, int, int, int *, intptr_t *, H *) = get_contents;
+        int (*get)(H, int, int, int, int *, intptr_t *, H *) = library.get_contents;
         return get((H)handle, sizes->integers, sizes->addresses, sizes->types, integers, addresses,
                    it->types);)
 }
 
 static int read_size(hccl_handle handle, int64_t *size) {
-    WITH_HANDLES(return ((int (*)(H, int64_t *))get_size)((H)handle, size);)
+    WITH_HANDLES(return ((int (*)(H, int64_t *))library.get_size)((H)handle, size);)
 }
 
 static int read_extent(void *function, hccl_handle handle, int64_t *extent) {
@@ -95,12 +99,14 @@ static int read_extent(void *function, hccl_handle handle, int64_t *extent) {
 static record *read_attribute(hccl_handle handle) {
     void *value = NULL;
     int found = 0;
-    WITH_HANDLES(((int (*)(H, int, void *, int *))get_attr)((H)handle, keyval, &value, &found);)
+    WITH_HANDLES(((int (*)(H, int, void *, int *))library.get_attr)((H)handle, cache.keyval, &value,
+                                                                    &found);)
     return found ? value : NULL;
 }
 
 static int write_attribute(hccl_handle handle, record *value) {
-    WITH_HANDLES(return ((int (*)(H, int, void *))set_attr)((H)handle, keyval, value);)
+    WITH_HANDLES(
+        return ((int (*)(H, int, void *))library.set_attr)((H)handle, cache.keyval, value);)
 }
 
 static hccl_handle type_at(const contents *it, int64_t i) {
@@ -108,7 +114,7 @@ static hccl_handle type_at(const contents *it, int64_t i) {
 }
 
 static void free_type_at(contents *it, int64_t i) {
-    WITH_HANDLES(((int (*)(H *))free_type)((H *)it->types + i);)
+    WITH_HANDLES(((int (*)(H *))library.free_type)((H *)it->types + i);)
 }
 
 /* ---- Constructors ---- */
@@ -216,7 +222,7 @@ static piece flatten_darray(contents *it) {
 /* Padding may lie between the value and its index. */
 static piece flatten_pair(const hccl_datatype *pair, int64_t index_bytes) {
     int64_t end;
-    if (read_extent(get_true_extent, pair->handle, &end)) {
+    if (read_extent(library.get_true_extent, pair->handle, &end)) {
         return FAILED_PIECE;
     }
     piece parts[] = {run_piece(0, pair->size - index_bytes),
@@ -348,7 +354,7 @@ static bool describe(record *it) {
     hccl_datatype *datatype = &it->public;
     envelope sizes = {0};
     if (read_envelope(datatype->handle, &sizes) || read_size(datatype->handle, &datatype->size) ||
-        read_extent(get_extent, datatype->handle, &datatype->extent)) {
+        read_extent(library.get_extent, datatype->handle, &datatype->extent)) {
         return false;
     }
     piece instance = run_piece(0, datatype->size);
@@ -386,7 +392,7 @@ static record *new_record(hccl_named_datatype given) {
 }
 
 static record **bucket_of(hccl_handle handle) {
-    return &predefined[handle * UINT64_C(0x9E3779B97F4A7C15) >> (64 - BUCKET_BITS)];
+    return &cache.predefined[handle * UINT64_C(0x9E3779B97F4A7C15) >> (64 - BUCKET_BITS)];
 }
 
 static void add_predefined(record *it) {
@@ -446,7 +452,7 @@ CALLBACKS(narrow, int)
 CALLBACKS(wide, void *)
 
 static void *either_function(const char *large, const char *older) {
-    return mpi_function(has_large_counts ? large : older);
+    return mpi_function(library.has_large_counts ? large : older);
 }
 
 bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_datatype *named,
@@ -459,19 +465,22 @@ bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_dat
         }
         add_predefined(it);
     }
-    has_large_counts = mpi_function("MPI_Type_get_envelope_c");
-    get_envelope = either_function("MPI_Type_get_envelope_c", "MPI_Type_get_envelope");
-    get_contents = either_function("MPI_Type_get_contents_c", "MPI_Type_get_contents");
-    get_size = either_function("MPI_Type_size_c", "MPI_Type_size_x");
-    get_extent = either_function("MPI_Type_get_extent_c", "MPI_Type_get_extent_x");
-    get_true_extent = either_function("MPI_Type_get_true_extent_c", "MPI_Type_get_true_extent_x");
-    get_attr = mpi_function("MPI_Type_get_attr");
-    set_attr = mpi_function("MPI_Type_set_attr");
-    free_type = mpi_function("MPI_Type_free");
+    library.has_large_counts = mpi_function("MPI_Type_get_envelope_c");
+    library.get_envelope = either_function("MPI_Type_get_envelope_c", "MPI_Type_get_envelope");
+    library.get_contents = either_function("MPI_Type_get_contents_c", "MPI_Type_get_contents");
+    library.get_size = either_function("MPI_Type_size_c", "MPI_Type_size_x");
+    library.get_extent = either_function("MPI_Type_get_extent_c", "MPI_Type_get_extent_x");
+    library.get_true_extent =
+        either_function("MPI_Type_get_true_extent_c", "MPI_Type_get_true_extent_x");
+    library.get_attr = mpi_function("MPI_Type_get_attr");
+    library.set_attr = mpi_function("MPI_Type_set_attr");
+    library.free_type = mpi_function("MPI_Type_free");
     int (*create_keyval)(void *, void *, int *, void *) = mpi_function("MPI_Type_create_keyval");
     bool is_narrow = mpi.handle_bytes == sizeof(int);
-    return get_envelope && get_contents && get_size && get_extent && get_true_extent && get_attr &&
-           set_attr && free_type && create_keyval &&
+    return library.get_envelope && library.get_contents && library.get_size && library.get_extent &&
+           library.get_true_extent && library.get_attr && library.set_attr && library.free_type &&
+           create_keyval &&
            !create_keyval(is_narrow ? (void *)on_copy_narrow : on_copy_wide,
-                          is_narrow ? (void *)on_delete_narrow : on_delete_wide, &keyval, NULL);
+                          is_narrow ? (void *)on_delete_narrow : on_delete_wide, &cache.keyval,
+                          NULL);
 }

@@ -1,55 +1,31 @@
 #include "engine.h"
 
-#include <sched.h>
-
 #include "aicpu.h"
 #include "batch.h"
-#include "fabric.h"
-#include "p2p.h"
+#include "journal.h"
 #include "profiler.h"
 #include "slice_loop.h"
+#include "transport.h"
 
-/* A nudge delays the look at the queues, so the wait for a local peer that is on time does without.
-   One that was late may have needed this rank's MPI, so the next few waits nudge from the start. */
-static const int64_t FIRST_NUDGE = MICROSECOND;
-enum { EAGER_WAITS = 16 };
-static _Thread_local int eager_waits_left;
+/* One step of a call of this size takes several times as long as a whole small call. */
+enum { LONG_CALL_BYTES = 32 << 10 };
 
-static const int64_t LONGEST_NAP = 500 * MICROSECOND;
+/* How long a failure waits for receives that MPI had begun and cannot cancel. */
+static const int64_t RECEIVE_GRACE = SECOND / 2;
 
-enum { UNTIMED_PASSES = 16, LARGE_CALL_BYTES = 2 << 20 };
+static struct {
+    hccl_comm *busy_comms;
+    bool is_finalizing;
+    int64_t last_failure_ns;
+} engine;
 
 hccl_load engine_load;
-static hccl_comm *busy_comms;
-static bool completes_requests = true;
 
-/* A ticket lock, because a thread that polls would starve the others of a mutex. */
-static _Atomic unsigned next_ticket, now_serving;
+hccl_comm *engine_busy_comms(void) { return engine.busy_comms; }
 
-void engine_lock(void) {
-    unsigned ticket = atomic_fetch_add_explicit(&next_ticket, 1, memory_order_relaxed);
-    while (atomic_load_explicit(&now_serving, memory_order_acquire) != ticket) {
-        sched_yield();
-    }
-}
-
-void engine_unlock(void) {
-    unsigned served = atomic_load_explicit(&now_serving, memory_order_relaxed);
-    atomic_store_explicit(&now_serving, served + 1, memory_order_release);
-}
-
-hccl_comm *engine_busy_comms(void) { return busy_comms; }
-
-void engine_forget_requests(void) { completes_requests = false; }
-
-void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns) {
-    engine_load.yield_after_ns = yield_after_ns;
-    engine_load.sleep_after_ns = sleep_after_ns;
-}
+void engine_forget_requests(void) { engine.is_finalizing = true; }
 
 /* ---- Ending calls ---- */
-
-static bool is_large(const hccl_call *call) { return call->arguments.bytes >= LARGE_CALL_BYTES; }
 
 static void count_load(const hccl_call *call, int change) {
     if (call->engine == HCCL_AICPU) {
@@ -59,6 +35,9 @@ static void count_load(const hccl_call *call, int change) {
     if (call->nonblocking) {
         engine_load.nonblocking_calls += change;
     }
+    if (call->nonblocking || call->engine == HCCL_AICPU) {
+        call->comm->background_calls += change;
+    }
 }
 
 /* The call's owner may free it as soon as the outcome is stored. */
@@ -66,7 +45,7 @@ static void publish(hccl_call *call, hccl_outcome outcome) {
     bool has_sleeper = !call->nonblocking && call->engine == HCCL_AICPU;
     mpi_grequest *grequest = call->grequest;
     atomic_store_explicit(&call->outcome, outcome, memory_order_release);
-    if (grequest && completes_requests) {
+    if (grequest && !engine.is_finalizing) {
         mpi_complete_grequest(grequest, outcome == CALL_FAILED);
     }
     if (has_sleeper) {
@@ -85,7 +64,7 @@ static void end_call(hccl_comm *comm, hccl_call **link, hccl_outcome outcome) {
     }
     *link = call->next;
     if (!is_busy(comm)) {
-        hccl_comm **busy = &busy_comms;
+        hccl_comm **busy = &engine.busy_comms;
         while (*busy != comm) {
             busy = &(*busy)->next_busy;
         }
@@ -95,20 +74,30 @@ static void end_call(hccl_comm *comm, hccl_call **link, hccl_outcome outcome) {
     publish(call, outcome);
 }
 
+static void await_lingering_receives(hccl_comm *comm) {
+    int64_t began = engine.last_failure_ns = now_ns();
+    while (!transports_drain(comm) && comm->status.receives_linger &&
+           now_ns() - began < RECEIVE_GRACE) {
+        UNLOCKED(comm, nap(50 * MICROSECOND));
+    }
+}
+
 void engine_fail(hccl_comm *comm) {
     comm->status.state = HCCL_FAILED;
-    if (comm->in_user_op || !is_busy(comm)) {
+    if (comm->is_claimed || !is_busy(comm)) {
         return;
     }
     if (comm->running) {
         slices_abandon(&comm->run);
     }
     batches_abandon(comm);
-    p2p_await_orphans(comm);
+    await_lingering_receives(comm);
     while (is_busy(comm)) {
         end_call(comm, comm->first_call ? &comm->first_call : &comm->blocking_batches, CALL_FAILED);
     }
 }
+
+bool engine_failed_lately(void) { return now_ns() - engine.last_failure_ns < 2 * RECEIVE_GRACE; }
 
 static void count_call(hccl_comm *comm, const hccl_call *call) {
     hccl_status *status = &comm->status;
@@ -124,7 +113,7 @@ static void count_call(hccl_comm *comm, const hccl_call *call) {
 /* ---- Advancing ---- */
 
 static bool pass_event(hccl_comm *comm, const hccl_call *event) {
-    if (!has_ended(event)) {
+    if (!hccl_has_ended(event)) {
         return false;
     }
     if (event->outcome == CALL_FAILED) {
@@ -189,31 +178,54 @@ static bool advance_comm(hccl_comm *comm) {
     return moved;
 }
 
-/* The list may change during a user's op, so each successor is read afterwards. */
-static bool advance_all(void) {
+static bool is_in_long_call(const hccl_comm *comm) {
+    return comm->first_call && comm->first_call->arguments.bytes >= LONG_CALL_BYTES;
+}
+
+/* The list may change whenever the lock is let go, so each successor is read afterwards. */
+bool engine_advance(hccl_comm *own, bool helps_long_calls) {
     bool moved = false;
-    for (hccl_comm *comm = busy_comms; comm; comm = comm->next_busy) {
-        moved |= !comm->in_user_op && advance_comm(comm);
+    engine_lock();
+    helps_long_calls |= own && is_in_long_call(own);
+    for (hccl_comm *comm = engine.busy_comms; comm; comm = comm->next_busy) {
+        bool helps = comm != own && !comm->waiters && (helps_long_calls || !is_in_long_call(comm));
+        moved |= (comm == own || helps) && !comm->is_claimed && advance_comm(comm);
     }
-    return moved;
-}
-
-void engine_enter_user_op(hccl_comm *comm) {
-    comm->in_user_op = true;
-    comm->user_op_thread = pthread_self();
-    engine_unlock();
-}
-
-void engine_leave_user_op(hccl_comm *comm) {
-    engine_lock();
-    comm->in_user_op = false;
-}
-
-bool hccl_progress(void) {
-    engine_lock();
-    bool moved = advance_all();
     engine_unlock();
     return moved;
+}
+
+bool hccl_progress(void) { return engine_advance(NULL, true); }
+
+bool hccl_test(const hccl_call *call) {
+    engine_advance(call->comm, true);
+    return hccl_has_ended(call);
+}
+
+bool engine_has_unattended_calls(void) {
+    engine_lock();
+    const hccl_comm *comm = engine.busy_comms;
+    while (comm && (comm->waiters || !comm->background_calls)) {
+        comm = comm->next_busy;
+    }
+    engine_unlock();
+    return comm;
+}
+
+/* ---- Submitting ---- */
+
+/* A blocking batch involves only its own peers, so it need not wait for the queue: unless it would
+   overtake a transfer there that it must follow. */
+static bool runs_beside_queue(const hccl_call *call) {
+    if (call->nonblocking || !is_batch(call->arguments.signature.collective)) {
+        return false;
+    }
+    for (const hccl_call *queued = call->comm->first_call; queued; queued = queued->next) {
+        if (batches_share_a_channel(call, queued)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static void enqueue(hccl_call *call) {
@@ -228,12 +240,15 @@ static void enqueue(hccl_call *call) {
     call->batch = NULL;
     call->start_ns = call->busy_ns = 0;
     if (!is_busy(comm)) {
-        comm->next_busy = busy_comms;
-        busy_comms = comm;
+        comm->next_busy = engine.busy_comms;
+        engine.busy_comms = comm;
     }
-    if (is_batch(call->arguments.signature.collective) && !call->nonblocking) {
-        call->next = comm->blocking_batches;
-        comm->blocking_batches = call;
+    if (runs_beside_queue(call)) {
+        hccl_call **end = &comm->blocking_batches;
+        while (*end) {
+            end = &(*end)->next;
+        }
+        *end = call;
     } else {
         *(comm->first_call ? &comm->last_call->next : &comm->first_call) = call;
         comm->last_call = call;
@@ -242,85 +257,27 @@ static void enqueue(hccl_call *call) {
     count_load(call, 1);
 }
 
-void engine_submit(hccl_call *const *calls, int count) {
-    bool nonblocking = calls[0]->nonblocking;
-    bool delegated = !nonblocking && calls[0]->engine == HCCL_AICPU;
+bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request) {
+    hccl_call *last = calls[count - 1];
+    mpi_grequest *grequest = request ? mpi_start_grequest() : NULL;
+    if (request && !grequest) {
+        return false;
+    }
+    if (request) {
+        *request = grequest->handle;
+    }
+    bool is_delegated = !last->nonblocking && last->engine == HCCL_AICPU;
     engine_lock();
     for (int i = 0; i < count; i++) {
+        calls[i]->grequest = calls[i] == last ? grequest : NULL;
         enqueue(calls[i]);
     }
-    if (!delegated) {
-        advance_all();
+    if (!is_delegated && !last->comm->is_claimed && is_busy(last->comm)) {
+        advance_comm(last->comm);
     }
     engine_unlock();
-    if (delegated || (nonblocking && !has_ended(calls[count - 1]))) {
-        aicpu_wake(delegated);
+    if (is_delegated || (last->nonblocking && !hccl_has_ended(last))) {
+        aicpu_wake(is_delegated);
     }
-}
-
-/* ---- Waiting: the host engine ---- */
-
-void engine_nudge_mpi(void) {
-    bool found;
-    engine_lock();
-    if (busy_comms) {
-        mpi_iprobe(MPI_ANY, HCCL_QUERY, busy_comms->settings.fabric->control, &found);
-    }
-    engine_unlock();
-}
-
-static void rest(int64_t idle_ns) {
-    if (idle_ns >= engine_load.sleep_after_ns) {
-        nap(smaller(idle_ns / 32, LONGEST_NAP));
-    } else if (idle_ns >= engine_load.yield_after_ns) {
-        sched_yield();
-    }
-}
-
-static bool drive(const hccl_call *call, int64_t timeout_ns) {
-    int64_t first_nudge = eager_waits_left ? 0 : FIRST_NUDGE;
-    eager_waits_left -= eager_waits_left > 0;
-    /* Most small calls end within these passes, and so never pay for a look at the clock. */
-    for (int pass = 0; first_nudge && engine_load.yield_after_ns && pass < UNTIMED_PASSES; pass++) {
-        hccl_progress();
-        if (has_ended(call)) {
-            return true;
-        }
-    }
-    int64_t began = now_ns(), last_move = began;
-    bool moved = false, nudged = false;
-    for (int64_t now = began; now - began <= timeout_ns; now = now_ns()) {
-        /* The two take turns, because MPI may yield the core itself. */
-        if (moved) {
-            last_move = now;
-        } else if ((nudged = !nudged && now - last_move >= first_nudge)) {
-            engine_nudge_mpi();
-            eager_waits_left = now - last_move >= FIRST_NUDGE ? EAGER_WAITS : eager_waits_left;
-        } else {
-            rest(now - last_move);
-        }
-        moved = hccl_progress();
-        if (has_ended(call)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-bool engine_wait(const hccl_call *call, int64_t timeout_ns) {
-    if (has_ended(call)) {
-        return true;
-    }
-    if (!call->nonblocking && call->engine == HCCL_AICPU && aicpu_is_running()) {
-        return aicpu_await(call, timeout_ns);
-    }
-    engine_load.waiting_threads++;
-    if (call->nonblocking && is_large(call)) {
-        aicpu_cancel_wake();
-    }
-    bool ended = drive(call, timeout_ns);
-    if (--engine_load.waiting_threads == 0 && has_background_calls()) {
-        aicpu_wake(false);
-    }
-    return ended;
+    return true;
 }

@@ -13,15 +13,19 @@
 #include "engine.h"
 #include "fabric.h"
 #include "mpi_calls.h"
-#include "p2p.h"
+#include "progress.h"
+#include "transport.h"
 
-static double limit_seconds; /* 0 for no limit. */
-static int64_t began_ns;
-static char *mismatch_note;
+static struct {
+    double limit_seconds; /* 0 for none. */
+    int64_t began_ns;
+    char *mismatch_note;
+    bool all_have_ended;
+} ending;
 
-void hccl_limit_finalize(double seconds) { limit_seconds = seconds; }
+void hccl_limit_finalize(double seconds) { ending.limit_seconds = seconds; }
 
-void hccl_set_mismatch_note(const char *text) { mismatch_note = strdup(text); }
+void hccl_set_mismatch_note(const char *text) { ending.mismatch_note = strdup(text); }
 
 static void discard(int tag, hccl_handle comm) {
     void *message;
@@ -47,43 +51,55 @@ static void discard_everything(void) {
     }
 }
 
-static void linger(void (*meanwhile)(void)) {
-    int64_t waited = now_ns() - began_ns;
-    if (limit_seconds && waited > limit_seconds * SECOND) {
+static void nap_or_abort(int64_t idle_ns) {
+    if (ending.limit_seconds && now_ns() - ending.began_ns > ending.limit_seconds * SECOND) {
         fprintf(stderr,
                 "hccl_mpi: ending the job, because this rank stopped after an error and others "
                 "have not finished within %g s\n",
-                limit_seconds);
+                ending.limit_seconds);
         mpi_abort(all_fabrics()->control, 1);
     }
-    meanwhile();
-    if (!hccl_progress()) {
-        nap(smaller(waited / 32, MILLISECOND));
+    nap(smaller(idle_ns / 32, MILLISECOND));
+}
+
+static void wait_until(bool (*is_over)(const hccl_waiter *)) {
+    hccl_waiter waiter = {NULL, is_over, nap_or_abort, INT64_MAX, 0};
+    if (!is_over(&waiter)) {
+        progress_until_over(&waiter, INT64_MAX);
     }
 }
 
-static void meet_all(void (*meanwhile)(void)) {
+static bool barrier_is_over(const hccl_waiter *unused) {
+    (void)unused;
+    bool is_over = true;
+    for (hccl_fabric *fabric = all_fabrics(); fabric && is_over; fabric = fabric->next) {
+        mpi_test(&fabric->barrier, &is_over);
+    }
+    ending.all_have_ended ? discard_everything() : serve_peers();
+    return is_over;
+}
+
+/* A barrier on each fabric, which also combines the ranks' checksums. */
+static void meet_all(void) {
     for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
         mpi_ixor(&fabric->checksum, &fabric->total, sizeof fabric->total, fabric->control,
-                 &fabric->meeting);
+                 &fabric->barrier);
     }
-    for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
-        for (bool met = false; !mpi_test(&fabric->meeting, &met) && !met;) {
-            linger(meanwhile);
-        }
-    }
+    wait_until(barrier_is_over);
 }
 
 /* Ends the calls that nobody awaits any more. Returns whether MPI is done with all they sent. */
-static bool wind_up(void) {
+static bool is_drained(const hccl_waiter *unused) {
+    (void)unused;
+    discard_everything();
     engine_lock();
-    bool settled = control_messages_are_delivered();
+    bool drained = control_messages_are_delivered();
     for (hccl_comm *comm = all_comms(); comm; comm = comm->next) {
         engine_fail(comm);
-        settled &= p2p_test_orphans(comm);
+        drained &= transports_drain(comm);
     }
     engine_unlock();
-    return settled;
+    return drained;
 }
 
 static void sum_checksums(void) {
@@ -106,22 +122,21 @@ static void compare_checksums(void) {
     }
     if (differed) {
         fprintf(stderr, "hccl_mpi: ranks disagreed in calls that no one waited for%s\n",
-                mismatch_note ? mismatch_note : "");
+                ending.mismatch_note ? ending.mismatch_note : "");
         atexit(exit_with_failure); /* The program may go on after MPI_Finalize. */
     }
 }
 
 void finalize(void) {
-    began_ns = now_ns();
+    ending.began_ns = now_ns();
     engine_lock();
     engine_forget_requests();
     engine_unlock();
-    meet_all(serve_peers);
+    meet_all();
+    ending.all_have_ended = true;
     sum_checksums();
-    while (!wind_up()) {
-        linger(discard_everything);
-    }
-    meet_all(discard_everything);
+    wait_until(is_drained);
+    meet_all();
     discard_everything();
     compare_checksums();
 }

@@ -3,9 +3,8 @@
 #include <stdlib.h>
 
 #include "chunks.h"
-#include "datatype.h"
-#include "engine.h"
-#include "shm.h"
+#include "lock.h"
+#include "regions.h"
 
 /* Operands with gaps are gathered in pieces that stay in the first-level cache. */
 enum { GATHERED_BYTES = 16 << 10 };
@@ -52,7 +51,32 @@ static void reduce_with_gaps(hccl_lane *lane, const hccl_fold *fold, hccl_chunk 
     }
 }
 
-static void reduce_by_kernel(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target) {
+/* Whether local peers will read the result where it lies. */
+static bool will_be_read_in_place(const hccl_lane *lane, hccl_chunk target) {
+    const hccl_run *run = lane->run;
+    int region;
+    return target.bytes >= SMALLEST_ZERO_COPY && run->plan->link != HCCL_P2P &&
+           !run->plan->streaming && lane->round + 1 < run->rounds + run->plan->round_count &&
+           find_region(lane->comm, target.address, target.bytes, &region);
+}
+
+/* Its stores are chosen as those of staging are. */
+static void reduce_for_another_core(const hccl_run *run, hccl_chunk target, int source_count) {
+    static _Thread_local copy_chooser chooser;
+    hccl_signature signature = run->arguments->signature;
+    copy_kind stores = choose_stores(&chooser);
+    hccl_kernel kernel = stores == COPY_STREAMING
+                             ? hccl_find_streaming_kernel(signature.dtype, signature.op)
+                             : run->kernel;
+    int64_t began = now_ns();
+    kernel(target.address, run->sources, source_count,
+           target.bytes / run->arguments->operand_bytes);
+    hccl_stream_fence();
+    learn_from_stores(&chooser, stores, began, target.bytes);
+}
+
+static void reduce_by_kernel(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target,
+                             bool is_for_another_core) {
     hccl_run *run = lane->run;
     const hccl_place *result = run->places + fold->first_place;
     int gathered = 0;
@@ -62,7 +86,9 @@ static void reduce_by_kernel(hccl_lane *lane, const hccl_fold *fold, hccl_chunk 
     }
     if (gathered || !target.address) {
         reduce_with_gaps(lane, fold, target, gathered);
-    } else if (!shm_fold_for_lending(lane, target.address, target.bytes, fold->source_count)) {
+    } else if (is_for_another_core) {
+        reduce_for_another_core(run, target, fold->source_count);
+    } else {
         hccl_kernel kernel = result->space == HCCL_OUTPUT ? run->output_kernel : run->kernel;
         kernel(target.address, run->sources, fold->source_count,
                target.bytes / run->arguments->operand_bytes);
@@ -134,9 +160,10 @@ static void reduce_by_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk
         note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
         return;
     }
-    engine_enter_user_op(lane->comm);
-    int error = apply_user_op(lane, fold, target, operands);
-    engine_leave_user_op(lane->comm);
+    int error;
+    lane->comm->in_user_op = true;
+    UNLOCKED(lane->comm, error = apply_user_op(lane, fold, target, operands));
+    lane->comm->in_user_op = false;
     mpi_succeeded(lane->comm, error);
     free(memory);
 }
@@ -150,9 +177,11 @@ void run_folds(hccl_lane *lane, int first, int count) {
             continue;
         }
         if (fold->source_count == 1) {
-            copy_chunk(lane, result, target);
+            UNLOCKED_COPY(lane->comm, target.bytes, copy_chunk(lane, result, target));
         } else if (!run->arguments->user_op) {
-            reduce_by_kernel(lane, fold, target);
+            bool is_for_another_core = will_be_read_in_place(lane, target);
+            UNLOCKED_COPY(lane->comm, target.bytes * fold->source_count,
+                          reduce_by_kernel(lane, fold, target, is_for_another_core));
         } else if (!is_stopped(lane->comm)) {
             reduce_by_user_op(lane, fold, target);
         }

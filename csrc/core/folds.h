@@ -3,5 +3,5 @@
 
 #include "state.h"
 
-/* A user's op runs without the engine lock, which is held again on return. */
+/* Needs the engine lock, and lets go of it meanwhile. */
 void run_folds(hccl_lane *lane, int first, int count);

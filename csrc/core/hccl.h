@@ -1,9 +1,17 @@
-/* What Python sees of the runtime, through cffi. */
+/* The core's one public header. A front end, such as csrc/python, describes a call and then uses
+   hccl_submit, hccl_test and hccl_wait, at the end of this file. Python reads the rest through
+   cffi.
+
+   Any function may take the engine lock, so none may be called with the GIL unless it says so. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#include "common.h"
+#include "exact_sum.h"
+#include "reduce.h"
 
 #define HCCL_MAX_LANES 4
 #define HCCL_ALIGNMENT 128
@@ -29,7 +37,85 @@ typedef struct {
    of one that is missing. */
 const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts);
 
-/* ---- Plans: a header, then its rounds, messages, folds and places, in one block ---- */
+/* Lock-free, like the functions on layouts and datatypes below. */
+const hccl_mpi_facts *hccl_loaded_mpi(void);
+bool hccl_op_commutes(hccl_handle op);
+int hccl_dup_datatype(hccl_handle datatype, hccl_handle *copy);
+/* Does nothing once MPI has ended. */
+void hccl_free_datatype(hccl_handle datatype);
+
+/* ---- Layouts: data with gaps, copied as if it were packed, from any byte (layout*.c) ---- */
+
+/* Immutable nested strided runs. Instances repeat at its extent without end. */
+typedef struct hccl_layout hccl_layout;
+
+/* A stream of bytes in packed order.
+   Neither layout nor array: contiguous from `base + offset`.
+   Layout only: its instances from `base + offset`. `base` is NULL for MPI_BOTTOM.
+   Array only: the array at `base` in C order, from byte `offset` of its packed stream.
+   Both: the layout's addresses, plus `offset`, are positions in the array's packed stream. */
+typedef struct {
+    char *base;
+    int64_t offset;
+    const hccl_layout *layout, *array;
+} hccl_view;
+
+void hccl_gather(const hccl_view *view, int64_t position, char *to, size_t bytes);
+void hccl_gather_for_another_core(const hccl_view *view, int64_t position, char *to, size_t bytes);
+void hccl_scatter(const hccl_view *view, int64_t position, const char *from, size_t bytes);
+/* The bytes that are read and those that are written must not overlap. */
+void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view *from,
+                       int64_t from_position, size_t bytes);
+/* The same, for a destination that is too large for the cache. */
+void hccl_copy_long_runs_to_memory(const hccl_view *to, int64_t to_position, const hccl_view *from,
+                                   int64_t from_position, size_t bytes);
+
+/* Strides are in bytes. Returns NULL without memory. */
+hccl_layout *hccl_layout_of_array(int dimensions, const int64_t *shape, const int64_t *strides,
+                                  int64_t item_bytes);
+/* Accepts NULL. */
+void hccl_free_layout(hccl_layout *layout);
+
+/* ---- MPI's datatypes, flattened once into layouts (datatype.c) ---- */
+
+#define HCCL_NOT_A_PAIR 255
+
+typedef struct hccl_datatype {
+    hccl_handle handle; /* The user's, for MPI_Reduce_local. MPI_Type_free still ends it. */
+    int64_t size, extent, true_start, true_end; /* The last two bound what one instance touches. */
+    const hccl_layout *layout;                  /* NULL only if `size` is 0. */
+    bool one_run; /* One instance's bytes lie side by side, in order, from `true_start`. */
+    bool predefined;
+    uint8_t element, element_bytes; /* The one kind of basic element, as in elements.py. */
+    uint8_t pair_value; /* If it holds only one of MPI's (value, int) pairs, the value's element. */
+} hccl_datatype;
+
+/* Returns NULL without memory, or if MPI cannot describe it. The handle must not be the null one.
+   Calls must not overlap. The record outlives MPI_Type_free until it is released. */
+const hccl_datatype *hccl_acquire_datatype(hccl_handle handle);
+/* From any thread. */
+void hccl_release_datatype(const hccl_datatype *datatype);
+
+/* MPI's constants, and the codes of elements.py. */
+typedef struct {
+    int named, dup, contiguous, vector, hvector, indexed, hindexed, indexed_block, hindexed_block;
+    int structure, subarray, darray, resized, value_index, f90_integer, f90_real, f90_complex;
+    int order_c, distribute_cyclic, distribute_none, default_darg;
+    uint8_t byte_element, structured_element;
+    uint8_t integer_elements[6], real_elements[6], complex_elements[6]; /* By log2 of the size. */
+} hccl_datatype_facts;
+
+typedef struct {
+    hccl_handle handle;
+    uint8_t element, element_bytes, pair_value;
+} hccl_named_datatype;
+
+/* Call once, after hccl_load_mpi. Returns false if MPI lacks a function, or without memory. */
+bool hccl_learn_datatypes(const hccl_datatype_facts *facts, const hccl_named_datatype *named,
+                          int count);
+
+/* ---- Plans: a header, then its rounds, messages, folds and places, in one block (plan.c).
+   These functions are lock-free. ---- */
 
 typedef enum {
     HCCL_ALLREDUCE,
@@ -71,7 +157,8 @@ typedef struct {
     int32_t packing_slot; /* Where places that lie apart are gathered. */
     int32_t same_as;      /* The round's first send of these places. */
     int32_t p2p_only, may_borrow;
-    int32_t ordinal; /* Among the round's messages with this peer, in this direction. */
+    int32_t ordinal;  /* Among the round's messages with this peer, in this direction. */
+    int32_t previous; /* The index in the round of the one before it there, or -1. */
 } hccl_message;
 
 /* The result's place comes first, then those of the sources. */
@@ -119,7 +206,8 @@ typedef struct {
 } hccl_signature;
 
 /* Where the blocks of a buffer lie, in bytes. A table replaces `stride`, `length` or `layout`.
-   Lengths leave the gaps out. layout.h says what an offset, a layout and an array mean together. */
+   Lengths leave the gaps out. `hccl_view` says what an offset, a layout and an array mean together.
+ */
 typedef struct {
     char *base;
     int64_t offset, stride, length;
@@ -154,17 +242,22 @@ typedef struct {
 } hccl_arguments;
 
 hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments);
+/* Whether each copy in a neighbourhood's plan has as much room as data. */
+bool hccl_own_blocks_fit(const hccl_plan *plan, const hccl_arguments *arguments);
 
 /* ---- The transports of this process (fabric.c) ---- */
 
 typedef struct hccl_fabric hccl_fabric;
 
-/* A side tag is the receiver's context, shifted by these bits, and one of these kinds. */
+/* What a message belongs to. A batch's tag is the receiver's context, shifted by these bits, and
+   one of these. Python's messages about a communicator take the first. */
 #define HCCL_TRAFFIC_BITS 2
 typedef enum { HCCL_COLLECTIVE_TRAFFIC, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD } hccl_traffic;
 
 /* From now on queries on `control` are answered, also inside MPI_Finalize. */
 hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits);
+/* Forgets its shared memory. No communicator may be left on it. */
+void hccl_detach_segments(hccl_fabric *fabric);
 
 /* ---- Communicators (comm.c) ---- */
 
@@ -223,6 +316,14 @@ typedef struct {
     bool receives_linger; /* A failure left MPI with a receive into the caller's memory. */
 } hccl_status;
 
+/* `key` is the same on all ranks, and no other communicator has it. Returns NULL without memory. */
+hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, uint64_t key);
+void hccl_comm_free(hccl_comm *comm);
+/* These two are lock-free. All ranks of a parent make its children in the same order, so they find
+   the key of child number `serial` with no message. */
+uint64_t hccl_comm_key(const hccl_comm *comm);
+uint64_t hccl_child_key(const hccl_comm *parent, uint64_t serial, const hccl_comm_settings *child);
+
 hccl_status hccl_comm_status(hccl_comm *comm);
 /* The counts of all the communicators that are gone. */
 hccl_status hccl_retired_status(void);
@@ -235,7 +336,7 @@ bool hccl_comm_drained(hccl_comm *comm);
 /* Makes a drained communicator ready. No rank may be in a call. */
 void hccl_comm_reset(hccl_comm *comm, uint64_t key);
 
-/* ---- The point-to-point link (contexts.c, link_p2p.c) ---- */
+/* ---- The point-to-point transport (contexts.c, p2p.c) ---- */
 
 /* A context tells this rank which communicator a message is for. It is taken on first use, and
    is 0 if none is left. */
@@ -247,7 +348,7 @@ void hccl_retire_context(uint64_t key);
 /* Lists up to `room` tags of messages to `peer` that may be unreceived, and counts them all. */
 int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room);
 
-/* ---- The shared-memory link (shm_segments.c) ---- */
+/* ---- The shared-memory transport (shm_segments.c, regions.c) ---- */
 
 #define HCCL_QUEUE_DEPTH 64
 
@@ -273,7 +374,7 @@ void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns);
 /* Whether the AICPU thread can run while all ranks compute. */
 void hccl_set_spare_core(bool has_one);
 void hccl_stop_aicpu(void);
-/* Advances every call once, and returns whether anything moved. */
+/* Advances once every call that no thread waits for. Returns whether anything moved. */
 bool hccl_progress(void);
 
 /* ---- What a rank tells others about its calls (journal.c, control.c) ---- */
@@ -294,7 +395,9 @@ typedef enum { HCCL_QUERY, HCCL_ANSWER, HCCL_NOTIFICATION } hccl_control_tag;
 
 typedef struct {
     uint64_t key, call, serial;
-    int32_t reply_to, asks_all;
+    int32_t rank, reply_to; /* The asker, in the communicator and in the fabric. */
+    int32_t asks_all;
+    int32_t lacks_context; /* A send of the asker's waits for this rank's context. */
 } hccl_query;
 
 /* If the call in query has counts per rank, two rows of `table_length` int64_t follow: the
@@ -308,7 +411,7 @@ typedef struct {
 
 typedef struct {
     uint64_t key, call, progress;
-    double since_all_were_asked; /* Seconds since a peer called the roll. */
+    double since_all_were_asked; /* By a peer, in seconds. */
     uint64_t batch_progress;
     bool in_collective, in_batch;
     hccl_collective batch; /* What to call the batch. */
@@ -316,10 +419,10 @@ typedef struct {
 
 hccl_journal hccl_comm_journal(hccl_comm *comm);
 void hccl_answer_queries(void);
-/* Sends a copy of the message, and never waits. */
-void hccl_send_control(hccl_handle control, int peer, hccl_control_tag tag, const void *message,
-                       size_t bytes);
-/* Answers queries until a call stalls or mail arrives for Python; false once told to stop. */
+/* These two never wait. The answer will have the query's `serial`. */
+void hccl_send_query(hccl_comm *comm, int peer, uint64_t call, uint64_t serial, bool asks_all);
+void hccl_send_notification(hccl_comm *comm, int peer, const void *message, size_t bytes);
+/* Answers queries until a call stalls or a message comes for Python; false once told to stop. */
 bool hccl_watchdog_sleep(void);
 void hccl_stop_watchdog(void);
 /* Aborts the job if MPI_Finalize waits longer than this for the other ranks. */
@@ -349,7 +452,68 @@ void hccl_start_profiler(hccl_event *events, size_t room);
    counts those that were lost before them. */
 size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten);
 
-/* ---- The entry (entry.c) ---- */
+/* ---- From here on for C only: running a call (engine.c) ---- */
 
-/* Adds the entry's functions to the module at this address. */
-void hccl_add_entry(uintptr_t module);
+#include <stdatomic.h>
+
+typedef enum { CALL_IDLE, CALL_QUEUED, CALL_DONE, CALL_FAILED } hccl_outcome;
+
+/* It and all that it points to must live until it has ended. */
+typedef struct hccl_call {
+    /* The front end sets these. */
+    hccl_comm *comm;
+    const hccl_plan *plan; /* NULL in a batch, and in a call that only waits for `event`. */
+    hccl_arguments arguments;
+    const struct hccl_call *event;
+    hccl_engine engine;
+    bool fast, nonblocking;
+    /* It may read these. */
+    bool began; /* False in a call that the communicator refused. */
+    _Atomic hccl_outcome outcome;
+    /* The core's own. */
+    struct hccl_batch *batch; /* Once a batch has started. */
+    struct mpi_grequest *grequest;
+    int64_t start_ns, busy_ns;
+    struct hccl_call *next;
+} hccl_call;
+
+/* Queues calls of one communicator behind its earlier ones, and takes a first step. They fail at
+   once if it is not ready. With `request`, gives an MPI request that ends with the last call, or
+   returns false if MPI cannot make one. */
+bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request);
+/* These two advance the call and return whether it has ended: after one step, or after at most
+   `timeout_ns`. */
+bool hccl_test(const hccl_call *call);
+bool hccl_wait(const hccl_call *call, int64_t timeout_ns);
+
+/* For each nonblocking call: whether its caller ended it by hccl_wait, and not MPI's Waitall.
+   It is lock-free, and calls of it must not overlap. */
+void hccl_note_caller(bool waited_here);
+
+static inline bool hccl_has_ended(const hccl_call *call) {
+    return atomic_load_explicit(&call->outcome, memory_order_acquire) != CALL_QUEUED;
+}
+
+static inline bool is_neighborhood(int collective) {
+    return collective >= HCCL_NEIGHBOR_ALLGATHER && collective <= HCCL_NEIGHBOR_ALLTOALLV;
+}
+
+static inline bool is_batch(int collective) { return collective >= HCCL_BATCH_SEND_RECV; }
+
+/* Only the two ends of a block know its length. */
+static inline bool has_pair_counts(int collective) {
+    return collective == HCCL_SCATTERV || collective == HCCL_GATHERV ||
+           collective == HCCL_ALLTOALLV || is_neighborhood(collective);
+}
+
+static inline bool has_shared_counts(int collective) {
+    return collective == HCCL_ALLGATHERV || collective == HCCL_REDUCE_SCATTER;
+}
+
+static inline bool has_lengths(int collective) {
+    return has_pair_counts(collective) || has_shared_counts(collective);
+}
+
+static inline int64_t block_length(const hccl_blocks *blocks, int block) {
+    return blocks->lengths ? blocks->lengths[block] : blocks->length;
+}

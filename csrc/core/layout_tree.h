@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "layout.h"
+#include "hccl.h"
 
 /* `size` bytes, which lie as `inner` says from `offset` on, or else in one run. */
 typedef struct {

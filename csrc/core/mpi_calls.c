@@ -12,11 +12,15 @@
     X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
     X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized)
 
-#define DECLARE(name) static void *name;
-FUNCTIONS(DECLARE)
+#define DECLARE(name) void *name;
+static struct {
+    void *handle;
+    FUNCTIONS(DECLARE)
+} library;
 
 hccl_mpi_facts mpi;
-static void *library;
+
+const hccl_mpi_facts *hccl_loaded_mpi(void) { return &mpi; }
 
 /* Room for any library's MPI_Status, which is never read here. */
 typedef struct {
@@ -25,15 +29,15 @@ typedef struct {
 
 void *mpi_function(const char *name) {
     void *function = dlsym(RTLD_DEFAULT, name);
-    return function ? function : dlsym(library, name);
+    return function ? function : dlsym(library.handle, name);
 }
 
 const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts) {
-    library = dlopen(extension, RTLD_LAZY | RTLD_NOLOAD);
+    library.handle = dlopen(extension, RTLD_LAZY | RTLD_NOLOAD);
     mpi = *facts;
-#define LOAD(name)                              \
-    if (!(name = mpi_function("MPI_" #name))) { \
-        return "MPI_" #name;                    \
+#define LOAD(name)                                      \
+    if (!(library.name = mpi_function("MPI_" #name))) { \
+        return "MPI_" #name;                            \
     }
     FUNCTIONS(LOAD)
     return NULL;
@@ -42,7 +46,8 @@ const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts) {
 int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, bool synchronous,
               hccl_handle *request) {
     WITH_HANDLES(
-        int (*send)(const void *, int, H, int, int, H, H *) = synchronous ? Issend : Isend;
+        int (*send)(const void *, int, H, int, int, H, H *) =
+            synchronous ? library.Issend : library.Isend;
         H made = 0;
         int error = send(data, bytes, (H)mpi.byte, peer, tag, (H)comm, &made);
         *request = (hccl_handle)made;
@@ -51,7 +56,7 @@ int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, 
 
 int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_handle *request) {
     WITH_HANDLES(
-        int (*receive)(void *, int, H, int, int, H, H *) = Irecv;
+        int (*receive)(void *, int, H, int, int, H, H *) = library.Irecv;
         H made = 0;
         int error = receive(data, bytes, (H)mpi.byte, peer, tag, (H)comm, &made);
         *request = (hccl_handle)made;
@@ -60,7 +65,7 @@ int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_h
 
 int mpi_test(hccl_handle *request, bool *done) {
     WITH_HANDLES(
-        int (*test)(H *, int *, status *) = Test;
+        int (*test)(H *, int *, status *) = library.Test;
         H tested = (H)*request;
         status unused;
         int flag = 0, error = test(&tested, &flag, &unused);
@@ -71,7 +76,7 @@ int mpi_test(hccl_handle *request, bool *done) {
 
 int mpi_cancel(hccl_handle *request) {
     WITH_HANDLES(
-        int (*cancel)(H *) = Cancel;
+        int (*cancel)(H *) = library.Cancel;
         H cancelled = (H)*request;
         return cancel(&cancelled);)
 }
@@ -80,7 +85,7 @@ static int library_tag(int tag) { return tag == MPI_ANY ? mpi.any_tag : tag; }
 
 int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
     WITH_HANDLES(
-        int (*probe)(int, int, H, int *, status *) = Iprobe;
+        int (*probe)(int, int, H, int *, status *) = library.Iprobe;
         status unused;
         int flag = 0, source = peer == MPI_ANY ? mpi.any_source : peer;
         int error = probe(source, library_tag(tag), (H)comm, &flag, &unused);
@@ -91,9 +96,9 @@ int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
 int mpi_take(int tag, hccl_handle comm, void **data) {
     *data = NULL;
     WITH_HANDLES(
-        int (*probe)(int, int, H, int *, H *, status *) = Improbe;
-        int (*count)(const status *, H, int *) = Get_count;
-        int (*receive)(void *, int, H, H *, status *) = Mrecv;
+        int (*probe)(int, int, H, int *, H *, status *) = library.Improbe;
+        int (*count)(const status *, H, int *) = library.Get_count;
+        int (*receive)(void *, int, H, H *, status *) = library.Mrecv;
         H message = 0;
         status found;
         int flag = 0, bytes = 0;
@@ -108,7 +113,7 @@ int mpi_take(int tag, hccl_handle comm, void **data) {
 
 int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request) {
     WITH_HANDLES(
-        int (*reduce)(const void *, void *, int, H, H, H, H *) = Iallreduce;
+        int (*reduce)(const void *, void *, int, H, H, H, H *) = library.Iallreduce;
         H made = 0;
         int error = reduce(own, total, bytes, (H)mpi.byte, (H)mpi.bitwise_xor, (H)comm, &made);
         *request = (hccl_handle)made;
@@ -118,29 +123,29 @@ int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_han
 int mpi_reduce_local(const void *left, void *right, int count, hccl_handle datatype,
                      const void *op) {
     WITH_HANDLES(
-        int (*reduce)(const void *, void *, int, H, H) = Reduce_local;
+        int (*reduce)(const void *, void *, int, H, H) = library.Reduce_local;
         return reduce(left, right, count, (H)datatype, *(const H *)op);)
 }
 
-bool mpi_op_commutes(hccl_handle op) {
+bool hccl_op_commutes(hccl_handle op) {
     WITH_HANDLES(
-        int (*ask)(H, int *) = Op_commutative;
+        int (*ask)(H, int *) = library.Op_commutative;
         int commutes = 0;
         return !ask((H)op, &commutes) && commutes;)
 }
 
-int mpi_dup_datatype(hccl_handle datatype, hccl_handle *copy) {
+int hccl_dup_datatype(hccl_handle datatype, hccl_handle *copy) {
     WITH_HANDLES(
-        int (*duplicate)(H, H *) = Type_dup;
+        int (*duplicate)(H, H *) = library.Type_dup;
         H made = 0;
         int error = duplicate((H)datatype, &made);
         *copy = (hccl_handle)made;
         return error;)
 }
 
-void mpi_free_datatype(hccl_handle datatype) {
+void hccl_free_datatype(hccl_handle datatype) {
     WITH_HANDLES(
-        int (*ask)(int *) = Finalized, (*release)(H *) = Type_free;
+        int (*ask)(int *) = library.Finalized, (*release)(H *) = library.Type_free;
         H freed = (H)datatype;
         int has_ended = 0;
         if (!ask(&has_ended) && !has_ended) {
@@ -167,8 +172,8 @@ static int error_of(mpi_grequest *grequest) {
 
 static int report_status(void *grequest, status *result) {
     WITH_HANDLES(
-        int (*set_elements)(status *, H, int) = Status_set_elements;
-        int (*set_cancelled)(status *, int) = Status_set_cancelled;
+        int (*set_elements)(status *, H, int) = library.Status_set_elements;
+        int (*set_cancelled)(status *, int) = library.Status_set_cancelled;
         set_elements(result, (H)mpi.byte, 0);
         set_cancelled(result, 0);
         return error_of(grequest);)
@@ -182,7 +187,7 @@ static int ignore_cancel(void *grequest, int complete) {
 mpi_grequest *mpi_start_grequest(void) {
     mpi_grequest *grequest = calloc(1, sizeof *grequest);
     WITH_HANDLES(
-        int (*start)(void *, void *, void *, void *, H *) = Grequest_start;
+        int (*start)(void *, void *, void *, void *, H *) = library.Grequest_start;
         H made = 0;
         if (!grequest || start(report_status, let_go, ignore_cancel, grequest, &made)) {
             free(grequest);
@@ -198,13 +203,13 @@ void mpi_complete_grequest(mpi_grequest *grequest, bool failed) {
     grequest->error = failed ? mpi.failure_code : 0;
     let_go(grequest);
     WITH_HANDLES(
-        int (*complete)(H) = Grequest_complete;
+        int (*complete)(H) = library.Grequest_complete;
         complete((H)handle);)
 }
 
 int mpi_abort(hccl_handle comm, int exit_code) {
     WITH_HANDLES(
-        int (*end_job)(H, int) = Abort;
+        int (*end_job)(H, int) = library.Abort;
         return end_job((H)comm, exit_code);)
 }
 
@@ -230,8 +235,8 @@ ON_COPY(on_copy_wide, void *)
 
 int mpi_before_finalize(void (*callback)(void)) {
     WITH_HANDLES(
-        int (*create)(void *, void *, int *, void *) = Comm_create_keyval;
-        int (*set)(H, int, void *) = Comm_set_attr;
+        int (*create)(void *, void *, int *, void *) = library.Comm_create_keyval;
+        int (*set)(H, int, void *) = library.Comm_set_attr;
         void *on_delete = sizeof(H) == sizeof(int) ? (void *)on_delete_narrow : on_delete_wide;
         void *on_copy = sizeof(H) == sizeof(int) ? (void *)on_copy_narrow : on_copy_wide;
         int keyval = 0, error = create(on_copy, on_delete, &keyval, NULL);

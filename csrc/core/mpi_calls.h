@@ -18,13 +18,9 @@ int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_han
 /* `op` points to the handle, which is read only now: its owner may have freed it. */
 int mpi_reduce_local(const void *left, void *right, int count, hccl_handle datatype,
                      const void *op);
-bool mpi_op_commutes(hccl_handle op);
-int mpi_dup_datatype(hccl_handle datatype, hccl_handle *copy);
-/* Does nothing once MPI has ended. */
-void mpi_free_datatype(hccl_handle datatype);
 
 /* A generalized request. MPI frees it once it is both completed and awaited. */
-typedef struct {
+typedef struct mpi_grequest {
     hccl_handle handle;
     _Atomic int error;
     _Atomic int owners; /* At first the engine and MPI. */

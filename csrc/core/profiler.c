@@ -1,31 +1,34 @@
 #include "profiler.h"
 
-#include "engine.h"
+#include "lock.h"
 
 bool profiler_is_on;
-static hccl_event *ring;
-static size_t ring_room;
-static uint64_t event_count, taken_count;
+
+static struct {
+    hccl_event *ring;
+    size_t ring_room;
+    uint64_t event_count, taken_count;
+} profiler;
 
 void hccl_start_profiler(hccl_event *events, size_t room) {
     engine_lock();
     profiler_is_on = true;
     if (room) {
-        ring = events;
-        ring_room = room;
-        event_count = taken_count = 0;
+        profiler.ring = events;
+        profiler.ring_room = room;
+        profiler.event_count = profiler.taken_count = 0;
     }
     engine_unlock();
 }
 
 size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten) {
     engine_lock();
-    uint64_t untaken = event_count - taken_count;
-    *overwritten = untaken > ring_room ? untaken - ring_room : 0;
-    taken_count += *overwritten;
+    uint64_t untaken = profiler.event_count - profiler.taken_count;
+    *overwritten = untaken > profiler.ring_room ? untaken - profiler.ring_room : 0;
+    profiler.taken_count += *overwritten;
     size_t count = 0;
-    while (count < room && taken_count < event_count) {
-        events[count++] = ring[taken_count++ % ring_room];
+    while (count < room && profiler.taken_count < profiler.event_count) {
+        events[count++] = profiler.ring[profiler.taken_count++ % profiler.ring_room];
     }
     engine_unlock();
     return count;
@@ -39,8 +42,8 @@ void profiler_record(const hccl_call *call, bool failed) {
     }
     int64_t end = now_ns();
     comm->status.nanoseconds[arguments->signature.collective] += end - call->start_ns;
-    if (ring_room) {
-        ring[event_count++ % ring_room] = (hccl_event){
+    if (profiler.ring_room) {
+        profiler.ring[profiler.event_count++ % profiler.ring_room] = (hccl_event){
             .start_ns = call->start_ns,
             .end_ns = end,
             .waited_ns = end - call->start_ns - call->busy_ns,

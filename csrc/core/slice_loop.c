@@ -3,11 +3,9 @@
 #include <stdlib.h>
 
 #include "chunks.h"
-#include "fabric.h"
 #include "folds.h"
 #include "journal.h"
-#include "p2p.h"
-#include "shm.h"
+#include "transport.h"
 #include "workspace.h"
 
 /* From here on it is worth measuring whether the output should bypass the cache. */
@@ -40,68 +38,61 @@ static void post_round(hccl_lane *lane) {
     const hccl_round *round = lane->round;
     const hccl_message *messages = run->messages + round->first_message;
     lane->staging_bytes = 0;
-    begin_pass(lane->comm);
     for (int i = 0; i < transfer_count(lane); i++) {
         hccl_transfer *transfer = &lane->transfers[i];
         measure(lane, transfer, &messages[i], i >= round->receive_count);
+        if (messages[i].previous >= 0) {
+            const hccl_transfer *previous = &lane->transfers[messages[i].previous];
+            transfer->previous = previous->transport ? previous : previous->previous;
+        }
         /* The first slice sends empty messages too: they carry the call's hash. */
         if (!transfer->bytes && lane->offset) {
             continue;
         }
-        if (!run->traffic) {
+        if (!is_transfer(run)) {
             transfer->call_hash = journal_message_hash(lane->comm, &messages[i],
                                                        round->first_message + i, transfer->sending);
         }
-        shm_reaches(lane, messages[i].peer) ? shm_post(lane, transfer) : p2p_post(lane, transfer);
+        transfer->state = TRANSFER_PENDING;
+        transfer->transport = transport_to(lane, messages[i].peer);
+        transfer->transport->post(lane, transfer);
     }
 }
 
 /* Returns whether every receive has arrived. */
 static bool advance_receives(hccl_lane *lane, bool *moved) {
-    bool all_here = true, mpi_is_busy = false;
+    bool all_here = true, one_is_late = false;
     for (int i = 0; i < lane->round->receive_count; i++) {
         hccl_transfer *transfer = &lane->transfers[i];
-        if (transfer->state == TRANSFER_UNANNOUNCED) {
-            *moved |= shm_advance_receive(lane, transfer);
-        } else if (transfer->state == TRANSFER_UNPOSTED) {
-            *moved |= p2p_post(lane, transfer);
-        }
+        *moved |= start_in_turn(lane, transfer);
         /* A test that fails has run MPI's whole progress engine: once is enough, unless a later
            receive holds room that another needs. */
-        if (transfer->state == TRANSFER_IN_MPI && (!mpi_is_busy || transfer->has_packing_room)) {
-            bool done = p2p_test(lane, transfer);
-            mpi_is_busy |= !done;
+        if (transfer->state == TRANSFER_IN_FLIGHT && (!one_is_late || transfer->has_packing_room)) {
+            bool done = transfer->transport->test(lane, transfer);
+            one_is_late |= !done;
             *moved |= done;
         }
-        all_here &= transfer->state == TRANSFER_DONE || transfer->state == TRANSFER_ON_LOAN;
+        all_here &= transfer->state == TRANSFER_DONE || transfer->state == TRANSFER_BORROWED;
     }
     return all_here;
 }
 
 static void start_sends(hccl_lane *lane, bool *moved) {
-    if (lane->lacks_context) {
-        p2p_learn_contexts(lane);
-    }
-    begin_pass(lane->comm);
     hccl_transfer *sends = lane->transfers + lane->round->receive_count;
     for (int i = 0; i < lane->round->send_count; i++) {
-        if (sends[i].state == TRANSFER_UNANNOUNCED) {
-            *moved |= shm_advance_send(lane, &sends[i]);
-        } else if (sends[i].state == TRANSFER_UNPOSTED) {
-            *moved |= p2p_post(lane, &sends[i]);
-        } else if (sends[i].has_packing_room && lane->short_of_room_since) {
-            *moved |= p2p_test(lane, &sends[i]);
+        if (sends[i].has_packing_room && sends[i].state == TRANSFER_IN_FLIGHT &&
+            lane->short_of_room_since) {
+            *moved |= sends[i].transport->test(lane, &sends[i]);
         }
+        *moved |= start_in_turn(lane, &sends[i]);
     }
 }
 
 static bool sends_are_done(hccl_lane *lane, bool *moved) {
     hccl_transfer *sends = lane->transfers + lane->round->receive_count;
     for (int i = 0; i < lane->round->send_count; i++) {
-        if (sends[i].state == TRANSFER_IN_MPI) {
-            *moved |= p2p_test(lane, &sends[i]);
-        } else if (sends[i].state == TRANSFER_ON_LOAN) {
-            *moved |= shm_advance_send(lane, &sends[i]);
+        if (sends[i].state == TRANSFER_IN_FLIGHT) {
+            *moved |= sends[i].transport->test(lane, &sends[i]);
         }
         if (sends[i].state != TRANSFER_DONE) {
             return false;
@@ -134,8 +125,8 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
         run_folds(lane, round->first_fold + round->early_count, round->fold_count);
         lane->phase = LANE_SENDING;
         for (int i = 0; i < round->receive_count; i++) {
-            if (lane->transfers[i].state == TRANSFER_ON_LOAN) {
-                shm_give_back(lane, &lane->transfers[i]);
+            if (lane->transfers[i].state == TRANSFER_BORROWED) {
+                lane->transfers[i].transport->release(lane, &lane->transfers[i]);
             }
         }
     }
@@ -154,8 +145,9 @@ static int64_t own_window(const hccl_lane *lane) {
 
 static void set_own_window_aside(hccl_lane *lane) {
     hccl_view own = block_view(&lane->run->arguments->output, lane->comm->settings.rank);
-    if (own_window(lane)) {
-        hccl_gather(&own, lane->offset, lane->aside, own_window(lane));
+    int64_t bytes = own_window(lane);
+    if (bytes) {
+        UNLOCKED_COPY(lane->comm, bytes, hccl_gather(&own, lane->offset, lane->aside, bytes));
     }
 }
 
@@ -170,12 +162,14 @@ static bool move_to_front(hccl_lane *lane) {
     hccl_view own = block_view(&run->arguments->output, lane->comm->settings.rank);
     hccl_view front = block_view(&run->arguments->output, 0);
     char piece[16 << 10];
+    bool unlocked = begin_unlocked(lane->comm, bytes >= LONG_COPY_BYTES);
     for (int64_t done = 0, step; done < bytes; done += step) {
         step = smaller(sizeof piece, bytes - done);
         hccl_gather(&own, lane->offset + done, piece, step);
         hccl_scatter(&own, lane->offset + done, lane->aside + done, step);
         hccl_scatter(&front, lane->offset + done, piece, step);
     }
+    end_unlocked(lane->comm, unlocked);
     run->bytes_in_front += bytes;
     return true;
 }
@@ -244,7 +238,7 @@ static bool open_lanes(hccl_run *run) {
         count++;
     }
     run->slot_bytes = aligned(piece_of(run, smaller(run->slice_bytes, longest)));
-    size_t headers = run->traffic ? aligned(2 * sizeof *run->headers) : 0;
+    size_t headers = is_transfer(run) ? aligned(2 * sizeof *run->headers) : 0;
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
     size_t borrowed = aligned(plan->slots * sizeof(char *));
@@ -271,7 +265,6 @@ static bool open_lanes(hccl_run *run) {
         lane->aside = aside ? lane->scratch + scratch - aside : NULL;
         lane->unstaged_sends = lane->packing_rooms[false] = lane->packing_rooms[true] = 0;
         lane->short_of_room_since = 0;
-        lane->lacks_context = false;
         enter_slice(lane, i * run->slice_bytes);
     }
     run->lane_count = run->lanes_left = count;
@@ -314,7 +307,7 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     if (arguments->operand_bytes) {
         prepare_reduction(run);
     }
-    if ((arguments->input_meets_output && !(run->input_copy = copy_blocks(&run->input))) ||
+    if ((arguments->input_meets_output && !(run->input_copy = copy_blocks(comm, &run->input))) ||
         !open_lanes(run)) {
         note_fault(comm, HCCL_OUT_OF_MEMORY);
     }
@@ -322,16 +315,13 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
 
 void slices_finish(hccl_run *run) {
     workspace_return(run->workspace);
-    if (run->input_copy) {
-        free(run->input_copy);
-    }
+    free(run->input_copy);
 }
 
 void slices_abandon(hccl_run *run) {
     for (hccl_lane *lane = run->lanes; lane < run->lanes + run->lane_count; lane++) {
         if (is_in_round(lane)) {
-            shm_abandon(lane);
-            p2p_abandon(lane);
+            FOR_EACH_TRANSPORT(abandon, lane);
         }
     }
     workspace_retain(run->comm, run->workspace);

@@ -3,7 +3,7 @@
 
 #include "state.h"
 
-/* On trouble it notes a fault. `traffic` is 0 for a collective, which must be in the journal. */
+/* On trouble it notes a fault. A collective must be in the journal already. */
 void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
                   const hccl_arguments *arguments, hccl_traffic traffic);
 /* Takes each lane as far as it gets without waiting, one slice at most. Returns whether any moved.

@@ -2,29 +2,22 @@
 #pragma once
 
 #include <pthread.h>
-#include <stdatomic.h>
-#include <time.h>
 
 #include "hccl.h"
-#include "layout.h"
 #include "mpi_calls.h"
-#include "reduce.h"
-
-#define MICROSECOND INT64_C(1000)
-#define MILLISECOND INT64_C(1000000)
-#define SECOND INT64_C(1000000000)
 
 typedef enum {
     TRANSFER_DONE,
-    TRANSFER_IN_MPI,
-    TRANSFER_UNPOSTED,    /* Point-to-point: it waits for its peer's context, or for room. */
-    TRANSFER_UNANNOUNCED, /* Shared memory: its descriptor is yet to be written or read. */
-    TRANSFER_ON_LOAN      /* Shared memory: the receiver reads the sender's memory. */
+    TRANSFER_PENDING,   /* Its transport could not start it yet. */
+    TRANSFER_IN_FLIGHT, /* It has started, and the transport's `test` finds its end. */
+    TRANSFER_BORROWED   /* It has arrived, and the folds read it in the sender's memory. */
 } hccl_transfer_state;
 
 /* One message of the current round. */
-typedef struct {
+typedef struct hccl_transfer {
     const hccl_message *message;
+    const struct hccl_transport *transport; /* NULL if this slice leaves the message out. */
+    const struct hccl_transfer *previous;   /* With this peer and direction. It starts first. */
     hccl_transfer_state state;
     bool sending, contiguous;
     bool has_packing_room; /* `copy` counts against buffer_size. */
@@ -64,7 +57,6 @@ typedef struct {
     /* Point-to-point: the packing rooms in use, by whether they are for sends. */
     int packing_rooms[2];
     int64_t short_of_room_since;
-    bool lacks_context;
 } hccl_lane;
 
 /* Memory that a run leases from the process (workspace.c). */
@@ -84,7 +76,7 @@ struct hccl_run {
     const hccl_fold *folds;
     const hccl_place *places;
     hccl_blocks input; /* That of the arguments, or a copy of its data. */
-    hccl_traffic traffic;           /* HCCL_COLLECTIVE_TRAFFIC, which is 0, in a collective. */
+    hccl_traffic traffic;
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
     hccl_kernel kernel, output_kernel;
     const void **sources;
@@ -96,23 +88,6 @@ struct hccl_run {
     int lane_count, lanes_left;
     hccl_lane lanes[HCCL_MAX_LANES];
 };
-
-typedef enum { CALL_IDLE, CALL_QUEUED, CALL_DONE, CALL_FAILED } hccl_outcome;
-
-typedef struct hccl_call {
-    hccl_comm *comm;
-    const hccl_plan *plan; /* NULL in a batch, and in a call that only waits for `event`. */
-    hccl_arguments arguments;
-    const struct hccl_call *event;
-    struct hccl_batch *batch; /* Once a batch has started. */
-    hccl_engine engine;
-    bool fast, nonblocking;
-    bool began;           /* False in a call that the communicator refused. */
-    mpi_grequest *grequest; /* Kept when the call ends. */
-    int64_t start_ns, busy_ns;
-    struct hccl_call *next;
-    _Atomic hccl_outcome outcome;
-} hccl_call;
 
 typedef struct {
     hccl_handle request;
@@ -132,37 +107,27 @@ struct hccl_comm {
     hccl_call *running; /* The first call, if it is a collective that has started. */
     hccl_call *blocking_batches; /* They run beside the queue. */
     hccl_comm *next_busy;
-    /* A thread runs a user's op without the lock. Others leave the communicator alone. */
-    bool in_user_op;
-    pthread_t user_op_thread;
+    /* A thread has let go of the lock in the middle of a step. Others must not advance or end the
+       communicator's calls meanwhile. */
+    bool is_claimed, in_user_op;
+    pthread_t claimant;
+    _Atomic int waiters;          /* Threads in hccl_wait for one of its calls. */
+    _Atomic int background_calls; /* Those that the AICPU thread may have to advance. */
     int context;
     struct p2p_peer *p2p_peers; /* By rank; made on first use, as are the next three. */
     bool *batch_channels_busy;
     struct length_table **length_tables;
-    struct shm_region *regions;
+    struct hccl_region *regions;
     int region_count;
     hccl_orphans orphans;    /* Transfers that MPI still had when the communicator failed. */
     hccl_workspace *retained; /* And the workspaces that they may use. */
     hccl_status status;
     hccl_comm *previous, *next; /* Among all communicators. */
-    uint64_t batch_progress, progress_at_last_watch;
+    uint64_t batch_progress, progress_at_last_check;
     int64_t all_asked_ns;
     hccl_journal journal; /* From its records on, a new communicator is not cleared. */
     hccl_run run;
 };
-
-static inline int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-static inline void nap(int64_t nanoseconds) {
-    nanosleep(&(struct timespec){nanoseconds / SECOND, nanoseconds % SECOND}, NULL);
-}
-
-static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
 static inline size_t aligned(size_t bytes) {
     return (bytes + HCCL_ALIGNMENT - 1) & ~(size_t)(HCCL_ALIGNMENT - 1);
@@ -173,6 +138,10 @@ static inline void note_fault(hccl_comm *comm, hccl_fault fault) {
     if (!comm->status.fault) {
         comm->status.fault = fault;
     }
+}
+
+static inline bool is_transfer(const hccl_run *run) {
+    return run->traffic != HCCL_COLLECTIVE_TRAFFIC;
 }
 
 static inline bool is_busy(const hccl_comm *comm) {
@@ -198,26 +167,6 @@ static inline uint64_t mix(uint64_t hash, uint64_t word) {
     return hash ^ hash >> 32;
 }
 
-static inline bool is_neighborhood(int collective) {
-    return collective >= HCCL_NEIGHBOR_ALLGATHER && collective <= HCCL_NEIGHBOR_ALLTOALLV;
-}
-
-static inline bool is_batch(int collective) { return collective >= HCCL_BATCH_SEND_RECV; }
-
-/* Only the two ends of a block know its length. */
-static inline bool has_pair_counts(int collective) {
-    return collective == HCCL_SCATTERV || collective == HCCL_GATHERV ||
-           collective == HCCL_ALLTOALLV || is_neighborhood(collective);
-}
-
-static inline bool has_shared_counts(int collective) {
-    return collective == HCCL_ALLGATHERV || collective == HCCL_REDUCE_SCATTER;
-}
-
-static inline bool has_lengths(int collective) {
-    return has_pair_counts(collective) || has_shared_counts(collective);
-}
-
 static inline const hccl_round *rounds_of(const hccl_plan *plan) {
     return (const hccl_round *)(plan + 1);
 }
@@ -241,10 +190,6 @@ static inline bool is_in_round(const hccl_lane *lane) {
 
 static inline int transfer_count(const hccl_lane *lane) {
     return lane->round->receive_count + lane->round->send_count;
-}
-
-static inline int64_t block_length(const hccl_blocks *blocks, int block) {
-    return blocks->lengths ? blocks->lengths[block] : blocks->length;
 }
 
 static inline int64_t block_offset(const hccl_blocks *blocks, int block) {

@@ -2,10 +2,14 @@
 
 #include <stdlib.h>
 
+#include "lock.h"
+
 enum { MOST_SPARES = 64 };
 
-static hccl_workspace *spares; /* The smallest first. */
-static int spare_count;
+static struct {
+    hccl_workspace *spares; /* The smallest first. */
+    int spare_count;
+} pool;
 
 static hccl_workspace *allocate(size_t bytes) {
     hccl_workspace *made = aligned_alloc(HCCL_ALIGNMENT, sizeof *made + aligned(bytes));
@@ -17,14 +21,14 @@ static hccl_workspace *allocate(size_t bytes) {
 
 /* A new one replaces the largest spare, so there are never more than were in use at one time. */
 hccl_workspace *workspace_lease(size_t bytes) {
-    hccl_workspace **link = &spares;
+    hccl_workspace **link = &pool.spares;
     while (*link && (*link)->bytes < bytes && (*link)->next) {
         link = &(*link)->next;
     }
     hccl_workspace *found = *link;
     if (found) {
         *link = found->next;
-        spare_count--;
+        pool.spare_count--;
         if (found->bytes >= bytes) {
             return found;
         }
@@ -34,17 +38,17 @@ hccl_workspace *workspace_lease(size_t bytes) {
 }
 
 void workspace_return(hccl_workspace *workspace) {
-    if (spare_count == MOST_SPARES) {
+    if (pool.spare_count == MOST_SPARES) {
         free(workspace);
         return;
     }
-    hccl_workspace **link = &spares;
+    hccl_workspace **link = &pool.spares;
     while (*link && (*link)->bytes < workspace->bytes) {
         link = &(*link)->next;
     }
     workspace->next = *link;
     *link = workspace;
-    spare_count++;
+    pool.spare_count++;
 }
 
 void workspace_retain(hccl_comm *comm, hccl_workspace *workspace) {
@@ -66,7 +70,7 @@ static int64_t own_length(const hccl_blocks *blocks, int block) {
     return blocks->count == 1 && !blocks->offsets ? blocks->length : block_length(blocks, block);
 }
 
-hccl_workspace *copy_blocks(hccl_blocks *blocks) {
+hccl_workspace *copy_blocks(hccl_comm *comm, hccl_blocks *blocks) {
     size_t table = aligned(blocks->count * sizeof(int64_t)), bytes = table;
     for (int block = 0; block < blocks->count; block++) {
         bytes += own_length(blocks, block);
@@ -79,8 +83,9 @@ hccl_workspace *copy_blocks(hccl_blocks *blocks) {
     for (int block = 0; block < blocks->count; offset += own_length(blocks, block++)) {
         hccl_view view = block_view(blocks, block);
         offsets[block] = offset;
-        if (own_length(blocks, block)) {
-            hccl_gather(&view, 0, copy->room + offset, own_length(blocks, block));
+        int64_t length = own_length(blocks, block);
+        if (length) {
+            UNLOCKED_COPY(comm, length, hccl_gather(&view, 0, copy->room + offset, length));
         }
     }
     *blocks = (hccl_blocks){

@@ -12,4 +12,4 @@ void workspace_free_retained(hccl_comm *comm);
 
 /* Copies the data of the blocks without their gaps, and makes `blocks` describe the copy. The
    caller frees it. */
-hccl_workspace *copy_blocks(hccl_blocks *blocks);
+hccl_workspace *copy_blocks(hccl_comm *comm, hccl_blocks *blocks);

@@ -1,6 +1,6 @@
 #include "copy.h"
 
-#include "state.h"
+#include "common.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

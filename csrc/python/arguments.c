@@ -79,12 +79,12 @@ static buffer_role role_in(const given_call *given, buffer_role role) {
 /* ---- Collectives of all ranks ---- */
 
 /* Returns whether the call is in place. */
-static bool choose_forms(const hccl_comm *comm, const given_call *given, int root,
+static bool choose_forms(const hccl_comm_settings *settings, const given_call *given, int root,
                          spec_form forms[2]) {
     const collective_form *form = &FORMS[given->collective];
-    bool is_root = comm->settings.rank == root, is_bcast = given->collective == HCCL_BCAST;
+    bool is_root = settings->rank == root, is_bcast = given->collective == HCCL_BCAST;
     bool sends = !form->only_root_sends || is_root, receives = !form->only_root_receives || is_root;
-    int size = comm->settings.size;
+    int size = settings->size;
     forms[SEND] = (spec_form){sends ? role_in(given, form->send) : UNUSED, size, false,
                               given->values[COUNTS], NULL};
     forms[RECEIVE] = (spec_form){receives ? role_in(given, form->receive) : UNUSED, size,
@@ -144,19 +144,19 @@ static bool read_reduction(PyObject *op, const spec_pair *pair, hccl_arguments *
     return hccl_find_kernel(signature->dtype, signature->op);
 }
 
-bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_arguments *arguments,
-                    bool *in_place, held_resources *held) {
+bool read_arguments(const hccl_comm_settings *settings, const given_call *given,
+                    hccl_arguments *arguments, bool *in_place, held_resources *held) {
     hccl_collective collective = given->collective;
     const collective_form *form = &FORMS[collective];
     int64_t root = 0;
     if ((given->values[ROOT] && !read_integer(given->values[ROOT], &root)) || root < 0 ||
-        root >= comm->settings.size ||
+        root >= settings->size ||
         (collective == HCCL_REDUCE_SCATTER && !given->values[COUNTS])) {
         return false;
     }
     spec_form forms[2];
     spec_pair pair;
-    *in_place = choose_forms(comm, given, root, forms);
+    *in_place = choose_forms(settings, given, root, forms);
     if (!read_pair(forms, given, &pair, held)) {
         return pair.is_on_device && hand_over(arguments, collective, root);
     }
@@ -164,7 +164,7 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
     set_blocks(arguments, &pair);
     if (input != output) {
         arguments->input_meets_output = specs_meet(input, output);
-        if (!fit_together(input, output, comm->settings.rank, form->reduces) ||
+        if (!fit_together(input, output, settings->rank, form->reduces) ||
             (arguments->input_meets_output && !is_sparse(input) && !is_sparse(output))) {
             return false;
         }
@@ -192,18 +192,6 @@ bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_argumen
 
 /* ---- Neighbourhood collectives ---- */
 
-/* A rank that is its own neighbour copies those blocks. */
-static bool own_blocks_fit(const hccl_plan *plan, const hccl_arguments *arguments) {
-    for (int i = 0; i < plan->fold_count; i++) {
-        const hccl_place *result = places_in(plan) + folds_of(plan)[i].first_place;
-        if (block_length(&arguments->output, result[0].block) !=
-            block_length(&arguments->input, result[1].block)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_call *given,
                              hccl_arguments *arguments, held_resources *held) {
     hccl_collective collective = given->collective;
@@ -221,5 +209,5 @@ bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_
     }
     set_blocks(arguments, &pair);
     arguments->signature = (hccl_signature){0, 0, collective, HCCL_UINT8, HCCL_NO_OP, HCCL_UINT8};
-    return own_blocks_fit(neighbor_plan(neighborhood, collective), arguments);
+    return hccl_own_blocks_fit(neighbor_plan(neighborhood, collective), arguments);
 }

@@ -2,10 +2,9 @@
    hccl_mpi/arguments then takes it with full checks. Needs the GIL. */
 #pragma once
 
+#include "entry.h"
+#include "hccl.h"
 #include "held.h"
-#include "state.h"
-
-enum { SEND, RECEIVE, COUNTS, OP, ROOT, PARAMETER_COUNT };
 
 typedef struct {
     hccl_collective collective;
@@ -15,11 +14,11 @@ typedef struct {
 
 /* Whatever these return, `held` must be released. With a buffer on a device the arguments are
    `handed_over`, and hold only a signature. */
-bool read_arguments(const hccl_comm *comm, const given_call *given, hccl_arguments *arguments,
-                    bool *in_place, held_resources *held);
+bool read_arguments(const hccl_comm_settings *settings, const given_call *given,
+                    hccl_arguments *arguments, bool *in_place, held_resources *held);
 bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_call *given,
                              hccl_arguments *arguments, held_resources *held);
-bool read_batch_arguments(const hccl_comm *comm, hccl_collective name, PyObject *sends,
+bool read_batch_arguments(const hccl_comm_settings *settings, hccl_collective name, PyObject *sends,
                           PyObject *receives, hccl_arguments *arguments, held_resources *held);
 
 static inline const hccl_plan *neighbor_plan(const hccl_neighborhood *neighborhood,

@@ -3,7 +3,6 @@
 
 #include "arguments.h"
 #include "buffer_spec.h"
-#include "mpi_library.h"
 
 /* All pairs are compared for overlaps. Python sorts a longer batch. */
 enum { MOST_ITEMS = 1024 };
@@ -14,7 +13,7 @@ typedef struct {
     int count;
 } item_list;
 
-static bool read_items(const hccl_comm *comm, PyObject *pairs, int count, bool sending,
+static bool read_items(const hccl_comm_settings *settings, PyObject *pairs, int count, bool sending,
                        item_list *list, held_resources *held) {
     const spec_form form = {.role = ONE_BLOCK, .written = !sending};
     for (int number = 0; number < count; number++) {
@@ -24,10 +23,10 @@ static bool read_items(const hccl_comm *comm, PyObject *pairs, int count, bool s
         if (!pair || sequence_size(pair) != 2 || !read_integer(item(pair, 1), &peer)) {
             return false;
         }
-        if (peer == mpi.proc_null) {
+        if (peer == hccl_loaded_mpi()->proc_null) {
             continue;
         }
-        if (peer < 0 || peer >= comm->settings.size ||
+        if (peer < 0 || peer >= settings->size ||
             !read_buffer_spec(&form, item(pair, 0), &spec, held)) {
             return false;
         }
@@ -77,7 +76,7 @@ static bool own_items_pair_up(const item_list *list, int rank) {
     }
 }
 
-bool read_batch_arguments(const hccl_comm *comm, hccl_collective name, PyObject *sends,
+bool read_batch_arguments(const hccl_comm_settings *settings, hccl_collective name, PyObject *sends,
                           PyObject *receives, hccl_arguments *arguments, held_resources *held) {
     Py_ssize_t send_count = sequence_size(sends), receive_count = sequence_size(receives);
     Py_ssize_t room = send_count + receive_count;
@@ -90,9 +89,9 @@ bool read_batch_arguments(const hccl_comm *comm, hccl_collective name, PyObject 
         return false;
     }
     list.addresses = (byte_range *)(list.items + room);
-    if (!read_items(comm, sends, send_count, true, &list, held) ||
-        !read_items(comm, receives, receive_count, false, &list, held) || !mark_overlaps(&list) ||
-        !own_items_pair_up(&list, comm->settings.rank)) {
+    if (!read_items(settings, sends, send_count, true, &list, held) ||
+        !read_items(settings, receives, receive_count, false, &list, held) ||
+        !mark_overlaps(&list) || !own_items_pair_up(&list, settings->rank)) {
         return false;
     }
     *arguments = (hccl_arguments){

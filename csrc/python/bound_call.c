@@ -2,10 +2,6 @@
 
 #include <stdlib.h>
 
-#include "aicpu.h"
-#include "datatype.h"
-#include "engine.h"
-
 /* It can outlive its Python object: the engine needs a queued call and all that it points to. */
 typedef struct call_record {
     prepared_call prepared;
@@ -27,19 +23,23 @@ static hccl_call *call_of(PyObject *self) { return &((bound_call *)self)->record
 
 /* ---- Lifetime ---- */
 
-static call_record *parked;
-static size_t parked_count, next_sweep_at;
+/* The records whose Python objects are gone. */
+static struct {
+    call_record *latest;
+    size_t count, next_sweep_at;
+    bool is_releasing;
+} parked;
 
 static bool is_needed(const call_record *record) {
     const hccl_call *call = &record->prepared.call;
     /* MPI may read a failed call's buffers until the communicator is resumed. */
-    return !has_ended(call) ||
-           (call->outcome == CALL_FAILED && call->began && record->key == call->comm->journal.key);
+    return !hccl_has_ended(call) || (call->outcome == CALL_FAILED && call->began &&
+                                     record->key == hccl_comm_key(call->comm));
 }
 
 static void note_caller(call_record *record, bool waited_here) {
     if (record->awaits_caller) {
-        aicpu_note_caller(waited_here);
+        hccl_note_caller(waited_here);
     }
     record->awaits_caller = false;
 }
@@ -53,33 +53,32 @@ static void release(call_record *record) {
 }
 
 static void park(call_record *record) {
-    record->next_parked = parked;
-    parked = record;
-    parked_count++;
+    record->next_parked = parked.latest;
+    parked.latest = record;
+    parked.count++;
 }
 
 /* Stops at the first that is needed. It does not nest: a chain of events can be very long. */
 static void release_latest(void) {
-    static bool under_way;
-    if (under_way) {
+    if (parked.is_releasing) {
         return;
     }
-    under_way = true;
-    while (parked && !is_needed(parked)) {
-        call_record *record = parked;
-        parked = record->next_parked;
-        parked_count--;
+    parked.is_releasing = true;
+    while (parked.latest && !is_needed(parked.latest)) {
+        call_record *record = parked.latest;
+        parked.latest = record->next_parked;
+        parked.count--;
         release(record);
     }
-    next_sweep_at = smaller(next_sweep_at, 2 * parked_count);
-    under_way = false;
+    parked.next_sweep_at = smaller(parked.next_sweep_at, 2 * parked.count);
+    parked.is_releasing = false;
 }
 
 /* Releasing can run any Python, which may come back here: so the list is taken away first. */
 static void sweep(void) {
-    call_record *record = parked;
-    parked = NULL;
-    parked_count = 0;
+    call_record *record = parked.latest;
+    parked.latest = NULL;
+    parked.count = 0;
     for (call_record *next; record; record = next) {
         next = record->next_parked;
         if (is_needed(record)) {
@@ -88,7 +87,7 @@ static void sweep(void) {
             release(record);
         }
     }
-    next_sweep_at = 2 * parked_count;
+    parked.next_sweep_at = 2 * parked.count;
 }
 
 static PyObject *release_ended(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -128,7 +127,7 @@ static PyObject *none_in_place_of(PyObject *bound) {
     Py_RETURN_NONE;
 }
 
-static void free_duplicate(void *datatype) { mpi_free_datatype((hccl_handle)datatype); }
+static void free_duplicate(void *datatype) { hccl_free_datatype((hccl_handle)datatype); }
 
 /* The caller may free the datatype that a user's op is to be called with. MPI keeps it for as long
    as a duplicate refers to it. */
@@ -136,7 +135,7 @@ static bool keep_user_datatype(prepared_call *prepared) {
     const hccl_datatype *datatype = prepared->call.arguments.user_datatype;
     hccl_handle duplicate;
     return !datatype || datatype->predefined ||
-           (!mpi_dup_datatype(datatype->handle, &duplicate) &&
+           (!hccl_dup_datatype(datatype->handle, &duplicate) &&
             hold(&prepared->held, free_duplicate, (void *)duplicate));
 }
 
@@ -219,29 +218,22 @@ static hccl_call *as_nonblocking(PyObject *bound) {
     call_record *record = ((bound_call *)bound)->record;
     note_caller(record, false);
     record->awaits_caller = true;
-    record->key = call->comm->journal.key;
-    call->engine = call->comm->settings.nonblocking_engine;
+    record->key = hccl_comm_key(call->comm);
+    call->engine = record->session->settings->nonblocking_engine;
     call->nonblocking = true;
-    call->grequest = NULL;
     return call;
 }
 
 /* With `request`, that receives the handle of an MPI request which ends with the last call. */
 static bool submit_all(hccl_call **calls, int count, hccl_handle *request) {
-    if (parked_count > next_sweep_at) {
+    if (parked.count > parked.next_sweep_at) {
         sweep();
     }
-    mpi_grequest *grequest = NULL;
+    bool submitted;
     Py_BEGIN_ALLOW_THREADS
-    if (request && (grequest = mpi_start_grequest())) {
-        calls[count - 1]->grequest = grequest;
-        *request = grequest->handle;
-    }
-    if (grequest || !request) {
-        engine_submit(calls, count);
-    }
+    submitted = hccl_submit(calls, count, request);
     Py_END_ALLOW_THREADS
-    return grequest || !request || PyErr_NoMemory();
+    return submitted || PyErr_NoMemory();
 }
 
 bool launch_one(PyObject *bound, hccl_handle *request) {
@@ -275,7 +267,7 @@ static PyObject *itself(void *self) { return Py_NewRef((PyObject *)self); }
 static PyObject *complete(PyObject *self, bool submit) {
     session *session = ((bound_call *)self)->record->session;
     if (!submit && call_of(self)->outcome == CALL_FAILED &&
-        ((bound_call *)self)->record->key != call_of(self)->comm->journal.key) {
+        ((bound_call *)self)->record->key != hccl_comm_key(call_of(self)->comm)) {
         return PyObject_CallMethod((PyObject *)session, "raise_earlier_failure", NULL);
     }
     if (!complete_call(session, call_of(self), submit, itself, self)) {
@@ -286,7 +278,7 @@ static PyObject *complete(PyObject *self, bool submit) {
 }
 
 static PyObject *run(PyObject *self, PyObject *Py_UNUSED(none)) {
-    call_of(self)->engine = call_of(self)->comm->settings.blocking_engine;
+    call_of(self)->engine = ((bound_call *)self)->record->session->settings->blocking_engine;
     return complete(self, true);
 }
 
@@ -296,16 +288,16 @@ static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
 }
 
 static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {
-    if (!has_ended(call_of(self))) {
+    if (!hccl_has_ended(call_of(self))) {
         Py_BEGIN_ALLOW_THREADS
-        hccl_progress();
+        hccl_test(call_of(self));
         Py_END_ALLOW_THREADS
     }
-    return PyBool_FromLong(has_ended(call_of(self)));
+    return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
 
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyBool_FromLong(has_ended(call_of(self)));
+    return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
 
 static PyObject *get_failed(PyObject *self, void *Py_UNUSED(closure)) {

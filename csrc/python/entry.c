@@ -17,10 +17,12 @@ typedef struct {
 
 enum { BLOCKING, NONBLOCKING };
 
-/* By whether it is nonblocking, and whether each block has a datatype. */
-static entry_point entry_points[2][2][HCCL_COLLECTIVE_COUNT];
-static PyObject *session_name, *call_name;
-static PyObject *request_type, *on_device, *no_threads; /* The last two are reasons. */
+static struct {
+    /* By whether it is nonblocking, and whether each block has a datatype. */
+    entry_point entry_points[2][2][HCCL_COLLECTIVE_COUNT];
+    PyObject *session_name, *call_name, *request_type;
+    PyObject *on_device, *no_threads; /* Reasons for going to MPI. */
+} methods;
 
 typedef struct {
     PyObject *self, *const *values;
@@ -88,7 +90,8 @@ static PyObject *pass_on(PyObject *method, PyObject *reason, const python_call *
 
 static PyObject *hand_over(const entry_point *entry, const prepared_call *prepared,
                            const python_call *call) {
-    return pass_on(entry->mpis_method, prepared->reason ? prepared->reason : on_device, call);
+    return pass_on(entry->mpis_method, prepared->reason ? prepared->reason : methods.on_device,
+                   call);
 }
 
 static PyObject *run_blocking(const entry_point *entry, session *session, given_call *given,
@@ -108,9 +111,10 @@ static PyObject *run_blocking(const entry_point *entry, session *session, given_
 }
 
 static PyObject *launch_as_request(PyObject *bound) {
-    PyObject *request = PyObject_CallNoArgs(request_type);
+    PyObject *request = PyObject_CallNoArgs(methods.request_type);
     hccl_handle handle;
-    if (!request || PyObject_SetAttr(request, call_name, bound) || !launch_one(bound, &handle)) {
+    if (!request || PyObject_SetAttr(request, methods.call_name, bound) ||
+        !launch_one(bound, &handle)) {
         Py_XDECREF(request);
         return NULL;
     }
@@ -123,8 +127,8 @@ static PyObject *run_nonblocking(const entry_point *entry, session *session, giv
     if (session->suspended || !sort_arguments(entry, call, given->values)) {
         return pass_on(entry->checked_method, NULL, call);
     }
-    if (session->comm->settings.nonblocking_engine == HCCL_MPI_ITSELF) {
-        return pass_on(entry->mpis_method, no_threads, call);
+    if (session->settings->nonblocking_engine == HCCL_MPI_ITSELF) {
+        return pass_on(entry->mpis_method, methods.no_threads, call);
     }
     PyObject *bound = bind_arguments(session, given), *result = NULL;
     if (bound == Py_None) {
@@ -140,9 +144,9 @@ static PyObject *run_nonblocking(const entry_point *entry, session *session, giv
 
 static PyObject *enter(bool nonblocking, bool is_typed, hccl_collective collective,
                        python_call call) {
-    const entry_point *entry = &entry_points[nonblocking][is_typed][collective];
+    const entry_point *entry = &methods.entry_points[nonblocking][is_typed][collective];
     given_call given = {.collective = collective, .is_typed = is_typed};
-    PyObject *opened = PyObject_GetAttr(call.self, session_name), *result = NULL;
+    PyObject *opened = PyObject_GetAttr(call.self, methods.session_name), *result = NULL;
     if (opened == Py_None) {
         result = pass_on(entry->checked_method, NULL, &call);
     } else if (opened) {
@@ -187,7 +191,7 @@ static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     }
     Py_INCREF(args); /* It owns the strings and objects below, for good. */
-    entry_point *entry = &entry_points[nonblocking][is_typed][collective];
+    entry_point *entry = &methods.entry_points[nonblocking][is_typed][collective];
     entry->count = smaller(PyList_Size(parameters), MOST_PARAMETERS);
     entry->required = required;
     entry->checked_method = checked_method;
@@ -205,7 +209,8 @@ static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* (our subclass of MPI.Request, the reason for a device buffer, that for a low thread level) */
 static PyObject *learn_methods(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OUU", &request_type, &on_device, &no_threads)) {
+    if (!PyArg_ParseTuple(args, "OUU", &methods.request_type, &methods.on_device,
+                          &methods.no_threads)) {
         return NULL;
     }
     Py_INCREF(args);
@@ -227,8 +232,8 @@ static PyMethodDef functions[] = {
 void hccl_add_entry(uintptr_t module) {
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi calls without the GIL. */
     PyObject *entry = (PyObject *)module;
-    session_name = PyUnicode_InternFromString("_opened");
-    call_name = PyUnicode_InternFromString("_call");
+    methods.session_name = PyUnicode_InternFromString("_opened");
+    methods.call_name = PyUnicode_InternFromString("_call");
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
         add_fallback(entry) || add_known_objects(entry) || add_memory_names()) {
         PyErr_WriteUnraisable(entry);

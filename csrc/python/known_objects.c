@@ -2,24 +2,24 @@
 
 #include <string.h>
 
-#include "mpi_library.h"
-
 known_objects known;
-static PyObject *describe_in_python, *null_datatype;
-static PyObject *kernel_ops, *refused_ops; /* Tuples. */
 
 hccl_handle handle_of(PyObject *object) {
-    WITH_HANDLES(return (hccl_handle) * (H *)handle_address(object);)
+    void *handle = handle_address(object);
+    return known.handle_bytes == sizeof(int) ? (hccl_handle) * (int *)handle
+                                             : (hccl_handle) * (void **)handle;
 }
 
 void set_handle(PyObject *object, hccl_handle handle) {
-    WITH_HANDLES(*(H *)handle_address(object) = (H)handle;)
+    if (known.handle_bytes == sizeof(int)) {
+        *(int *)handle_address(object) = handle;
+    } else {
+        *(void **)handle_address(object) = (void *)handle;
+    }
 }
 
 /* ---- Elements, as Python has described them lately ---- */
 
-/* In the order of `_DESCRIBERS` in hccl_mpi/arguments/objects.py. */
-typedef enum { NUMPY_DTYPE, BUFFER_FORMAT, TYPE_CODE, DLPACK_TYPE } notation;
 enum { NOTATION_BITS = 2, LONGEST_CODE = 7, MOST_DESCRIPTIONS = 64 };
 
 typedef struct {
@@ -28,13 +28,15 @@ typedef struct {
     hccl_datatype type; /* Its size is 0 if only Python reads it. */
 } description;
 
-static description descriptions[MOST_DESCRIPTIONS];
-static unsigned descriptions_made;
+static struct {
+    description each[MOST_DESCRIPTIONS];
+    unsigned count;
+} recent;
 
 static const description *recall(uint64_t key) {
-    for (unsigned i = 0; i < MOST_DESCRIPTIONS && i < descriptions_made; i++) {
-        if (descriptions[i].key == key) {
-            return &descriptions[i];
+    for (unsigned i = 0; i < MOST_DESCRIPTIONS && i < recent.count; i++) {
+        if (recent.each[i].key == key) {
+            return &recent.each[i];
         }
     }
     return NULL;
@@ -43,7 +45,8 @@ static const description *recall(uint64_t key) {
 /* Takes over the reference to `name`. */
 static bool learn(uint64_t key, PyObject *name, hccl_datatype *type) {
     int written_in = key & ((1 << NOTATION_BITS) - 1);
-    PyObject *row = name ? PyObject_CallFunction(describe_in_python, "iO", written_in, name) : NULL;
+    PyObject *row =
+        name ? PyObject_CallFunction(known.describe_in_python, "iO", written_in, name) : NULL;
     unsigned long long handle;
     long long size;
     *type = (hccl_datatype){.one_run = true, .predefined = true, .pair_value = HCCL_NOT_A_PAIR};
@@ -53,7 +56,7 @@ static bool learn(uint64_t key, PyObject *name, hccl_datatype *type) {
     if (described) {
         type->handle = handle;
         type->size = type->extent = type->true_end = size;
-        description *oldest = &descriptions[descriptions_made++ % MOST_DESCRIPTIONS];
+        description *oldest = &recent.each[recent.count++ % MOST_DESCRIPTIONS];
         PyObject *forgotten = oldest->name;
         *oldest = (description){key, name, *type};
         name = forgotten;
@@ -73,7 +76,7 @@ bool describe_dtype(PyObject *dtype, hccl_datatype *type) {
     return found ? copy_description(found, type) : learn(key, Py_NewRef(dtype), type);
 }
 
-static bool describe_code(notation written_in, const char *code, hccl_datatype *type) {
+static bool describe_code(type_notation written_in, const char *code, hccl_datatype *type) {
     uint64_t letters = 0;
     for (int i = 0; code[i]; i++) {
         if (i == LONGEST_CODE) {
@@ -114,7 +117,7 @@ bool describe_datatype(PyObject *given, hccl_datatype *type, held_resources *hel
     }
     hccl_handle handle = handle_of(given);
     const hccl_datatype *found =
-        handle == handle_of(null_datatype) ? NULL : hold_datatype(held, handle);
+        handle == handle_of(known.null_datatype) ? NULL : hold_datatype(held, handle);
     if (found) {
         *type = *found;
     }
@@ -138,11 +141,11 @@ int read_op(PyObject *object) {
         return HCCL_NO_OP;
     }
     hccl_handle handle = handle_of(object);
-    int op = index_among(kernel_ops, handle);
-    if (op >= 0 || index_among(refused_ops, handle) >= 0) {
+    int op = index_among(known.kernel_ops, handle);
+    if (op >= 0 || index_among(known.refused_ops, handle) >= 0) {
         return op >= 0 ? op : HCCL_NO_OP;
     }
-    return mpi_op_commutes(handle) ? HCCL_USER_OP : HCCL_ORDERED_USER_OP;
+    return hccl_op_commutes(handle) ? HCCL_USER_OP : HCCL_ORDERED_USER_OP;
 }
 
 /* ---- For Python ---- */
@@ -150,10 +153,11 @@ int read_op(PyObject *object) {
 static PyObject *learn_objects(PyObject *Py_UNUSED(module), PyObject *objects) {
     if (!PyArg_ParseTuple(objects, "OOOOOOOO!O!O", &known.array_type, &known.buffer_type,
                           &known.datatype_type, &known.op_type, &known.in_place, &known.bottom,
-                          &null_datatype, &PyTuple_Type, &kernel_ops, &PyTuple_Type, &refused_ops,
-                          &describe_in_python)) {
+                          &known.null_datatype, &PyTuple_Type, &known.kernel_ops, &PyTuple_Type,
+                          &known.refused_ops, &known.describe_in_python)) {
         return NULL;
     }
+    known.handle_bytes = hccl_loaded_mpi()->handle_bytes;
     Py_INCREF(objects); /* It owns everything above, for good. */
     Py_RETURN_NONE;
 }
@@ -161,6 +165,10 @@ static PyObject *learn_objects(PyObject *Py_UNUSED(module), PyObject *objects) {
 /* Through cffi it would run without the GIL, which keeps such calls from overlapping. */
 static PyObject *acquire_datatype(PyObject *Py_UNUSED(module), PyObject *datatype) {
     return PyLong_FromVoidPtr((void *)hccl_acquire_datatype(handle_of(datatype)));
+}
+
+static PyObject *address_of_handle(PyObject *Py_UNUSED(module), PyObject *object) {
+    return PyLong_FromVoidPtr(handle_address(object));
 }
 
 static PyObject *accept_mixed_order(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
@@ -172,6 +180,7 @@ int add_known_objects(PyObject *module) {
     static PyMethodDef functions[] = {
         {"learn_objects", learn_objects, METH_VARARGS, NULL},
         {"acquire_datatype", acquire_datatype, METH_O, NULL},
+        {"address_of_handle", address_of_handle, METH_O, NULL},
         {"accept_mixed_order", accept_mixed_order, METH_NOARGS, NULL},
         {0},
     };

@@ -1,13 +1,16 @@
 /* The objects of NumPy and mpi4py that the reader knows. Needs the GIL. */
 #pragma once
 
-#include "datatype.h"
+#include "entry.h"
+#include "hccl.h"
 #include "held.h"
-#include "state.h"
 
 typedef struct {
     PyTypeObject *array_type, *buffer_type, *datatype_type, *op_type;
-    PyObject *in_place, *bottom;
+    PyObject *in_place, *bottom, *null_datatype;
+    PyObject *kernel_ops, *refused_ops; /* Tuples. */
+    PyObject *describe_in_python;
+    int handle_bytes;
     bool accepts_mixed_order; /* Python has warned of it. */
 } known_objects;
 extern known_objects known;

@@ -1,30 +1,9 @@
 #include "launch.h"
 
-#include "datatype.h"
-#include "engine.h"
 #include "last_calls.h"
 
 /* How often a long wait lets Python run signal handlers and look for the cause. */
 static const int64_t ATTENTION_INTERVAL = 50 * MILLISECOND;
-
-uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block) {
-    bool single_block = collective <= HCCL_BCAST || collective >= HCCL_SCAN;
-    uint64_t bytes = has_pair_counts(collective) ? 0 : longest_block * (single_block ? 1 : ranks);
-    return bytes <= 1 ? bytes : UINT64_C(2) << (63 - __builtin_clzll(bytes - 1));
-}
-
-hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments) {
-    if (!arguments->user_op) {
-        return HCCL_KERNEL_OR_NO_OP;
-    }
-    return arguments->signature.op == HCCL_USER_OP ? HCCL_COMMUTES : HCCL_DOES_NOT_COMMUTE;
-}
-
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
-                       uint64_t size_class) {
-    return (uint64_t)root << 15 | op << 13 | __builtin_ffsll(size_class) << 6 |
-           collective << 1 | in_place;
-}
 
 /* Making an int takes as long as the look-up, and the last key usually comes again. */
 static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t key) {
@@ -45,7 +24,7 @@ static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t
 static PyObject *hold_plan(session *session, prepared_call *prepared, hccl_signature signature,
                            bool in_place) {
     const hccl_arguments *arguments = &prepared->call.arguments;
-    int ranks = session->comm->settings.size;
+    int ranks = session->settings->size;
     uint64_t size = hccl_size_class(signature.collective, ranks, arguments->longest_block);
     uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
                                  hccl_kind_of_op(arguments), size);
@@ -63,7 +42,7 @@ static bool hand_over(session *session, prepared_call *prepared) {
     PyObject *plan =
         hold_plan(session, prepared, (hccl_signature){.collective = HCCL_BARRIER}, false);
     prepared->call.plan = plan ? (const hccl_plan *)PyBytes_AsString(plan) : NULL;
-    return plan && session->comm->settings.checks_signatures;
+    return plan && session->settings->checks_signatures;
 }
 
 static bool take_plan(session *session, const given_call *given, prepared_call *prepared,
@@ -92,12 +71,11 @@ static bool take_plan(session *session, const given_call *given, prepared_call *
 static void begin_preparing(session *session, prepared_call *prepared) {
     hccl_call *call = &prepared->call;
     call->comm = session->comm;
-    call->engine = session->comm->settings.blocking_engine;
+    call->engine = session->settings->blocking_engine;
     call->fast = true;
     call->nonblocking = false;
     call->plan = NULL;
     call->event = NULL;
-    call->grequest = NULL;
     prepared->reason = NULL;
     hold_nothing(&prepared->held);
 }
@@ -119,14 +97,14 @@ bool prepare_call(session *session, const given_call *given, prepared_call *prep
     bool was_read = is_neighborhood(given->collective)
                         ? session->neighborhood &&
                               read_neighbor_arguments(session->neighborhood, given, arguments, held)
-                        : read_arguments(session->comm, given, arguments, &in_place, held);
+                        : read_arguments(session->settings, given, arguments, &in_place, held);
     return (was_read && take_plan(session, given, prepared, in_place)) || decline(prepared);
 }
 
 bool prepare_batch(session *session, hccl_collective name, PyObject *sends, PyObject *receives,
                    prepared_call *prepared) {
     begin_preparing(session, prepared);
-    return read_batch_arguments(session->comm, name, sends, receives, &prepared->call.arguments,
+    return read_batch_arguments(session->settings, name, sends, receives, &prepared->call.arguments,
                                 &prepared->held) ||
            decline(prepared);
 }
@@ -155,12 +133,12 @@ static void abandon_call(session *session, PyObject *(*owners)(void *), void *co
 
 bool complete_call(session *session, hccl_call *call, bool submit, PyObject *(*owners)(void *),
                    void *context) {
-    for (bool ended = !submit && has_ended(call); !ended; submit = false) {
+    for (bool ended = !submit && hccl_has_ended(call); !ended; submit = false) {
         Py_BEGIN_ALLOW_THREADS
         if (submit) {
-            engine_submit(&call, 1);
+            hccl_submit(&call, 1, NULL);
         }
-        ended = engine_wait(call, ATTENTION_INTERVAL);
+        ended = hccl_wait(call, ATTENTION_INTERVAL);
         Py_END_ALLOW_THREADS
         if (!ended && (PyErr_CheckSignals() || !call_session(session, "attend", NULL))) {
             abandon_call(session, owners, context);

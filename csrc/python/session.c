@@ -2,14 +2,15 @@
 
 #include <structmember.h>
 
-#include "comm.h"
-
 static session *newest;
-static PyObject *settings_name, *plans_name;
+
+static struct {
+    PyObject *settings, *plans;
+} names;
 
 /* `setup` is a hccl_mpi.runtime.setup.Setup. */
 static const hccl_comm_settings *settings_in(PyObject *setup) {
-    PyObject *address = PyObject_GetAttr(setup, settings_name);
+    PyObject *address = PyObject_GetAttr(setup, names.settings);
     void *settings = address ? PyLong_AsVoidPtr(address) : NULL;
     Py_XDECREF(address);
     return settings;
@@ -18,13 +19,14 @@ static const hccl_comm_settings *settings_in(PyObject *setup) {
 static PyObject *make_session(PyTypeObject *type, PyObject *setup,
                               const hccl_comm_settings *settings, uint64_t key) {
     session *made = (session *)PyType_GenericAlloc(type, 0);
-    if (!made || !(made->fast_plans = PyObject_GetAttr(setup, plans_name))) {
+    if (!made || !(made->fast_plans = PyObject_GetAttr(setup, names.plans))) {
         Py_XDECREF((PyObject *)made);
         return NULL;
     }
+    made->settings = settings;
     made->setup = Py_NewRef(setup);
     Py_BEGIN_ALLOW_THREADS
-    made->comm = comm_new(settings, key);
+    made->comm = hccl_comm_new(settings, key);
     Py_END_ALLOW_THREADS
     if (!made->comm) {
         Py_DECREF(made);
@@ -53,7 +55,7 @@ static void deallocate(PyObject *object) {
             self->older->newer = self->newer;
         }
         Py_BEGIN_ALLOW_THREADS
-        comm_free(self->comm);
+        hccl_comm_free(self->comm);
         Py_END_ALLOW_THREADS
     }
     Py_XDECREF(self->fast_plans);
@@ -63,8 +65,7 @@ static void deallocate(PyObject *object) {
     Py_DECREF(type);
 }
 
-/* (setup or None[, serial]). All ranks of a parent make its children in the same order, so they
-   find a child's key with no message. Its first rank tells apart those of one call. */
+/* (setup or None[, serial]). With None it only counts the constructor call. */
 static PyObject *derive(PyObject *object, PyObject *const *args, Py_ssize_t count) {
     session *self = (session *)object;
     if (count < 1) {
@@ -79,7 +80,7 @@ static PyObject *derive(PyObject *object, PyObject *const *args, Py_ssize_t coun
     if (!settings) {
         return NULL;
     }
-    uint64_t key = mix(mix(self->comm->first_key, serial), settings->peers[0].rank) >> 2;
+    uint64_t key = hccl_child_key(self->comm, serial, settings);
     return make_session(Py_TYPE(object), args[0], settings, key);
 }
 
@@ -89,7 +90,7 @@ static PyObject *set_neighborhood(PyObject *self, PyObject *address) {
 }
 
 static PyObject *get_key(PyObject *self, void *Py_UNUSED(closure)) {
-    return PyLong_FromUnsignedLongLong(((session *)self)->comm->journal.key);
+    return PyLong_FromUnsignedLongLong(hccl_comm_key(((session *)self)->comm));
 }
 
 static PyObject *get_address(PyObject *self, void *Py_UNUSED(closure)) {
@@ -113,7 +114,7 @@ static PyObject *list_sessions(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 static PyObject *session_with_key(PyObject *Py_UNUSED(module), PyObject *key) {
     uint64_t wanted = PyLong_AsUnsignedLongLongMask(key);
     session *each = newest;
-    while (each && !(each->comm->journal.key == wanted && is_alive(each))) {
+    while (each && !(hccl_comm_key(each->comm) == wanted && is_alive(each))) {
         each = each->older;
     }
     return PyErr_Occurred() ? NULL : Py_NewRef(each ? (PyObject *)each : Py_None);
@@ -143,8 +144,8 @@ int add_session(PyObject *module) {
                            {Py_tp_getset, properties}, {0}};
     PyType_Spec spec = {"hccl_mpi.NativeSession", sizeof(session), 0,
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};
-    settings_name = PyUnicode_InternFromString("settings_address");
-    plans_name = PyUnicode_InternFromString("fast_plans");
+    names.settings = PyUnicode_InternFromString("settings_address");
+    names.plans = PyUnicode_InternFromString("fast_plans");
     PyObject *type = PyType_FromSpec(&spec);
     return !type || PyModule_AddObject(module, "NativeSession", type) ||
            PyModule_AddFunctions(module, functions);

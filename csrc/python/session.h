@@ -4,11 +4,12 @@
 
 #include <Python.h>
 
-#include "state.h"
+#include "hccl.h"
 
 typedef struct session {
     PyObject base;
     hccl_comm *comm;
+    const hccl_comm_settings *settings; /* `setup` owns them. */
     PyObject *setup;
     PyObject *fast_plans; /* A dict by plan key. With none in it, C declines all calls. */
     const hccl_neighborhood *neighborhood; /* Once Python has found it. */

@@ -4,13 +4,15 @@
 
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "NumPy's shapes serve as a layout's");
 
-static PyObject *device_method, *dlpack_method, *cuda_interface;
+static struct {
+    PyObject *device_method, *dlpack_method, *cuda_interface;
+} names;
 
 int add_memory_names(void) {
-    device_method = PyUnicode_InternFromString("__dlpack_device__");
-    dlpack_method = PyUnicode_InternFromString("__dlpack__");
-    cuda_interface = PyUnicode_InternFromString("__cuda_array_interface__");
-    return device_method && dlpack_method && cuda_interface ? 0 : -1;
+    names.device_method = PyUnicode_InternFromString("__dlpack_device__");
+    names.dlpack_method = PyUnicode_InternFromString("__dlpack__");
+    names.cuda_interface = PyUnicode_InternFromString("__cuda_array_interface__");
+    return names.device_method && names.dlpack_method && names.cuda_interface ? 0 : -1;
 }
 
 /* ---- NumPy ---- */
@@ -75,7 +77,8 @@ enum { DLPACK_CPU = 1, DLPACK_CUDA_HOST = 3, DLPACK_ROCM_HOST = 11 };
 
 static bool read_tensor(PyObject *object, user_memory *memory, hccl_datatype *elements,
                         held_resources *held) {
-    PyObject *capsule = hold_object(held, PyObject_CallMethodObjArgs(object, dlpack_method, NULL));
+    PyObject *capsule =
+        hold_object(held, PyObject_CallMethodObjArgs(object, names.dlpack_method, NULL));
     const dlpack_tensor *tensor = capsule ? PyCapsule_GetPointer(capsule, "dltensor") : NULL;
     if (!tensor || tensor->lanes != 1 || !describe_dlpack(tensor->code, tensor->bits, elements)) {
         return false;
@@ -93,11 +96,12 @@ static bool read_tensor(PyObject *object, user_memory *memory, hccl_datatype *el
 
 static bool read_foreign_array(PyObject *object, user_memory *memory, hccl_datatype *elements,
                                held_resources *held) {
-    if (!PyObject_HasAttr(object, device_method)) {
-        memory->is_on_device = PyObject_HasAttr(object, cuda_interface);
+    if (!PyObject_HasAttr(object, names.device_method)) {
+        memory->is_on_device = PyObject_HasAttr(object, names.cuda_interface);
         return false;
     }
-    PyObject *device = hold_object(held, PyObject_CallMethodObjArgs(object, device_method, NULL));
+    PyObject *device =
+        hold_object(held, PyObject_CallMethodObjArgs(object, names.device_method, NULL));
     int type, number;
     if (!device || !PyArg_Parse(device, "(ii)", &type, &number)) {
         return false;

@@ -4,7 +4,7 @@
 
 #include "comm.h"
 #include "control.h"
-#include "engine.h"
+#include "lock.h"
 
 enum { LANE_BITS = 2, INTRODUCTION_TAG = 0 };
 _Static_assert(HCCL_MAX_LANES == 1 << LANE_BITS, "a tag has room for the lane");
@@ -71,19 +71,26 @@ bool introduce_to(hccl_comm *comm, int rank) {
         return false;
     }
     introduction sent = {comm->journal.key, comm->settings.rank, comm->context, NULL};
-    control_messages_are_delivered();
-    if (!send_control_message(comm->settings.fabric->data, comm->settings.peers[rank].rank,
-                     INTRODUCTION_TAG, &sent, sizeof sent)) {
+    hccl_handle data = comm->settings.fabric->data;
+    comm->p2p_peers[rank].knows_ours = true;
+    if (!send_control_message(data, comm->settings.peers[rank].rank, INTRODUCTION_TAG, &sent,
+                              sizeof sent)) {
         note_fault(comm, HCCL_OUT_OF_MEMORY);
         return false;
     }
-    return comm->p2p_peers[rank].knows_ours = true;
+    control_messages_are_delivered();
+    return true;
 }
 
 void read_introductions(hccl_comm *comm) {
     hccl_fabric *fabric = comm->settings.fabric;
-    void *arrived;
-    while (mpi_succeeded(comm, mpi_take(INTRODUCTION_TAG, fabric->data, &arrived)) && arrived) {
+    for (;;) {
+        void *arrived;
+        int error;
+        UNLOCKED(comm, error = mpi_take(INTRODUCTION_TAG, fabric->data, &arrived));
+        if (!mpi_succeeded(comm, error) || !arrived) {
+            break;
+        }
         ((introduction *)arrived)->next = fabric->introductions;
         fabric->introductions = arrived;
     }

@@ -2,7 +2,8 @@
    the hash of the calls so far, and the lane.
 
    Each rank picks its own contexts, so making and freeing a communicator needs no message. A rank
-   tells a peer its context when it first receives from it. These need the engine lock. */
+   tells a peer its context when it first receives from it, or when the peer asks. These need the
+   engine lock. */
 #pragma once
 
 #include "fabric.h"
@@ -19,14 +20,18 @@ typedef struct {
 
 typedef struct p2p_peer {
     int context; /* 0 until it is known. */
-    bool knows_ours;
-    uint64_t held_in_pass[2]; /* By whether it is a send that waits. */
+    bool is_needed, knows_ours; /* A send has needed its context; it has ours. */
     send_window window;
 } p2p_peer;
 
 /* These note a fault if they fail. */
 p2p_peer *p2p_peer_of(hccl_comm *comm, int rank);
 bool introduce_to(hccl_comm *comm, int rank);
+
+/* Whether a send to that rank waits for its context. */
+static inline bool awaits_context(const hccl_comm *comm, int rank) {
+    return comm->p2p_peers && comm->p2p_peers[rank].is_needed && !comm->p2p_peers[rank].context;
+}
 
 void read_introductions(hccl_comm *comm);
 void release_context(hccl_comm *comm);

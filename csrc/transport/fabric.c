@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "contexts.h"
-#include "engine.h"
 #include "finalize.h"
+#include "lock.h"
 
-static hccl_fabric *fabrics;
+static hccl_fabric *_Atomic fabrics;
 
 hccl_fabric *all_fabrics(void) { return fabrics; }
 

@@ -1,14 +1,13 @@
-#include "p2p.h"
-
+/* The transport that every pair of ranks has: MPI point-to-point. */
 #include <stdlib.h>
 
 #include "chunks.h"
 #include "contexts.h"
-#include "engine.h"
+#include "transport.h"
 
-/* Now and then a send is synchronous: a handshake. A rank that only sends then leads its receiver
-   by a bounded number of calls, which its journal still holds. The long window carries a stream of
-   small calls over a time slice in which the receiver does not run. */
+/* Now and then a send is synchronous: a handshake. A rank that only sends then stays within a send
+   window of calls ahead of its receiver, which its journal still holds. The long window carries a
+   stream of small calls over a time slice in which the receiver does not run. */
 enum { SHORT_WINDOW = 100, LONG_WINDOW = 1000 };
 _Static_assert(SHORT_WINDOW < (int)LENGTH_TABLES && LONG_WINDOW < HCCL_JOURNAL_LENGTH,
                "resume() finds stale messages by the journal");
@@ -16,20 +15,16 @@ _Static_assert(SHORT_WINDOW < (int)LENGTH_TABLES && LONG_WINDOW < HCCL_JOURNAL_L
 /* Each message of the window may have a wrong call's tag, and takes up the receiver's memory. */
 enum { LONG_WINDOW_FEWEST_HASH_BITS = 20, WINDOW_BYTES = 2 << 20 };
 
-/* How long a failure waits for receives that MPI had begun and cannot cancel. */
-static const int64_t RECEIVE_GRACE = SECOND / 2;
-static int64_t abandoned_ns;
-
 /* How long a send waits for packing room before it goes over the limit. */
 static const int64_t LONGEST_WAIT_FOR_ROOM = SECOND;
 
 static int tag_of(const hccl_lane *lane, const hccl_transfer *transfer, int context) {
-    return lane->run->traffic
+    return is_transfer(lane->run)
                ? traffic_tag(context, lane->run->traffic)
                : call_tag(lane->comm->settings.fabric, context, transfer->call_hash, lane->number);
 }
 
-/* ---- The window ---- */
+/* ---- The send window ---- */
 
 static int window_calls(const hccl_comm *comm, const p2p_peer *peer) {
     bool is_harmless =
@@ -95,7 +90,7 @@ int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room) {
     return list.count;
 }
 
-void p2p_reset(hccl_comm *comm) {
+static void reset(hccl_comm *comm) {
     for (int rank = 0; comm->p2p_peers && rank < comm->settings.size; rank++) {
         comm->p2p_peers[rank].window = (send_window){0};
     }
@@ -132,8 +127,9 @@ static bool has_room_to_receive(hccl_lane *lane, const hccl_transfer *transfer) 
     int left = allowed_rooms(lane->run) - lane->packing_rooms[false];
     bool was_sent = false;
     if (left == 1) {
-        mpi_iprobe(comm->settings.peers[transfer->message->peer].rank,
-                   tag_of(lane, transfer, comm->context), comm->settings.fabric->data, &was_sent);
+        int rank = comm->settings.peers[transfer->message->peer].rank;
+        int tag = tag_of(lane, transfer, comm->context);
+        UNLOCKED(lane->comm, mpi_iprobe(rank, tag, comm->settings.fabric->data, &was_sent));
     }
     return left > 1 || was_sent;
 }
@@ -173,66 +169,76 @@ static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory)
 }
 
 static bool may_start(hccl_lane *lane, const hccl_transfer *transfer, p2p_peer *peer) {
-    if (peer->held_in_pass[transfer->sending] == current_pass(lane->comm)) {
-        return false;
-    }
     if (!transfer->sending) {
         return (peer->knows_ours || introduce_to(lane->comm, transfer->message->peer)) &&
                (has_contiguous_home(transfer) || has_room_to_receive(lane, transfer));
     }
-    lane->lacks_context |= !peer->context;
+    if (!peer->context) {
+        peer->is_needed = true;
+        read_introductions(lane->comm);
+    }
     return peer->context && (has_contiguous_home(transfer) || has_room_to_send(lane));
 }
 
-bool p2p_post(hccl_lane *lane, hccl_transfer *transfer) {
+static bool start(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_comm *comm = lane->comm;
     p2p_peer *peer = p2p_peer_of(comm, transfer->message->peer);
     char *memory;
-    transfer->state = TRANSFER_UNPOSTED;
-    if (!peer) {
-        return false;
-    }
-    if (!may_start(lane, transfer, peer) || !find_memory(lane, transfer, &memory)) {
-        peer->held_in_pass[transfer->sending] = current_pass(comm);
+    if (!peer || !may_start(lane, transfer, peer) || !find_memory(lane, transfer, &memory)) {
         return false;
     }
     int rank = comm->settings.peers[transfer->message->peer].rank, error;
-    hccl_handle data = comm->settings.fabric->data;
+    int tag = tag_of(lane, transfer, transfer->sending ? peer->context : comm->context);
+    hccl_handle data = comm->settings.fabric->data, *request = &transfer->request;
+    size_t bytes = transfer->bytes;
     if (transfer->sending) {
         if (!transfer->contiguous || transfer->copy) {
-            gather_chunks(lane, transfer, memory);
+            UNLOCKED_COPY(comm, bytes, gather_chunks(lane, transfer, memory));
         }
-        bool synchronous = !lane->run->traffic && extend_window(comm, peer, transfer->bytes);
-        error = mpi_isend(memory, transfer->bytes, rank, tag_of(lane, transfer, peer->context),
-                          data, synchronous, &transfer->request);
+        bool synchronous = !is_transfer(lane->run) && extend_window(comm, peer, bytes);
+        UNLOCKED(comm, error = mpi_isend(memory, bytes, rank, tag, data, synchronous, request));
     } else {
-        error = mpi_irecv(memory, transfer->bytes, rank, tag_of(lane, transfer, comm->context),
-                          data, &transfer->request);
+        UNLOCKED(comm, error = mpi_irecv(memory, bytes, rank, tag, data, request));
     }
-    transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_MPI : TRANSFER_DONE;
+    transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_FLIGHT : TRANSFER_DONE;
     return true;
 }
 
-void p2p_learn_contexts(hccl_lane *lane) {
-    lane->lacks_context = false;
-    read_introductions(lane->comm);
+/* A receive that is posted before its message comes saves MPI a copy. */
+static void post(hccl_lane *lane, hccl_transfer *transfer) { start_in_turn(lane, transfer); }
+
+static bool test(hccl_lane *lane, hccl_transfer *transfer) {
+    bool done;
+    int error;
+    UNLOCKED(lane->comm, error = mpi_test(&transfer->request, &done));
+    mpi_succeeded(lane->comm, error);
+    if (!done) {
+        return false;
+    }
+    if (!transfer->sending && transfer->copy) {
+        UNLOCKED_COPY(lane->comm, transfer->bytes, scatter_chunks(lane, transfer, transfer->copy));
+    } else if (!transfer->sending && !transfer->contiguous) {
+        UNLOCKED_COPY(lane->comm, transfer->bytes, settle_chunks(lane, transfer));
+    }
+    transfer->state = TRANSFER_DONE;
+    lane->packing_rooms[transfer->sending] -= transfer->has_packing_room;
+    transfer->has_packing_room = false;
+    free(transfer->copy);
+    transfer->copy = NULL;
+    return true;
 }
 
-bool p2p_test(hccl_lane *lane, hccl_transfer *transfer) {
-    bool done;
-    mpi_succeeded(lane->comm, mpi_test(&transfer->request, &done));
-    if (done) {
-        transfer->state = TRANSFER_DONE;
-        if (!transfer->sending) {
-            transfer->copy ? scatter_chunks(lane, transfer, transfer->copy)
-                           : settle_chunks(lane, transfer);
-        }
-        lane->packing_rooms[transfer->sending] -= transfer->has_packing_room;
-        transfer->has_packing_room = false;
-        free(transfer->copy);
-        transfer->copy = NULL;
+static void unblock(hccl_comm *comm, const hccl_query *query) {
+    p2p_peer *peer = query->lacks_context ? p2p_peer_of(comm, query->rank) : NULL;
+    if (peer && !peer->knows_ours) {
+        introduce_to(comm, query->rank);
     }
-    return done;
+}
+
+static void close_comm(hccl_comm *comm) {
+    release_context(comm);
+    free(comm->orphans.each);
+    free(comm->p2p_peers);
 }
 
 /* ---- Failure ---- */
@@ -245,7 +251,7 @@ static void adopt_orphan(hccl_orphans *orphans, hccl_orphan orphan) {
     }
 }
 
-bool p2p_test_orphans(hccl_comm *comm) {
+static bool test_orphans(hccl_comm *comm) {
     hccl_orphans *orphans = &comm->orphans;
     comm->status.receives_linger = false;
     for (int i = orphans->count - 1; i >= 0; i--) {
@@ -261,10 +267,11 @@ bool p2p_test_orphans(hccl_comm *comm) {
     return !orphans->count;
 }
 
-void p2p_abandon(hccl_lane *lane) {
+/* Takes back the receives, and keeps what MPI has not finished as orphans. */
+static void abandon(hccl_lane *lane) {
     for (int i = 0; i < transfer_count(lane); i++) {
         hccl_transfer *transfer = &lane->transfers[i];
-        if (transfer->state != TRANSFER_IN_MPI) {
+        if (transfer->transport != &p2p_transport || transfer->state != TRANSFER_IN_FLIGHT) {
             free(transfer->copy);
             continue;
         }
@@ -277,12 +284,13 @@ void p2p_abandon(hccl_lane *lane) {
     }
 }
 
-void p2p_await_orphans(hccl_comm *comm) {
-    abandoned_ns = now_ns();
-    while (!p2p_test_orphans(comm) && comm->status.receives_linger &&
-           now_ns() - abandoned_ns < RECEIVE_GRACE) {
-        nap(50 * MICROSECOND);
-    }
-}
-
-bool p2p_abandoned_lately(void) { return now_ns() - abandoned_ns < 2 * RECEIVE_GRACE; }
+const hccl_transport p2p_transport = {
+    .post = post,
+    .start = start,
+    .test = test,
+    .abandon = abandon,
+    .drain = test_orphans,
+    .unblock = unblock,
+    .reset = reset,
+    .close = close_comm,
+};

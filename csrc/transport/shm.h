@@ -1,31 +1,89 @@
-/* The link between ranks of one host. Each message is announced in a queue that only its sender
-   writes; `shm_segments.h` has the ways in which the data follows. */
+/* The transport between the ranks of one host. Each message is announced by a descriptor, in a
+   queue that only its sender writes; `shm_segments.h` has the protocols by which the data follows.
+ */
 #pragma once
 
-#include "state.h"
+#include "regions.h"
+#include "shm_segments.h"
+#include "transport.h"
 
-static inline bool shm_reaches(const hccl_lane *lane, int peer) {
-    return lane->run->plan->link != HCCL_P2P && lane->comm->settings.peers[peer].local_rank >= 0;
-}
+/* ---- Sending (shm_send.c) ---- */
 
-/* For each of a round's transfers in turn, before any of them advances. */
 void shm_post(hccl_lane *lane, hccl_transfer *transfer);
+bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer);
+bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer);
+/* Takes back a lane's zero-copy sends, and gives up the room that it was promised. */
+void shm_withdraw(hccl_lane *lane);
+bool shm_awaits_ack(hccl_comm *comm, int peer);
 
-/* These return whether the transfer's state has changed. */
-bool shm_advance_send(hccl_lane *lane, hccl_transfer *transfer);
-bool shm_advance_receive(hccl_lane *lane, hccl_transfer *transfer);
+/* ---- Receiving (shm_receive.c) ---- */
 
-/* Ends the loan of a received message. */
-void shm_give_back(hccl_lane *lane, hccl_transfer *transfer);
+bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer);
+void shm_release(hccl_lane *lane, hccl_transfer *transfer);
 
-/* Runs the fold and returns true if local peers will read its result where it lies. Its stores are
-   then chosen as those of staging are. */
-bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int source_count);
+/* ---- Messages that come before their receive (shm_unexpected.c) ---- */
 
-/* Ends the loans of a round that will never finish, in both directions. */
-void shm_abandon(hccl_lane *lane);
+/* For a receive that has found nothing. `end` is the first ticket that the peer has not written. */
+void shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end);
+void shm_unblock(hccl_comm *comm, const hccl_query *query);
+/* The caller frees it. */
+shm_unexpected *shm_unlink_unexpected(shm_channel *channel, shm_unexpected **link);
 /* Drops what has come for a communicator that failed. */
 void shm_discard(hccl_comm *comm);
 
-/* Whether `peer` has yet to take something that this rank sent. */
-bool shm_awaits_receipt(hccl_comm *comm, int peer);
+/* The descriptor has said that MPI carries the data. */
+static inline void pass_to_p2p(hccl_lane *lane, hccl_transfer *transfer) {
+    transfer->transport = &p2p_transport;
+    transfer->state = TRANSFER_PENDING;
+    p2p_transport.start(lane, transfer);
+}
+
+/* ---- The queue of incoming descriptors ---- */
+
+static inline shm_descriptor *descriptor_of(const shm_channel *channel, uint32_t ticket) {
+    return &channel->theirs->descriptors[ticket % HCCL_QUEUE_DEPTH];
+}
+
+/* Moves `ticket` on to the next descriptor that has not been taken. Returns false if it is not
+   there yet. */
+static inline bool find_untaken(const shm_channel *channel, uint32_t *ticket, uint64_t *label) {
+    while (channel->taken[*ticket % HCCL_QUEUE_DEPTH] == *ticket) {
+        ++*ticket;
+    }
+    *label = atomic_load_explicit(&descriptor_of(channel, *ticket)->label, memory_order_acquire);
+    return (uint8_t)*label == (uint8_t)*ticket;
+}
+
+static inline void take(shm_channel *channel, uint32_t ticket) {
+    channel->taken[ticket % HCCL_QUEUE_DEPTH] = ticket;
+    while (channel->taken[channel->first_untaken % HCCL_QUEUE_DEPTH] == channel->first_untaken) {
+        channel->first_untaken++;
+    }
+}
+
+static inline void write_ack(shm_channel *channel, uint32_t ticket) {
+    atomic_store_explicit(&channel->ours->acks[ticket % HCCL_QUEUE_DEPTH], ticket,
+                          memory_order_release);
+}
+
+/* What was read counts only if its owner was still in the call afterwards. */
+static inline bool was_withdrawn(shm_descriptor *descriptor, shm_protocol protocol) {
+    if (!is_zero_copy(protocol)) {
+        return false;
+    }
+    atomic_thread_fence(memory_order_acquire);
+    return descriptor->withdrawn;
+}
+
+/* `comm` and `peer` count only for a region. */
+static inline char *mapped_data(const shm_peer *owner, shm_descriptor *descriptor,
+                                shm_protocol protocol, const hccl_comm *comm, int peer) {
+    switch (protocol) {
+    case SHM_INLINE:
+        return descriptor->payload;
+    case SHM_STAGED:
+        return (char *)owner->segment + descriptor->offset;
+    default:
+        return comm->regions[descriptor->region].bases[peer] + descriptor->offset;
+    }
+}

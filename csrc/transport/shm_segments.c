@@ -1,13 +1,12 @@
 #include "shm_segments.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "engine.h"
+#include "lock.h"
 
 int hccl_create_memory_file(void) {
     enum { CLOSE_ON_EXEC = 1 };
@@ -81,38 +80,16 @@ bool hccl_attach_segments(hccl_fabric *fabric, int local_size, int own, char *co
     return true;
 }
 
-static bool make_room_for_region(hccl_comm *comm, int region) {
-    while (comm->region_count <= region) {
-        shm_region *grown = realloc(comm->regions, (comm->region_count + 1) * sizeof *grown);
-        if (!grown) {
-            return false;
-        }
-        comm->regions = grown;
-        grown[comm->region_count] = (shm_region){calloc(comm->settings.size, sizeof(char *)), 0};
-        if (!grown[comm->region_count].bases) {
-            return false;
-        }
-        comm->region_count++;
-    }
-    return true;
-}
-
-bool hccl_set_region(hccl_comm *comm, int region, char *const *bases, size_t own_bytes) {
+void hccl_detach_segments(hccl_fabric *fabric) {
     engine_lock();
-    bool has_room = make_room_for_region(comm, region);
-    if (has_room) {
-        memcpy(comm->regions[region].bases, bases, comm->settings.size * sizeof *bases);
-        comm->regions[region].own_bytes = own_bytes;
-    }
+    hccl_shm *shm = fabric->shm;
+    fabric->shm = NULL;
     engine_unlock();
-    return has_room;
-}
-
-void shm_free_regions(hccl_comm *comm) {
-    for (int i = 0; i < comm->region_count; i++) {
-        free(comm->regions[i].bases);
+    if (shm) {
+        free(shm->channels);
+        free(shm->peers);
+        free(shm);
     }
-    free(comm->regions);
 }
 
 bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t bytes) {

@@ -32,6 +32,12 @@ static inline bool is_stream_of(uint64_t stream, const hccl_comm *comm) {
     return (stream ^ stream_of(comm->journal.key, 0)) >> HCCL_TRAFFIC_BITS == 0;
 }
 
+/* Two of 64, as in a Bloom filter. */
+static inline uint64_t stream_bits(uint64_t stream) {
+    uint64_t hash = mix(0, stream);
+    return UINT64_C(1) << hash % 64 | UINT64_C(1) << hash / 64 % 64;
+}
+
 /* Announces one message. It is valid once the label ends in the ticket that is due. */
 typedef struct {
     _Alignas(CACHE_LINE) _Atomic uint64_t label;
@@ -40,7 +46,7 @@ typedef struct {
         char payload[INLINE_BYTES];
         struct {
             uint64_t region, offset;
-            /* Set when the sender fails: its caller may then reuse the memory that is on loan. */
+            /* Set when the sender fails: its caller may then reuse the memory. */
             _Atomic bool withdrawn;
         };
     };
@@ -57,6 +63,8 @@ static inline shm_protocol protocol_in(uint64_t label) { return (uint8_t)(label 
 typedef struct {
     shm_descriptor descriptors[HCCL_QUEUE_DEPTH];                     /* To the local peer. */
     _Alignas(HCCL_ALIGNMENT) _Atomic uint32_t acks[HCCL_QUEUE_DEPTH]; /* For its descriptors. */
+    /* The `stream_bits` of the sends that wait for room in the queue. */
+    _Alignas(HCCL_ALIGNMENT) _Atomic uint64_t blocked_streams;
 } shm_mailbox;
 
 typedef struct {
@@ -90,16 +98,12 @@ typedef struct shm_unexpected {
 typedef struct {
     shm_mailbox *ours, *theirs;
     uint32_t sends_announced, sends_confirmed, first_untaken;
-    uint64_t held_in_pass[2]; /* By whether it is a send that waits. */
+    uint64_t blocked_streams; /* As in `ours`. */
+    int unexpected_count;
     shm_unexpected *unexpected, **unexpected_end;
     uint32_t taken[HCCL_QUEUE_DEPTH]; /* By entry: the last ticket that was taken from it. */
     shm_holding holdings[HCCL_QUEUE_DEPTH];
 } shm_channel;
-
-typedef struct shm_region {
-    char **bases; /* By rank. */
-    size_t own_bytes;
-} shm_region;
 
 typedef struct {
     shm_segment *segment;
@@ -112,7 +116,6 @@ typedef struct hccl_shm {
     shm_peer *peers;
     shm_channel *channels;
     shm_ring rings[RING_COUNT];
-    copy_chooser lent_sum_stores; /* For sums in registered memory. */
 } hccl_shm;
 
 static inline hccl_shm *shm_of(const hccl_comm *comm) { return comm->settings.fabric->shm; }
@@ -139,7 +142,3 @@ static inline bool has_ack(const shm_mailbox *receiver, uint32_t ticket) {
                                             memory_order_acquire);
     return (int32_t)(ack - ticket) >= 0;
 }
-
-/* Ends the loans that a lane has made, and gives up the room that it was promised. */
-void shm_withdraw(hccl_lane *lane);
-void shm_free_regions(hccl_comm *comm);

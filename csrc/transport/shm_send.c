@@ -1,17 +1,11 @@
-/* The sending half of the shared-memory link. */
+/* The sending half of the shared-memory transport. */
 #include "chunks.h"
-#include "p2p.h"
 #include "shm.h"
-#include "shm_segments.h"
-
-/* A staged send is done at once, while a loan waits for its ack: so small messages are
-   staged even where they could be read in place. */
-enum { SMALLEST_ZERO_COPY = 16 << 10, SMALLEST_PROCESS_LOAN = 16 << 10 };
 
 /* A ring wraps early, after a few rounds' worth, so that it stays in the cache. */
 enum { ROUNDS_PER_LAP = 4, SHORTEST_LAP = 64 << 10 };
 
-/* Receipts are read only on need, because each look moves a cache line between cores. */
+/* Acks are read only on need, because each look moves a cache line between cores. */
 static void collect_acks(shm_channel *channel) {
     while (channel->sends_confirmed != channel->sends_announced &&
            has_ack(channel->theirs, channel->sends_confirmed + 1)) {
@@ -34,7 +28,7 @@ static uint64_t owner_of(const hccl_lane *lane) {
     const hccl_run *run = lane->run;
     uint64_t stream = stream_of(lane->comm->journal.key, run->traffic);
     return stream << 16 |
-           (uint16_t)(run->traffic ? local_rank_of(lane, lane->transfers) : lane->number);
+           (uint16_t)(is_transfer(run) ? local_rank_of(lane, lane->transfers) : lane->number);
 }
 
 typedef enum { ROOM_FREE, ROOM_HELD_BY_OWNER, ROOM_HELD_BY_OTHERS } room_state;
@@ -105,18 +99,6 @@ static bool reserve_staging(hccl_lane *lane) {
 
 /* ---- Messages ---- */
 
-static bool find_region(const hccl_comm *comm, const char *address, size_t bytes, int *found) {
-    for (int i = 0; i < comm->region_count; i++) {
-        const shm_region *region = &comm->regions[i];
-        uintptr_t offset = (uintptr_t)address - (uintptr_t)region->bases[comm->settings.rank];
-        if (offset < region->own_bytes && bytes <= region->own_bytes - offset) {
-            *found = i;
-            return true;
-        }
-    }
-    return false;
-}
-
 static hccl_transfer *first_with_same_data(const hccl_lane *lane, const hccl_transfer *transfer) {
     return &lane->transfers[lane->round->receive_count + transfer->message->same_as];
 }
@@ -134,7 +116,7 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
         find_region(lane->comm, transfer->address, bytes, &transfer->region)) {
         return SHM_REGISTERED;
     }
-    if (transfer->contiguous && bytes >= SMALLEST_PROCESS_LOAN &&
+    if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
         lane->run->plan->link == HCCL_SINGLE_COPY) {
         return SHM_SINGLE_COPY;
     }
@@ -153,7 +135,6 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
 }
 
 void shm_post(hccl_lane *lane, hccl_transfer *transfer) {
-    transfer->state = TRANSFER_UNANNOUNCED;
     if (transfer->sending) {
         transfer->protocol = choose_protocol(lane, transfer);
     }
@@ -173,17 +154,20 @@ static void stage_chunks(const hccl_lane *lane, const hccl_transfer *transfer, c
     }
 }
 
-/* Returns the message's offset in the segment. Data for several local peers is copied once. */
-static size_t stage(hccl_lane *lane, hccl_transfer *transfer) {
-    hccl_shm *shm = shm_of(lane->comm);
+static size_t staged_offset(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return offset_of(shm_of(lane->comm), lane->ring, lane->staging_position) +
+           first_with_same_data(lane, transfer)->staging_offset;
+}
+
+/* Data for several local peers is copied once. */
+static void stage(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_transfer *first = first_with_same_data(lane, transfer);
-    size_t offset = offset_of(shm, lane->ring, lane->staging_position) + first->staging_offset;
-    if (first->staging == STAGING_PLANNED) {
-        stage_chunks(lane, transfer, (char *)shm->peers[shm->own].segment + offset);
+    if (lane->ring && first->staging == STAGING_PLANNED) {
+        const hccl_shm *shm = shm_of(lane->comm);
+        char *room = (char *)shm->peers[shm->own].segment + staged_offset(lane, transfer);
+        UNLOCKED_COPY(lane->comm, transfer->bytes, stage_chunks(lane, transfer, room));
         first->staging = STAGING_DONE;
     }
-    lane->ring->promised--;
-    return offset;
 }
 
 static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *channel) {
@@ -202,7 +186,8 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
         gather_chunks(lane, transfer, descriptor->payload);
         break;
     case SHM_STAGED:
-        descriptor->offset = stage(lane, transfer);
+        descriptor->offset = staged_offset(lane, transfer);
+        lane->ring->promised--;
         *held = (shm_holding){lane->ring, lane->staging_position, owner_of(lane)};
         break;
     case SHM_REGISTERED:
@@ -214,11 +199,11 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
         descriptor->offset = (uintptr_t)transfer->address;
         break;
     default:
-        p2p_post(lane, transfer);
+        break;
     }
     if (is_zero_copy(transfer->protocol)) {
         atomic_store_explicit(&descriptor->withdrawn, false, memory_order_relaxed);
-        transfer->state = TRANSFER_ON_LOAN;
+        transfer->state = TRANSFER_IN_FLIGHT;
     }
     descriptor->call_hash = transfer->call_hash;
     descriptor->bytes = transfer->bytes;
@@ -228,23 +213,45 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
                           memory_order_release);
 }
 
-bool shm_advance_send(hccl_lane *lane, hccl_transfer *transfer) {
-    shm_channel *channel = channel_of(lane, transfer);
-    if (transfer->state == TRANSFER_ON_LOAN) {
-        if (!has_ack(channel->theirs, transfer->ticket)) {
-            return false;
-        }
-        transfer->state = TRANSFER_DONE;
+static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
+    if (channel->blocked_streams != bits) {
+        channel->blocked_streams = bits;
+        atomic_store_explicit(&channel->ours->blocked_streams, bits, memory_order_relaxed);
+    }
+}
+
+static bool has_room_in_queue(const hccl_lane *lane, shm_channel *channel) {
+    if (has_free_descriptor(channel)) {
+        publish_blocked_streams(channel, 0); /* Those that still wait will say so again. */
         return true;
     }
-    bool needs_room = transfer->protocol == SHM_STAGED && lane->staging_bytes;
-    if (channel->held_in_pass[true] == current_pass(lane->comm) || !has_free_descriptor(channel) ||
-        (needs_room && !reserve_staging(lane))) {
-        channel->held_in_pass[true] = current_pass(lane->comm);
+    uint64_t stream = stream_of(lane->comm->journal.key, lane->run->traffic);
+    publish_blocked_streams(channel, channel->blocked_streams | stream_bits(stream));
+    return false;
+}
+
+bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer) {
+    shm_channel *channel = channel_of(lane, transfer);
+    if (transfer->protocol == SHM_STAGED) {
+        if (!has_room_in_queue(lane, channel) || (lane->staging_bytes && !reserve_staging(lane))) {
+            return false;
+        }
+        stage(lane, transfer); /* Meanwhile another thread may fill the queue. */
+    }
+    if (!has_room_in_queue(lane, channel)) {
         return false;
     }
     announce(lane, transfer, channel);
+    if (transfer->protocol == SHM_BY_MPI) {
+        pass_to_p2p(lane, transfer);
+    }
     return true;
+}
+
+bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer) {
+    bool done = has_ack(channel_of(lane, transfer)->theirs, transfer->ticket);
+    transfer->state = done ? TRANSFER_DONE : TRANSFER_IN_FLIGHT;
+    return done;
 }
 
 void shm_withdraw(hccl_lane *lane) {
@@ -253,7 +260,7 @@ void shm_withdraw(hccl_lane *lane) {
     }
     for (int i = lane->round->receive_count; i < transfer_count(lane); i++) {
         const hccl_transfer *transfer = &lane->transfers[i];
-        if (transfer->state != TRANSFER_ON_LOAN) {
+        if (transfer->transport != &shm_transport || transfer->state != TRANSFER_IN_FLIGHT) {
             continue;
         }
         shm_channel *channel = channel_of(lane, transfer);
@@ -263,28 +270,7 @@ void shm_withdraw(hccl_lane *lane) {
     }
 }
 
-bool shm_fold_for_lending(hccl_lane *lane, char *result, size_t bytes, int source_count) {
-    hccl_run *run = lane->run;
-    int region;
-    bool is_last_round = lane->round + 1 == run->rounds + run->plan->round_count;
-    if (bytes < SMALLEST_ZERO_COPY || run->plan->link == HCCL_P2P || run->plan->streaming ||
-        is_last_round || !find_region(lane->comm, result, bytes, &region)) {
-        return false;
-    }
-    hccl_shm *shm = shm_of(lane->comm);
-    hccl_signature signature = run->arguments->signature;
-    copy_kind stores = choose_stores(&shm->lent_sum_stores);
-    hccl_kernel kernel = stores == COPY_STREAMING
-                             ? hccl_find_streaming_kernel(signature.dtype, signature.op)
-                             : run->kernel;
-    int64_t began = now_ns();
-    kernel(result, run->sources, source_count, bytes / run->arguments->operand_bytes);
-    hccl_stream_fence();
-    learn_from_stores(&shm->lent_sum_stores, stores, began, bytes);
-    return true;
-}
-
-bool shm_awaits_receipt(hccl_comm *comm, int peer) {
+bool shm_awaits_ack(hccl_comm *comm, int peer) {
     int local_rank = comm->settings.peers[peer].local_rank;
     for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
         shm_channel *channel = channel_to(shm_of(comm), local_rank, lane);

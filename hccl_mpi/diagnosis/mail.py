@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi, lib
+from hccl_mpi._native import lib
 from hccl_mpi.runtime.fabric import fabrics
 
 if TYPE_CHECKING:
@@ -21,8 +21,7 @@ _serials = itertools.count(1)
 def ask(session: "Session", rank: int, call: int, asks_all: bool = False) -> int:
     """Asks a rank for its journal. Returns the serial that the answer will have."""
     serial = next(_serials)
-    fields = session.key, call, serial, session.setup.fabric.rank, asks_all
-    _send(session, rank, lib.HCCL_QUERY, ffi.buffer(ffi.new("hccl_query *", fields))[:])
+    lib.hccl_send_query(session.comm, rank, call, serial, asks_all)
     return serial
 
 
@@ -30,12 +29,7 @@ def tell_others(session: "Session", *fields: Any) -> None:
     notice = marshal.dumps([session.key, *fields], 2)
     for rank in range(session.size):
         if rank != session.rank:
-            _send(session, rank, lib.HCCL_NOTIFICATION, notice)
-
-
-def _send(session: "Session", rank: int, tag: int, body: bytes) -> None:
-    setup = session.setup
-    lib.hccl_send_control(setup.fabric.control.handle, setup.members[rank], tag, body, len(body))
+            lib.hccl_send_notification(session.comm, rank, notice, len(notice))
 
 
 def collect() -> Iterator[tuple[int, bytearray]]:

@@ -40,6 +40,7 @@ class Fabric:
             private.Set_errhandler(MPI.ERRORS_RETURN)
         self.group = comm.Get_group()
         self.rank = comm.Get_rank()
+        self.is_retired = False
         self.wants_sharing = wants_sharing
         self.topology = discover(self.data)
         host = self.topology.hosts[self.topology.host_of(self.rank)]
@@ -64,7 +65,19 @@ class Fabric:
             segments.end_offer()
             if self.why_unshared:
                 segments.unmap()
+        self._segments = None if self.why_unshared else segments
         fabrics.append(self)
+
+    def retire_if_outside_job(self) -> None:
+        """For one with no communicator left. Each spawn or connection brings new ranks, so their
+        shared memory would pile up. Set-up notices if other ranks have kept the fabric."""
+        world = MPI.COMM_WORLD.Get_group()
+        is_outside = MPI.UNDEFINED in self.group.Translate_ranks(None, world)
+        world.Free()
+        if is_outside and self._segments:
+            lib.hccl_detach_segments(self.transports)
+            self._segments.unmap()
+            self._segments, self.is_retired = None, True
 
     def _attach(self, segments: Segments, neighbours: list[Member]) -> str:
         """Returns what went wrong."""
@@ -95,7 +108,8 @@ def traffic_tag(context: int, kind: int = lib.HCCL_COLLECTIVE_TRAFFIC) -> int:
 def find_fabric(group: MPI.Group, wants_sharing: bool) -> tuple[Fabric, list[int]] | None:
     """Every rank of the group belongs to each fabric that contains it, so all find the same."""
     for fabric in sorted(fabrics, key=lambda each: (-each.topology.size, each.name)):
-        if fabric.wants_sharing >= wants_sharing and (ranks := fabric.ranks_of(group)) is not None:
+        suits = fabric.wants_sharing >= wants_sharing and not fabric.is_retired
+        if suits and (ranks := fabric.ranks_of(group)) is not None:
             return fabric, ranks
     return None
 

@@ -66,12 +66,13 @@ def _one_chunk_to_a_message(round_: Round) -> Round:
     return round_._replace(receives=split(round_.receives), sends=split(round_.sends))
 
 
-def _with_ordinals(messages: list[Message]) -> Iterator[tuple[Message, int]]:
-    """Each with the number of earlier ones that have the same peer."""
-    earlier: dict[int, int] = {}
-    for message in messages:
-        ordinal = earlier[message.peer] = earlier.get(message.peer, -1) + 1
-        yield message, ordinal
+def _in_turn(messages: list[Message], first: int) -> Iterator[tuple[Message, tuple[int, int]]]:
+    """Each with the number of earlier ones that have the same peer, and the last one's index."""
+    earlier: dict[int, tuple[int, int]] = {}
+    for index, message in enumerate(messages, first):
+        ordinal, _ = turn = earlier.get(message.peer, (0, -1))
+        earlier[message.peer] = ordinal + 1, index
+        yield message, turn
 
 
 class _Tables:
@@ -90,21 +91,23 @@ class _Tables:
         self.next_packing_slot = self.first_packing_slot
         # A borrowed message keeps its place in the queue until the round's folds are done.
         arrivals = Counter(message.peer for message in receives)
-        for message, ordinal in _with_ordinals(receives):
+        for message, turn in _in_turn(receives, 0):
             lent = message.places[0].space is Space.BORROWED
             may_borrow = lent and arrivals[message.peer] <= lib.HCCL_QUEUE_DEPTH
-            self._add_message(message, 0, may_borrow, ordinal)
+            self._add_message(message, 0, may_borrow, turn)
         firsts: dict[tuple[Place, ...], int] = {}
-        for index, (message, ordinal) in enumerate(_with_ordinals(sends)):
+        for index, (message, turn) in enumerate(_in_turn(sends, len(receives))):
             same_as = firsts.setdefault(tuple(message.places), index)
-            self._add_message(message, same_as, False, ordinal)
+            self._add_message(message, same_as, False, turn)
         for fold in early + folds:
             self._add_fold(fold)
 
-    def _add_message(self, message: Message, same_as: int, may_borrow: bool, ordinal: int) -> None:
+    def _add_message(
+        self, message: Message, same_as: int, may_borrow: bool, turn: tuple[int, int]
+    ) -> None:
         count = len(message.places)
         self.messages.extend((message.peer, self.place_count, count, self.next_packing_slot))
-        self.messages.extend((same_as, message.p2p_only, may_borrow, ordinal))
+        self.messages.extend((same_as, message.p2p_only, may_borrow, *turn))
         self.message_count += 1
         if count > 1:
             self.next_packing_slot += count

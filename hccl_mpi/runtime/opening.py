@@ -17,7 +17,7 @@ from hccl_mpi.extension import native
 from hccl_mpi.logs import log_resources, open_logs
 from hccl_mpi.problems import Problem, Result
 from hccl_mpi.runtime import entry, lifetime
-from hccl_mpi.runtime.fabric import Fabric, find_fabric
+from hccl_mpi.runtime.fabric import Fabric, fabrics, find_fabric
 from hccl_mpi.runtime.machine import random_name
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.runtime.setup import Setup
@@ -111,6 +111,8 @@ def _open(comm: MPI.Intracomm, terms: Terms | Problem) -> Session:
     offers = _exchange(comm, terms, own)
     assert isinstance(terms, Terms)
     if found is None or any(each.fabric != own.fabric for each in offers):
+        for idle in set(fabrics) - {each.setup.fabric for each in watch.sessions()}:
+            idle.retire_if_outside_job()
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         lifetime.begin()
     session = Session(Setup(found[0], tuple(found[1]), *terms), offers[0].key)

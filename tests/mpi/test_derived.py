@@ -3,6 +3,7 @@
 import copy
 import operator
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -133,6 +134,39 @@ def test_unreceived_messages_of_one_communicator_do_not_hold_up_another(comm, co
     assert all((array == number).all() for number, array in enumerate(arrays))
     for each in *early, late:
         each.Free()
+
+
+@pytest.mark.mpi(min_size=2)
+@pytest.mark.parametrize(("comms", "calls"), [(1, 1), (4, 20)])
+def test_small_sends_go_through_while_their_receivers_wait_inside_mpi(comm, comms, calls):
+    """The standard does not promise it, but programs count on it."""
+    made = [comm.Dup() for _ in range(comms)]
+    if rank == 1:
+        plain.recv(source=0)
+    for number, each in enumerate(made * calls):
+        each.Bcast(value := np.array(number if rank == 0 else -1))
+        assert value == number
+    if rank == 0:
+        plain.send(None, 1)
+    for each in made:
+        each.Free()
+
+
+@pytest.mark.skipif(size != 2, reason="one sender and one receiver")
+def test_a_pending_call_does_not_let_another_communicator_run_away():
+    comm = hccl_mpi.Comm(plain, links="auto")
+    other, value, made = comm.Dup(), np.zeros(1), 0
+    request = other.Ibcast(np.zeros(1)) if rank == 1 else None
+    if rank == 0:
+        requests = [comm.Ibcast(value) for _ in range(2000)]
+        time.sleep(0.3)
+        made = sum(each.Test() for each in requests)
+        request = other.Ibcast(np.zeros(1))
+    request.Wait()  # It gets through all the same.
+    for each in requests if rank == 0 else [comm.Ibcast(value) for _ in range(2000)]:
+        each.Wait()
+    other.Free()
+    assert made < 1000
 
 
 def test_copies_are_local_and_share_the_session(comm):

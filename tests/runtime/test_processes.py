@@ -67,6 +67,26 @@ def test_memory_order_rules_with_one_warning(run, call):
     """)
 
 
+def test_a_finalizer_may_free_a_communicator_while_we_poll_mpi(run):
+    run("""
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD)
+        doomed = [comm.Dup() for _ in range(20)]
+
+        def add(left, right, _):
+            np.frombuffer(right)[:] += np.frombuffer(left)
+            del doomed[-1:]
+
+        op = MPI.Op.Create(add, commute=True)
+        for _ in range(5):
+            time.sleep(0.05 * rank)
+            request = MPI.COMM_WORLD.Iallreduce(MPI.IN_PLACE, total := np.ones(1), op)
+            time.sleep(0.05 * rank)
+            comm.Barrier()
+            request.Wait()
+            assert total == 2
+    """)
+
+
 def test_shared_memory_belongs_to_the_process(run):
     run("""
         comms = [hccl_mpi.Comm(MPI.COMM_WORLD, links="auto") for _ in range(2)]

@@ -113,6 +113,18 @@ def on_a_stream(comm):
     assert (received == own).all()
 
 
+def a_blocking_batch_follows_those_of_a_stream(comm):
+    received, stream = np.zeros((3, 2), int), comm.stream()
+    if rank == 0:
+        for number in 1, 2:
+            stream.batch_send_recv([(np.full(2, number), 1)])
+        comm.batch_send_recv([(np.full(2, 3), 1)])
+    elif rank == 1:
+        time.sleep(0.05)
+        comm.batch_send_recv(receives=[(row, 0) for row in received])
+        assert received[:, 0].tolist() == [1, 2, 3]
+
+
 def columns_of_one_array(comm):
     grid = np.full((30_000, 3), rank)
     comm.batch_send_recv([(grid[:, 1], right)], [(grid[:, 0], left)])
@@ -209,6 +221,7 @@ for case in (
     two_ranks_alone_in_unlike_batches,
     collectives_go_on_meanwhile,
     on_a_stream,
+    a_blocking_batch_follows_those_of_a_stream,
     columns_of_one_array,
     bad_arguments_send_nothing,
     disagreements,

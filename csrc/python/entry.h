@@ -1,0 +1,13 @@
+/* What Python sees of csrc/python, through cffi. */
+#pragma once
+
+#include <stdint.h>
+
+/* The parameters of mpi4py's collectives. */
+typedef enum { SEND, RECEIVE, COUNTS, OP, ROOT, PARAMETER_COUNT } parameter_role;
+
+/* The ways in which a buffer names the type of its elements. */
+typedef enum { NUMPY_DTYPE, BUFFER_FORMAT, TYPE_CODE, DLPACK_TYPE } type_notation;
+
+/* Adds the functions and types that take Python objects to the module at this address. */
+void hccl_add_entry(uintptr_t module);
