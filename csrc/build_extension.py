@@ -1,4 +1,4 @@
-"""The cffi recipe for hccl_mpi._native. It links no MPI and includes no MPI header."""
+"""The cffi recipe for hccl_mpi.native._extension. It links no MPI and includes no MPI header."""
 
 import re
 from pathlib import Path
@@ -19,7 +19,7 @@ def declarations(header: str) -> str:
 builder = FFI()
 builder.cdef("".join(map(declarations, EXPORTED_HEADERS)))
 builder.set_source(
-    "hccl_mpi._native",
+    "hccl_mpi.native._extension",
     "".join(f'#include "{header}"\n' for header in EXPORTED_HEADERS),
     sources=sorted(map(str, SOURCES.glob("*/*.c"))),
     depends=sorted(map(str, SOURCES.glob("*/*.h"))),

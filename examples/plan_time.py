@@ -2,9 +2,9 @@
 
 import time
 
-from hccl_mpi.executors import Call, select
-from hccl_mpi.runtime.lowering import lower
+from hccl_mpi.executors import Call
 from hccl_mpi.schedule.collectives import Collective, collective_named
+from hccl_mpi.selection import select
 from hccl_mpi.topology import Topology
 
 SIZES = (512, 4096, 40960)
@@ -14,7 +14,7 @@ def plan_seconds(collective: Collective, size: int) -> float:
     """Rank 0 is the root and a leader, so it has the largest plan."""
     topology = Topology.from_hosts(rank // 8 for rank in range(size))
     start = time.perf_counter()
-    lower(select(Call(collective, topology, 4 << 20)), rank=0, in_place=False, label=0)
+    select(Call(collective, topology, 4 << 20)).plan(0)
     return time.perf_counter() - start
 
 

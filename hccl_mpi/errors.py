@@ -5,7 +5,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 
 
 class HcclError(MPI.Exception):
@@ -52,7 +52,7 @@ class BadValue(HcclError, ValueError):
         super().__init__(message, code, error_class)
 
     @classmethod
-    def of(cls, problem: Problem) -> "BadValue":
+    def of(cls, problem: InputError) -> "BadValue":
         return cls(str(problem), problem.code)
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hccl_mpi.config import ENGINE_SETTINGS, Options, read_options
-from hccl_mpi.executors import parse_algo
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.runtime.config import ENGINE_SETTINGS, Options, read_options
+from hccl_mpi.selection import parse_algo
 
 
 @pytest.mark.parametrize(
@@ -84,13 +84,13 @@ def test_a_keyword_beats_even_a_bad_variable():
     ],
 )
 def test_a_bad_setting_is_named_with_its_value(name, value):
-    with pytest.raises(Problem) as caught:
+    with pytest.raises(InputError) as caught:
         read_options(*(({}, {name: value}) if name.isupper() else ({name: value}, {})))
     assert str(caught.value).startswith(f"{name} is {value!r}, expected ")
 
 
 def test_misspellings_get_the_right_words():
-    with pytest.raises(Problem, match=r"unknown option 'buffersize', expected .*buffer_size"):
+    with pytest.raises(InputError, match=r"unknown option 'buffersize', expected .*buffer_size"):
         read_options({"buffersize": 4096}, {})
-    with pytest.raises(Problem, match=r"HCCL_ALGO.*'rnig'.*did you mean ring"):
+    with pytest.raises(InputError, match=r"HCCL_ALGO.*'rnig'.*did you mean ring"):
         read_options({}, {"HCCL_ALGO": "rnig"})

@@ -3,10 +3,11 @@ from pathlib import Path
 import pytest
 
 from hccl_mpi.cli import main
-from hccl_mpi.custom import algorithm
-from hccl_mpi.executors import Call, parse_algo, registry, select
-from hccl_mpi.problems import Problem
+from hccl_mpi.executors import Call, registry
+from hccl_mpi.executors.custom import algorithm
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.selection import parse_algo, select
 from hccl_mpi.topology import Topology
 
 SWING = Path(__file__).parents[1] / "examples" / "swing_allreduce.py"
@@ -54,7 +55,7 @@ def test_each_size_and_root_is_verified_once():
     chosen("from_rank_0", C.BCAST)
     chosen("from_rank_0", C.BCAST)
     assert written == [0, 1, 2]
-    with pytest.raises(Problem, match="rank 0 of Bcast has no input block 0"):
+    with pytest.raises(InputError, match="rank 0 of Bcast has no input block 0"):
         chosen("from_rank_0", C.BCAST, root=1)
 
 
@@ -68,7 +69,7 @@ def test_the_verifier_decides_on_strict_mode():
             s.output(s.reduce(*reversed(arrived), s.input()))
 
     assert chosen("backwards", C.REDUCE).executor.name == "backwards"
-    with pytest.raises(Problem, match="not summed in one pass in rank order"):
+    with pytest.raises(InputError, match="not summed in one pass in rank order"):
         chosen("backwards", C.REDUCE, strict=True)
 
 
@@ -86,20 +87,20 @@ def test_the_verifier_decides_on_strict_mode():
 )
 def test_a_faulty_algorithm_is_refused(function, options, complaint):
     algorithm("Allreduce", name="faulty", **options)(function)
-    with pytest.raises(Problem, match=f"algo faulty cannot run: .*{complaint}"):
+    with pytest.raises(InputError, match=f"algo faulty cannot run: .*{complaint}"):
         chosen("faulty")
 
 
 @pytest.mark.parametrize("name", ["ring", "mesh", "auto", "Mesh1D", "a=b", ""])
 def test_names_that_algo_could_not_tell_apart_are_refused(name):
-    with pytest.raises(Problem, match="the name"):
+    with pytest.raises(InputError, match="the name"):
         algorithm("Allreduce", name=name)(relay)
 
 
 def test_the_verify_command_reports_a_faulty_one(tmp_path, capsys):
     source = tmp_path / "lazy.py"
     source.write_text(
-        "from hccl_mpi.custom import algorithm\n"
+        "from hccl_mpi import algorithm\n"
         "algorithm('Allreduce', name='lazy')(lambda s: s.output(s.input()))\n"
     )
     assert main(["verify", "--load", str(source), "--executor", "lazy"]) == 1

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hccl_mpi.exact_sum import accumulate, round_total
+from hccl_mpi.native.exact_sum import accumulate, round_total
 
 LARGEST = sys.float_info.max
 

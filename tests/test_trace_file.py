@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from hccl_mpi import trace_file
-from hccl_mpi.trace_file import TraceFile
+from hccl_mpi.observe import trace_file
+from hccl_mpi.observe.trace_file import TraceFile
 
 
 def test_an_addition_that_does_not_fit_leaves_the_file_valid(tmp_path):

@@ -36,7 +36,8 @@ def only(calls, name):
 
 def test_one_timeline_in_which_the_late_rank_stands_out(mpi_job, tmp_path):
     program = """
-from hccl_mpi._native import ffi, lib
+from hccl_mpi.native import ffi
+from hccl_mpi.native import lib
 if world.rank == 0:  # As the exit summary does, before the trace starts or after.
     lib.hccl_start_profiler(ffi.NULL, 0)
 part = world.Split(world.rank // 2)
@@ -74,7 +75,7 @@ comm.batch_send_recv([(data, comm.rank)], [(data.copy(), comm.rank)])
 
 def test_dropped_calls_are_counted_and_an_error_loses_nothing(mpi_job, tmp_path):
     program = """
-from hccl_mpi import tracing
+from hccl_mpi.observe import tracing
 tracing.ROOM = 50
 comm = hccl_mpi.COMM_WORLD
 for _ in range(400):

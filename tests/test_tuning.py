@@ -3,11 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from hccl_mpi.executors import Call, Choice, Link
-from hccl_mpi.problems import Problem
+from hccl_mpi.executors import Call
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection import Choice
+from hccl_mpi.selection.tuning import MAX_FILE_BYTES, load_tuning, tuning_text
 from hccl_mpi.topology import Topology
-from hccl_mpi.tuning import MAX_FILE_BYTES, load_tuning, tuning_text
 
 SAMPLE = Path(__file__).with_name("tuning_version_1.json")
 THREE = Topology.single_host(3)
@@ -32,12 +34,12 @@ def first_choice(**changes):
     ("collective", "nbytes", "expected"),
     [
         (C.ALLREDUCE, 8192, None),
-        (C.ALLREDUCE, 16384, Choice("ring", Link.p2p, 3072, 2)),
-        (C.ALLREDUCE, 32768, Choice("ring", Link.p2p, 3072, 2)),
+        (C.ALLREDUCE, 16384, Choice("ring", LinkKind.p2p, 3072, 2)),
+        (C.ALLREDUCE, 32768, Choice("ring", LinkKind.p2p, 3072, 2)),
         (C.ALLREDUCE, 65536, None),
-        (C.ALLREDUCE, 1 << 20, Choice("mesh_two_shot", Link.shared_memory, 98304, 4)),
-        (C.BCAST, 1 << 40, Choice("tree", Link.single_copy, 524288, 2)),
-        (C.ALLTOALLV, 0, Choice("pairwise", Link.p2p, 524288, 4)),
+        (C.ALLREDUCE, 1 << 20, Choice("mesh_two_shot", LinkKind.shared_memory, 98304, 4)),
+        (C.BCAST, 1 << 40, Choice("tree", LinkKind.single_copy, 524288, 2)),
+        (C.ALLTOALLV, 0, Choice("pairwise", LinkKind.p2p, 524288, 4)),
         (C.REDUCE, 32768, None),
     ],
 )
@@ -55,9 +57,9 @@ def test_a_file_is_for_the_communicator_or_for_the_whole_job():
     tuning = load_tuning(str(SAMPLE))
     tuning.check_job("f", THREE, 6)
     tuning.check_job("f", Topology.single_host(2), 3)
-    with pytest.raises(Problem, match=r"f: .* 3 ranks \(1 host of 3\), .* \(3 hosts of 1\)"):
+    with pytest.raises(InputError, match=r"f: .* 3 ranks \(1 host of 3\), .* \(3 hosts of 1\)"):
         tuning.check_job("f", Topology.from_hosts("abc"), 3)
-    with pytest.raises(Problem, match="has 2 ranks"):
+    with pytest.raises(InputError, match="has 2 ranks"):
         tuning.check_job("f", Topology.single_host(2), 4)
 
 
@@ -101,7 +103,7 @@ def test_files_load_alike_however_they_were_saved(tmp_path):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_damaged_file_is_refused_by_name(tmp_path, content, complaint):
-    with pytest.raises(Problem, match=f"tuned.json: .*{complaint}"):
+    with pytest.raises(InputError, match=f"tuned.json: .*{complaint}"):
         load(tmp_path, content)
 
 

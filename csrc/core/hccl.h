@@ -134,6 +134,7 @@ typedef enum {
     HCCL_SCAN,
     HCCL_EXSCAN,
     HCCL_BARRIER,
+    HCCL_OPERATOR, /* A user's. Its signature has its number in place of a root. */
     HCCL_NEIGHBOR_ALLGATHER,
     HCCL_NEIGHBOR_ALLGATHERV,
     HCCL_NEIGHBOR_ALLTOALL,

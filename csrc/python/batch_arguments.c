@@ -1,4 +1,4 @@
-/* Reads the transfers of a batch. hccl_mpi/transfers/batch.py has the rules. */
+/* Reads the transfers of a batch. hccl_mpi/api/batch.py has the rules. */
 #include <stdlib.h>
 
 #include "arguments.h"

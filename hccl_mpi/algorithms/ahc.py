@@ -11,7 +11,7 @@ from functools import partial
 from hccl_mpi.algorithms import compose, mesh
 from hccl_mpi.algorithms.group import Group, join, split, split_like
 from hccl_mpi.algorithms.tiered import Blocks
-from hccl_mpi.schedule.builder import Data, Schedule, Value, shape
+from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Value, shape
 
 # The parts of a block that a team owns, and its ranks.
 Team = tuple[range, Sequence[int]]
@@ -69,7 +69,7 @@ class Ahc:
         return {rank: [done[c] for c in schedule.chunks(rank)] for rank in everyone}
 
     def _in_teams(
-        self, schedule: Schedule, run: Callable[[Group, range], Data]
+        self, schedule: ScheduleBuilder, run: Callable[[Group, range], Data]
     ) -> dict[int, Value]:
         branches = [
             partial(run, Group(schedule, ranks), parts)
@@ -83,5 +83,5 @@ def _by_chunk(data: Data) -> dict[int, Value]:
     return {value.chunk: value for value in data}
 
 
-def _chunks(schedule: Schedule, blocks: Sequence[int], parts: Sequence[int]) -> list[int]:
+def _chunks(schedule: ScheduleBuilder, blocks: Sequence[int], parts: Sequence[int]) -> list[int]:
     return [block * schedule.parts + part for block in blocks for part in parts]

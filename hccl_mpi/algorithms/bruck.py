@@ -5,7 +5,7 @@ from functools import partial
 
 from hccl_mpi.algorithms import nhr
 from hccl_mpi.algorithms.group import Group, doublings, join, split_like
-from hccl_mpi.algorithms.steps import Step, Table
+from hccl_mpi.algorithms.steps import Step, StepTable
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
 
@@ -15,11 +15,11 @@ def _allgather_steps(me: int, size: int) -> Iterator[Step]:
         yield Step(me + distance, sent, me - distance, [number - distance for number in sent])
 
 
-allgather = Table(_allgather_steps).allgather
+allgather = StepTable(_allgather_steps).allgather
 # These are NHR's mirror images.
-reduce_scatter = Table(partial(nhr.reduce_scatter_steps, direction=1)).reduce_scatter
-scatter = Table(partial(nhr.scatter_steps, direction=1)).scatter
-gather = Table(partial(nhr.scatter_steps, direction=1)).gather
+reduce_scatter = StepTable(partial(nhr.reduce_scatter_steps, direction=1)).reduce_scatter
+scatter = StepTable(partial(nhr.scatter_steps, direction=1)).scatter
+gather = StepTable(partial(nhr.scatter_steps, direction=1)).gather
 
 
 def alltoall(group: Group, slices: Sequence[Data], shapes: Sequence[Shape]) -> list[Data]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 from typing import TypeVar
 
-from hccl_mpi.schedule.builder import Data, Schedule, Shape
+from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape
 
 T = TypeVar("T")
 
@@ -12,7 +12,9 @@ T = TypeVar("T")
 class Group:
     """A schedule seen from within `ranks`. Members are named by index, modulo the size."""
 
-    def __init__(self, schedule: Schedule, ranks: Sequence[int], p2p_only: bool = False) -> None:
+    def __init__(
+        self, schedule: ScheduleBuilder, ranks: Sequence[int], p2p_only: bool = False
+    ) -> None:
         self.schedule = schedule
         self.ranks = ranks
         self.size = len(ranks)

@@ -7,7 +7,7 @@ its result from there at the end.
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import Group, doublings, join, power_of_two_within, split
-from hccl_mpi.algorithms.steps import Step, Table, backwards
+from hccl_mpi.algorithms.steps import Step, StepTable, backwards
 from hccl_mpi.schedule.builder import Data, shape
 
 
@@ -37,8 +37,8 @@ def _halving_steps(me: int, size: int) -> Iterator[Step]:
         yield Step(to=me + 1, sent=[me + 1])
 
 
-reduce_scatter = Table(_halving_steps).reduce_scatter
-allgather = Table(lambda me, size: backwards(_halving_steps(me, size))).allgather
+reduce_scatter = StepTable(_halving_steps).reduce_scatter
+allgather = StepTable(lambda me, size: backwards(_halving_steps(me, size))).allgather
 
 
 def cut(data: Data, size: int) -> list[Data]:

@@ -6,7 +6,7 @@ The largest messages go between neighbours.
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import Group, doublings
-from hccl_mpi.algorithms.steps import Step, Table, backwards
+from hccl_mpi.algorithms.steps import Step, StepTable, backwards
 from hccl_mpi.schedule.builder import Data, shape
 
 
@@ -29,10 +29,10 @@ def scatter_steps(me: int, size: int, direction: int = -1) -> Iterator[Step]:
             yield Step(source=me - hop, received=[direction * number for number in below])
 
 
-reduce_scatter = Table(reduce_scatter_steps).reduce_scatter
-allgather = Table(lambda me, size: backwards(reduce_scatter_steps(me, size))).allgather
-scatter = Table(scatter_steps).scatter
-gather = Table(scatter_steps).gather
+reduce_scatter = StepTable(reduce_scatter_steps).reduce_scatter
+allgather = StepTable(lambda me, size: backwards(reduce_scatter_steps(me, size))).allgather
+scatter = StepTable(scatter_steps).scatter
+gather = StepTable(scatter_steps).gather
 
 
 def gather_then_allreduce(group: Group, data: Data) -> Data:

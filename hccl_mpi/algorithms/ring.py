@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import Group
-from hccl_mpi.algorithms.steps import Step, Table
+from hccl_mpi.algorithms.steps import Step, StepTable
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
 
@@ -24,10 +24,10 @@ def _scatter_steps(me: int, size: int) -> Iterator[Step]:
         yield Step(me + 1, passed_on, me - 1, [number] if me else [])
 
 
-reduce_scatter = Table(_reduce_scatter_steps).reduce_scatter
-allgather = Table(_allgather_steps).allgather
-scatter = Table(_scatter_steps).scatter
-gather = Table(_scatter_steps).gather
+reduce_scatter = StepTable(_reduce_scatter_steps).reduce_scatter
+allgather = StepTable(_allgather_steps).allgather
+scatter = StepTable(_scatter_steps).scatter
+gather = StepTable(_scatter_steps).gather
 
 
 def _chain_steps(me: int, size: int) -> Iterator[Step]:
@@ -36,8 +36,8 @@ def _chain_steps(me: int, size: int) -> Iterator[Step]:
     yield Step(me + 1, list(range(me + 1, size)), me - 1, [])
 
 
-chain_scatter = Table(_chain_steps).scatter
-chain_gather = Table(_chain_steps).gather
+chain_scatter = StepTable(_chain_steps).scatter
+chain_gather = StepTable(_chain_steps).gather
 
 
 def bcast(group: Group, data: Data, like: Shape) -> Data:

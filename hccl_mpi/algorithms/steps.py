@@ -21,7 +21,7 @@ def backwards(steps: Iterable[Step]) -> list[Step]:
     return [Step(step.source, step.received, step.to, step.sent) for step in steps][::-1]
 
 
-class Table(NamedTuple):
+class StepTable(NamedTuple):
     """Gives the steps of member `me` of `size` the meaning of one operation or another."""
 
     steps: Callable[[int, int], Iterable[Step]]

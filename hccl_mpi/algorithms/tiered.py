@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hccl_mpi.algorithms import compose, mesh
 from hccl_mpi.algorithms.group import Group, join, split
-from hccl_mpi.schedule.builder import Data, Schedule, Shape, shape
+from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape, shape
 
 Blocks = dict[int, Data]
 
@@ -38,7 +38,7 @@ class Tier(NamedTuple):
         return [blocks(member) for member in range(self.group.size)]
 
 
-def chunks_of(schedule: Schedule, blocks: Sequence[int]) -> Shape:
+def chunks_of(schedule: ScheduleBuilder, blocks: Sequence[int]) -> Shape:
     return blocks if schedule.parts == 1 else join(map(schedule.chunks, blocks))
 
 
@@ -46,7 +46,7 @@ def _take(held: Blocks, blocks: Iterable[int]) -> Data:
     return join(map(held.__getitem__, blocks))
 
 
-def _by_block(schedule: Schedule, blocks: Sequence[int], data: Data) -> Blocks:
+def _by_block(schedule: ScheduleBuilder, blocks: Sequence[int], data: Data) -> Blocks:
     parts = schedule.parts
     return {block: data[i * parts : (i + 1) * parts] for i, block in enumerate(blocks)}
 

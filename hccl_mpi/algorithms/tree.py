@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import Group, doublings
-from hccl_mpi.algorithms.steps import Step, Table
+from hccl_mpi.algorithms.steps import Step, StepTable
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
 
@@ -27,8 +27,8 @@ def _scatter_steps(me: int, size: int) -> Iterator[Step]:
         yield Step(to=child, sent=_subtree(child, size))
 
 
-scatter = Table(_scatter_steps).scatter
-gather = Table(_scatter_steps).gather
+scatter = StepTable(_scatter_steps).scatter
+gather = StepTable(_scatter_steps).gather
 
 
 def bcast(group: Group, data: Data, like: Shape) -> Data:

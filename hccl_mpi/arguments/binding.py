@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from hccl_mpi._native import ffi
+from hccl_mpi.arguments.buffer_spec import BufferSpec
 from hccl_mpi.arguments.calls import SCATTERS, CheckedCall
-from hccl_mpi.arguments.sides import Side
-from hccl_mpi.handles import handle_address
+from hccl_mpi.arguments.handles import handle_address
+from hccl_mpi.native import ffi
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCE_SCATTERS, SHARED_COUNTS, Neighborhood
 
 
@@ -49,22 +49,22 @@ def bind(call: CheckedCall) -> Binding:
     return binding
 
 
-def describe_blocks(side: Side, owners: list[Any], lengths: list[int] | None = None) -> Any:
+def describe_blocks(spec: BufferSpec, owners: list[Any], lengths: list[int] | None = None) -> Any:
     """The fields of an `hccl_blocks`. What they point to is added to `owners`."""
     fields = {
-        "base": ffi.cast("char *", side.memory.address),
-        "length": side.length,
-        "stride": side.stride if side.blocks > 1 else 0,
-        "array": side.memory.layout,
-        "count": side.blocks,
-        "has_gaps": side.has_gaps,
+        "base": ffi.cast("char *", spec.memory.address),
+        "length": spec.length,
+        "stride": spec.stride if spec.blocks > 1 else 0,
+        "array": spec.memory.layout,
+        "count": spec.blocks,
+        "has_gaps": spec.has_gaps,
     }
-    if side.lengths is None:
-        fields |= {"offset": side.offsets[0], "layout": side.layouts[0]}
+    if spec.lengths is None:
+        fields |= {"offset": spec.offsets[0], "layout": spec.layouts[0]}
     else:
-        fields["offsets"] = ffi.new("int64_t[]", side.offsets)
-        fields["layouts"] = ffi.new("hccl_layout const *[]", side.layouts)
-    if lengths := lengths or side.lengths:
+        fields["offsets"] = ffi.new("int64_t[]", spec.offsets)
+        fields["layouts"] = ffi.new("hccl_layout const *[]", spec.layouts)
+    if lengths := lengths or spec.lengths:
         fields["lengths"] = ffi.new("int64_t[]", lengths)
-    owners += side, fields
+    owners += spec, fields
     return fields

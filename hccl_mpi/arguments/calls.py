@@ -10,20 +10,28 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi._native import lib
 from hccl_mpi.arguments import ops
-from hccl_mpi.arguments.sides import (
-    Side,
-    counted_side,
+from hccl_mpi.arguments.buffer_spec import (
+    BufferSpec,
+    counted_blocks,
     cut,
-    even_side,
+    even_blocks,
     is_in_place,
     read_counts,
-    typed_side,
+    typed_blocks,
 )
-from hccl_mpi.elements import BYTE, DATETIME, MAXLOC, MINLOC, ORDERED_USER_OP, USER_OP, Element
 from hccl_mpi.errors import BadBuffer, BadType, BadValue
-from hccl_mpi.extension import native
+from hccl_mpi.native import entry
+from hccl_mpi.native.elements import (
+    BYTE,
+    DATETIME,
+    MAXLOC,
+    MINLOC,
+    NO_OP,
+    ORDERED_USER_OP,
+    USER_OP,
+    Element,
+)
 from hccl_mpi.schedule.collectives import (
     REDUCE_SCATTERS,
     REDUCING,
@@ -33,7 +41,6 @@ from hccl_mpi.schedule.collectives import (
 )
 
 C = Collective
-NO_OP: int = lib.HCCL_NO_OP
 SCATTERS = (C.SCATTER, C.SCATTERV)
 GATHERS = (C.REDUCE, C.GATHER, C.GATHERV)
 
@@ -52,7 +59,7 @@ class Invocation(NamedTuple):
 
 @dataclass
 class CheckedCall:
-    """A side that this rank does not use is None. In place, the one buffer is both sides.
+    """A buffer that this rank does not use is None. In place, the one buffer is both of them.
 
     The last four fields are those of `hccl_arguments`.
     """
@@ -60,8 +67,8 @@ class CheckedCall:
     collective: Collective | Neighborhood
     root: int
     op: int
-    input: Side | None = None
-    output: Side | None = None
+    input: BufferSpec | None = None
+    output: BufferSpec | None = None
     input_meets_output: bool = False
     operand_bytes: int = 0
     user_op: MPI.Op | None = None
@@ -71,12 +78,12 @@ class CheckedCall:
     def in_place(self) -> bool:
         return self.collective is C.BCAST or (self.input is self.output is not None)
 
-    def element(self, side: Side) -> Element:
+    def element(self, spec: BufferSpec) -> Element:
         """As the signature has it: all single bytes move alike."""
         if self.op in (MINLOC, MAXLOC):
-            return ops.pair_element(side, self.op)
-        is_raw = side.element.size == 1 or isinstance(self.collective, Neighborhood)
-        return BYTE if is_raw and self.op == NO_OP else side.element
+            return ops.pair_element(spec, self.op)
+        is_raw = spec.element.size == 1 or isinstance(self.collective, Neighborhood)
+        return BYTE if is_raw and self.op == NO_OP else spec.element
 
 
 def check_root(root: Any, size: int) -> int:
@@ -90,16 +97,16 @@ def check_root(root: Any, size: int) -> int:
 
 
 def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
-    """Raises HandOver for what only MPI can run."""
+    """Raises Fallback for what only MPI can run."""
     collective = call.collective
     root = check_root(call.root, size)
     op = ops.read_op(call.op) if collective in REDUCING else NO_OP
     checked = CheckedCall(collective, root, op)
     if collective is C.BCAST:
-        side = even_side("buf", call.recvbuf, writable=rank != root)
-        checked.input, checked.output = (side, None) if rank == root else (None, side)
+        spec = even_blocks("buf", call.recvbuf, writable=rank != root)
+        checked.input, checked.output = (spec, None) if rank == root else (None, spec)
     elif collective is not C.BARRIER:
-        checked.input, checked.output = _sides(call, rank == root, size)
+        checked.input, checked.output = _read_buffers(call, rank == root, size)
         if checked.input and checked.output and not checked.in_place:
             _check_pair(checked, checked.input, checked.output, rank)
         if op != NO_OP:
@@ -119,29 +126,31 @@ def _check_reduction(call: CheckedCall, op: MPI.Op) -> None:
         return
     call.operand_bytes = call.element(operand).size
     if call.op not in (MINLOC, MAXLOC):
-        for side in filter(None, (operand, call.output)):
-            ops.check_kernel(side, call.op)
+        for spec in filter(None, (operand, call.output)):
+            ops.check_kernel(spec, call.op)
 
 
-def _sides(call: Invocation, is_root: bool, size: int) -> tuple[Side | None, Side | None]:
+def _read_buffers(
+    call: Invocation, is_root: bool, size: int
+) -> tuple[BufferSpec | None, BufferSpec | None]:
     collective = call.collective
 
-    def one_block(name: str, given: Any, writable: bool) -> Side:
-        return even_side(name, given, writable)
+    def one_block(name: str, given: Any, writable: bool) -> BufferSpec:
+        return even_blocks(name, given, writable)
 
-    def all_blocks(name: str, given: Any, writable: bool) -> Side:
+    def all_blocks(name: str, given: Any, writable: bool) -> BufferSpec:
         if call.typed:
-            return typed_side(name, given, writable, size)
+            return typed_blocks(name, given, writable, size)
         if collective is C.REDUCE_SCATTER:
-            return _cut(even_side(name, given, writable), call.recvcounts, size)
+            return _cut(even_blocks(name, given, writable), call.recvcounts, size)
         if collective in (C.SCATTERV, C.GATHERV, C.ALLGATHERV, C.ALLTOALLV):
-            return counted_side(name, given, writable, size)
-        return even_side(name, given, writable, 1 if collective in SINGLE_BLOCK else size)
+            return counted_blocks(name, given, writable, size)
+        return even_blocks(name, given, writable, 1 if collective in SINGLE_BLOCK else size)
 
     gathers = collective in (C.GATHER, C.GATHERV, C.ALLGATHER, C.ALLGATHERV)
     scatters = collective in SCATTERS + REDUCE_SCATTERS
-    read_input: Callable[[str, Any, bool], Side] = one_block if gathers else all_blocks
-    read_output: Callable[[str, Any, bool], Side] = one_block if scatters else all_blocks
+    read_input: Callable[[str, Any, bool], BufferSpec] = one_block if gathers else all_blocks
+    read_output: Callable[[str, Any, bool], BufferSpec] = one_block if scatters else all_blocks
     if collective in SCATTERS and not is_root:
         return None, read_output("recvbuf", call.recvbuf, True)
     if collective in GATHERS and not is_root:
@@ -153,16 +162,16 @@ def _sides(call: Invocation, is_root: bool, size: int) -> tuple[Side | None, Sid
     return read_input("sendbuf", call.sendbuf, False), read_output("recvbuf", call.recvbuf, True)
 
 
-def _cut(side: Side, recvcounts: Any, size: int) -> Side:
+def _cut(spec: BufferSpec, recvcounts: Any, size: int) -> BufferSpec:
     counts = read_counts("recvcounts", recvcounts, size)
-    if sum(counts) != side.units:
+    if sum(counts) != spec.units:
         raise BadValue(
-            f"{side.name} has {side.units} elements, expected {sum(counts)}, the sum of recvcounts"
+            f"{spec.name} has {spec.units} elements, expected {sum(counts)}, the sum of recvcounts"
         )
-    return cut(side, counts)
+    return cut(spec, counts)
 
 
-def _check_pair(call: CheckedCall, sent: Side, received: Side, rank: int) -> None:
+def _check_pair(call: CheckedCall, sent: BufferSpec, received: BufferSpec, rank: int) -> None:
     ours, theirs = call.element(sent), call.element(received)
     either_is_raw = call.collective not in REDUCING and BYTE in (ours, theirs)
     differ = ours != theirs or (ours == DATETIME and sent.dtype_name != received.dtype_name)
@@ -195,24 +204,24 @@ def _overlap(first: list[tuple[int, int]], second: list[tuple[int, int]]) -> boo
     return False
 
 
-def _check_blocks_apart(side: Side) -> None:
-    if any(start < end for (_, end), (start, _) in pairwise(sorted(side.spans()))):
+def _check_blocks_apart(spec: BufferSpec) -> None:
+    if any(start < end for (_, end), (start, _) in pairwise(sorted(spec.spans()))):
         raise BadBuffer(
-            f"{side.name} has overlapping blocks, expected displacements that part them"
+            f"{spec.name} has overlapping blocks, expected displacements that part them"
         )
 
 
 _warned_of_order = False
 
 
-def _warn_of_mixed_order(sent: Side, received: Side) -> None:
+def _warn_of_mixed_order(sent: BufferSpec, received: BufferSpec) -> None:
     global _warned_of_order
     first, second = sent.memory.array, received.memory.array
     if _warned_of_order or first is None or second is None:
         return
     if first.shape == second.shape and first.flags.fnc != second.flags.fnc:
         _warned_of_order = True
-        native.accept_mixed_order()
+        entry.accept_mixed_order()
         warnings.warn(
             "one of sendbuf and recvbuf is in Fortran order and the other is not; as in mpi4py, "
             "elements pair up in memory order, so the result is not at the same indices",

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hccl_mpi.arguments.buffer_spec import even_blocks, is_in_place
 from hccl_mpi.arguments.calls import Invocation, check_call
-from hccl_mpi.arguments.memory import HandOver
-from hccl_mpi.arguments.sides import even_side, is_in_place
 from hccl_mpi.errors import BadValue
+from hccl_mpi.result_codes import Fallback
 from hccl_mpi.schedule.collectives import Collective
 
 
@@ -44,10 +44,10 @@ def with_recvcounts(call: Invocation, size: int, run: Callable[[Invocation], Non
     """Without recvcounts, Reduce_scatter gathers the lengths of all outputs, as mpi4py does."""
     if is_in_place(call.sendbuf):
         raise BadValue("recvcounts is None, expected a count for each rank in an in-place call")
-    with suppress(HandOver):  # All that can be checked before the counts travel.
+    with suppress(Fallback):  # All that can be checked before the counts travel.
         check_call(Invocation(Collective.ALLREDUCE, None, call.recvbuf, op=call.op), 0, size)
-    even_side("sendbuf", call.sendbuf, writable=False)
+    even_blocks("sendbuf", call.sendbuf, writable=False)
     counts = np.empty(size, np.int64)
-    own = np.array(even_side("recvbuf", call.recvbuf, writable=True).units, np.int64)
+    own = np.array(even_blocks("recvbuf", call.recvbuf, writable=True).units, np.int64)
     run(Invocation(Collective.ALLGATHER, own, counts))
     return call._replace(recvcounts=counts)

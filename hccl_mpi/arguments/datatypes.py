@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi, lib
-from hccl_mpi.elements import BFLOAT16, KERNEL_TYPES, Element, element_of
 from hccl_mpi.errors import BadType, BadValue
-from hccl_mpi.extension import native
+from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.native.elements import BFLOAT16, KERNEL_TYPES, Element, element_of
 
 
 class Unit(NamedTuple):
@@ -54,7 +53,7 @@ def as_datatype(name: str, given: Any) -> MPI.Datatype:
 
 def unit_of_datatype(name: str, given: Any) -> Unit:
     """It stays valid when the datatype is freed."""
-    address = native.acquire_datatype(as_datatype(name, given))
+    address = entry.acquire_datatype(as_datatype(name, given))
     if not address:
         raise BadValue(f"{name} has a datatype that MPI cannot describe", error_class=MPI.ERR_TYPE)
     flattened = ffi.gc(ffi.cast("hccl_datatype *", address), lib.hccl_release_datatype)

@@ -5,24 +5,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.datatypes import Unit, unit_of_dtype
 from hccl_mpi.arguments.dlpack import dtype_of_tensor
-from hccl_mpi.elements import BFLOAT16, BYTE, ON_DEVICE
 from hccl_mpi.errors import BadBuffer, BadType
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.native.elements import BFLOAT16, BYTE, ON_DEVICE
+from hccl_mpi.result_codes import Fallback
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 ON_DEVICE_REASON = "device buffer"
 _DLPACK_CPU_DEVICES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
-
-
-class HandOver(Exception):
-    """Only MPI can run this call."""
-
-    def __init__(self, reason: str, op: int) -> None:
-        self.reason, self.op = reason, op
 
 
 class Memory(NamedTuple):
@@ -77,7 +71,7 @@ def find_memory(name: str, owner: Any, writable: bool) -> Memory:
     if hasattr(owner, "__dlpack_device__") and owner.__dlpack_device__()[0] in _DLPACK_CPU_DEVICES:
         return _of_tensor(name, owner, writable)
     if hasattr(owner, "__dlpack_device__") or hasattr(owner, "__cuda_array_interface__"):
-        raise HandOver(ON_DEVICE_REASON, ON_DEVICE)
+        raise Fallback(ON_DEVICE_REASON, ON_DEVICE)
     raise BadType(f"{name} is of type {type(owner).__name__}, expected an array or another buffer")
 
 

@@ -5,28 +5,31 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.calls import NO_OP, CheckedCall, Invocation
-from hccl_mpi.arguments.sides import Side, counted_side, even_side, typed_side
+from hccl_mpi.arguments.buffer_spec import BufferSpec, counted_blocks, even_blocks, typed_blocks
+from hccl_mpi.arguments.calls import CheckedCall, Invocation
 from hccl_mpi.errors import BadValue
+from hccl_mpi.native.elements import NO_OP
 from hccl_mpi.schedule.collectives import Neighborhood
 from hccl_mpi.schedule.neighbors import Neighbors
 
 
 def check_neighbor_call(call: Invocation, neighbors: Neighbors) -> CheckedCall:
-    """Raises HandOver for what only MPI can run."""
+    """Raises Fallback for what only MPI can run."""
     assert isinstance(call.collective, Neighborhood)
     gathers, has_counts = call.collective.gathers, call.collective.has_counts
 
-    def read(name: str, given: Any, peers: Sequence[int], is_one_block: bool) -> Side | None:
+    def read(name: str, given: Any, peers: Sequence[int], is_one_block: bool) -> BufferSpec | None:
         writable = name == "recvbuf"
         if not peers:
             return None
         if given is None:
-            return even_side(name, [None, 0, MPI.BYTE], writable)
+            return even_blocks(name, [None, 0, MPI.BYTE], writable)
         if call.typed or (has_counts and not is_one_block):
-            read_side = typed_side if call.typed else counted_side
-            return read_side(name, given, writable, len(peers), peers)
-        return even_side(name, given, writable, 1 if is_one_block else len(peers), beyond_view=True)
+            read_blocks = typed_blocks if call.typed else counted_blocks
+            return read_blocks(name, given, writable, len(peers), peers)
+        return even_blocks(
+            name, given, writable, 1 if is_one_block else len(peers), beyond_view=True
+        )
 
     sent = read("sendbuf", call.sendbuf, neighbors.destinations, gathers)
     received = read("recvbuf", call.recvbuf, neighbors.sources, False)

@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi, lib
-from hccl_mpi.elements import BFLOAT16, BYTE, STRUCTURED, Element, element_of
 from hccl_mpi.errors import HcclError
-from hccl_mpi.problems import Result
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.native.elements import BFLOAT16, BYTE, STRUCTURED, Element, element_of
+from hccl_mpi.result_codes import Result
 
 _COMBINERS = (
     *("named", "dup", "contiguous", "vector", "hvector", "indexed", "hindexed", "indexed_block"),
@@ -26,7 +26,7 @@ _PAIRS = (
 )
 
 
-def teach_datatypes() -> None:
+def register_datatypes() -> None:
     facts = {
         **{name: getattr(MPI, f"COMBINER_{name.upper()}") for name in _COMBINERS},
         "structure": MPI.COMBINER_STRUCT,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import REDUCING, Collective, block_count
 
 C = Collective
@@ -33,7 +33,7 @@ class Case:
         try:
             import ml_dtypes
         except ImportError:
-            raise Problem("bfloat16 needs the package ml_dtypes", Result.NOT_FOUND) from None
+            raise InputError("bfloat16 needs the package ml_dtypes", Result.NOT_FOUND) from None
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
 

@@ -5,7 +5,7 @@ import secrets
 import shutil
 from pathlib import Path
 
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 
 
 def check_writable(path: Path) -> None:
@@ -19,7 +19,7 @@ def check_writable(path: Path) -> None:
         complaint = "no permission to write it"
     else:
         return
-    raise Problem(f"{path}: {complaint}", Result.OPEN_FILE_FAILURE)
+    raise InputError(f"{path}: {complaint}", Result.OPEN_FILE_FAILURE)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -29,7 +29,7 @@ def replace_file(path: Path, content: bytes) -> None:
         else:
             _swap_in(path.resolve(), content)
     except OSError as error:
-        raise Problem(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
+        raise InputError(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
 
 
 def _swap_in(target: Path, content: bytes) -> None:

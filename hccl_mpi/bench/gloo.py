@@ -11,7 +11,7 @@ from typing import Any
 from hccl_mpi.bench.sides import Side
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch
 from hccl_mpi.bench.workload import Workload
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import REDUCING, Collective
 
 C = Collective
@@ -32,11 +32,11 @@ _FUNCTIONS = {
 def gloo_peer(watch: Stopwatch) -> Iterator[Callable[[Workload], Side | None]]:
     world = watch.world
     if len(watch.hosts) > 1:
-        raise Problem(f"--gloo needs one host, but the job has {len(watch.hosts)}")
+        raise InputError(f"--gloo needs one host, but the job has {len(watch.hosts)}")
     try:
         torch = importlib.import_module("torch")
     except ImportError as error:
-        raise Problem(f"--gloo needs the package torch: {error}", Result.NOT_FOUND) from None
+        raise InputError(f"--gloo needs the package torch: {error}", Result.NOT_FOUND) from None
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     with tempfile.TemporaryDirectory() as folder:
         store = torch.distributed.FileStore(world.bcast(f"{folder}/store"), world.size)

@@ -14,7 +14,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import HcclError
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.runtime.machine import own_share
 from hccl_mpi.version import VERSION
 
@@ -28,22 +28,22 @@ def say(*lines: str) -> None:
 
 
 def on_rank_0(action: Callable[[], object]) -> None:
-    """Collective. Raises its Problem on all ranks."""
+    """Collective. Raises its InputError on all ranks."""
     complaint = None
     if WORLD.rank == 0:
         try:
             action()
-        except Problem as problem:
+        except InputError as problem:
             complaint = str(problem), problem.code
     if complaint := WORLD.bcast(complaint):
-        raise Problem(*complaint)
+        raise InputError(*complaint)
 
 
 def run_together(command: str, work: Callable[[], int]) -> int:
     """Reports once what all ranks raise, and ends the job on what only some may have raised."""
     try:
         return work()
-    except (Problem, HcclError) as error:
+    except (InputError, HcclError) as error:
         if WORLD.rank == 0:
             print(f"hccl-mpi {command}: {error}", file=sys.stderr, flush=True)
         WORLD.Barrier()  # A launcher ends the job when the first rank fails.

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
 from hccl_mpi.bench.results import MPI_SIDE, Row
 from hccl_mpi.bench.sides import Bench, Configuration, Side, calling, mpis_own, running_here
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
-from hccl_mpi.comm import Comm
 
 MIB = 1 << 20
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from hccl_mpi.bench.files import check_writable, replace_file
 from hccl_mpi.bench.results import FORMAT, MPI_SIDE, VERSION
-from hccl_mpi.executors.decision import format_bytes
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.formatting import format_bytes
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field, read_json
 
 MAX_FILE_BYTES = 64 << 20
@@ -27,12 +27,12 @@ Panels = dict[str, dict[Line, dict[int, float]]]
 
 def check_plot(path: Path) -> None:
     if path.suffix[1:].lower() not in _KINDS:
-        raise Problem(f"--plot is {path}, expected a name that ends in .png, .svg or .pdf")
+        raise InputError(f"--plot is {path}, expected a name that ends in .png, .svg or .pdf")
     check_writable(path)
     try:
         import matplotlib  # noqa: F401
     except ImportError:
-        raise Problem("--plot needs the package matplotlib", Result.NOT_FOUND) from None
+        raise InputError("--plot needs the package matplotlib", Result.NOT_FOUND) from None
 
 
 def read_results(path: Path) -> Field:
@@ -47,7 +47,7 @@ def plot(documents: Sequence[Field], path: Path) -> None:
 
     panels = _panels(documents)
     if not 0 < len(panels) <= MAX_PANELS:
-        raise Problem(
+        raise InputError(
             f"--plot: the results of the suite `collectives` would fill {len(panels)} panels, "
             f"expected 1 to {MAX_PANELS}"
         )

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
 from hccl_mpi.bench.inputs import ufunc_of
 from hccl_mpi.bench.results import COPY_SIDE, Row
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload
-from hccl_mpi.comm import Comm
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import REDUCING
 
 
@@ -103,7 +103,7 @@ def running_here(watch: Stopwatch, comms: Sequence[Comm]) -> Iterator[None]:
     if not watch.everywhere(ran):
         reasons = {reason for stats in after for reason in stats.handed_to_mpi}
         why = f": {'; '.join(sorted(reasons))}" if reasons else ""
-        raise Problem(f"the calls did not run on hccl_mpi{why}", Result.NOT_SUPPORT)
+        raise InputError(f"the calls did not run on hccl_mpi{why}", Result.NOT_SUPPORT)
 
 
 def calling(name: str, comm: MPI.Intracomm, workload: Workload) -> Side:

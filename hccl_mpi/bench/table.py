@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from hccl_mpi.bench.results import COPY_SIDE, Row, means
-from hccl_mpi.executors.decision import format_bytes
+from hccl_mpi.formatting import format_bytes
 
 
 def job_lines(job: dict[str, Any]) -> Iterator[str]:
-    crowded = ", oversubscribed" if job["oversubscribed"] else ""
+    oversubscribed = ", oversubscribed" if job["oversubscribed"] else ""
     yield f"hccl_mpi {job['hccl_mpi']} on {job['mpi']}, mpi4py {job['mpi4py']}"
-    yield f"ranks: {job['ranks']}, hosts: {job['hosts']}, cores: {job['cores']}{crowded}"
+    yield f"ranks: {job['ranks']}, hosts: {job['hosts']}, cores: {job['cores']}{oversubscribed}"
     yield f"CPU: {job['cpu']}"
     yield "Times are medians in microseconds. A ratio above 1 means that hccl_mpi is faster."
 

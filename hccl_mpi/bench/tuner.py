@@ -5,23 +5,23 @@ from dataclasses import replace
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
 from hccl_mpi.bench.sides import Bench, Side, calling
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
-from hccl_mpi.comm import Comm
-from hccl_mpi.executors import Choice, candidates
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime.plans import Plans
 from hccl_mpi.schedule.collectives import Collective
-from hccl_mpi.tuning import ANY_SIZE, UNSIZED, Entry, Tuning, shape_of
+from hccl_mpi.selection import Choice, candidates
+from hccl_mpi.selection.tuning import ANY_SIZE, UNSIZED, Entry, Tuning, shape_of
 
 FINALISTS = 4
 SCREENING_BATCH = 32
 LEAST_GAIN = 1.05
 
 
-class Span(NamedTuple):
+class SizeRange(NamedTuple):
     """The calls that one entry of the file would serve."""
 
     collective: Collective
@@ -37,18 +37,18 @@ class Finding(NamedTuple):
     screened: dict[Choice, float]  # Rough seconds.
 
 
-def spans(collectives: Sequence[Collective], sizes: Sequence[int]) -> Iterator[Span]:
+def spans(collectives: Sequence[Collective], sizes: Sequence[int]) -> Iterator[SizeRange]:
     """A size stands for its power of two and, unless that is measured too, the one below."""
     classes = sorted({1 << (max(size, 1) - 1).bit_length() for size in sizes})
     for collective in collectives:
         if collective is Collective.BARRIER:
-            yield Span(collective, 0, ANY_SIZE, (0,))
+            yield SizeRange(collective, 0, ANY_SIZE, (0,))
         elif collective in UNSIZED:
-            yield Span(collective, 0, ANY_SIZE, tuple(classes))
+            yield SizeRange(collective, 0, ANY_SIZE, tuple(classes))
         else:
             for size in classes:
                 covered = (size,) if size // 2 in (0, *classes) else (size // 2, size)
-                yield Span(collective, covered[0] // 2 + 1, size, covered)
+                yield SizeRange(collective, covered[0] // 2 + 1, size, covered)
 
 
 class Tuner:
@@ -56,10 +56,10 @@ class Tuner:
 
     def __init__(self, comm: Comm, watch: Stopwatch) -> None:
         self._comm, self._watch = comm, watch
-        self._untuned = comm._session.plans.circumstances
+        self._untuned = comm._session.plans.context
         self.shape = shape_of(self._untuned.topology)
 
-    def tune(self, span: Span) -> Finding:
+    def tune(self, span: SizeRange) -> Finding:
         workload = self._workload(span, span.sizes[-1])
         size_class = 0 if span.collective in UNSIZED else span.max_bytes
         built_in, *rivals = candidates(self._untuned.call(span.collective, size_class, 0))
@@ -77,7 +77,7 @@ class Tuner:
         entry = Entry(*span[:3], best) if gain >= LEAST_GAIN else None
         return Finding(entry, gain, built_in, screened)
 
-    def _confirmed_gain(self, span: Span, choice: Choice) -> float:
+    def _confirmed_gain(self, span: SizeRange, choice: Choice) -> float:
         """Measured anew, since the best of many timings owes something to luck."""
         gains, noises = [], []
         for size in span.sizes:
@@ -87,17 +87,17 @@ class Tuner:
             [row] = Bench(self._watch, ()).compare([tuned], [untuned], **labels)
             if row.wrong:
                 message = f"{row.call} of {size} bytes gave a wrong result while trying {choice}"
-                raise Problem(message, Result.INTERNAL)
+                raise InputError(message, Result.INTERNAL)
             gains.append(row.ratios[untuned.name])
             noises.append(row.noise)
         gain = geometric_mean(gains)
         is_clear = gain > 1 + sum(noises) / len(noises) and min(gains) * LEAST_GAIN > 1
         return gain if is_clear else 1.0
 
-    def _workload(self, span: Span, size: int) -> Workload:
+    def _workload(self, span: SizeRange, size: int) -> Workload:
         return Workload(Case(span.collective, self._comm.size, size), self._comm.rank)
 
-    def _side(self, span: Span, choice: Choice | None, workload: Workload) -> Side:
+    def _side(self, span: SizeRange, choice: Choice | None, workload: Workload) -> Side:
         comm, session = self._comm, self._comm._session
         # For any size: a block of one element can put a tiny call into a larger class.
         entries = (Entry(span.collective, 0, ANY_SIZE, choice),) if choice else ()

@@ -10,7 +10,7 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.version import VERSION
 
 
@@ -28,6 +28,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))
-    except Problem as problem:
+    except InputError as problem:
         print(f"hccl-mpi {arguments.subcommand}: {problem}", file=sys.stderr)
         return 2

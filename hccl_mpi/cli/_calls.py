@@ -6,10 +6,11 @@ import re
 import runpy
 
 from hccl_mpi.cli._shapes import add_shape_arguments, topology_from
-from hccl_mpi.executors import Call, Decision, parse_algo, select
+from hccl_mpi.executors import Call
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective, collective_named
+from hccl_mpi.selection import Decision, parse_algo, select
 
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
 
@@ -35,7 +36,7 @@ def add_load_argument(parser: argparse.ArgumentParser) -> None:
 def load_algorithms(arguments: argparse.Namespace) -> None:
     for path in arguments.load:
         if not os.path.isfile(path):
-            raise Problem(f"--load: there is no file {path!r}", Result.OPEN_FILE_FAILURE)
+            raise InputError(f"--load: there is no file {path!r}", Result.OPEN_FILE_FAILURE)
         runpy.run_path(path)
 
 
@@ -55,7 +56,9 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="sum in rank order")
     parser.add_argument("--links", choices=("auto", "p2p"), default="auto")
     parser.add_argument("--single-copy", action="store_true", help="peers' memory can be read")
-    parser.add_argument("--crowded", action="store_true", help="more ranks than cores")
+    parser.add_argument(
+        "--oversubscribed", "--crowded", action="store_true", help="more ranks than cores"
+    )
     parser.add_argument(
         "--buffer-size", type=byte_size, default=DEFAULT_BUFFER_SIZE, metavar="BYTES"
     )
@@ -76,7 +79,7 @@ def decision_from(arguments: argparse.Namespace) -> Decision:
         arguments.root,
         shared_memory=shared,
         single_copy=shared and arguments.single_copy,
-        crowded=arguments.crowded,
+        oversubscribed=arguments.oversubscribed,
         strict=arguments.strict,
         buffer_size=arguments.buffer_size,
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hccl_mpi.bench.cases import STANDARD_COLLECTIVES
 from hccl_mpi.cli._calls import byte_size
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective, collective_named
 
 MOST_SIZES = 4096
@@ -65,7 +65,7 @@ def collectives_from(arguments: argparse.Namespace) -> list[Collective]:
     named = (groups.get(word) or [collective_named(word)] for word in words(arguments.collectives))
     found = list(dict.fromkeys(collective for group in named for collective in group))
     if not found:
-        raise Problem("no collective is named, expected one such as Allreduce")
+        raise InputError("no collective is named, expected one such as Allreduce")
     return found
 
 
@@ -74,11 +74,11 @@ def sizes_from(arguments: argparse.Namespace, default: Sequence[int]) -> list[in
     if all(value is None for value in given):
         sizes = list(arguments.sizes or default)
     elif arguments.sizes:
-        raise Problem("--sizes cannot be combined with -b, -e, -i or -f")
+        raise InputError("--sizes cannot be combined with -b, -e, -i or -f")
     else:
         sizes = list(_steps(arguments, default))
     if max(sizes) > LARGEST_SIZE:
-        raise Problem(f"a size is {max(sizes)} bytes, expected at most 1T")
+        raise InputError(f"a size is {max(sizes)} bytes, expected at most 1T")
     return sizes
 
 
@@ -89,11 +89,11 @@ def _steps(arguments: argparse.Namespace, default: Sequence[int]) -> Iterator[in
     if last is None:
         last = max(default[-1], size)
     if size > last:
-        raise Problem(f"-b is {size} bytes, which is more than the {last} of -e")
+        raise InputError(f"-b is {size} bytes, which is more than the {last} of -e")
     if arguments.stepbytes == 0:
-        raise Problem("-i is 0, expected a step of at least one byte")
+        raise InputError("-i is 0, expected a step of at least one byte")
     if arguments.stepbytes and (last - size) // arguments.stepbytes >= MOST_SIZES:
-        raise Problem(f"-b, -e and -i give more than the limit of {MOST_SIZES} sizes")
+        raise InputError(f"-b, -e and -i give more than the limit of {MOST_SIZES} sizes")
     while size <= last:
         yield size
         if arguments.stepbytes:

@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.rank_table import load_rank_table
 
@@ -34,7 +34,7 @@ def topology_from(arguments: argparse.Namespace) -> Topology:
     """The shape that the options describe; by default DEFAULT_RANKS ranks on one host."""
     if arguments.rank_table is not None:
         if _refined(arguments):
-            raise Problem("--cyclic, --pods and --dies cannot change a --rank-table")
+            raise InputError("--cyclic, --pods and --dies cannot change a --rank-table")
         return load_rank_table(arguments.rank_table)
     if arguments.hosts is not None:
         sizes = _host_sizes(arguments.hosts)
@@ -61,7 +61,7 @@ def _within(option: str, value: int | None, highest: int, meaning: str) -> int:
     if value is None:
         return 1
     if not 1 <= value <= highest:
-        raise Problem(f"{option} must be from 1 to {highest} ({meaning}), not {value}")
+        raise InputError(f"{option} must be from 1 to {highest} ({meaning}), not {value}")
     return value
 
 
@@ -72,12 +72,12 @@ def _host_sizes(text: str) -> list[int]:
         found = _HOSTS_TERM.fullmatch(term)
         hosts, size = (int(found[1] or 1), int(found[2])) if found else (0, 0)
         if not hosts * size:
-            raise Problem(
+            raise InputError(
                 f"--hosts: {term!r} is neither a positive number of ranks, such as 3, "
                 "nor hosts by ranks, such as 512x8"
             )
         total += hosts * size
         if total > MAX_RANKS:
-            raise Problem(f"--hosts describes more than the limit of {MAX_RANKS} ranks")
+            raise InputError(f"--hosts describes more than the limit of {MAX_RANKS} ranks")
         sizes += [size] * hosts
     return sizes

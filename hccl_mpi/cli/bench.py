@@ -13,8 +13,8 @@ from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
 from hccl_mpi.bench.files import check_writable, replace_file
 from hccl_mpi.cli import _grid
 from hccl_mpi.cli._calls import add_load_argument, byte_size, load_algorithms
-from hccl_mpi.elements import KERNEL_OPS, KERNEL_TYPES
-from hccl_mpi.problems import Problem
+from hccl_mpi.native.elements import KERNEL_OPS, KERNEL_TYPES
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import REDUCING, ROOTED, Collective
 from hccl_mpi.topology.rank_table.fields import Field
 
@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.saved:
         if not arguments.plot:
-            raise Problem("--from needs --plot FILE")
+            raise InputError("--from needs --plot FILE")
         plot.check_plot(arguments.plot)
         plot.plot([plot.read_results(path) for path in arguments.saved], arguments.plot)
         return 0
@@ -130,7 +130,7 @@ def _suites(
 
     names = _chosen("--suite", arguments.suite, _SUITES)
     if arguments.only is not None and "patterns" not in names:
-        raise Problem("--only needs --suite patterns")
+        raise InputError("--only needs --suite patterns")
     sizes = _grid.sizes_from(arguments, STANDARD_SIZES)
     cases = _cases(arguments, ranks, sizes)
     large_cases = _cases(arguments, ranks, _grid.sizes_from(arguments, _LARGE_SIZES))
@@ -157,7 +157,7 @@ def _cases(arguments: argparse.Namespace, ranks: int, sizes: list[int]) -> list[
         elif collective in REDUCING:
             kinds = [kind for kind in product(dtypes, ops) if has_op(*kind)]
             if not kinds:
-                raise Problem(f"{dtypes[0]} has no op {ops[0].lower()}")
+                raise InputError(f"{dtypes[0]} has no op {ops[0].lower()}")
         for kind, root, size in product(kinds, roots if collective in ROOTED else [0], sizes):
             case = Case(collective, ranks, size, *kind, root, arguments.in_place)
             cases.setdefault((collective, kind, root, case.nbytes), case)
@@ -173,14 +173,14 @@ def _chosen(
         return list(known)
     if not words or not all(word in meanings for word in words):
         expected = f"0 to {known[-1]}" if flag == "-r" else ", ".join(meanings)
-        raise Problem(f"{flag} is {text!r}, expected `all` or some of {expected}")
+        raise InputError(f"{flag} is {text!r}, expected `all` or some of {expected}")
     return list(dict.fromkeys(meanings[word] for word in words))
 
 
 def _configurations(arguments: argparse.Namespace) -> "Iterator[Configuration]":
+    from hccl_mpi.api.comm import Comm
     from hccl_mpi.bench.job import WORLD
     from hccl_mpi.bench.sides import Configuration
-    from hccl_mpi.comm import Comm
 
     given = {name: values for name in _OPTIONS if (values := getattr(arguments, name))}
     memories = (False, True) if arguments.also_registered else (arguments.registered,)

@@ -5,10 +5,10 @@ from math import inf
 
 from hccl_mpi.cli._calls import add_call_arguments, decision_from
 from hccl_mpi.executors import cost
-from hccl_mpi.executors.decision import format_bytes
-from hccl_mpi.executors.simulation import simulate
-from hccl_mpi.problems import Problem
+from hccl_mpi.formatting import format_bytes
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.selection.simulator import simulate
 
 MOST_RANKS = 8192
 _LEVELS = ("inside hosts", "between hosts", "between pods")
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
     decision = decision_from(arguments)
     call = decision.call
     if call.size > MOST_RANKS:
-        raise Problem(f"the job has {call.size} ranks, expected at most {MOST_RANKS}")
+        raise InputError(f"the job has {call.size} ranks, expected at most {MOST_RANKS}")
     layers = _layers(cost.layers(call), arguments)
     nbytes = 0 if call.collective is Collective.BARRIER else arguments.nbytes
     print(decision, flush=True)
@@ -53,7 +53,7 @@ def _layers(default: tuple[cost.Layer, ...], arguments: argparse.Namespace) -> l
     for option in ("gbits", "latency"):
         value = getattr(arguments, option)
         if value is not None and not 0 < value < inf:
-            raise Problem(f"--{option} is {value}, expected a positive number")
+            raise InputError(f"--{option} is {value}, expected a positive number")
     local, *remote = default
     slower = 8e-9 / arguments.gbits / remote[0].per_byte if arguments.gbits else 1
     later = arguments.latency * 1e-6 / remote[0].latency if arguments.latency else 1

@@ -4,9 +4,10 @@ import argparse
 import os
 
 from hccl_mpi.cli._shapes import add_shape_arguments, shape_given, topology_from
-from hccl_mpi.topology import RankGraph, Topology
+from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.drawing import draw
+from hccl_mpi.topology.rank_graph import RankGraph
 from hccl_mpi.topology.rank_table import topology_for
 
 
@@ -21,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
     if topology is not None:
         lines = [draw(topology, everything=arguments.all)]
         if arguments.rank is not None:
-            graph = topology.seen_from(arguments.rank)
+            graph = RankGraph(topology, arguments.rank)
             lines += ["", f"seen from rank {arguments.rank}", *_facts(graph)]
         print("\n".join(lines))
     return 0

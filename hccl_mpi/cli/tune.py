@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from hccl_mpi.bench.files import check_writable, replace_file
 from hccl_mpi.cli import _grid
 from hccl_mpi.cli._calls import byte_size
-from hccl_mpi.executors import Choice
-from hccl_mpi.executors.decision import format_bytes
-from hccl_mpi.tuning import UNSIZED, tuning_text
+from hccl_mpi.formatting import format_bytes
+from hccl_mpi.selection import Choice
+from hccl_mpi.selection.tuning import UNSIZED, tuning_text
 
 if TYPE_CHECKING:
-    from hccl_mpi.bench.tuner import Finding, Span
+    from hccl_mpi.bench.tuner import Finding, SizeRange
 
 SIZES = tuple(32 * 4**step for step in range(11))
 
@@ -44,10 +44,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _tune(arguments: argparse.Namespace) -> int:
+    from hccl_mpi.api.comm import Comm
     from hccl_mpi.bench import job
     from hccl_mpi.bench.stopwatch import Stopwatch
     from hccl_mpi.bench.tuner import Tuner, spans
-    from hccl_mpi.comm import Comm
 
     todo = list(spans(_grid.collectives_from(arguments), _grid.sizes_from(arguments, SIZES)))
     job.on_rank_0(lambda: check_writable(arguments.output))
@@ -74,7 +74,7 @@ def _tune(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _verdict(span: "Span", finding: "Finding") -> str:
+def _verdict(span: "SizeRange", finding: "Finding") -> str:
     size = "any size" if span.collective in UNSIZED else format_bytes(span.max_bytes)
     outcome = f"keeps {_words(finding.built_in)}"
     if finding.entry:

@@ -7,7 +7,7 @@ from hccl_mpi.cli._calls import add_load_argument, load_algorithms
 from hccl_mpi.cli._shapes import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.executors import Call, registry
 from hccl_mpi.executors.proof import prove
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import ROOTED, Collective, collective_named
 from hccl_mpi.topology import Topology
 
@@ -37,13 +37,15 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     if not executors:
         known = sorted({name for collective in collectives for name in registry.names(collective)})
-        raise Problem(f"--executor is {arguments.executor!r}, expected one of {', '.join(known)}")
+        raise InputError(
+            f"--executor is {arguments.executor!r}, expected one of {', '.join(known)}"
+        )
     topologies = _topologies(arguments)
     failed = False
     for executor in executors:
         label = f"{executor.collective.method} {executor.name}"
         verdicts = list(_verdicts(executor, topologies, arguments.root))
-        failures = [verdict for verdict in verdicts if verdict]
+        failures = [diagnosis for diagnosis in verdicts if diagnosis]
         if failures:
             print(f"FAILED   {label} in {len(failures)} of {len(verdicts)} cases; {failures[0]}")
         elif verdicts:
@@ -62,9 +64,9 @@ def _topologies(arguments: argparse.Namespace) -> list[Topology]:
         topologies += [Topology.from_hosts(hosts, pods) for hosts, pods in SHAPES]
     size = max(topology.size for topology in topologies)
     if size > MOST_RANKS:
-        raise Problem(f"the job has {size} ranks, expected at most {MOST_RANKS}")
+        raise InputError(f"the job has {size} ranks, expected at most {MOST_RANKS}")
     if arguments.root is not None and not 0 <= arguments.root < size:
-        raise Problem(f"--root is {arguments.root}, expected 0 to {size - 1}")
+        raise InputError(f"--root is {arguments.root}, expected 0 to {size - 1}")
     return [topology for topology in topologies if topology.size > (arguments.root or 0)]
 
 
@@ -82,5 +84,5 @@ def _verdicts(
             for recipe in executor.recipes(call, {}):
                 prove(call, executor, recipe)
             yield ""
-        except Problem as problem:
+        except InputError as problem:
             yield f"{case}: {problem}"

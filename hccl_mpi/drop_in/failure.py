@@ -28,7 +28,7 @@ def _save_output() -> None:
     for stream in sys.stdout, sys.stderr:
         with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
             stream.flush()
-    if tracing := sys.modules.get("hccl_mpi.tracing"):
+    if tracing := sys.modules.get("hccl_mpi.observe.tracing"):
         tracing.finish()
     time.sleep(SECONDS_FOR_OUTPUT)
 

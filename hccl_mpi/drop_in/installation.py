@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from hccl_mpi.drop_in.failure import end_job_on_exceptions
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 
 MPI_MODULE = "mpi4py.MPI"
 _SUMMARIES = {"": "", "0": "", "false": "", "1": "first", "true": "first", "all": "all"}
@@ -31,7 +31,7 @@ def install(summary: bool | str | None = None) -> None:
         name, value = "HCCL_MPI_SUMMARY", os.environ.get("HCCL_MPI_SUMMARY", "")
     word = str(value).strip().lower()
     if word not in _SUMMARIES:
-        raise Problem(f"{name} is {value!r:.80}, expected one of 0, 1, false, true, all")
+        raise InputError(f"{name} is {value!r:.80}, expected one of 0, 1, false, true, all")
     _summary = _SUMMARIES[word] or _summary
     if not _installed:
         end_job_on_exceptions()

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from hccl_mpi.drop_in.failure import end_job, exit_code
 from hccl_mpi.drop_in.installation import install
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.version import VERSION
 
 USAGE = """\
@@ -48,7 +48,7 @@ def main() -> None:
         _refuse("expected a script, -m and a module, or -c and a command")
     try:
         install(summary)
-    except Problem as problem:
+    except InputError as problem:
         _refuse(str(problem))
     try:
         _run(switch, *arguments)

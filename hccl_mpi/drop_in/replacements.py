@@ -8,9 +8,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.comm import Comm
-from hccl_mpi.constructors import counterparts
-from hccl_mpi.requests import ListMethods, StartMethods
+from hccl_mpi.api.base_comm import counterparts
+from hccl_mpi.api.comm import Comm
+from hccl_mpi.api.requests import ListMethods, StartMethods
 
 
 class _StandIn(type):

@@ -4,11 +4,10 @@ import atexit
 import os
 import sys
 
-from hccl_mpi._native import ffi, lib
-from hccl_mpi.diagnosis import watch
-from hccl_mpi.runtime import usage
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.observe.stats import Stats, retired
 from hccl_mpi.runtime.fabric import fabrics
-from hccl_mpi.runtime.usage import Stats
+from hccl_mpi.runtime.faults import watchdog
 
 _on_all_ranks: bool | None = None
 
@@ -26,9 +25,9 @@ def _print(pid: int) -> None:
         return
     world = max(fabrics, key=lambda fabric: fabric.topology.size)  # MPI may have ended by now.
     if _on_all_ranks or world.rank == 0:
-        live = [session.stats() for session in watch.sessions()]
+        live = [session.stats() for session in watchdog.sessions()]
         heading = f"hccl_mpi summary of rank {world.rank} of {world.topology.size}"
-        sys.stderr.write(f"{heading}\n{describe(sum(live, usage.retired()))}")
+        sys.stderr.write(f"{heading}\n{describe(sum(live, retired()))}")
         sys.stderr.flush()
 
 

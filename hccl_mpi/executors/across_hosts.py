@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from math import lcm
 
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, register
@@ -13,13 +12,8 @@ from hccl_mpi.schedule.collectives import (
     SCANS,
     Collective,
 )
-from hccl_mpi.topology import Topology
 
 MOST_AHC_PIECES = 840
-
-
-def ahc_pieces(topology: Topology) -> int:
-    return lcm(*set(topology.host_partition.sizes))
 
 
 def _on_first_use(module: str, function: str) -> Callable[[Call, Pins], list[Recipe]]:
@@ -40,7 +34,7 @@ def register_all() -> None:
             register(Executor(collective, "hierarchical", recipes, depth=depth))
     few_pieces = Restriction(
         f"host sizes whose least common multiple is at most {MOST_AHC_PIECES}",
-        lambda call: ahc_pieces(call.topology) <= MOST_AHC_PIECES,
+        lambda call: call.topology.lcm_of_host_sizes <= MOST_AHC_PIECES,
     )
     for collective in (Collective.ALLREDUCE, *ALLGATHERS, *REDUCE_SCATTERS):
         for name, function, restriction in (

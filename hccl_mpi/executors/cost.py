@@ -35,7 +35,7 @@ NETWORK_CHUNK_BYTES = 60 * KIB
 def layers(call: Call) -> tuple[Layer, ...]:
     """By level. When ranks share cores, they wait for their turn and for each other's messages."""
     plain = (SHARED_MEMORY if call.shared_memory else LOCAL_P2P, NETWORK, BETWEEN_PODS)
-    if not call.crowded:
+    if not call.oversubscribed:
         return plain
     return tuple(
         Layer(layer.latency + CONTEXT_SWITCH, 2 * layer.per_message, layer.per_byte)

@@ -10,11 +10,11 @@ from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, multiple, register
-from hccl_mpi.schedule.builder import Data, Schedule, Shape
+from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
 
 
-def _everyone(schedule: Schedule) -> Group:
+def _everyone(schedule: ScheduleBuilder) -> Group:
     root = schedule.root if schedule.collective in ROOTED else 0
     return Group(schedule, [*range(root, schedule.size), *range(root)])
 
@@ -32,37 +32,37 @@ def _output_all(group: Group, blocks: list[Data]) -> None:
         group.schedule.output(data, rank)
 
 
-def _whole(run: compose.Reduce, schedule: Schedule) -> None:
+def _whole(run: compose.Reduce, schedule: ScheduleBuilder) -> None:
     if result := run(_everyone(schedule), schedule.input()):
         schedule.output(result)
 
 
-def _bcast(run: compose.Bcast, schedule: Schedule) -> None:
+def _bcast(run: compose.Bcast, schedule: ScheduleBuilder) -> None:
     group = _everyone(schedule)
     schedule.output(run(group, [] if group.me else schedule.input(), schedule.chunks()))
 
 
-def _scan(run: compose.Scan, schedule: Schedule) -> None:
+def _scan(run: compose.Scan, schedule: ScheduleBuilder) -> None:
     inclusive = schedule.collective is Collective.SCAN
     _whole(lambda group, data: run(group, data, inclusive), schedule)
 
 
-def _scatter(run: compose.Scatter, schedule: Schedule) -> None:
+def _scatter(run: compose.Scatter, schedule: ScheduleBuilder) -> None:
     group = _everyone(schedule)
     schedule.output(run(group, [] if group.me else _inputs(group), _shapes(group)), schedule.rank)
 
 
-def _gather(run: compose.Gather, schedule: Schedule) -> None:
+def _gather(run: compose.Gather, schedule: ScheduleBuilder) -> None:
     group = _everyone(schedule)
     _output_all(group, run(group, schedule.input(schedule.rank), _shapes(group)))
 
 
-def _reduce_scatter(run: compose.ReduceScatter, schedule: Schedule) -> None:
+def _reduce_scatter(run: compose.ReduceScatter, schedule: ScheduleBuilder) -> None:
     group = _everyone(schedule)
     schedule.output(run(group, _inputs(group)), schedule.rank)
 
 
-def _alltoall(run: compose.Alltoall, schedule: Schedule) -> None:
+def _alltoall(run: compose.Alltoall, schedule: ScheduleBuilder) -> None:
     group = _everyone(schedule)
     _output_all(group, run(group, _inputs(group), _shapes(group)))
 

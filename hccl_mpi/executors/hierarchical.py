@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from hccl_mpi.algorithms import catalog, compose, mesh, tiered, tree
 from hccl_mpi.algorithms.catalog import Algorithm, Cost
 from hccl_mpi.algorithms.group import Group
-from hccl_mpi.executors import cost, flat, vocabulary
+from hccl_mpi.executors import cost, flat, hccl_names
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
     REDUCE_SCATTERS,
@@ -70,11 +70,11 @@ def recipes(call: Call, pins: Pins, hierarchies: Sequence[Hierarchy] | None = No
 
 def allowed(call: Call, table: Mapping[str, Algorithm[Any]], level: int, pins: Pins) -> list[str]:
     if level in pins:
-        return vocabulary.family(pins[level], list(table))
+        return hccl_names.family(pins[level], list(table))
     if level == 0 and call.shared_memory:
         # A root stages its data once, however many ranks read it.
         word = "mesh_one_shot" if call.collective is _C.BCAST else "mesh"
-        return vocabulary.family(word, list(table))
+        return hccl_names.family(word, list(table))
     unwanted = flat.TWO_WAY
     if level and call.collective in (_C.SCATTER, _C.GATHER):
         unwanted += _RELAYS
@@ -173,7 +173,7 @@ def _hand_overs(call: Call, levels: Hierarchy) -> Iterator[Stage]:
             yield Stage(level, Cost(1, riders, riders * blocks / call.size, 0))
 
 
-def _write(levels: Hierarchy, runs: Sequence[Any], schedule: Schedule) -> None:
+def _write(levels: Hierarchy, runs: Sequence[Any], schedule: ScheduleBuilder) -> None:
     collective, rank = schedule.collective, schedule.rank
     tiers = levels.tiers(schedule, schedule.root if collective in ROOTED else 0)
     if collective is _C.ALLREDUCE:
@@ -200,11 +200,11 @@ def _write(levels: Hierarchy, runs: Sequence[Any], schedule: Schedule) -> None:
         output_all(schedule, tiered.alltoall(tiers, runs, hosts, all_inputs(schedule)))
 
 
-def all_inputs(schedule: Schedule) -> tiered.Blocks:
+def all_inputs(schedule: ScheduleBuilder) -> tiered.Blocks:
     return {block: schedule.input(block) for block in range(schedule.size)}
 
 
-def output_all(schedule: Schedule, blocks: tiered.Blocks) -> None:
+def output_all(schedule: ScheduleBuilder, blocks: tiered.Blocks) -> None:
     for block, data in blocks.items():
         schedule.output(data, block)
 
@@ -233,7 +233,9 @@ def scan_recipes(call: Call, pins: Pins) -> list[Recipe]:
     return found
 
 
-def _write_scan(runs: list[list[int]], scans: Sequence[compose.Scan], schedule: Schedule) -> None:
+def _write_scan(
+    runs: list[list[int]], scans: Sequence[compose.Scan], schedule: ScheduleBuilder
+) -> None:
     neighbours = Group(schedule, next(run for run in runs if schedule.rank <= run[-1]))
     lasts, inclusive = [run[-1] for run in runs], schedule.collective is _C.SCAN
     if result := tiered.scan(neighbours, lasts, scans, schedule.input(), inclusive):

@@ -7,7 +7,7 @@ from math import prod
 
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.algorithms.tiered import Tier
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.matcher import match
 
@@ -44,7 +44,7 @@ class Hierarchy:
         bound = self.most_held(self.depth - 1) * prod(self.widths[level + 1 :])
         return min(bound, self.topology.size)
 
-    def tiers(self, schedule: Schedule, root: int = 0) -> list[Tier]:
+    def tiers(self, schedule: ScheduleBuilder, root: int = 0) -> list[Tier]:
         """Those that the schedule's rank reaches. Only leaders can follow a root other than 0."""
         tiers = []
         for level in range(self.depth):

@@ -2,21 +2,21 @@
 
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Recipe
-from hccl_mpi.problems import Problem
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.verifier import verify
 
 
 def prove(call: Call, executor: Executor, recipe: Recipe) -> None:
     """Also holds the executor to what it declares: its scratch multiple and its order of sums."""
     schedules = [
-        Schedule(call.collective, rank, call.size, call.root, recipe.parts)
+        ScheduleBuilder(call.collective, rank, call.size, call.root, recipe.parts)
         for rank in range(call.size)
     ]
     for schedule in schedules:
         recipe.write(schedule)
     scratch = verify(schedules, call.strict or bool(executor.in_order))
     if scratch > recipe.multiple * recipe.parts:
-        raise Problem(
+        raise InputError(
             f"it needs {scratch} chunks of scratch, but declares {recipe.multiple * recipe.parts}"
         )

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
-from hccl_mpi.problems import Problem, Result
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import Collective
 
 # The algorithm, or family of algorithms, that is forced at each level.
@@ -21,7 +21,7 @@ class Recipe(NamedTuple):
     parts: int
     multiple: int  # Scratch for one slice, in windows of one block.
     stages: tuple[Stage, ...]
-    write: Callable[[Schedule], None]
+    write: Callable[[ScheduleBuilder], None]
 
 
 class Restriction(NamedTuple):
@@ -44,7 +44,7 @@ _executors: dict[Collective, dict[str, Executor]] = {collective: {} for collecti
 
 def register(executor: Executor) -> None:
     if executor.name in _executors[executor.collective]:
-        raise Problem(f"{executor.collective.method} already has an algorithm {executor.name!r}")
+        raise InputError(f"{executor.collective.method} already has an algorithm {executor.name!r}")
     _executors[executor.collective][executor.name] = executor
 
 
@@ -58,7 +58,7 @@ def executors(collective: Collective) -> list[Executor]:
 
 def find(collective: Collective, name: str) -> Executor:
     if name not in _executors[collective]:
-        raise Problem(
+        raise InputError(
             f"{collective.method} has no executor {name!r}; it has {', '.join(names(collective))}",
             Result.NOT_FOUND,
         )

@@ -8,14 +8,13 @@ from hccl_mpi.algorithms.ahc import Ahc
 from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.algorithms.pipeline import Pipeline
-from hccl_mpi.executors import hierarchical, vocabulary
-from hccl_mpi.executors.across_hosts import ahc_pieces
+from hccl_mpi.executors import hccl_names, hierarchical
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN, all_inputs, output_all
 from hccl_mpi.executors.hierarchy import hierarchy
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import ALLGATHERS, Collective
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.matcher import ahc_teams
@@ -39,11 +38,11 @@ def ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
     topology, across = call.topology, _across(call)
     hosts, sizes = topology.host_count, set(topology.host_partition.sizes)
     whole = call.collective is Collective.ALLREDUCE
-    parts = ahc_pieces(topology) * (hosts if whole else 1)
+    parts = topology.lcm_of_host_sizes * (hosts if whole else 1)
     skew = 1 if whole else max(sizes) * hosts / call.size
-    teams = min(sum(sizes), ahc_pieces(topology))
+    teams = min(sum(sizes), topology.lcm_of_host_sizes)
     found = []
-    for inner in vocabulary.family(_inner(call, pins), list(UP_AND_DOWN)):
+    for inner in hccl_names.family(_inner(call, pins), list(UP_AND_DOWN)):
         local, cross = UP_AND_DOWN[inner].cost(max(sizes)), UP_AND_DOWN[across].cost(hosts)
         level = min(topology.pod_count, 2)
         stages = Stage(0, local), Stage(level, cross, skew if whole else skew / 2, teams)
@@ -55,7 +54,7 @@ def ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
     return found
 
 
-def _write_ahc(topology: Topology, inner: str, across: str, schedule: Schedule) -> None:
+def _write_ahc(topology: Topology, inner: str, across: str, schedule: ScheduleBuilder) -> None:
     parts, rank = schedule.parts, schedule.rank
     teams = [
         (range(int(team.start * parts), int(team.stop * parts)), team.ranks)
@@ -92,7 +91,7 @@ def pipeline_recipes(call: Call, pins: Pins) -> list[Recipe]:
     return [Recipe(("mesh", "ring"), parts, scratch, stages, write)]
 
 
-def _write_pipeline(hosts: Sequence[Sequence[int]], width: int, schedule: Schedule) -> None:
+def _write_pipeline(hosts: Sequence[Sequence[int]], width: int, schedule: ScheduleBuilder) -> None:
     pipeline, rank = Pipeline(hosts, width), schedule.rank
     carriers = {each: host[i % width] for host in hosts for i, each in enumerate(host)}
     covered = {host[i]: host[i::width] for host in hosts for i in range(width)}

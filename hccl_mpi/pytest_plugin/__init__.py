@@ -9,7 +9,7 @@ import hccl_mpi
 from hccl_mpi.pytest_plugin.guard import Guard
 
 if TYPE_CHECKING:
-    from hccl_mpi.comm import Comm
+    from hccl_mpi.api.comm import Comm
 
 ENGINES = ("host", "aicpu")
 _MARKERS = (

@@ -6,27 +6,27 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from hccl_mpi.pytest_plugin.meeting import Meeting
+    from hccl_mpi.pytest_plugin.outcome_sync import OutcomeSync
 
 
 class Guard:
     def __init__(self, whole_suite: bool, patience: float) -> None:
         self._whole_suite, self._patience = whole_suite, patience
-        self._meeting: Meeting | None = None
+        self._sync: OutcomeSync | None = None
         self._guarding = self._in_call = False
         self._failures: list[str] = []
         self._left_early = False
 
-    def _meet(self) -> "Meeting":
-        if self._meeting is None:
-            from hccl_mpi.pytest_plugin.meeting import Meeting
+    def _outcomes(self) -> "OutcomeSync":
+        if self._sync is None:
+            from hccl_mpi.pytest_plugin.outcome_sync import OutcomeSync
 
-            self._meeting = Meeting(self._patience)
-        return self._meeting
+            self._sync = OutcomeSync(self._patience)
+        return self._sync
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._whole_suite:
-            counts = self._meet().compare((len(session.items), session.testsfailed))
+            counts = self._outcomes().compare((len(session.items), session.testsfailed))
             if len(set(counts)) > 1:
                 session.shouldfail = f"(tests, errors) collected differ by rank: {counts}"
                 session.items.clear()
@@ -36,7 +36,7 @@ class Guard:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._guarding = self._whole_suite or "hccl_comm" in getattr(item, "fixturenames", ())
         if self._guarding:
-            self._meet()
+            self._outcomes()
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -62,7 +62,7 @@ class Guard:
             return report
         own, self._failures = "\n".join(self._failures), []
         left_early, self._left_early = self._left_early, False
-        others = self._meet().hold(own, left_early)
+        others = self._outcomes().exchange(own, left_early)
         if others:
             texts = [f"failed on rank {rank}: {failure}" for rank, failure in others.items()]
             if report.failed:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi._native import lib
-from hccl_mpi.config import EngineSetting
+from hccl_mpi.native import lib
+from hccl_mpi.runtime.config import EngineSetting
 
 NO_THREADS_REASON = "no MPI_THREAD_MULTIPLE"
 _CODES = {"host": lib.HCCL_HOST, "aicpu": lib.HCCL_AICPU, "mpi": lib.HCCL_MPI_ITSELF}

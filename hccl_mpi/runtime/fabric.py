@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi, lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.runtime import machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
 from hccl_mpi.topology.discovery import discover
@@ -50,16 +50,16 @@ class Fabric:
         self.name = members[0].name
         self.pids = [member.pid for member in members]
         self.tag_bits = (min(member.tag_limit for member in members) + 1).bit_length() - 1
-        self.crowded = _set_patience(members, self.rank)
+        self.oversubscribed = _set_wait_policy(members, self.rank)
         self.transports = lib.hccl_add_fabric(self.data.handle, self.control.handle, self.tag_bits)
         if not self.transports:
             raise MemoryError
-        neighbours = [members[each] for each in host]
-        rings = (each.segment.ring_bytes for each in neighbours if each.segment)
+        local_ranks = [members[each] for each in host]
+        rings = (each.segment.ring_bytes for each in local_ranks if each.segment)
         self.smallest_ring = min(rings, default=RING_SIZES[0])
         if segments:
-            trouble = self._attach(segments, neighbours)
-        can_read = all(map(_is_readable, neighbours))
+            trouble = self._attach(segments, local_ranks)
+        can_read = all(map(_is_readable, local_ranks))
         self.single_copy, self.why_unshared = _agree(self.data, can_read, trouble)
         if segments:
             segments.end_offer()
@@ -79,12 +79,12 @@ class Fabric:
             self._segments.unmap()
             self._segments, self.is_retired = None, True
 
-    def _attach(self, segments: Segments, neighbours: list[Member]) -> str:
+    def _attach(self, segments: Segments, local_ranks: list[Member]) -> str:
         """Returns what went wrong."""
-        offers = [each.segment for each in neighbours if each.segment]
-        if len(offers) < len(neighbours):
+        offers = [each.segment for each in local_ranks if each.segment]
+        if len(offers) < len(local_ranks):
             return ""  # That neighbour will say why.
-        pids = [each.pid for each in neighbours]
+        pids = [each.pid for each in local_ranks]
         try:
             addresses = segments.map_all(pids, offers)
         except OSError as error:
@@ -114,15 +114,15 @@ def find_fabric(group: MPI.Group, wants_sharing: bool) -> tuple[Fabric, list[int
     return None
 
 
-def _make_segments(neighbours: int) -> tuple[Segments | None, str]:
+def _make_segments(local_size: int) -> tuple[Segments | None, str]:
     try:
-        return Segments(neighbours) if neighbours > 1 else None, ""
+        return Segments(local_size) if local_size > 1 else None, ""
     except OSError as error:
         return None, f"could not make its segment: {error}"
 
 
 def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str]:
-    """Whether all ranks can read their neighbours, and the first rank's trouble."""
+    """Whether all ranks can read their local peers, and the first rank's trouble."""
     least = np.array([can_read, comm.Get_rank() if trouble else comm.Get_size()])
     comm.Allreduce(MPI.IN_PLACE, least, MPI.MIN)
     all_can_read, first = least.tolist()
@@ -144,19 +144,19 @@ def _is_readable(member: Member) -> bool:
     return bool(read and found[0] == member.proof)
 
 
-_patience, _has_spare_core = machine.ROOMY, True
+_wait_policy, _has_spare_core = machine.DEDICATED, True
 
 
-def _set_patience(members: Sequence[Member], rank: int) -> bool:
-    """Returns whether any machine is crowded. A small fabric sees only some of the crowd."""
-    global _patience, _has_spare_core
+def _set_wait_policy(members: Sequence[Member], rank: int) -> bool:
+    """Returns whether any machine is oversubscribed. A small fabric sees only some of the ranks."""
+    global _wait_policy, _has_spare_core
     shares = defaultdict(list)
     for member in members:
         shares[member.share.kernel].append(member.share)
-    found = {kernel: machine.patience(each) for kernel, each in shares.items()}
-    _patience = min(_patience, found[members[rank].share.kernel])
-    lib.hccl_set_wait_policy(*_patience)
+    found = {kernel: machine.wait_policy(each) for kernel, each in shares.items()}
+    _wait_policy = min(_wait_policy, found[members[rank].share.kernel])
+    lib.hccl_set_wait_policy(*_wait_policy)
     own = members[rank].share
     _has_spare_core &= machine.has_spare_core(own, shares[own.kernel])
     lib.hccl_set_spare_core(_has_spare_core)
-    return any(each != machine.ROOMY for each in found.values())
+    return any(each != machine.DEDICATED for each in found.values())

@@ -16,17 +16,17 @@ class Share(NamedTuple):
     quota: float  # In cores.
 
 
-class Patience(NamedTuple):
+class WaitPolicy(NamedTuple):
     """After how long without progress a wait starts to yield, and to sleep."""
 
     yield_after_ns: int
     sleep_after_ns: int
 
 
-ROOMY = Patience(30_000, 50_000_000)
-CROWDED = Patience(0, 20_000_000)
+DEDICATED = WaitPolicy(30_000, 50_000_000)
+OVERSUBSCRIBED = WaitPolicy(0, 20_000_000)
 # Under a quota a spinning rank uses up its peers' time even when it yields.
-RATIONED = Patience(0, 100_000)
+CPU_QUOTA = WaitPolicy(0, 100_000)
 
 
 def random_name() -> int:
@@ -42,19 +42,19 @@ def own_share(root: Path = Path("/")) -> Share:
     )
 
 
-def patience(shares: Sequence[Share]) -> Patience:
+def wait_policy(shares: Sequence[Share]) -> WaitPolicy:
     """For the ranks of one kernel."""
     cores = len(frozenset[int]().union(*(share.cores for share in shares)))
     quota = sum({share.cgroup: share.quota for share in shares}.values())
     if quota < min(cores, len(shares)):
-        return RATIONED
-    return CROWDED if len(shares) > cores else ROOMY
+        return CPU_QUOTA
+    return OVERSUBSCRIBED if len(shares) > cores else DEDICATED
 
 
 def has_spare_core(own: Share, shares: Sequence[Share]) -> bool:
     """Whether a second thread of this rank can run while all ranks of its kernel do."""
     rivals = sum(not own.cores.isdisjoint(share.cores) for share in shares)
-    return len(own.cores) > rivals and patience(shares) == ROOMY
+    return len(own.cores) > rivals and wait_policy(shares) == DEDICATED
 
 
 def _read(path: Path) -> str:

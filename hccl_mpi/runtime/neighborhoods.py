@@ -4,13 +4,13 @@ from functools import lru_cache
 
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi
-from hccl_mpi.executors import Link
-from hccl_mpi.executors.call import KIB, MIB
-from hccl_mpi.executors.decision import ALIGNMENT, PACKING_ROOMS
-from hccl_mpi.runtime.lowering import pack
-from hccl_mpi.runtime.plans import Circumstances, label_of
+from hccl_mpi.native import ffi
+from hccl_mpi.observe.plan_labels import label_of
+from hccl_mpi.runtime.plans import PlanContext
+from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.neighbors import Neighbors
+from hccl_mpi.schedule.plan import pack
+from hccl_mpi.selection.rules import neighborhood_choice
 
 
 def neighbors_in(comm: MPI.Topocomm) -> Neighbors:
@@ -21,12 +21,12 @@ def neighbors_in(comm: MPI.Topocomm) -> Neighbors:
 
 
 class NeighborPlans:
-    def __init__(self, circumstances: Circumstances, neighbors: Neighbors) -> None:
+    def __init__(self, context: PlanContext, neighbors: Neighbors) -> None:
         self.neighbors = neighbors
-        link, slice_bytes, lanes = _slicing(circumstances)
-        label = label_of("mesh", ("mesh",), link)
+        executor, link, slice_bytes, lanes = neighborhood_choice(context.call(Collective.ALLTOALLV))
+        label = label_of(executor, (executor,), link)
         self.allgather, self.alltoall = (
-            pack(neighbors.program(gathers), link, slice_bytes, lanes, label)
+            pack(neighbors.program(gathers), 1, link, slice_bytes, lanes, label)
             for gathers in (True, False)
         )
         self._fields = {
@@ -43,15 +43,3 @@ class NeighborPlans:
 
 # Programs make the same grid again and again.
 shared_neighbor_plans = lru_cache(maxsize=16)(NeighborPlans)
-
-
-def _slicing(circumstances: Circumstances) -> tuple[Link, int, int]:
-    """(link, slice, lanes). Neighbours must agree on them, so no rank's degree has a say."""
-    if not circumstances.shared_memory:
-        link, wanted, lanes = Link.p2p, 2 * MIB, 2
-    elif circumstances.topology.host_count > 1:
-        link, wanted, lanes = Link.shared_memory, 128 * KIB, 4
-    else:
-        link, wanted, lanes = Link.shared_memory, 128 * KIB, 1
-    fitting = circumstances.options.buffer_size // (PACKING_ROOMS * lanes)
-    return link, max(1, min(wanted, fitting) // ALIGNMENT) * ALIGNMENT, lanes

@@ -4,7 +4,7 @@ from collections import Counter
 
 from mpi4py import MPI
 
-from hccl_mpi.runtime.opening import open_session
+from hccl_mpi.runtime.bootstrap import open_session
 from hccl_mpi.runtime.session import Session
 
 
@@ -19,5 +19,5 @@ class PendingSession:
         """Collective the first time. The environment gives the options."""
         if self.session is None:
             self.session = open_session(comm, {})
-            self.session.tally.handed_to_mpi = self.handed_to_mpi
+            self.session.counts.handed_to_mpi = self.handed_to_mpi
         return self.session

@@ -1,25 +1,23 @@
-"""Registered memory: arrays that the neighbours have mapped, and so read with no staging."""
+"""Registered memory: arrays that the local peers have mapped, and so read with no staging."""
 
 import math
 import operator
 import os
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 from numpy.typing import DTypeLike, NDArray
 
-from hccl_mpi._native import ffi, lib
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.errors import BadType, BadValue
-from hccl_mpi.logs import logger
-from hccl_mpi.problems import Result
-from hccl_mpi.runtime.shared_memory import Mapping, OwnFile, map_neighbour
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.observe.logs import logger
+from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.session import Session
+from hccl_mpi.runtime.shared_memory import Mapping, OwnFile, map_peers_file
 from hccl_mpi.schedule.collectives import Collective
-
-if TYPE_CHECKING:
-    from hccl_mpi.runtime.session import Session
 
 
 class _Owner:
@@ -38,10 +36,10 @@ class _Owner:
 class Regions:
     """Each `allocate` makes one region, which has the same number on all ranks."""
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session = weakref.ref(session)
         self._owners: list[weakref.ref[_Owner] | None] = []
-        self.mappings: dict[int, list[Mapping]] = {}  # The neighbours' arrays.
+        self.mappings: dict[int, list[Mapping]] = {}  # The local peers' arrays.
         weakref.finalize(session, _unmap_all, self.mappings).atexit = False
 
     def allocate(self, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
@@ -49,11 +47,11 @@ class Regions:
         assert session is not None
         dimensions, element = _check(shape, dtype)
         nbytes = math.prod(dimensions) * element.itemsize
-        if not session.plans.circumstances.shared_memory:
+        if not session.plans.context.shared_memory:
             return np.empty(dimensions, element)
         region = self._vacant_region(session)
         try:
-            file = OwnFile(max(1, nbytes)) if session.setup.neighbours else None
+            file = OwnFile(max(1, nbytes)) if session.setup.local_ranks else None
         except (OSError, OverflowError) as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
             file = None
@@ -73,7 +71,7 @@ class Regions:
         self._owners[region] = weakref.ref(owner)
         return np.ndarray(dimensions, element, np.asarray(owner))
 
-    def _vacant_region(self, session: "Session") -> int:
+    def _vacant_region(self, session: Session) -> int:
         """Also unmaps the regions whose arrays are gone on all ranks."""
         gone = np.array([not (owner and owner()) for owner in self._owners] + [True])
         _run(session, Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, gone, op=MPI.LAND))
@@ -85,8 +83,8 @@ class Regions:
             self._owners.append(None)
         return vacant[0]
 
-    def _share(self, session: "Session", region: int, file: OwnFile | None) -> list[Any]:
-        """Returns each rank's address here, or nothing if the arrays cannot be lent."""
+    def _share(self, session: Session, region: int, file: OwnFile | None) -> list[Any]:
+        """Returns each rank's address here, or nothing if peers cannot read the arrays."""
         setup = session.setup
         offers = np.full((session.size, 2), -1, np.int64)
         if file:
@@ -95,12 +93,12 @@ class Regions:
         mappings = self.mappings[region] = []
         bases, usable = [ffi.NULL] * session.size, np.array(True)
         try:
-            for rank in setup.neighbours:
+            for rank in setup.local_ranks:
                 if rank == session.rank and file:
                     bases[rank] = file.mapping.address
                 elif offers[rank, 0] >= 0:
                     pid = setup.fabric.pids[setup.members[rank]]
-                    mappings.append(map_neighbour(pid, *offers[rank].tolist()))
+                    mappings.append(map_peers_file(pid, *offers[rank].tolist()))
                     bases[rank] = mappings[-1].address
             usable[()] = lib.hccl_set_region(session.comm, region, bases, 0)
         except OSError as error:
@@ -113,13 +111,22 @@ class Regions:
         return bases
 
 
+_regions: weakref.WeakKeyDictionary[Session, Regions] = weakref.WeakKeyDictionary()
+
+
+def allocate(session: Session, shape: Any, dtype: DTypeLike) -> NDArray[Any]:
+    if session not in _regions:
+        _regions[session] = Regions(session)
+    return _regions[session].allocate(shape, dtype)
+
+
 def _unmap_all(regions: dict[int, list[Mapping]]) -> None:
     for mappings in regions.values():
         for mapping in mappings:
             mapping.unmap()
 
 
-def _run(session: "Session", call: Invocation) -> None:
+def _run(session: Session, call: Invocation) -> None:
     session.bind(call).run()
 
 
@@ -146,7 +153,7 @@ def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]
 
 
 def _release(
-    session: "weakref.ref[Session]", region: int, bases: list[Any], own: Mapping, pid: int
+    session: weakref.ref[Session], region: int, bases: list[Any], own: Mapping, pid: int
 ) -> None:
     if bases and (alive := session()):
         lib.hccl_set_region(alive.comm, region, bases, 0)

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 from mpi4py import MPI
 
-from hccl_mpi._native import ffi
-from hccl_mpi.config import Options
+from hccl_mpi.native import ffi
+from hccl_mpi.runtime.config import Options
 from hccl_mpi.runtime.engines import choose_engine
 from hccl_mpi.runtime.fabric import Fabric
-from hccl_mpi.runtime.plans import Circumstances, shared_plans
+from hccl_mpi.runtime.plans import PlanContext, shared_plans
 from hccl_mpi.runtime.shared_memory import RING_SIZES
 from hccl_mpi.topology import Topology
 
 if TYPE_CHECKING:
-    from hccl_mpi.tuning import Tuning
+    from hccl_mpi.selection.tuning import Tuning
 
 MOST_SUBSETS = 256
 
@@ -37,12 +37,18 @@ class Setup:
         self.why_unshared = _why_unshared(fabric, actual, options)
         shares = not self.why_unshared
         # The ranks with which this one shares memory, itself included.
-        self.neighbours = _neighbours(actual, topology, self.rank) if shares else []
+        self.local_ranks = _local_ranks(actual, topology, self.rank) if shares else []
         single_copy = shares and fabric.single_copy
-        circumstances = Circumstances(
-            topology, shares, single_copy, fabric.crowded, options, tuning, _mpi_cuts(self.size)
+        context = PlanContext(
+            topology,
+            shares,
+            single_copy,
+            fabric.oversubscribed,
+            options,
+            tuning,
+            _mpi_splits_user_ops(self.size),
         )
-        self.plans = shared_plans(circumstances, self.rank)
+        self.plans = shared_plans(context, self.rank)
         is_fast = options.engine.replays and not options.logs_entries
         self.fast_plans = self.plans.by_key if is_fast else {}
         self.blocking_engine = choose_engine(options.engine, self.size, blocking=True)
@@ -50,7 +56,7 @@ class Setup:
         self.settings_address = self._write_settings()
 
     def _write_settings(self) -> int:
-        places = {rank: self.fabric.place_on_host[self.members[rank]] for rank in self.neighbours}
+        places = {rank: self.fabric.place_on_host[self.members[rank]] for rank in self.local_ranks}
         peers = [(member, places.get(rank, -1)) for rank, member in enumerate(self.members)]
         self._peers = ffi.new("hccl_peer[]", peers)
         settings = {
@@ -94,7 +100,7 @@ def _subset(parent: Setup, members: tuple[int, ...]) -> Setup:
     return Setup(parent.fabric, members, parent.options, table, parent._tuning)
 
 
-def _mpi_cuts(size: int) -> bool:
+def _mpi_splits_user_ops(size: int) -> bool:
     """Whether MPI's Allreduce gives a user's op pieces of a long vector, as seen on 2 to 8 ranks.
     MPICH never does."""
     vendor, _ = MPI.get_vendor()
@@ -107,7 +113,7 @@ def _why_unshared(fabric: Fabric, actual: Topology, options: Options) -> str:
     return "no two ranks share a host" if actual.host_count == actual.size else fabric.why_unshared
 
 
-def _neighbours(actual: Topology, told: Topology, rank: int) -> list[int]:
+def _local_ranks(actual: Topology, told: Topology, rank: int) -> list[int]:
     """A rank table can part the ranks of a host, but never join those of two."""
     host = told.host_of(rank)
     found = [other for other in actual.hosts[actual.host_of(rank)] if told.host_of(other) == host]

@@ -1,6 +1,6 @@
 """Memory that the ranks of a host map from each other.
 
-It lives in anonymous files, which neighbours open through /proc. So it needs no /dev/shm, only
+It lives in anonymous files, which local peers open through /proc. So it needs no /dev/shm, only
 this user can reach it, and it ends with the last process however that ends. It is reserved before
 use, so a shortage is an error here and never a SIGBUS later.
 """
@@ -9,7 +9,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from hccl_mpi._native import ffi, lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.runtime.machine import random_name
 
 RING_SIZES = (1 << 20, 256 << 10, 64 << 10, 16 << 10)
@@ -24,7 +24,7 @@ class Mapping(NamedTuple):
 
 
 class OwnFile:
-    """It stays open until the neighbours have mapped it."""
+    """It stays open until the local peers have mapped it."""
 
     def __init__(self, nbytes: int) -> None:
         self.descriptor = lib.hccl_create_memory_file()
@@ -45,7 +45,7 @@ class OwnFile:
             self.descriptor = -1
 
 
-def map_neighbour(pid: int, descriptor: int, inode: int) -> Mapping:
+def map_peers_file(pid: int, descriptor: int, inode: int) -> Mapping:
     path = f"/proc/{pid}/fd/{descriptor}"
     # In another PID namespace that path leads to some other process's file.
     if os.stat(path).st_ino != inode:
@@ -75,11 +75,11 @@ class SegmentOffer(NamedTuple):
 class Segments:
     """The segments of one host's ranks, as this rank has mapped them."""
 
-    def __init__(self, neighbours: int) -> None:
+    def __init__(self, local_size: int) -> None:
         """Makes this rank's own, with smaller rings if memory is short. Raises OSError."""
         for ring_bytes in RING_SIZES:
             try:
-                self._file = OwnFile(lib.hccl_segment_bytes(neighbours, ring_bytes))
+                self._file = OwnFile(lib.hccl_segment_bytes(local_size, ring_bytes))
                 break
             except OSError:
                 if ring_bytes == RING_SIZES[-1]:
@@ -94,7 +94,7 @@ class Segments:
         for pid, offer in zip(pids, offers, strict=True):
             mapping = self._file.mapping
             if offer != self.offer:
-                self._mappings.append(mapping := map_neighbour(pid, offer.descriptor, offer.inode))
+                self._mappings.append(mapping := map_peers_file(pid, offer.descriptor, offer.inode))
             if _token(mapping)[0] != offer.token:
                 raise OSError(f"the segment of process {pid} is not the one that it offered")
             addresses.append(mapping.address)

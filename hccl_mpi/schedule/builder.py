@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple, TypeVar
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective, input_blocks, output_blocks
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Exchange:
         self.reductions: list[Reduction] = []
 
 
-class Schedule:
+class ScheduleBuilder:
     """One rank's part in one collective."""
 
     def __init__(
@@ -79,7 +79,7 @@ class Schedule:
     def input(self, block: int = 0) -> Data:
         """A block of this rank's input, one value per part."""
         if block not in self._readable:
-            raise Problem(f"{self._who()} has no input block {block}")
+            raise InputError(f"{self._who()} has no input block {block}")
         chunks = self.chunks(block)
         if chunks[0] not in self.inputs:
             self.inputs.update(zip(chunks, self._new(chunks), strict=True))
@@ -88,9 +88,9 @@ class Schedule:
     def output(self, data: Data, block: int = 0) -> None:
         """Makes `data`, one value per part, a block of this rank's output."""
         if block not in self._writable:
-            raise Problem(f"{self._who()} has no output block {block}")
+            raise InputError(f"{self._who()} has no output block {block}")
         if len(data) != self.parts:
-            raise Problem(f"{self._who()} outputs {len(data)} chunks, expected {self.parts}")
+            raise InputError(f"{self._who()} outputs {len(data)} chunks, expected {self.parts}")
         self.outputs.update(zip(self.chunks(block), data, strict=True))
 
     def exchange(
@@ -120,7 +120,9 @@ class Schedule:
         """Folds the sources from the left, chunk by chunk, in one pass."""
         if len({len(source) for source in sources}) != 1:
             lengths = [len(source) for source in sources]
-            raise Problem(f"{self._who()} reduces sources of {lengths} chunks, expected one length")
+            raise InputError(
+                f"{self._who()} reduces sources of {lengths} chunks, expected one length"
+            )
         if len(sources) == 1:
             return list(sources[0])
         results = self._new(shape(sources[0]))
@@ -144,7 +146,9 @@ class Schedule:
 
     def _peer(self, peer: int) -> int:
         if not 0 <= peer < self.size or peer == self.rank:
-            raise Problem(f"{self._who()} names peer {peer}, expected another of {self.size} ranks")
+            raise InputError(
+                f"{self._who()} names peer {peer}, expected another of {self.size} ranks"
+            )
         return peer
 
     def _who(self) -> str:

@@ -7,28 +7,29 @@ Blocks keep their number everywhere: the input of Allgather on rank 3 is block 3
 from collections.abc import Sequence
 from enum import IntEnum
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.native import lib
+from hccl_mpi.result_codes import InputError
 
 
 class Collective(IntEnum):
-    """In the order of `hccl_collective` in csrc/core/hccl.h."""
+    """Those that have executors."""
 
-    ALLREDUCE = 0
-    REDUCE = 1
-    BCAST = 2
-    SCATTER = 3
-    SCATTERV = 4
-    GATHER = 5
-    GATHERV = 6
-    ALLGATHER = 7
-    ALLGATHERV = 8
-    REDUCE_SCATTER_BLOCK = 9
-    REDUCE_SCATTER = 10
-    ALLTOALL = 11
-    ALLTOALLV = 12
-    SCAN = 13
-    EXSCAN = 14
-    BARRIER = 15
+    ALLREDUCE = lib.HCCL_ALLREDUCE
+    REDUCE = lib.HCCL_REDUCE
+    BCAST = lib.HCCL_BCAST
+    SCATTER = lib.HCCL_SCATTER
+    SCATTERV = lib.HCCL_SCATTERV
+    GATHER = lib.HCCL_GATHER
+    GATHERV = lib.HCCL_GATHERV
+    ALLGATHER = lib.HCCL_ALLGATHER
+    ALLGATHERV = lib.HCCL_ALLGATHERV
+    REDUCE_SCATTER_BLOCK = lib.HCCL_REDUCE_SCATTER_BLOCK
+    REDUCE_SCATTER = lib.HCCL_REDUCE_SCATTER
+    ALLTOALL = lib.HCCL_ALLTOALL
+    ALLTOALLV = lib.HCCL_ALLTOALLV
+    SCAN = lib.HCCL_SCAN
+    EXSCAN = lib.HCCL_EXSCAN
+    BARRIER = lib.HCCL_BARRIER
 
     @property
     def method(self) -> str:
@@ -37,12 +38,12 @@ class Collective(IntEnum):
 
 
 class Neighborhood(IntEnum):
-    """These go on in `hccl_collective`. Each has one schedule, and so no executors."""
+    """Each of these has one schedule, and so no executors."""
 
-    NEIGHBOR_ALLGATHER = 16
-    NEIGHBOR_ALLGATHERV = 17
-    NEIGHBOR_ALLTOALL = 18
-    NEIGHBOR_ALLTOALLV = 19
+    NEIGHBOR_ALLGATHER = lib.HCCL_NEIGHBOR_ALLGATHER
+    NEIGHBOR_ALLGATHERV = lib.HCCL_NEIGHBOR_ALLGATHERV
+    NEIGHBOR_ALLTOALL = lib.HCCL_NEIGHBOR_ALLTOALL
+    NEIGHBOR_ALLTOALLV = lib.HCCL_NEIGHBOR_ALLTOALLV
 
     @property
     def method(self) -> str:
@@ -58,18 +59,29 @@ class Neighborhood(IntEnum):
 
 
 class Batch(IntEnum):
-    """And these: batches of transfers, by the method that makes them."""
+    """Batches of transfers, by the method that makes them."""
 
-    BATCH_SEND_RECV = 20
-    EXCHANGE = 21
+    BATCH_SEND_RECV = lib.HCCL_BATCH_SEND_RECV
+    EXCHANGE = lib.HCCL_EXCHANGE
 
     @property
     def method(self) -> str:
         return self.name.lower()
 
 
-CallKind = Collective | Neighborhood | Batch
-CALL_KINDS: tuple[CallKind, ...] = (*Collective, *Neighborhood, *Batch)
+class UserDefined(IntEnum):
+    """A user's operator has the buffers of an Allreduce, and a schedule of its own."""
+
+    OPERATOR = lib.HCCL_OPERATOR
+
+    @property
+    def method(self) -> str:
+        return self.name.lower()
+
+
+CallKind = Collective | Neighborhood | Batch | UserDefined
+_KINDS: list[CallKind] = [*Collective, *Neighborhood, *Batch, *UserDefined]
+CALL_KINDS = {int(kind): kind for kind in _KINDS}
 
 _C = Collective
 ROOTED = frozenset({_C.REDUCE, _C.BCAST, _C.SCATTER, _C.SCATTERV, _C.GATHER, _C.GATHERV})
@@ -93,7 +105,7 @@ def collective_named(name: str) -> Collective:
         return Collective[str(name).strip().upper()]
     except KeyError:
         known = ", ".join(collective.method for collective in Collective)
-        raise Problem(f"collective is {name!r}, expected one of {known}") from None
+        raise InputError(f"collective is {name!r}, expected one of {known}") from None
 
 
 def block_count(collective: Collective, size: int) -> int:

@@ -9,19 +9,19 @@ from collections import defaultdict
 from functools import partial
 from itertools import repeat
 
-from hccl_mpi.schedule.builder import Reduction, Schedule, Transfer, Value, shape
+from hccl_mpi.schedule.builder import Reduction, ScheduleBuilder, Transfer, Value, shape
 from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
 
 _place = partial(tuple.__new__, Place)  # Several times as fast as the constructor.
 
 
-def place(schedule: Schedule, in_place: bool = False, streaming: bool = False) -> Program:
+def place(schedule: ScheduleBuilder, in_place: bool = False, streaming: bool = False) -> Program:
     """With `streaming` the output bypasses the cache, so sums that are read again avoid it."""
     return _Placer(schedule, in_place, streaming).run()
 
 
 class _Placer:
-    def __init__(self, schedule: Schedule, in_place: bool, streaming: bool) -> None:
+    def __init__(self, schedule: ScheduleBuilder, in_place: bool, streaming: bool) -> None:
         self.schedule = schedule
         self.streaming = streaming
         self.occupants = schedule.inputs if in_place else {}

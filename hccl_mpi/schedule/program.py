@@ -1,26 +1,34 @@
-"""A schedule whose values have places: the form that is verified, costed and run.
+"""A schedule whose values have places: the form that `plan.py` packs.
 
 The slice loop runs each round in this order:
 
 1. post the receives and the sends;
 2. run the `early` copies;
 3. wait for the receives;
-4. run the `folds`, then give lent messages back;
+4. run the `folds`, then give borrowed messages back;
 5. wait for the sends. A send may stay incomplete until its receiver has finished step 4.
 """
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
+
+from hccl_mpi.native import lib
+
+
+class LinkKind(StrEnum):
+    """How the ranks of one host talk. Between hosts it is always point-to-point."""
+
+    p2p = "p2p"
+    shared_memory = "shared_memory"
+    single_copy = "single_copy"
 
 
 class Space(IntEnum):
-    """In the order of `hccl_space` in csrc/core/hccl.h."""
-
-    INPUT = 0
-    OUTPUT = 1
-    SCRATCH = 2
-    # A scratch slot that a link may leave empty, lending the sender's memory for this round.
-    BORROWED = 3
+    INPUT = lib.HCCL_INPUT
+    OUTPUT = lib.HCCL_OUTPUT
+    SCRATCH = lib.HCCL_SCRATCH
+    # A scratch slot that may stay empty, while this round's folds read the sender's memory.
+    BORROWED = lib.HCCL_BORROWED
 
 
 class Place(NamedTuple):
@@ -54,18 +62,3 @@ class Round(NamedTuple):
 class Program(NamedTuple):
     rounds: list[Round]
     slots: int
-
-    @property
-    def packing_slots(self) -> int:
-        """Room to gather messages of several chunks that do not lie side by side."""
-        return max(
-            (
-                sum(len(m.places) for m in round_.receives + round_.sends if len(m.places) > 1)
-                for round_ in self.rounds
-            ),
-            default=0,
-        )
-
-    @property
-    def scratch_chunks(self) -> int:
-        return self.slots + self.packing_slots

@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.formatting import format_ranks
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import (
     PAIR_COUNTS,
     REDUCING,
@@ -19,7 +20,7 @@ _Cell = tuple[Space, int]
 _UNEVEN = SHARED_COUNTS | PAIR_COUNTS
 
 
-class Instance(NamedTuple):
+class CallShape(NamedTuple):
     collective: Collective
     size: int
     root: int = 0
@@ -40,52 +41,51 @@ def _ranks_in(bits: int) -> tuple[int, ...]:
 
 
 def rank_list(bits: int) -> str:
-    ranks = [str(rank) for rank in _ranks_in(bits)]
-    shown = ", ".join(ranks if len(ranks) <= 12 else [*ranks[:10], "...", ranks[-1]])
-    return f"rank{'s' if len(ranks) > 1 else ''} {shown}"
+    return format_ranks(_ranks_in(bits))
 
 
-class Terms:
+class Sums:
     """Makes sums, and knows which ones the collective asks for."""
 
-    def __init__(self, instance: Instance) -> None:
-        self.instance = instance
+    def __init__(self, shape: CallShape) -> None:
+        self.shape = shape
         self._trees: dict[tuple[int, ...], int] = {}
 
     def sum(self, terms: Sequence[Term]) -> Term:
-        if self.instance.collective not in REDUCING:
-            raise Problem(f"reduces, but {self.instance.collective.method} has no operation")
+        if self.shape.collective not in REDUCING:
+            raise InputError(f"reduces, but {self.shape.collective.method} has no operation")
         ranks = 0
         for term in terms:
             if term.chunk != terms[0].chunk:
-                raise Problem(f"adds chunk {term.chunk} to chunk {terms[0].chunk}")
+                raise InputError(f"adds chunk {term.chunk} to chunk {terms[0].chunk}")
             if ranks & term.ranks:
-                raise Problem(f"counts {rank_list(ranks & term.ranks)} twice")
+                raise InputError(f"counts {rank_list(ranks & term.ranks)} twice")
             ranks |= term.ranks
         return Term(terms[0].chunk, ranks, self._tree(tuple(term.tree for term in terms)))
 
     def check_outputs(self, outputs: Sequence[dict[int, Term | None]], strict: bool) -> None:
+        is_alike = self.shape.collective is _C.ALLREDUCE and not self.shape.sources
         for rank, output in enumerate(outputs):
             for chunk, term in output.items():
                 where = f"output chunk {chunk} of rank {rank}"
                 source, ranks = self._expected(rank, chunk)
                 if term is None:
-                    raise Problem(f"{where} is never written")
+                    raise InputError(f"{where} is never written")
                 if (term.chunk, term.ranks) != (source, ranks):
-                    raise Problem(
+                    raise InputError(
                         f"{where} holds chunk {term.chunk} of {rank_list(term.ranks)}, "
                         f"expected chunk {source} of {rank_list(ranks)}"
                     )
-                if self.instance.collective is _C.ALLREDUCE and term != outputs[0][chunk]:
-                    raise Problem(f"{where} is summed in another order than on rank 0")
+                if is_alike and term != outputs[0][chunk]:
+                    raise InputError(f"{where} is summed in another order than on rank 0")
                 if strict and ranks.bit_count() > 1 and term.tree != self._tree(_ranks_in(ranks)):
-                    raise Problem(f"{where} is not summed in one pass in rank order")
+                    raise InputError(f"{where} is not summed in one pass in rank order")
 
     def _tree(self, branches: tuple[int, ...]) -> int:
-        return self._trees.setdefault(branches, self.instance.size + len(self._trees))
+        return self._trees.setdefault(branches, self.shape.size + len(self._trees))
 
     def _expected(self, rank: int, chunk: int) -> tuple[int, int]:
-        collective, size, root, parts, sources = self.instance
+        collective, size, root, parts, sources = self.shape
         block, part = divmod(chunk, parts)
         if sources:
             return chunk, sources[rank]
@@ -100,15 +100,15 @@ class Terms:
         return chunk, 1 << block
 
 
-class Memory:
+class SymbolicMemory:
     """One rank's input, output and scratch, with the transfers of the current round."""
 
-    def __init__(self, terms: Terms, rank: int, slots: int, in_place: bool) -> None:
-        self._terms, self._rank, self._slots, self._in_place = terms, rank, slots, in_place
-        self._instance = terms.instance
-        collective, size, root, parts, _ = terms.instance
+    def __init__(self, sums: Sums, rank: int, slots: int, in_place: bool) -> None:
+        self._sums, self._rank, self._slots, self._in_place = sums, rank, slots, in_place
+        self._shape = sums.shape
+        collective, size, root, parts, _ = sums.shape
         if collective in PAIR_COUNTS and parts != 1:
-            raise Problem(f"{collective.method} cannot cut its blocks into {parts} parts")
+            raise InputError(f"{collective.method} cannot cut its blocks into {parts} parts")
         self._readable = input_blocks(collective, rank, size, root)
         self._writable = output_blocks(collective, rank, size, root)
         self._cells: dict[_Cell, Term] = {
@@ -117,16 +117,16 @@ class Memory:
         }
         self._sending: set[_Cell] = set()
         self._arriving: set[_Cell] = set()
-        self._lent: set[_Cell] = set()
+        self._borrowed: set[_Cell] = set()
 
     def length(self, place: Place) -> Hashable:
         """A symbol for the number of bytes at a place: equal only if they are in every call."""
-        collective, _, root, parts, _ = self._instance
+        collective, _, root, parts, _ = self._shape
         if collective is _C.ALLTOALLV:
             sent = place.space is Space.INPUT
             return (self._rank, place.chunk) if sent else (place.chunk, self._rank)
         if collective in PAIR_COUNTS and self._rank not in (root, place.chunk):
-            raise Problem(f"cannot know the length of block {place.chunk}")
+            raise InputError(f"cannot know the length of block {place.chunk}")
         return place.chunk if collective in _UNEVEN else place.chunk % parts
 
     def expect(self, places: Sequence[Place]) -> None:
@@ -143,22 +143,22 @@ class Memory:
             self._arriving.remove(cell)
             self._cells[cell] = term
             if place.space is Space.BORROWED:
-                self._lent.add(cell)
+                self._borrowed.add(cell)
 
     def fold(self, fold: Fold) -> None:
         terms = [self._read(source) for source in fold.sources]
-        term = terms[0] if len(terms) == 1 else self._terms.sum(terms)
+        term = terms[0] if len(terms) == 1 else self._sums.sum(terms)
         if {self.length(s) for s in fold.sources} != {self.length(fold.result)}:
-            raise Problem(f"writes {_name(fold.result)} from chunks whose lengths can differ")
+            raise InputError(f"writes {_name(fold.result)} from chunks whose lengths can differ")
         cell = self._free(fold.result)
-        if fold.result.space is Space.BORROWED or cell in self._lent:
-            raise Problem(f"writes {_name(fold.result)}, which is the sender's memory")
+        if fold.result.space is Space.BORROWED or cell in self._borrowed:
+            raise InputError(f"writes {_name(fold.result)}, which is the sender's memory")
         self._cells[cell] = term
 
     def end_round(self) -> None:
-        for cell in self._lent:
+        for cell in self._borrowed:
             del self._cells[cell]
-        self._lent.clear()
+        self._borrowed.clear()
         self._sending.clear()
 
     def outputs(self) -> dict[int, Term | None]:
@@ -166,7 +166,7 @@ class Memory:
         return {chunk: self._cells.get((Space.OUTPUT, chunk)) for chunk in chunks}
 
     def _chunks(self, blocks: Sequence[int]) -> list[int]:
-        parts = self._instance.parts
+        parts = self._shape.parts
         return [block * parts + part for block in blocks for part in range(parts)]
 
     def _cell(self, place: Place) -> _Cell:
@@ -175,26 +175,26 @@ class Memory:
             exists, cell = 0 <= slot < self._slots, (Space.SCRATCH, slot)
         else:
             blocks = self._readable if space is Space.INPUT else self._writable
-            exists = chunk // self._instance.parts in blocks
+            exists = chunk // self._shape.parts in blocks
             cell = Space.OUTPUT if self._in_place else space, chunk
         if not exists:
-            raise Problem(f"{_name(place)} does not exist")
+            raise InputError(f"{_name(place)} does not exist")
         return cell
 
     def _read(self, place: Place) -> Term:
         cell = self._cell(place)
         if cell in self._arriving:
-            raise Problem(f"reads {_name(place)} while a receive writes it")
+            raise InputError(f"reads {_name(place)} while a receive writes it")
         if cell not in self._cells:
-            raise Problem(f"reads {_name(place)}, which holds nothing")
+            raise InputError(f"reads {_name(place)}, which holds nothing")
         return self._cells[cell]
 
     def _free(self, place: Place) -> _Cell:
         cell = self._cell(place)
         if place.space is Space.INPUT:
-            raise Problem(f"writes {_name(place)}")
+            raise InputError(f"writes {_name(place)}")
         if cell in self._sending or cell in self._arriving:
-            raise Problem(f"overwrites {_name(place)} while it is in flight")
+            raise InputError(f"overwrites {_name(place)} while it is in flight")
         return cell
 
 

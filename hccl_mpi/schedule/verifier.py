@@ -1,6 +1,6 @@
 """Proves one instance of a collective by running all ranks' programs on symbols.
 
-It checks what the slice loop really runs, the placed programs, for one size and root:
+It reads the packed plans, which are what the slice loop runs, and checks for one size and root:
 
 - every output holds exactly the right contributions, and all ranks sum them in the same tree;
 - transfers pair up, in length and link too, and finish even if no send is buffered;
@@ -11,41 +11,46 @@ It checks what the slice loop really runs, the placed programs, for one size and
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
-from hccl_mpi.problems import Problem
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCING, Collective
-from hccl_mpi.schedule.placement import place
+from hccl_mpi.schedule.lowering import lower
+from hccl_mpi.schedule.plan import pack, unpack
 from hccl_mpi.schedule.program import Message, Program, Round
-from hccl_mpi.schedule.symbols import Instance, Memory, Term, Terms, rank_list
+from hccl_mpi.schedule.symbols import CallShape, Sums, SymbolicMemory, Term, rank_list
+
+_BOTH = False, True
 
 
 def verify(
-    schedules: Sequence[Schedule], strict: bool = False, sources: tuple[int, ...] = ()
+    schedules: Sequence[ScheduleBuilder], strict: bool = False, sources: tuple[int, ...] = ()
 ) -> int:
-    """Checks every placement of these schedules, one for each rank, or raises a Problem.
+    """Checks every lowering of these schedules, one for each rank, or raises an InputError.
 
     Returns the most scratch chunks that any of the programs needs.
     """
     first = schedules[0]
-    instance = Instance(first.collective, first.size, first.root, first.parts, sources)
+    shape = CallShape(first.collective, first.size, first.root, first.parts, sources)
     scratch = 0
-    for in_place in (True,) if first.collective is Collective.BCAST else (False, True):
-        checked = None
-        for streaming in (False, True) if first.collective in REDUCING else (False,):
-            programs = [place(schedule, in_place, streaming) for schedule in schedules]
-            if programs != checked:
-                verify_programs(instance, programs, in_place, strict)
-                scratch = max(scratch, *(program.scratch_chunks for program in programs))
-            checked = programs
+    for in_place in (True,) if first.collective is Collective.BCAST else _BOTH:
+        checked = []
+        for streaming, separates_chunks in product({False, first.collective in REDUCING}, _BOTH):
+            lowered = [lower(each, in_place, streaming, separates_chunks) for each in schedules]
+            if lowered not in checked:
+                programs = [unpack(pack(program, first.parts)) for program in lowered]
+                verify_programs(shape, programs, in_place, strict)
+                scratch = max(scratch, *(program.slots for program in programs))
+                checked.append(lowered)
     return scratch
 
 
 def verify_programs(
-    instance: Instance, programs: Sequence[Program], in_place: bool = False, strict: bool = False
+    shape: CallShape, programs: Sequence[Program], in_place: bool = False, strict: bool = False
 ) -> None:
-    _Job(instance, programs, in_place).run(strict)
+    _Job(shape, programs, in_place).run(strict)
 
 
 class _Sent(NamedTuple):
@@ -57,26 +62,26 @@ class _Sent(NamedTuple):
 
 @dataclass
 class _Rank:
-    memory: Memory
+    memory: SymbolicMemory
     heard: int  # A bit for each rank that is known to have entered the call.
     unfinished_sends: int = 0
     waiting: str = ""
 
 
 class _Job:
-    def __init__(self, instance: Instance, programs: Sequence[Program], in_place: bool) -> None:
-        self.instance = instance
+    def __init__(self, shape: CallShape, programs: Sequence[Program], in_place: bool) -> None:
+        self.shape = shape
         self.programs = programs
-        self.terms = Terms(instance)
+        self.sums = Sums(shape)
         self.ranks = [
-            _Rank(Memory(self.terms, rank, program.slots, in_place), 1 << rank)
+            _Rank(SymbolicMemory(self.sums, rank, program.slots, in_place), 1 << rank)
             for rank, program in enumerate(programs)
         ]
         self.channels: defaultdict[tuple[int, int], deque[_Sent]] = defaultdict(deque)
-        self.woken = deque(range(instance.size))
+        self.woken = deque(range(shape.size))
 
     def run(self, strict: bool) -> None:
-        running = {rank: self._program(rank) for rank in range(self.instance.size)}
+        running = {rank: self._program(rank) for rank in range(self.shape.size)}
         while self.woken:
             rank = self.woken.popleft()
             if rank in running:
@@ -85,11 +90,11 @@ class _Job:
                     del running[rank]
         if running:
             stuck = [f"rank {rank} {self.ranks[rank].waiting}" for rank in list(running)[:4]]
-            raise Problem(f"deadlock, or transfers that do not pair up: {'; '.join(stuck)}")
-        if self.instance.collective is Collective.BARRIER:
+            raise InputError(f"deadlock, or transfers that do not pair up: {'; '.join(stuck)}")
+        if self.shape.collective is Collective.BARRIER:
             self._check_barrier()
         else:
-            self.terms.check_outputs([state.memory.outputs() for state in self.ranks], strict)
+            self.sums.check_outputs([state.memory.outputs() for state in self.ranks], strict)
 
     def _program(self, rank: int) -> Iterator[str]:
         """Yields what the rank waits for, each time that it cannot go on."""
@@ -97,8 +102,8 @@ class _Job:
             try:
                 for wait in self._round(rank, round_):
                     yield f"waits in round {number} {wait}"
-            except Problem as problem:
-                raise Problem(f"rank {rank}, round {number}: {problem}") from None
+            except InputError as problem:
+                raise InputError(f"rank {rank}, round {number}: {problem}") from None
 
     def _round(self, rank: int, round_: Round) -> Iterator[str]:
         state = self.ranks[rank]
@@ -127,17 +132,17 @@ class _Job:
         memory.end_round()
 
     def _checked(self, rank: int, message: Message) -> Message:
-        if message.peer == rank or not 0 <= message.peer < self.instance.size:
-            raise Problem(f"names peer {message.peer}")
-        if self.instance.collective in PAIR_COUNTS and len(message.places) > 1:
-            raise Problem("joins blocks in one message, but each must travel whole and alone")
+        if message.peer == rank or not 0 <= message.peer < self.shape.size:
+            raise InputError(f"names peer {message.peer}")
+        if self.shape.collective in PAIR_COUNTS and len(message.places) > 1:
+            raise InputError("joins blocks in one message, but each must travel whole and alone")
         return message
 
     def _deliver(self, state: _Rank, message: Message, sent: _Sent) -> None:
         if message.p2p_only != sent.message.p2p_only:
-            raise Problem(f"disagrees with rank {message.peer} on p2p_only")
+            raise InputError(f"disagrees with rank {message.peer} on p2p_only")
         if sent.lengths != [state.memory.length(where) for where in message.places]:
-            raise Problem(
+            raise InputError(
                 f"expects chunks {[where.chunk for where in message.places]} from rank "
                 f"{message.peer}, which sends {[where.chunk for where in sent.message.places]}: "
                 "their lengths can differ"
@@ -146,8 +151,8 @@ class _Job:
         state.heard |= sent.heard
 
     def _check_barrier(self) -> None:
-        everyone = (1 << self.instance.size) - 1
+        everyone = (1 << self.shape.size) - 1
         for rank, state in enumerate(self.ranks):
             if state.heard != everyone:
                 absent = rank_list(everyone & ~state.heard)
-                raise Problem(f"rank {rank} can leave the barrier before {absent} came")
+                raise InputError(f"rank {rank} can leave the barrier before {absent} came")

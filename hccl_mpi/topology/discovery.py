@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+from mpi4py import MPI
 
 from hccl_mpi.topology.layout import Topology
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 CPU_DIRECTORY = "/sys/devices/system/cpu"
 

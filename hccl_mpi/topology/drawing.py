@@ -1,27 +1,25 @@
 """Draws a topology as a tree of text."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from hccl_mpi.topology.partition import Partition, Ranks
-
-if TYPE_CHECKING:
-    from hccl_mpi.topology.layout import Topology
+from hccl_mpi.formatting import format_count, format_ranks
+from hccl_mpi.topology.layout import Topology
+from hccl_mpi.topology.partition import Partition
 
 MOST_SHOWN = 8
 
 
-def draw(topology: "Topology", *, everything: bool = False) -> str:
+def draw(topology: Topology, *, everything: bool = False) -> str:
     """Long lists of branches and ranks lose their middle, unless `everything` is asked for."""
     tiers = [("host", topology.host_partition)]
-    counts = [_counted(topology.size, "rank"), _counted(topology.host_count, "host")]
+    counts = [format_count(topology.size, "rank"), format_count(topology.host_count, "host")]
     if topology.die_count > topology.host_count:
         tiers.append(("die", topology.die_partition))
-        counts.insert(1, _counted(topology.die_count, "die"))
+        counts.insert(1, format_count(topology.die_count, "die"))
     for depth in range(1, len(topology.layers) - 1):
         kind = "pod" if depth == 1 else f"layer {topology.layer_ids[depth]} group"
         tiers.insert(0, (kind, topology.layers[depth]))
-        counts.append(_counted(len(topology.layers[depth]), kind))
+        counts.append(format_count(len(topology.layers[depth]), kind))
     branches = _branches(tiers, range(topology.size), everything)
     return "\n".join([", ".join(counts), *branches])
 
@@ -39,11 +37,11 @@ def _branches(
         members = partition.groups[group]
         title = f"{'└─' if last else '├─'} {kind} {group}{_name(partition.labels[group])}"
         if below:
-            yield f"{title}: {_counted(len(members), 'rank')}"
+            yield f"{title}: {format_count(len(members), 'rank')}"
             for line in _branches(below, members, everything):
                 yield ("   " if last else "│  ") + line
         else:
-            yield f"{title}: {'ranks' if members[1:] else 'rank'} {_runs(members, everything)}"
+            yield f"{title}: {format_ranks(members, len(members) if everything else MOST_SHOWN)}"
 
 
 def _hidden(count: int) -> int:
@@ -55,20 +53,3 @@ def _name(label: Hashable) -> str:
         return ""  # Mere numbering, not a name that anyone gave.
     text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(label))
     return f" ({text})"
-
-
-def _runs(ranks: Ranks, everything: bool) -> str:
-    runs: list[list[int]] = []
-    for rank in ranks:
-        if runs and runs[-1][1] == rank - 1:
-            runs[-1][1] = rank
-        else:
-            runs.append([rank, rank])
-    texts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
-    if hidden := 0 if everything else _hidden(len(texts)):
-        texts[-hidden - 1 : -1] = ["..."]
-    return ", ".join(texts)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

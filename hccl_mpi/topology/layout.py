@@ -2,15 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from math import gcd
-from typing import TYPE_CHECKING, Final
+from math import gcd, lcm
+from typing import Final
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.topology.connections import Connections
 from hccl_mpi.topology.partition import Partition, Ranks
-from hccl_mpi.topology.rank_graph import RankGraph
-
-if TYPE_CHECKING:
-    from hccl_mpi.topology.wiring import Wiring
 
 
 class Topology:
@@ -25,12 +22,12 @@ class Topology:
         layer_ids: tuple[int, ...],
         layers: tuple[Partition, ...],
         die_partition: Partition,
-        wiring: "Wiring | None" = None,
+        connections: Connections | None = None,
     ) -> None:
         self.layer_ids: Final = layer_ids
         self.layers: Final = layers
         self.die_partition: Final = die_partition
-        self.wiring: Final = wiring
+        self.connections: Final = connections
 
     @classmethod
     def single_host(cls, size: int) -> "Topology":
@@ -54,7 +51,7 @@ class Topology:
         cls,
         layers: Mapping[int, Partition],
         dies: Iterable[Hashable] | None = None,
-        wiring: "Wiring | None" = None,
+        connections: Connections | None = None,
     ) -> "Topology":
         """`layers` maps each layer's id to its groups; the lowest holds the hosts."""
         ids = sorted(layers)
@@ -62,13 +59,13 @@ class Topology:
         host_of = nested[0].group_of
         size = len(host_of)
         if not size:
-            raise Problem("a topology needs at least one rank")
+            raise InputError("a topology needs at least one rank")
         die_labels = [0] * size if dies is None else list(dies)
         if len(die_labels) != size or any(len(layer.group_of) != size for layer in nested):
-            raise Problem(f"hosts, pods and dies each need one label for each of {size} ranks")
+            raise InputError(f"hosts, pods and dies each need one label for each of {size} ranks")
         for index in range(1, len(ids)):
             if split := nested[index].first_split(nested[index - 1]):
-                raise Problem(
+                raise InputError(
                     f"layers do not nest: ranks {split[0]} and {split[1]} share a group "
                     f"at layer {ids[index - 1]} but not at layer {ids[index]}"
                 )
@@ -76,31 +73,32 @@ class Topology:
         ids.append(ids[-1] + 1)
         nested.append(Partition.whole(size))
         die_partition = Partition.by_label(zip(host_of, die_labels, strict=True))
-        return cls._trimmed(ids, nested, die_partition, wiring)
+        return cls._trimmed(ids, nested, die_partition, connections)
 
     @classmethod
     def _trimmed(
-        cls, ids: Sequence[int], layers: list[Partition], dies: Partition, wiring: "Wiring | None"
+        cls,
+        ids: Sequence[int],
+        layers: list[Partition],
+        dies: Partition,
+        connections: Connections | None,
     ) -> "Topology":
         depth = [len(layer) for layer in layers].index(1) + 1
-        return cls(tuple(ids[:depth]), tuple(layers[:depth]), dies, wiring)
+        return cls(tuple(ids[:depth]), tuple(layers[:depth]), dies, connections)
 
     def subset(self, ranks: Iterable[int]) -> "Topology":
         """The part that `ranks` occupy, renumbered in the order given."""
         chosen = tuple(ranks)
         if not chosen or min(chosen) < 0 or max(chosen) >= self.size:
-            raise Problem(f"a subset needs one or more of the ranks 0 to {self.size - 1}")
+            raise InputError(f"a subset needs one or more of the ranks 0 to {self.size - 1}")
         if len(set(chosen)) != len(chosen):
-            raise Problem("a subset cannot hold a rank twice")
+            raise InputError("a subset cannot hold a rank twice")
         return self._trimmed(
             self.layer_ids,
             [layer.subset(chosen) for layer in self.layers],
             self.die_partition.subset(chosen),
-            None if self.wiring is None else self.wiring.subset(chosen),
+            None if self.connections is None else self.connections.subset(chosen),
         )
-
-    def seen_from(self, rank: int) -> RankGraph:
-        return RankGraph(self, rank)
 
     @property
     def size(self) -> int:
@@ -169,6 +167,10 @@ class Topology:
     def uneven_hosts(self) -> bool:
         return not self.host_partition.is_even
 
+    @cached_property
+    def lcm_of_host_sizes(self) -> int:
+        return lcm(*set(self.host_partition.sizes))
+
     @property
     def uneven_dies(self) -> bool:
         return not self.die_partition.is_even
@@ -205,8 +207,8 @@ class Topology:
         """Covers all that a schedule can depend on, so not the names or addresses of hosts."""
         groupings = [partition.group_of for partition in (*self.layers, self.die_partition)]
         wires = None
-        if self.wiring and self.wiring.edges:
-            wires = self.wiring.edges, [device.local_id for device in self.wiring.devices]
+        if self.connections and self.connections.edges:
+            wires = self.connections.edges, [device.local_id for device in self.connections.devices]
         return repr((self.layer_ids, groupings, wires))
 
     @cached_property

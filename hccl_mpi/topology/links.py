@@ -3,13 +3,11 @@
 A layer that no topo file describes is a full mesh inside a host, and one switch above that.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from hccl_mpi.topology.connections import CLOS, MESH, Device, Edge
+from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition, Ranks
-from hccl_mpi.topology.wiring import CLOS, MESH, Device, Edge
-
-if TYPE_CHECKING:
-    from hccl_mpi.topology.layout import Topology
 
 
 class Endpoint(NamedTuple):
@@ -40,12 +38,12 @@ class Instance(NamedTuple):
 
 
 class LayerLinks:
-    def __init__(self, topology: "Topology", layer: int, groups: Partition) -> None:
+    def __init__(self, topology: Topology, layer: int, groups: Partition) -> None:
         self.groups = groups
         self._topology = topology
         self._layer = layer
         self._edges_at: dict[int | None, list[Edge]] = {}
-        for edge in topology.wiring.edges if topology.wiring else ():
+        for edge in topology.connections.edges if topology.connections else ():
             if edge.layer == layer:
                 for end in {edge.local_a, edge.local_b} - {None}:
                     self._edges_at.setdefault(end, []).append(edge)
@@ -93,8 +91,8 @@ class LayerLinks:
         return tuple(found)
 
     def _device(self, rank: int) -> Device:
-        wiring = self._topology.wiring
-        return wiring.devices[rank] if wiring else Device(None, ())
+        connections = self._topology.connections
+        return connections.devices[rank] if connections else Device(None, ())
 
     def _edges(self, rank: int) -> list[Edge]:
         if not self._edges_at:

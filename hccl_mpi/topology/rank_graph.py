@@ -2,21 +2,19 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
-from hccl_mpi.problems import Problem
-
-if TYPE_CHECKING:
-    from hccl_mpi.topology.layout import Topology
-    from hccl_mpi.topology.links import Endpoint, Instance, LayerLinks, Link
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.topology.connections import MESH
+from hccl_mpi.topology.drawing import draw
+from hccl_mpi.topology.layout import Topology
+from hccl_mpi.topology.links import Endpoint, Instance, LayerLinks, Link
 
 
 class RankGraph:
     """Answers every query locally. Printing it draws the tree of pods, hosts and dies."""
 
-    def __init__(self, topology: "Topology", rank: int) -> None:
-        from hccl_mpi.topology.links import LayerLinks
-
+    def __init__(self, topology: Topology, rank: int) -> None:
         self._topology = topology
         self._rank = self._checked(rank)
         self._layers = {
@@ -37,13 +35,13 @@ class RankGraph:
         """The sizes of all groups, in the order of their lowest ranks."""
         return self._layer(layer).groups.sizes
 
-    def instances(self, layer: int) -> tuple["Instance", ...]:
+    def instances(self, layer: int) -> tuple[Instance, ...]:
         """The meshes and switches that this rank is part of."""
         return self._layer(layer).instances(self._rank)
 
     def shape(self, layer: int) -> str:
         """MESH_1D for one mesh over the group, MESH_1D_CLOS for a mesh and a switch, else CLOS."""
-        from hccl_mpi.topology.wiring import CLOS, MESH
+        from hccl_mpi.topology.connections import CLOS
 
         instances = self.instances(layer)
         types = {instance.type for instance in instances}
@@ -51,11 +49,11 @@ class RankGraph:
             return "MESH_1D"
         return "MESH_1D_CLOS" if len(instances) == 2 and types == {MESH, CLOS} else "CLOS"
 
-    def endpoints(self, layer: int) -> tuple["Endpoint", ...]:
+    def endpoints(self, layer: int) -> tuple[Endpoint, ...]:
         """This rank's endpoints."""
         return self._layer(layer).endpoints(self._rank)
 
-    def links(self, layer: int, source: int, destination: int) -> tuple["Link", ...]:
+    def links(self, layer: int, source: int, destination: int) -> tuple[Link, ...]:
         """The links between any two ranks, one for each path and protocol."""
         return self._layer(layer).links(self._checked(source), self._checked(destination))
 
@@ -136,23 +134,36 @@ class RankGraph:
         return "TWO_DIE_REGULAR" if max(per_die) - min(per_die) == 1 else "TWO_DIE_NOT_REGULAR"
 
     def __str__(self) -> str:
-        from hccl_mpi.topology.drawing import draw
-
         return draw(self._topology)
 
     def __repr__(self) -> str:
         return f"<RankGraph of rank {self._rank}: host {self.host} of {self.host_count}>"
 
     @cached_property
-    def _host_links(self) -> list["Link"]:
+    def _host_links(self) -> list[Link]:
         return [link for peer in self.group(0) for link in self.links(0, self._rank, peer)]
 
-    def _layer(self, layer: int) -> "LayerLinks":
+    def _layer(self, layer: int) -> LayerLinks:
         if layer not in self._layers:
-            raise Problem(f"there is no layer {layer!r}; the layers are {self.layers}")
+            raise InputError(f"there is no layer {layer!r}; the layers are {self.layers}")
         return self._layers[layer]
 
     def _checked(self, rank: int) -> int:
         if not 0 <= rank < self._topology.size:
-            raise Problem(f"there is no rank {rank}; the ranks are 0 to {self._topology.size - 1}")
+            raise InputError(
+                f"there is no rank {rank}; the ranks are 0 to {self._topology.size - 1}"
+            )
         return rank
+
+
+class NumberedRankGraph(RankGraph, int):
+    """`comm.topology` is an int in mpi4py and the rank graph here, so it is both."""
+
+    def __new__(cls, topology: Topology, rank: int, number: int) -> Self:
+        return int.__new__(cls, number)
+
+    def __init__(self, topology: Topology, rank: int, number: int) -> None:
+        super().__init__(topology, rank)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._topology, self._rank, int(self))

@@ -3,9 +3,10 @@
 import pytest
 
 from hccl_mpi.algorithms import nhr_v1
-from hccl_mpi.executors import Call, flat, parse_algo, select
+from hccl_mpi.executors import Call, flat
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.selection import parse_algo, select
 from hccl_mpi.topology import Topology
 
 

@@ -13,9 +13,10 @@ from hccl_mpi import Comm
 from hccl_mpi.bench import tuner
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch, Timing
 from hccl_mpi.cli import main
-from hccl_mpi.executors import Choice, Link
 from hccl_mpi.schedule.collectives import Collective
-from hccl_mpi.tuning import tuning_text
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection import Choice
+from hccl_mpi.selection.tuning import tuning_text
 
 world = MPI.COMM_WORLD
 
@@ -99,7 +100,7 @@ def the_tuner_runs_each_choice_and_keeps_a_clear_winner():
 
     spans = list(tuner.spans([Collective.ALLREDUCE], [4000, 8192]))
     assert [span[1:] for span in spans] == [(1025, 4096, (2048, 4096)), (4097, 8192, (8192,))]
-    ring = Choice("ring", Link.p2p, 1024, 2)
+    ring = Choice("ring", LinkKind.p2p, 1024, 2)
     usual = tuner.candidates
     with mock.patch.object(tuner, "candidates", lambda call: [*usual(call)[:3], ring]):
         finding = tuner.Tuner(comm, Rigged(world, 1)).tune(spans[0])

@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 from hccl_mpi import Comm
 from hccl_mpi.bench.patterns import halos, reductions
-from hccl_mpi.bench.patterns.program import Pattern, Program
+from hccl_mpi.bench.patterns.program import Pattern, Snippet
 from hccl_mpi.cli import main
 
 world = MPI.COMM_WORLD
@@ -56,7 +56,7 @@ def numpy_overrules_mpi():
 
 def only_calls_handed_to_mpi_during_the_row_are_marked():
     def scanning(place, _):
-        return Program(lambda comm: comm.scan(place.rank))
+        return Snippet(lambda comm: comm.scan(place.rank))
 
     def in_a_child(place, _):
         def used(comm):
@@ -64,7 +64,7 @@ def only_calls_handed_to_mpi_during_the_row_are_marked():
             child.scan(place.rank)
             return child
 
-        return Program(lambda comm: used(comm).Free(), child=used)
+        return Snippet(lambda comm: used(comm).Free(), child=used)
 
     # A scan of objects is left to mpi4py.
     probes = [Pattern("scan", "probe", make) for make in (scanning, in_a_child)]

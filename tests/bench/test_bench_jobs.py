@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hccl_mpi.schedule.collectives import Collective
-from hccl_mpi.tuning import load_tuning
+from hccl_mpi.selection.tuning import load_tuning
 
 TOOL = ("-m", "hccl_mpi.cli")
 

@@ -11,8 +11,8 @@ import pytest
 from hccl_mpi.bench import files, inputs, results
 from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
 from hccl_mpi.cli import _grid, main
-from hccl_mpi.elements import KERNEL_OPS, KERNEL_TYPES
-from hccl_mpi.problems import Problem
+from hccl_mpi.native.elements import KERNEL_OPS, KERNEL_TYPES
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective as C
 
 
@@ -74,7 +74,7 @@ def test_size_flags():
         "--sizes 1K -f 2": "cannot be combined",
         "-b 2T": "at most 1T",
     }.items():
-        with pytest.raises(Problem, match=complaint):
+        with pytest.raises(InputError, match=complaint):
             sizes(flags)
 
 
@@ -129,9 +129,9 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
         raise OSError(28, os.strerror(28))
 
     monkeypatch.setattr(os, "fsync", disk_is_full)
-    with pytest.raises(Problem, match="No space left"):
+    with pytest.raises(InputError, match="No space left"):
         files.replace_file(target, b"new")
     assert target.read_bytes() == b"old" and len(list(tmp_path.iterdir())) == 2
     for path, complaint in (tmp_path, "is a directory"), (tmp_path / "a/b", "no directory"):
-        with pytest.raises(Problem, match=complaint):
+        with pytest.raises(InputError, match=complaint):
             files.check_writable(path)

@@ -23,8 +23,8 @@ from staging import (
 )
 
 from hccl_mpi import CollectiveTimeout, HcclError, MismatchError
-from hccl_mpi._native import lib
-from hccl_mpi.diagnosis import inquiry, watch
+from hccl_mpi.native import lib
+from hccl_mpi.runtime.faults import stall_detector, watchdog
 
 
 def timed_comm(blocking, of=WORLD, **options):
@@ -132,7 +132,7 @@ def without_a_timeout_ranks_report_and_wait(blocking):
     handler = logging.Handler()
     handler.emit = lambda record: lines.append(record.getMessage())
     logging.getLogger("hccl_mpi").addHandler(handler)
-    inquiry.REPORT_AFTER = 0.4
+    stall_detector.REPORT_AFTER = 0.4
     meet()
     if RANK == 3:
         for _ in range(3):
@@ -142,7 +142,7 @@ def without_a_timeout_ranks_report_and_wait(blocking):
     else:
         handler.addFilter(lambda _: bool(lines) or WORLD.send(None, 3, tag=1) is None)
     check_sum(comm, 5)
-    inquiry.REPORT_AFTER = 300
+    stall_detector.REPORT_AFTER = 300
     logging.getLogger("hccl_mpi").removeHandler(handler)
     if RANK != 3:
         assert f"rank {RANK} keeps waiting" in lines[0] and "rank 3 did not come" in lines[0], lines
@@ -262,13 +262,13 @@ def queued_calls_fail_together_under_mpis_own_waitall(_):
 
 @scenario
 def calls_that_waitall_saw_out_do_not_keep_a_communicator_alive(_):
-    before = len(watch.sessions())
+    before = len(watchdog.sessions())
     for _ in range(4):
         comm = new_comm()
         time.sleep(0.01 * RANK)
         MPI.Request.Waitall([comm.Ibarrier()])
         comm.Free()
-    assert len(watch.sessions()) <= before + 1
+    assert len(watchdog.sessions()) <= before + 1
 
 
 @scenario

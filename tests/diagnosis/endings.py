@@ -16,7 +16,7 @@ from mpi4py import MPI
 from staging import LARGE, RANK, SIZE, WORLD, check_sum, meet, new_comm, raises, recover
 
 from hccl_mpi import CollectiveTimeout, Comm, HcclError, MismatchError
-from hccl_mpi.runtime import lifetime, opening
+from hccl_mpi.runtime import bootstrap, finalize
 
 LAST = RANK == SIZE - 1
 
@@ -54,7 +54,7 @@ def calls_left_in_flight():
 
 
 def uncaught_while_another_is_in_mpi():
-    lifetime.SECONDS_AFTER_UNCAUGHT_ERROR = 0.5
+    finalize.SECONDS_AFTER_UNCAUGHT_ERROR = 0.5
     comm = new_comm()
     comm.Bcast(np.ones(1 + LAST))
     while not WORLD.Iprobe(tag=1):
@@ -62,7 +62,7 @@ def uncaught_while_another_is_in_mpi():
 
 
 def timeout_with_a_rank_that_never_ends():
-    lifetime.SECONDS_AFTER_TIMEOUT = 0.5
+    finalize.SECONDS_AFTER_TIMEOUT = 0.5
     comm = new_comm(timeout=0.3)
     time.sleep(600 * LAST)
     with raises(CollectiveTimeout):
@@ -91,7 +91,7 @@ def killed():
 
 
 def funneled():
-    """Without a watch thread, only the ranks that are in a call answer."""
+    """Without a watchdog thread, only the ranks that are in a call answer."""
     comm = new_comm(timeout=1)
     with raises(MismatchError, f"{LARGE + 1} on rank {SIZE - 1}"):
         mismatch(comm)
@@ -119,7 +119,7 @@ def settings():
         Comm(WORLD, links="p2p" if LAST else "auto")
     with raises(ValueError, "timeout is -1", there):
         Comm(WORLD, timeout=-1 if LAST else 1)
-    for owner, name, value in (opening, "VERSION", "0.0"), (sys, "byteorder", "big"):
+    for owner, name, value in (bootstrap, "VERSION", "0.0"), (sys, "byteorder", "big"):
         usual = getattr(owner, name)
         setattr(owner, name, value if LAST else usual)
         with raises(MismatchError, f"{usual} on ranks 0-1, {value} {there}"):

@@ -131,7 +131,7 @@ def allgatherv_with_one_total(comm):
 @expect("counts[2]: 3 on ranks 0-2, 4 on rank 3")
 def reduce_scatter_with_long_lists(comm):
     counts = [1, 2, 4 if ODD else 3, 1]
-    with patch("hccl_mpi.diagnosis.mismatches.LONGEST_LIST", 3):
+    with patch("hccl_mpi.runtime.faults.mismatches.LONGEST_LIST", 3):
         comm.Reduce_scatter(np.ones(sum(counts)), np.empty(counts[RANK]), counts)
 
 

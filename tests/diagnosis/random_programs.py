@@ -14,7 +14,7 @@ from mpi4py import MPI
 from staging import RANK, WORLD, raises
 
 from hccl_mpi import Comm, HcclError, MismatchError
-from hccl_mpi._native import ffi, lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.runtime import fabric
 from hccl_mpi.schedule.collectives import REDUCING, ROOTED, Collective
 

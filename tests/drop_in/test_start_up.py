@@ -18,19 +18,19 @@ UNUSED = {
     "hccl_mpi.algorithms.ahc",
     "hccl_mpi.algorithms.pipeline",
     "hccl_mpi.algorithms.tiered",
-    "hccl_mpi.custom",
+    "hccl_mpi.executors.custom",
     "hccl_mpi.executors.hierarchical",
     "hccl_mpi.executors.hierarchy",
-    "hccl_mpi.executors.simulation",
+    "hccl_mpi.selection.simulator",
     "hccl_mpi.executors.spanning",
     "hccl_mpi.schedule.verifier",
-    "hccl_mpi.streams",
+    "hccl_mpi.api.streams",
     "hccl_mpi.topology.drawing",
     "hccl_mpi.topology.links",
     "hccl_mpi.topology.matcher",
-    "hccl_mpi.tracing",
-    "hccl_mpi.transfers.one_sided",
-    "hccl_mpi.tuning",
+    "hccl_mpi.observe.tracing",
+    "hccl_mpi.api.one_sided",
+    "hccl_mpi.selection.tuning",
     "json",
     "logging",
     "pkgutil",
@@ -39,7 +39,7 @@ UNUSED = {
 
 WARNING_WITHOUT_FILES = """\
 import resource
-from hccl_mpi.logs import logger
+from hccl_mpi.observe.logs import logger
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))
 logger.warning("rank %d: no room", 7)
 """

@@ -2,10 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hccl_mpi.executors import Call, Link, parse_algo, select
-from hccl_mpi.executors.vocabulary import COUNTERPARTS
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.executors import Call
+from hccl_mpi.executors.hccl_names import COUNTERPARTS
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection import parse_algo, select
 from hccl_mpi.topology import Topology
 
 ONE = Topology.single_host(4)
@@ -58,7 +60,7 @@ def test_spellings_agree(canonical, spellings):
     ],
 )
 def test_bad_settings_name_the_cause(text, complaint):
-    with pytest.raises(Problem, match=complaint):
+    with pytest.raises(InputError, match=complaint):
         parse_algo(text)
 
 
@@ -112,13 +114,13 @@ def test_hccls_executors_have_counterparts(each):
     [
         ("ring", {"strict": True}, "these do: mesh_one_shot", Result.NOT_SUPPORT),
         ("single", {}, "needs one rank", Result.NOT_SUPPORT),
-        ("AivReduceMesh1D", {"shared_memory": False}, Link.shared_memory, Result.UNAVAIL),
-        ("CcuReduceNHR1DMem2Mem", {"shared_memory": False}, Link.shared_memory, Result.UNAVAIL),
+        ("AivReduceMesh1D", {"shared_memory": False}, LinkKind.shared_memory, Result.UNAVAIL),
+        ("CcuReduceNHR1DMem2Mem", {"shared_memory": False}, LinkKind.shared_memory, Result.UNAVAIL),
         ("mesh_one_shot", {"buffer_size": 256}, "needs 512 bytes", Result.MEMORY),
     ],
 )
 def test_a_forced_choice_that_cannot_run_is_an_error(text, facts, complaint, code):
-    with pytest.raises(Problem, match=complaint) as caught:
+    with pytest.raises(InputError, match=complaint) as caught:
         forced(text, C.REDUCE, **facts)
     assert caught.value.code is code
 
@@ -134,11 +136,11 @@ NOISE = st.just("") | st.text(max_size=3)
 def test_any_text_is_understood_or_refused(text, noise, where, collective):
     try:
         parsed = parse_algo(text[:where] + noise + text[where:])
-    except Problem as problem:
+    except InputError as problem:
         assert str(problem).startswith("algo ")
         return
     assert parse_algo(str(parsed)) == parsed
     try:
         assert select(Call(collective, PODS, 1024), parsed).schedule(1).exchanges
-    except Problem as problem:
+    except InputError as problem:
         assert "cannot run" in str(problem)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hccl_mpi.executors import Call, registry
-from hccl_mpi.executors.vocabulary import COUNTERPARTS
+from hccl_mpi.executors.hccl_names import COUNTERPARTS
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology
 

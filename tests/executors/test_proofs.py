@@ -4,7 +4,7 @@ import pytest
 
 from hccl_mpi.executors import Call, flat, registry
 from hccl_mpi.executors.proof import prove
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import SHARED_COUNTS, Collective
 from hccl_mpi.topology import Topology
 
@@ -63,7 +63,7 @@ def test_false_declarations_are_caught():
     call = Call(Collective.ALLREDUCE, Topology.single_host(4), 1 << 20)
     ring = registry.find(call.collective, "ring")
     [recipe] = ring.recipes(call, {})
-    with pytest.raises(Problem, match="chunks of scratch, but declares 0"):
+    with pytest.raises(InputError, match="chunks of scratch, but declares 0"):
         prove(call, ring, recipe._replace(multiple=0))
-    with pytest.raises(Problem, match="rank order"):
+    with pytest.raises(InputError, match="rank order"):
         prove(call, ring._replace(in_order=True), recipe)

@@ -2,14 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hccl_mpi.executors import Call, Choice, Link, candidates, names, obstacle, parse_algo, select
+from hccl_mpi.executors import Call, names
 from hccl_mpi.executors.proof import prove
-from hccl_mpi.executors.rules import RULES
-from hccl_mpi.problems import Problem
-from hccl_mpi.runtime.lowering import lower
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import PAIR_COUNTS
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.placement import place
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection import Choice, candidates, obstacle, parse_algo, select
+from hccl_mpi.selection.rules import RULES
 from hccl_mpi.topology import Topology
 
 ALLREDUCE = Call(C.ALLREDUCE, Topology.single_host(6), 1 << 22)
@@ -48,14 +49,14 @@ def test_rules_name_registered_executors():
 
 
 def test_forced_beats_the_preset_which_beats_the_rules():
-    preset = Choice("ring", Link.p2p, 6 * 1024, 3)
+    preset = Choice("ring", LinkKind.p2p, 6 * 1024, 3)
     tuned = select(ALLREDUCE, preset=preset)
     assert (tuned.executor.name, tuned.link, tuned.slice_bytes, tuned.lanes) == preset
     assert select(ALLREDUCE, parse_algo("nb"), preset).executor.name == "nb"
 
 
 def test_a_preset_that_cannot_run_is_passed_over_with_a_reason():
-    decision = select(ALLREDUCE, preset=Choice("ring", Link.single_copy, 1024, 1))
+    decision = select(ALLREDUCE, preset=Choice("ring", LinkKind.single_copy, 1024, 1))
     assert decision.executor == select(ALLREDUCE).executor
     assert "tuning file's choice cannot run: the single_copy link" in decision.reason
 
@@ -63,7 +64,7 @@ def test_a_preset_that_cannot_run_is_passed_over_with_a_reason():
 def test_candidates_are_distinct_and_run_as_given():
     choices = candidates(ALLREDUCE)
     assert len(set(choices)) == len(choices) > 10
-    assert {choice.link for choice in choices} == {Link.p2p, Link.shared_memory}
+    assert {choice.link for choice in choices} == {LinkKind.p2p, LinkKind.shared_memory}
     for choice in choices:
         decision = select(ALLREDUCE, preset=choice)
         assert (decision.executor.name, decision.link, decision.slice_bytes) == choice[:3]
@@ -76,9 +77,9 @@ def test_obstacles():
 
 
 def test_impossible_calls_are_refused():
-    with pytest.raises(Problem, match="buffer_size is 100, too small"):
+    with pytest.raises(InputError, match="buffer_size is 100, too small"):
         select(Call(C.ALLREDUCE, ALLREDUCE.topology, 1024, buffer_size=100))
-    with pytest.raises(Problem, match="root is 6, expected 0 to 5"):
+    with pytest.raises(InputError, match="root is 6, expected 0 to 5"):
         select(Call(C.BCAST, ALLREDUCE.topology, 1024, root=6))
 
 
@@ -93,4 +94,4 @@ def test_a_plan_for_4096_ranks_has_few_rounds_and_fits(collective):
 
 def test_no_lone_leader_sums_the_blocks_of_a_large_reduce_scatter():
     call = Call(C.REDUCE_SCATTER_BLOCK, Topology.from_hosts(r // 8 for r in range(4096)), 1 << 22)
-    assert len(lower(select(call), rank=0, in_place=False, label=0)) < 512 << 10
+    assert len(select(call).plan(0)) < 512 << 10

@@ -2,12 +2,13 @@
 
 import pytest
 
-from hccl_mpi._native import ffi
-from hccl_mpi.executors import Call, Choice, Link, select
+from hccl_mpi.executors import Call
 from hccl_mpi.executors.cost import Layer
-from hccl_mpi.executors.simulation import simulate
-from hccl_mpi.runtime.lowering import lower
+from hccl_mpi.native import ffi
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection import Choice, select
+from hccl_mpi.selection.simulator import simulate
 from hccl_mpi.topology import Topology
 
 VECTOR = 4 << 20
@@ -36,7 +37,7 @@ def predicted(collective, topology, nbytes, **facts):
 def test_large_calls_meet_the_lower_bound_and_spread_it(collective, hosts, pods):
     topology = Topology.from_hosts(hosts, pods)
     bound = PASSES[collective] * (topology.host_count - 1) * VECTOR
-    for facts in ({"crowded": True}, {"shared_memory": False}):
+    for facts in ({"oversubscribed": True}, {"shared_memory": False}):
         traffic = predicted(collective, topology, VECTOR, **facts)
         assert bound <= traffic.sent.total() <= 1.01 * bound
         if pods is None:
@@ -64,7 +65,7 @@ def test_pods_exchange_the_least():
 def test_the_predicted_time_of_a_chain_is_the_textbook_one(slices):
     window, per_byte, latency = 1 << 16, 1e-9, 1e-5
     call = Call(C.BCAST, Topology.from_hosts("abcd"), 1 << 23)
-    decision = select(call, preset=Choice("ring", Link.p2p, window, 4))
+    decision = select(call, preset=Choice("ring", LinkKind.p2p, window, 4))
     seconds = simulate(decision, slices * window, [Layer(latency, 0, per_byte)] * 3).seconds
     assert seconds == pytest.approx(3 * latency + (slices + 2) * window * per_byte)
 
@@ -73,7 +74,7 @@ def test_the_predicted_time_of_a_chain_is_the_textbook_one(slices):
 @pytest.mark.parametrize("nbytes", [24 << 10, VECTOR])
 def test_the_simulator_counts_the_messages_of_the_real_plans(collective, nbytes):
     decision = select(Call(collective, Topology.from_hosts("aaabbc"), nbytes))
-    plans = [lower(decision, rank, in_place=False, label=0) for rank in range(6)]
+    plans = [decision.plan(rank) for rank in range(6)]
     ends = sum(ffi.from_buffer("hccl_plan *", plan).message_count for plan in plans)
     assert 2 * simulate(decision, decision.slice_bytes).messages.total() == ends
 
@@ -88,7 +89,7 @@ def test_large_calls_cross_the_network_in_messages_under_64_kib(collective, host
 @pytest.mark.parametrize("collective", [C.SCATTER, C.GATHER, C.ALLTOALL])
 @pytest.mark.parametrize("hosts", ["aabb", "abcabc", "aaabbc"])
 def test_blocks_too_large_to_share_a_message_go_straight_to_their_rank(collective, hosts):
-    prediction = predicted(collective, Topology.from_hosts(hosts), VECTOR, crowded=True)
+    prediction = predicted(collective, Topology.from_hosts(hosts), VECTOR, oversubscribed=True)
     moved = len(hosts) - 1 if collective is C.ALLTOALL else (len(hosts) - 1) / len(hosts)
     assert prediction.nbytes.total() == pytest.approx(moved * VECTOR, rel=0.001)
 
@@ -96,7 +97,7 @@ def test_blocks_too_large_to_share_a_message_go_straight_to_their_rank(collectiv
 @pytest.mark.parametrize("collective", [C.SCATTER, C.GATHER])
 @pytest.mark.parametrize("root", range(6))
 def test_uneven_hosts_get_their_medium_blocks_in_one_message_each(collective, root):
-    call = Call(collective, Topology.from_hosts("aaabbc"), 32 << 10, root=root, crowded=True)
+    call = Call(collective, Topology.from_hosts("aaabbc"), 32 << 10, root=root, oversubscribed=True)
     assert simulate(select(call), call.block_bytes).messages[1] == 2
 
 

@@ -9,7 +9,7 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi import collectives
+from hccl_mpi.api import collectives
 from hccl_mpi.schedule.collectives import Collective
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size

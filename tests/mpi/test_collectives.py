@@ -23,8 +23,9 @@ from cases import (
 from mpi4py import MPI
 
 import hccl_mpi
+from hccl_mpi.api import collectives
 from hccl_mpi.executors import names
-from hccl_mpi.executors.vocabulary import COUNTERPARTS
+from hccl_mpi.executors.hccl_names import COUNTERPARTS
 from hccl_mpi.schedule.collectives import Collective
 
 pytestmark = pytest.mark.mpi
@@ -40,7 +41,7 @@ SMALL_BUFFER, SLICED = 4096 * SIZE, 2503
 
 def checked(comm, case):
     """Runs the case past the C entry, as happens to any unusual argument."""
-    form = getattr(hccl_mpi.collectives, case.method)
+    form = getattr(collectives, case.method)
     comm._session.bind(form(*case.arguments)).run()
     case.check()
 

@@ -14,9 +14,9 @@ import pytest
 from mpi4py import MPI
 from numpy.lib.stride_tricks import as_strided
 
-from hccl_mpi._native import ffi, lib
-from hccl_mpi.elements import element_name
-from hccl_mpi.runtime import entry
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.native.elements import element_name
+from hccl_mpi.runtime import mpi_loader
 
 pytestmark = [
     pytest.mark.mpi,
@@ -30,7 +30,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8)
 
 @pytest.fixture(autouse=True)
 def connected():
-    entry.connect()
+    mpi_loader.load_mpi()
 
 
 class Dice(random.Random):

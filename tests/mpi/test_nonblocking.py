@@ -13,7 +13,7 @@ from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ran
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi.config import ENGINE_SETTINGS
+from hccl_mpi.runtime.config import ENGINE_SETTINGS
 
 pytestmark = [pytest.mark.mpi, few_ranks]
 

@@ -9,7 +9,7 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi.objects import reductions
+from hccl_mpi.api.objects import reductions
 
 pytestmark = pytest.mark.mpi
 

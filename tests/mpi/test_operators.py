@@ -43,7 +43,7 @@ def test_an_operator_gives_what_it_defines(options):
         values, result = values_of(RANK, count), np.zeros(count)
         stencil(comm, values, result)
         assert (result == sum(near)).all()
-        comm.Scan(values, result)  # Operators run as a Scan does, but share no plan with it.
+        comm.Scan(values, result)
         assert (result == sum(values_of(rank, count) for rank in range(RANK + 1))).all()
         stencil.start(comm, MPI.IN_PLACE, values, MPI.MIN).Wait()
         assert (values == near[0]).all()

@@ -9,7 +9,7 @@ import pytest
 from cases import LAST, RANK, RANKS, SHARES_MEMORY, SIZE, OnDevice, assert_same, comm_with
 from mpi4py import MPI
 
-from hccl_mpi.elements import KERNEL_TYPES
+from hccl_mpi.native.elements import KERNEL_TYPES
 
 pytestmark = pytest.mark.mpi
 

@@ -95,7 +95,7 @@ def test_it_is_inert_unless_asked_for(tmp_path):
     (tmp_path / "test_plain.py").write_text(
         "import sys\n"
         "def test_plain():\n"
-        "    assert not {'mpi4py', 'hccl_mpi.drop_in', 'hccl_mpi._native'} & set(sys.modules)\n"
+        "    assert not {'mpi4py', 'hccl_mpi.drop_in', 'hccl_mpi.native'} & set(sys.modules)\n"
     )
     job = subprocess.run([sys.executable, *PYTEST, tmp_path], capture_output=True, timeout=60)
     assert job.returncode == 0, job.stdout

@@ -4,13 +4,13 @@ import os
 import pytest
 
 from hccl_mpi.runtime.machine import (
-    CROWDED,
-    RATIONED,
-    ROOMY,
+    CPU_QUOTA,
+    DEDICATED,
+    OVERSUBSCRIBED,
     Share,
     has_spare_core,
     own_share,
-    patience,
+    wait_policy,
 )
 
 
@@ -49,18 +49,18 @@ def rank(cores, cgroup="job", quota=math.inf):
 @pytest.mark.parametrize(
     ("ranks", "expected"),
     [
-        ([rank([0]), rank([1])], ROOMY),
-        ([rank([0]), rank([0])], CROWDED),
-        ([rank(range(4))] * 4, ROOMY),
-        ([rank(range(4))] * 5, CROWDED),
-        ([rank(range(64), quota=2)] * 2, ROOMY),
-        ([rank(range(64), quota=2)] * 3, RATIONED),
-        ([rank(range(2), quota=2)] * 3, CROWDED),
-        ([rank(range(64), "a", 1), rank(range(64), "b", 1)], ROOMY),
+        ([rank([0]), rank([1])], DEDICATED),
+        ([rank([0]), rank([0])], OVERSUBSCRIBED),
+        ([rank(range(4))] * 4, DEDICATED),
+        ([rank(range(4))] * 5, OVERSUBSCRIBED),
+        ([rank(range(64), quota=2)] * 2, DEDICATED),
+        ([rank(range(64), quota=2)] * 3, CPU_QUOTA),
+        ([rank(range(2), quota=2)] * 3, OVERSUBSCRIBED),
+        ([rank(range(64), "a", 1), rank(range(64), "b", 1)], DEDICATED),
     ],
 )
-def test_patience_follows_ranks_per_usable_core(ranks, expected):
-    assert patience(ranks) == expected
+def test_the_wait_policy_follows_ranks_per_usable_core(ranks, expected):
+    assert wait_policy(ranks) == expected
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,12 @@
 
 import pytest
 
-from hccl_mpi.executors import Call, parse_algo, select
+from hccl_mpi.executors import Call
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.placement import place
+from hccl_mpi.schedule.plan import pack, unpack
 from hccl_mpi.schedule.program import Space
+from hccl_mpi.selection import parse_algo, select
 from hccl_mpi.topology import Topology
 
 
@@ -41,4 +43,4 @@ def test_allgather_copies_its_own_block_only_out_of_place():
 
 
 def test_a_ring_reuses_its_scratch():
-    assert program(C.REDUCE_SCATTER_BLOCK, "ring").scratch_chunks == 3
+    assert unpack(pack(program(C.REDUCE_SCATTER_BLOCK, "ring"))).slots == 3

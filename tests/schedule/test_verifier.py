@@ -2,17 +2,17 @@
 
 import pytest
 
-from hccl_mpi.problems import Problem
-from hccl_mpi.schedule.builder import Schedule
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
-from hccl_mpi.schedule.symbols import Instance
+from hccl_mpi.schedule.symbols import CallShape
 from hccl_mpi.schedule.verifier import verify, verify_programs
 
 
 def written(write, collective=C.ALLREDUCE, size=3, parts=1):
-    schedules = [Schedule(collective, rank, size, 0, parts) for rank in range(size)]
+    schedules = [ScheduleBuilder(collective, rank, size, 0, parts) for rank in range(size)]
     for schedule in schedules:
         write(schedule)
     return schedules
@@ -130,7 +130,7 @@ def relays(s):
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_broken_schedules_are_rejected(write, shape, complaint):
-    with pytest.raises(Problem, match=complaint):
+    with pytest.raises(InputError, match=complaint):
         verify(written(write, **shape))
 
 
@@ -144,15 +144,15 @@ def test_their_sound_relatives_pass():
 @pytest.mark.parametrize("write", [in_two_passes, in_reverse])
 def test_strict_mode_needs_one_pass_in_rank_order(write):
     verify(written(write))
-    with pytest.raises(Problem, match="not summed in one pass in rank order"):
+    with pytest.raises(InputError, match="not summed in one pass in rank order"):
         verify(written(write), strict=True)
 
 
 def test_a_program_placed_out_of_place_is_rejected_in_place():
     programs = [place(schedule) for schedule in written(one_shot)]
-    verify_programs(Instance(C.ALLREDUCE, 3), programs)
-    with pytest.raises(Problem, match="overwrites output chunk 0 while it is in flight"):
-        verify_programs(Instance(C.ALLREDUCE, 3), programs, in_place=True)
+    verify_programs(CallShape(C.ALLREDUCE, 3), programs)
+    with pytest.raises(InputError, match="overwrites output chunk 0 while it is in flight"):
+        verify_programs(CallShape(C.ALLREDUCE, 3), programs, in_place=True)
 
 
 IN, OUT = Place(Space.INPUT, 0), Place(Space.OUTPUT, 0)
@@ -183,5 +183,5 @@ def test_misuse_of_memory_is_rejected(into, early, folds, later, complaint):
         swap = Round([Message(peer, [into])], [Message(peer, [IN])], early, folds)
         return Program([swap, Round([], [], [], later)], 1)
 
-    with pytest.raises(Problem, match=complaint):
-        verify_programs(Instance(C.ALLREDUCE, 2), [program(1), program(0)])
+    with pytest.raises(InputError, match=complaint):
+        verify_programs(CallShape(C.ALLREDUCE, 2), [program(1), program(0)])

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.topology import Topology
 
 
@@ -56,5 +56,5 @@ def test_a_subset_equals_the_topology_of_its_ranks(places, data):
     ],
 )
 def test_impossible_topologies_are_refused(build, complaint):
-    with pytest.raises(Problem, match=complaint):
+    with pytest.raises(InputError, match=complaint):
         build()

@@ -3,8 +3,9 @@ from itertools import combinations
 import pytest
 from rank_tables import EXAMPLES, WIRED, layered, save
 
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.rank_graph import RankGraph
 from hccl_mpi.topology.rank_table import load_rank_table
 
 
@@ -42,7 +43,7 @@ def wired_host(tmp_path):
 
 
 def test_a_discovered_graph():
-    graph = Topology.from_hosts("aabbcc", pods="xxxxyy", dies=[0, 0, 0, 1, 0, 0]).seen_from(3)
+    graph = RankGraph(Topology.from_hosts("aabbcc", pods="xxxxyy", dies=[0, 0, 0, 1, 0, 0]), 3)
     assert graph.layers == (0, 1, 2)
     assert [graph.group(layer) for layer in (0, 1)] == [(2, 3), (0, 1, 2, 3)]
     assert [graph.group_sizes(layer) for layer in graph.layers] == [(2, 2, 2), (4, 2), (6,)]
@@ -68,14 +69,14 @@ def test_a_discovered_graph():
     ],
 )
 def test_derived_facts(hosts, pods, flags, logical_pods):
-    graph = Topology.from_hosts(hosts, pods).seen_from(0)
+    graph = RankGraph(Topology.from_hosts(hosts, pods), 0)
     names = "uneven_dies", "uneven_pods", "flat_nhr", "ars", "pcie_mix"
     assert {name for name in names if getattr(graph, name)} == flags
     assert graph.hosts_per_logical_pod == logical_pods
 
 
 def test_endpoints_come_from_the_table_and_follow_a_subset():
-    graph = load_rank_table(EXAMPLES / WIRED).subset([3, 0]).seen_from(0)
+    graph = RankGraph(load_rank_table(EXAMPLES / WIRED).subset([3, 0]), 0)
     assert graph.layers == (0, 3)
     (link,) = graph.links(3, 0, 1)
     assert graph.endpoints(3) == (link.source,)
@@ -95,7 +96,7 @@ def test_endpoints_come_from_the_table_and_follow_a_subset():
     ],
 )
 def test_layer_0_shape_and_mesh_type(wired_host, size, edges, shape, mesh_type):
-    graph = wired_host(size, edges).seen_from(0)
+    graph = RankGraph(wired_host(size, edges), 0)
     assert (graph.shape(0), graph.mesh_type) == (shape, mesh_type)
 
 
@@ -103,7 +104,7 @@ def test_slow_links_divide_a_host_into_two_dies(wired_host):
     switch = [uplink(local_id, "PCIE") for local_id in range(4)]
     topology = wired_host(4, [cable(0, 2), cable(1, 3), *switch])
     assert topology.dies == ((0, 2), (1, 3))
-    graph = topology.seen_from(0)
+    graph = RankGraph(topology, 0)
     assert (graph.host_link_counts, graph.pcie_mix) == ({"HCCS": 1, "PCIE": 3}, True)
     assert wired_host(4, switch).die_count == 1
     assert wired_host(4, [*map(uplink, range(4))]).die_count == 1
@@ -111,14 +112,14 @@ def test_slow_links_divide_a_host_into_two_dies(wired_host):
 
 def test_layers_beyond_pods_and_one_that_joins_all(tmp_path):
     save(tmp_path, {"deep.json": layered("abcdefgh", "iijjkkll", "mmmmnnnn")})
-    graph = load_rank_table(tmp_path / "deep.json").seen_from(5)
+    graph = RankGraph(load_rank_table(tmp_path / "deep.json"), 5)
     assert [len(graph.group(layer)) for layer in graph.layers] == [1, 2, 4, 8]
     assert "└─ layer 2 group 1 (n): 4 ranks" in str(graph)
 
 
 def test_unknown_layers_and_ranks_are_refused():
-    graph = Topology.single_host(2).seen_from(0)
-    with pytest.raises(Problem, match="no layer 1"):
+    graph = RankGraph(Topology.single_host(2), 0)
+    with pytest.raises(InputError, match="no layer 1"):
         graph.group(1)
-    with pytest.raises(Problem, match="no rank -1"):
+    with pytest.raises(InputError, match="no rank -1"):
         graph.links(0, 0, -1)

@@ -5,8 +5,9 @@ import re
 import pytest
 from rank_tables import EXAMPLES, HOSTS, PODS, TOPO, WIRED, layered, samples, save
 
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.rank_graph import RankGraph
 from hccl_mpi.topology.rank_table import load_rank_table, topology_for
 from hccl_mpi.topology.rank_table.fields import MAX_FILE_BYTES, MAX_RANKS
 
@@ -54,7 +55,11 @@ def test_files_as_people_save_them_load_alike(tmp_path, encoding):
         (tmp_path / name).write_text(text, encoding, newline="\r\n")
     for name in (HOSTS, PODS, WIRED):
         loaded, clean = load_rank_table(tmp_path / name), load_rank_table(EXAMPLES / name)
-        assert (loaded, loaded.layers, loaded.wiring) == (clean, clean.layers, clean.wiring)
+        assert (loaded, loaded.layers, loaded.connections) == (
+            clean,
+            clean.layers,
+            clean.connections,
+        )
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,7 @@ def test_a_wrong_table_names_file_and_field(tmp_path, name, field, value, compla
     documents = samples()
     put(documents[name], field, value)
     save(tmp_path, documents)
-    with pytest.raises(Problem, match=re.escape(complaint)) as caught:
+    with pytest.raises(InputError, match=re.escape(complaint)) as caught:
         load_rank_table(tmp_path / table_for(name))
     assert str(caught.value).startswith(f"{tmp_path / name}: {field} ")
 
@@ -111,7 +116,7 @@ def test_a_wrong_table_names_file_and_field(tmp_path, name, field, value, compla
 )
 def test_unreadable_content(tmp_path, content, complaint):
     (tmp_path / "table.json").write_bytes(content)
-    with pytest.raises(Problem, match=complaint):
+    with pytest.raises(InputError, match=complaint):
         load_rank_table(tmp_path / "table.json")
 
 
@@ -122,14 +127,14 @@ def test_names_match_whatever_their_spaces_and_composition(tmp_path):
 
 def test_absent_and_oversized_files(tmp_path):
     path = tmp_path / "table.json"
-    with pytest.raises(Problem, match=r"table\.json: No such file") as caught:
+    with pytest.raises(InputError, match=r"table\.json: No such file") as caught:
         load_rank_table(path)
     assert caught.value.code == Result.OPEN_FILE_FAILURE
-    with pytest.raises(Problem, match="null character"):
+    with pytest.raises(InputError, match="null character"):
         load_rank_table(f"{path}\0")
     with path.open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(Problem, match="larger than the limit"):
+    with pytest.raises(InputError, match="larger than the limit"):
         load_rank_table(path)
 
 
@@ -143,7 +148,7 @@ def test_a_table_of_65536_ranks(tmp_path):
 def test_where_the_topo_file_is_found(tmp_path, monkeypatch):
     def protocol(table):
         save(tmp_path, {"t.json": table})
-        return load_rank_table(tmp_path / "t.json").seen_from(0).links(0, 0, 1)[0].protocol
+        return RankGraph(load_rank_table(tmp_path / "t.json"), 0).links(0, 0, 1)[0].protocol
 
     def wired_with(name, protocol):
         topo = samples()[TOPO]
@@ -166,7 +171,7 @@ def test_a_table_describes_the_world_or_else_the_communicator():
     assert topology_for(path, [5, 0, 3, 1], 6).hosts == ((0,), (1, 3), (2,))
     assert topology_for(path, range(5, -1, -1), 6).hosts == ((0,), (1, 2), (3, 4, 5))
     assert topology_for(path, range(6, 12), 12).hosts == ((0, 1, 2), (3, 4), (5,))
-    with pytest.raises(Problem, match="6 ranks, but the communicator has 2 and COMM_WORLD 4"):
+    with pytest.raises(InputError, match="6 ranks, but the communicator has 2 and COMM_WORLD 4"):
         topology_for(path, [0, 1], 4)
 
 
@@ -199,11 +204,11 @@ def test_fuzzed_tables_load_or_raise_a_problem(tmp_path, name):
             (tmp_path / name).write_bytes(clean[:cut] + noise + clean[cut + chance.randrange(9) :])
         try:
             topology = load_rank_table(tmp_path / table_for(name))
-        except Problem as problem:
+        except InputError as problem:
             assert str(problem).startswith(str(tmp_path)) and str(problem).isprintable()
             outcomes.add("refused")
             continue
-        graph = topology.seen_from(0)
+        graph = RankGraph(topology, 0)
         assert all(sum(graph.group_sizes(layer)) == topology.size for layer in graph.layers)
         assert graph.mesh_type and str(graph).replace("\n", "").isprintable()
         outcomes.add("loaded")

@@ -7,7 +7,7 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi.transfers import payloads
+from hccl_mpi.api import payloads
 
 comm = hccl_mpi.COMM_WORLD
 rank, size = comm.rank, comm.size

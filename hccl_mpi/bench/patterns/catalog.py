@@ -13,12 +13,12 @@ from hccl_mpi.bench.patterns import (
     transposes,
 )
 from hccl_mpi.bench.patterns.program import Pattern
-from hccl_mpi.problems import Problem
+from hccl_mpi.result_codes import InputError
 
 _FAMILIES = transposes, layouts, halos, reductions, communicators, messages, irregular, lower_case
 
 
-class Entry(NamedTuple):
+class CatalogEntry(NamedTuple):
     pattern: Pattern
     variant: str
     scale: int = 0
@@ -28,20 +28,20 @@ class Entry(NamedTuple):
         return f"{self.pattern.call} {self.variant}"
 
 
-def _entries(pattern: Pattern) -> list[Entry]:
+def _entries(pattern: Pattern) -> list[CatalogEntry]:
     if not pattern.scales:
-        return [Entry(pattern, pattern.subject)]
+        return [CatalogEntry(pattern, pattern.subject)]
     sizes = zip(("small", "large"), pattern.scales, strict=True)
-    return [Entry(pattern, f"{pattern.subject}, {size}", scale) for size, scale in sizes]
+    return [CatalogEntry(pattern, f"{pattern.subject}, {size}", scale) for size, scale in sizes]
 
 
-def choose(ranks: int, only: str | None = None) -> list[Entry]:
+def choose(ranks: int, only: str | None = None) -> list[CatalogEntry]:
     """`only` is a comma list of phrases. A row's name must contain all words of one of them."""
     patterns = [each for family in _FAMILIES for each in family.PATTERNS]
     entries = [e for each in patterns if each.fewest_ranks <= ranks for e in _entries(each)]
     if only is None:
         return entries
-    chosen: set[Entry] = set()
+    chosen: set[CatalogEntry] = set()
     for phrase in only.split(","):
         words = phrase.lower().split()
         found = {each for each in entries if all(word in each.name.lower() for word in words)}
@@ -49,6 +49,6 @@ def choose(ranks: int, only: str | None = None) -> list[Entry]:
             names = "; ".join(
                 dict.fromkeys(f"{e.pattern.call} {e.pattern.subject}" for e in entries)
             )
-            raise Problem(f"--only has {phrase!r}, expected words from one of: {names}")
+            raise InputError(f"--only has {phrase!r}, expected words from one of: {names}")
         chosen |= found
     return [each for each in entries if each in chosen]

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, blank, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
 
 
-def dup(place: Place, _: int) -> Program:
+def dup(place: Position, _: int) -> Snippet:
     def step(comm: Any) -> list[int]:
         copy = comm.Dup()
         position = [copy.rank, copy.size]
         copy.Free()
         return position
 
-    return Program(step, child=lambda comm: comm.Dup())
+    return Snippet(step, child=lambda comm: comm.Dup())
 
 
-def split(place: Place, count: int) -> Program:
+def split(place: Position, count: int) -> Snippet:
     own, total = values(place.rank, count), blank(count)
     color = place.rank % 2 if place.size > 3 else 0  # Parts of one rank would send nothing.
 
@@ -24,7 +24,7 @@ def split(place: Place, count: int) -> Program:
         part.Allreduce(own, total)
         return part
 
-    return Program(lambda comm: used(comm).Free(), own.nbytes, [own], [total], child=used)
+    return Snippet(lambda comm: used(comm).Free(), own.nbytes, [own], [total], child=used)
 
 
 PATTERNS = (

@@ -13,11 +13,11 @@ from mpi4py import MPI
 from mpi4py.util.dtlib import from_numpy_dtype
 from numpy.typing import DTypeLike
 
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, blank, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
 
 
 class _Grid:
-    def __init__(self, place: Place, ndim: int, periodic: bool) -> None:
+    def __init__(self, place: Position, ndim: int, periodic: bool) -> None:
         self._place, self._periodic = place, periodic
         self._dims = MPI.Compute_dims(place.size, ndim)
 
@@ -33,22 +33,22 @@ class _Grid:
         return int(np.ravel_multi_index(at, self._dims, mode="wrap"))
 
 
-def blocks(place: Place, nbytes: int) -> Program:
+def blocks(place: Position, nbytes: int) -> Snippet:
     grid, shape = _Grid(place, 2, periodic=True), (4, nbytes // 8)
     send, receive = values(place.rank, shape), blank(shape)
     expected = np.array([values(grid.neighbor(s) or 0, shape)[s ^ 1] for s in range(4)])
-    program = Program(lambda comm: comm.Neighbor_alltoall(send, receive), nbytes, [send], [receive])
+    program = Snippet(lambda comm: comm.Neighbor_alltoall(send, receive), nbytes, [send], [receive])
     return replace(program, expected=[expected], setup=grid.setup)
 
 
 def _faces(
-    place: Place,
+    place: Position,
     shape: Sequence[int],
     dtype: DTypeLike,
     axes: Sequence[int],
     depth: int,
     periodic: bool,
-) -> Program:
+) -> Snippet:
     """Fills the ghost layers on both sides of these axes, within one array and without corners."""
     grid, own = _Grid(place, len(axes), periodic), values(place.rank, shape, dtype)
 
@@ -67,7 +67,7 @@ def _faces(
         [own, one_each, [place.box(base, shape, part) for part in parts]]
         for parts in (edges, ghosts)
     )
-    return Program(
+    return Snippet(
         lambda comm: comm.Neighbor_alltoallw(send, receive),
         sum(own[edge].nbytes for edge in edges),
         sent=[own],
@@ -77,18 +77,18 @@ def _faces(
     )
 
 
-def nas_mg(place: Place, n: int) -> Program:
+def nas_mg(place: Position, n: int) -> Snippet:
     """The six faces of a cube of doubles. Two of them consist of single elements."""
     return _faces(place, (n + 2,) * 3, np.float64, (0, 1, 2), depth=1, periodic=True)
 
 
-def milc(place: Place, n: int) -> Program:
+def milc(place: Position, n: int) -> Snippet:
     """The t and z faces of a 4-D lattice of colour vectors, with even and odd sites apart."""
     shape = 2, n + 2, n + 2, n * n // 2, 3
     return _faces(place, shape, np.complex64, (1, 2), depth=1, periodic=True)
 
 
-def wrf(place: Place, n: int) -> Program:
+def wrf(place: Position, n: int) -> Snippet:
     """Four fields of floats in (j, k, i) order, with halos three deep and open boundaries."""
     return _faces(place, (4, n + 6, n // 2, n + 6), np.float32, (1, 3), depth=3, periodic=False)
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from hccl_mpi.bench.inputs import Array
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, blank, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
 
 DELAY = 200e-6  # Seconds.
 TURNS = 1 << 14  # So many that a cache of whole calls does not help.
 
 
-def late_rank(place: Place, count: int) -> Program:
+def late_rank(place: Position, count: int) -> Snippet:
     own, total = values(place.rank, count), blank(count)
 
     def step(comm: Any, late: Iterator[int]) -> None:
@@ -23,7 +23,7 @@ def late_rank(place: Place, count: int) -> Program:
                 pass
         comm.Allreduce(own, total)
 
-    return Program(step, own.nbytes, [own], [total], turns=range(place.size))
+    return Snippet(step, own.nbytes, [own], [total], turns=range(place.size))
 
 
 def _counts(seed: int, mean: int, width: int) -> Array:
@@ -32,7 +32,7 @@ def _counts(seed: int, mean: int, width: int) -> Array:
     return np.array(mean // 2 + steps.cumsum(axis=0) % (mean + 1), np.intc)
 
 
-def migration(place: Place, mean: int) -> Program:
+def migration(place: Position, mean: int) -> Snippet:
     own, arrived = values(place.rank, 2 * mean * place.size), blank(2 * mean * place.size)
     coming = blank(place.size, np.intc)
 
@@ -42,10 +42,10 @@ def migration(place: Place, mean: int) -> Program:
         comm.Alltoallv([own, leaving], [arrived, coming])
 
     turns = _counts(place.rank, mean, place.size)
-    return Program(step, own.nbytes // 2, [own], [arrived, coming], turns=turns)
+    return Snippet(step, own.nbytes // 2, [own], [arrived, coming], turns=turns)
 
 
-def collection(place: Place, mean: int) -> Program:
+def collection(place: Position, mean: int) -> Snippet:
     own, everyones = values(place.rank, 2 * mean), blank(2 * mean * place.size)
     counts = blank(place.size, np.intc)
 
@@ -55,17 +55,17 @@ def collection(place: Place, mean: int) -> Program:
         comm.Allgatherv(own[: count[0]], [everyones, counts])
 
     turns = _counts(place.rank, mean, 1)
-    return Program(step, everyones.nbytes // 2, [own], [everyones, counts], turns=turns)
+    return Snippet(step, everyones.nbytes // 2, [own], [everyones, counts], turns=turns)
 
 
-def active_set(place: Place, mean: int) -> Program:
+def active_set(place: Position, mean: int) -> Snippet:
     own, total = values(place.rank, 2 * mean), blank(2 * mean)
 
     def step(comm: Any, turns: Iterator[int]) -> None:
         count = next(turns)
         comm.Allreduce(own[:count], total[:count])
 
-    return Program(step, own.nbytes // 2, [own], [total], turns=_counts(0, mean, 1)[:, 0].tolist())
+    return Snippet(step, own.nbytes // 2, [own], [total], turns=_counts(0, mean, 1)[:, 0].tolist())
 
 
 PATTERNS = (

@@ -4,32 +4,32 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util.dtlib import from_numpy_dtype
 
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, blank, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
 
 PARTICLE = np.dtype([("kind", "i1"), ("position", "f8", 3), ("id", "i4")], align=True)
 ATOM_WIDTHS = (3, 3, 1, 1)  # Doubles in the arrays of position, velocity, charge and tag.
 
 
-def vector(place: Place, count: int) -> Program:
+def vector(place: Position, count: int) -> Snippet:
     matrix = values(place.rank, (count, 2))
     column = [matrix, 1, place.commit(MPI.DOUBLE.Create_vector(count, 1, 2))]
     sent, received = ([], [matrix]) if place.rank else ([matrix], [])
-    return Program(lambda comm: comm.Bcast(column), count * 8, sent, received)
+    return Snippet(lambda comm: comm.Bcast(column), count * 8, sent, received)
 
 
-def padded_structs(place: Place, count: int) -> Program:
+def padded_structs(place: Position, count: int) -> Snippet:
     counts = [count + rank % 3 * count // 4 for rank in range(place.size)]
     own, everyones = np.zeros(counts[place.rank], PARTICLE), blank(sum(counts), PARTICLE)
     for name in PARTICLE.names or ():
         own[name] = values(place.rank, own[name].shape, own[name].dtype)
     struct = place.commit(from_numpy_dtype(PARTICLE))
     send, receive = [own, struct], [everyones, counts, struct]
-    return Program(
+    return Snippet(
         lambda comm: comm.Allgatherv(send, receive), everyones.nbytes, [own], [everyones]
     )
 
 
-def lammps(place: Place, count: int) -> Program:
+def lammps(place: Position, count: int) -> Snippet:
     """Listed atoms leave from several arrays for the ranks on both sides, and arrive packed."""
     atoms, width = 8 * count, sum(ATOM_WIDTHS)
     arrays, arrived = values(place.rank, atoms * width), blank((2, count * width))
@@ -49,17 +49,17 @@ def lammps(place: Place, count: int) -> Program:
     send = [arrays, (sent, [0] * place.size), types]
     receive = [arrived, (taken, offsets), [MPI.DOUBLE] * place.size]
     nbytes = len(peers) * arrived[0].nbytes
-    return Program(lambda comm: comm.Alltoallw(send, receive), nbytes, [arrays], [arrived])
+    return Snippet(lambda comm: comm.Alltoallw(send, receive), nbytes, [arrays], [arrived])
 
 
-def specfem3d(place: Place, count: int) -> Program:
+def specfem3d(place: Position, count: int) -> Snippet:
     """Rank 0 collects single floats at the listed points of every rank's mesh."""
     mesh = values(place.rank, 8 * count, np.float32)
     points = np.sort(np.random.default_rng(place.rank).choice(len(mesh), count, replace=False))
     send = [mesh, 1, place.commit(MPI.FLOAT.Create_indexed_block(1, points.tolist()))]
     surface = blank((place.size, count), np.float32)
     receive = None if place.rank else surface
-    return Program(lambda comm: comm.Gather(send, receive), surface.nbytes, [mesh], [surface])
+    return Snippet(lambda comm: comm.Gather(send, receive), surface.nbytes, [mesh], [surface])
 
 
 PATTERNS = (

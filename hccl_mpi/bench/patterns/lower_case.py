@@ -1,26 +1,26 @@
 """Collectives on Python objects."""
 
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, values
 
 
-def scalar(place: Place, _: int) -> Program:
+def scalar(place: Position, _: int) -> Snippet:
     residual = place.rank + 0.5
-    return Program(lambda comm: comm.allreduce(residual))
+    return Snippet(lambda comm: comm.allreduce(residual))
 
 
-def settings(place: Place, _: int) -> Program:
+def settings(place: Position, _: int) -> Snippet:
     given = None if place.rank else {"mesh": "wing.h5", "steps": 500, "probes": list(range(20))}
-    return Program(lambda comm: comm.bcast(given))
+    return Snippet(lambda comm: comm.bcast(given))
 
 
-def shapes(place: Place, _: int) -> Program:
+def shapes(place: Position, _: int) -> Snippet:
     shape = 100 + place.rank, 64, 64
-    return Program(lambda comm: comm.allgather(shape))
+    return Snippet(lambda comm: comm.allgather(shape))
 
 
-def results(place: Place, count: int) -> Program:
+def results(place: Position, count: int) -> Snippet:
     own = values(place.rank, count + place.rank)
-    return Program(lambda comm: comm.gather(own), count * own.itemsize, [own])
+    return Snippet(lambda comm: comm.gather(own), count * own.itemsize, [own])
 
 
 PATTERNS = (

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, Unavailable, blank, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, Unavailable, blank, values
 
 
-def send_across_barrier(place: Place, nbytes: int) -> Program:
+def send_across_barrier(place: Position, nbytes: int) -> Snippet:
     """A Send that needs its receiver's help gets it only from inside the Barrier."""
     own, arrived = values(place.rank, nbytes // 8), blank(nbytes // 8)
     peer = place.rank ^ 1 if place.rank ^ 1 < place.size else MPI.PROC_NULL
@@ -22,10 +22,10 @@ def send_across_barrier(place: Place, nbytes: int) -> Program:
         comm.Barrier()
         request.Wait()
 
-    return Program(receive if place.rank % 2 else send, nbytes, [own], [arrived])
+    return Snippet(receive if place.rank % 2 else send, nbytes, [own], [arrived])
 
 
-def shared_counter(place: Place, _: int) -> Program:
+def shared_counter(place: Position, _: int) -> Snippet:
     """All others draw a ticket from rank 0, which waits in the Barrier."""
     counter, one, ticket = np.zeros(1, np.int64), np.ones(1, np.int64), blank(1, np.int64)
 
@@ -43,10 +43,10 @@ def shared_counter(place: Place, _: int) -> Program:
         comm.Barrier()
 
     expected = np.array([0 if place.rank else place.size - 1], np.int64)
-    return Program(step, counter.nbytes, received=[counter], expected=[expected], setup=setup)
+    return Snippet(step, counter.nbytes, received=[counter], expected=[expected], setup=setup)
 
 
-def batch(place: Place, nbytes: int) -> Program:
+def batch(place: Position, nbytes: int) -> Snippet:
     own, arrived = values(place.rank, (2, nbytes // 8)), blank((2, nbytes // 8))
     left, right = (place.rank - 1) % place.size, (place.rank + 1) % place.size
     sends, receives = [(own[0], left), (own[1], right)], [(arrived[1], right), (arrived[0], left)]
@@ -59,10 +59,10 @@ def batch(place: Place, nbytes: int) -> Program:
     def step(comm: Any) -> None:
         comm.batch_send_recv(sends, receives)
 
-    return Program(step, nbytes, [own], [arrived], mpi_step=with_requests)
+    return Snippet(step, nbytes, [own], [arrived], mpi_step=with_requests)
 
 
-def halo_and_norm(place: Place, width: int) -> Program:
+def halo_and_norm(place: Position, width: int) -> Snippet:
     """A solver's iteration on strips of a 2-D grid, without the stencil."""
     strip, norm, total = values(place.rank, (34, width)), blank(1), blank(1)
     up = place.rank - 1 if place.rank else MPI.PROC_NULL
@@ -75,7 +75,7 @@ def halo_and_norm(place: Place, width: int) -> Program:
         norm[0] = np.einsum("i,i", inner, inner)  # `dot` might start the threads of BLAS.
         comm.Allreduce(norm, total)
 
-    return Program(step, strip[0].nbytes, [strip], [strip, total])
+    return Snippet(step, strip[0].nbytes, [strip], [strip, total])
 
 
 PATTERNS = (

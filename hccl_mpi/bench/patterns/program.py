@@ -18,7 +18,7 @@ class Unavailable(Exception):
 
 
 @dataclass(frozen=True)
-class Program:
+class Snippet:
     """One rank's part. All sides share its arrays, so that none has luckier pages."""
 
     step: Callable[..., Any]  # What is timed. Its result is checked along with the arrays.
@@ -35,7 +35,7 @@ class Program:
 
 
 @dataclass
-class Place:
+class Position:
     """Where a program runs. It owns the MPI objects that the program makes."""
 
     rank: int
@@ -66,7 +66,7 @@ class Place:
 class Pattern(NamedTuple):
     call: str
     subject: str
-    make: Callable[[Place, int], Program]
+    make: Callable[[Position, int], Snippet]
     scales: tuple[int, int] | None = None  # For `make`: the small row's and the large row's.
     fewest_ranks: int = 1
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from hccl_mpi.bench.job import say
 from hccl_mpi.bench.objects import same
-from hccl_mpi.bench.patterns.catalog import Entry
-from hccl_mpi.bench.patterns.program import Place, Program, Unavailable
+from hccl_mpi.bench.patterns.catalog import CatalogEntry
+from hccl_mpi.bench.patterns.program import Position, Snippet, Unavailable
 from hccl_mpi.bench.results import MPI_SIDE, Row
 from hccl_mpi.bench.sides import Bench, row_of
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch
@@ -20,10 +20,10 @@ BATCH_BYTES = 128 << 10
 LONGEST_BATCH = 100
 
 
-def run(bench: Bench, entries: Sequence[Entry]) -> Iterator[Row]:
+def run(bench: Bench, entries: Sequence[CatalogEntry]) -> Iterator[Row]:
     world = bench.watch.world
     for entry in entries:
-        place = Place(world.rank, world.size)
+        place = Position(world.rank, world.size)
         try:
             yield from _measure(bench, entry, entry.pattern.make(place, entry.scale))
         except Unavailable as reason:
@@ -34,7 +34,7 @@ def run(bench: Bench, entries: Sequence[Entry]) -> Iterator[Row]:
 class _Arrays:
     """A program's arrays, and what they held at first."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Snippet) -> None:
         self._sent = [(array, array.copy()) for array in program.sent]
         self._received = [(array, array.copy()) for array in program.received]
 
@@ -48,7 +48,7 @@ class _Arrays:
 
 
 class _Side:
-    def __init__(self, program: Program, arrays: _Arrays, comm: Any, ours: bool) -> None:
+    def __init__(self, program: Snippet, arrays: _Arrays, comm: Any, ours: bool) -> None:
         self._program, self._arrays, self._comm = program, arrays, comm
         self._step = program.step if ours else program.mpi_step or program.step
         self._given = program.setup(comm)
@@ -82,7 +82,7 @@ class _Side:
         return reasons
 
 
-def _measure(bench: Bench, entry: Entry, program: Program) -> Iterator[Row]:
+def _measure(bench: Bench, entry: CatalogEntry, program: Snippet) -> Iterator[Row]:
     watch, arrays = bench.watch, _Arrays(program)
     ours = [_Side(program, arrays, each.comm, ours=True) for each in bench.configurations]
     theirs = _Side(program, arrays, watch.world, ours=False)
@@ -113,7 +113,7 @@ def _measure(bench: Bench, entry: Entry, program: Program) -> Iterator[Row]:
         )
 
 
-def _truth(watch: Stopwatch, program: Program, theirs: _Side) -> tuple[list[Any], str]:
+def _truth(watch: Stopwatch, program: Snippet, theirs: _Side) -> tuple[list[Any], str]:
     """The right outcome, and a note if MPI's is another."""
     found = theirs.outcome(watch)
     if program.expected is None:

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.bench.patterns.program import Pattern, Place, Program, blank, values
+from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
 
 PAIR = np.dtype([("value", "f8"), ("rank", "i4")], align=True)
 
 
-def maxloc(place: Place, count: int) -> Program:
+def maxloc(place: Position, count: int) -> Snippet:
     own, best = np.zeros(count, PAIR), blank(count, PAIR)
     own["value"], own["rank"] = values(place.rank, count), place.rank
     send, receive = [own, MPI.DOUBLE_INT], [best, MPI.DOUBLE_INT]
-    return Program(
+    return Snippet(
         lambda comm: comm.Allreduce(send, receive, MPI.MAXLOC), own.nbytes, [own], [best]
     )
 
@@ -24,17 +24,17 @@ def _larger_magnitude(given: Any, total: Any, _: MPI.Datatype) -> None:
     np.maximum(np.abs(np.frombuffer(given)), np.abs(result), out=result)
 
 
-def users_op(place: Place, count: int) -> Program:
+def users_op(place: Position, count: int) -> Snippet:
     own, largest = values(place.rank, count), blank(count)
     op = place.keep(MPI.Op.Create(_larger_magnitude, commute=True))
-    return Program(lambda comm: comm.Allreduce(own, largest, op), own.nbytes, [own], [largest])
+    return Snippet(lambda comm: comm.Allreduce(own, largest, op), own.nbytes, [own], [largest])
 
 
-def long_double(place: Place, count: int) -> Program:
+def long_double(place: Position, count: int) -> Snippet:
     own, total = values(place.rank, count, np.longdouble), blank(count, np.longdouble)
     # The least fraction that all sums keep. A detour through double would lose it.
     own += np.finfo(own.dtype).eps * (1 << 12 + place.size.bit_length())
-    return Program(lambda comm: comm.Allreduce(own, total), own.nbytes, [own], [total])
+    return Snippet(lambda comm: comm.Allreduce(own, total), own.nbytes, [own], [total])
 
 
 PATTERNS = (

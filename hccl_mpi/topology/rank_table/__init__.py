@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.rank_table.fields import Field, read_json
 from hccl_mpi.topology.rank_table.levels import read_levels
@@ -42,7 +42,7 @@ def topology_for(
     expected = f"the communicator has {size}"
     if in_world and size != world_size:
         expected += f" and COMM_WORLD {world_size}"
-    raise Problem(f"{path}: has a rank_id for {topology.size} ranks, but {expected}")
+    raise InputError(f"{path}: has a rank_id for {topology.size} ranks, but {expected}")
 
 
 def _topo_file(table_path: Path, table: Field) -> TopoFile | None:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from hccl_mpi.problems import Problem, Result
+from hccl_mpi.result_codes import InputError, Result
 
 MAX_FILE_BYTES = 256 << 20
 MAX_RANKS = 1 << 17
@@ -33,13 +33,13 @@ class Field:
         step = f"[{self._key}]" if isinstance(self._key, int) else f".{self._key}"
         return (self._parent.path + step).removeprefix(".")
 
-    def problem(self, complaint: str, code: Result = Result.PARA) -> Problem:
+    def problem(self, complaint: str, code: Result = Result.PARA) -> InputError:
         root = self
         while root._parent is not None:
             root = root._parent
-        return Problem(f"{root._key}: {self.path or 'the top level'} {complaint}", code)
+        return InputError(f"{root._key}: {self.path or 'the top level'} {complaint}", code)
 
-    def must_be(self, expectation: str) -> Problem:
+    def must_be(self, expectation: str) -> InputError:
         return self.problem(f"must be {expectation}, not {reprlib.repr(self.value)}")
 
     def get(self, key: str) -> "Field | None":
@@ -100,27 +100,27 @@ class Field:
 def read_json(path: Path, most_bytes: int | None = None) -> Field:
     limit = most_bytes or MAX_FILE_BYTES
     if "\0" in str(path):
-        raise Problem(f"{str(path)!r}: a path cannot hold a null character")
-    too_deep = Problem(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
-    too_large = Problem(f"{path}: larger than the limit of {limit >> 20} MiB")
+        raise InputError(f"{str(path)!r}: a path cannot hold a null character")
+    too_deep = InputError(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
+    too_large = InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
     try:
         if path.stat().st_size > limit:
             raise too_large
         with path.open("rb") as file:
             content = file.read(limit + 1)  # A pipe has no size to check beforehand.
     except OSError as error:
-        raise Problem(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
+        raise InputError(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
     if len(content) > limit:
         raise too_large
     # Parsing a table that large would take seconds.
     if content.count(b'"rank_id"') > MAX_RANKS:
-        raise Problem(f"{path}: has a rank_id for more than the limit of {MAX_RANKS} ranks")
+        raise InputError(f"{path}: has a rank_id for more than the limit of {MAX_RANKS} ranks")
     try:
         document = json.loads(content, object_pairs_hook=_object)
     except RecursionError:
         raise too_deep from None
     except ValueError as error:
-        raise Problem(f"{path}: not valid JSON: {error}") from None
+        raise InputError(f"{path}: not valid JSON: {error}") from None
     if _nests_too_deeply(document):
         raise too_deep
     return Field(document, str(path))

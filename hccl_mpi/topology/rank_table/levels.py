@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from hccl_mpi.topology.connections import Address, Connections, Device
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
 from hccl_mpi.topology.rank_table.ranks import rank_order
 from hccl_mpi.topology.rank_table.topo_file import MAX_LAYER, TopoFile, read_ports
-from hccl_mpi.topology.wiring import Address, Device, Wiring
 
 MAX_ADDRESSES = 24
 
@@ -23,9 +23,9 @@ def read_levels(table: Field, topo_file: TopoFile | None) -> Topology:
         for entry, own in zip(entries, levels, strict=True)
     )
     if topo_file is None:
-        return Topology.from_layers(layers, wiring=Wiring(devices))
+        return Topology.from_layers(layers, connections=Connections(devices))
     dies = _dies(entries, layers[0], devices, topo_file)
-    return Topology.from_layers(layers, dies, Wiring(devices, topo_file.edges))
+    return Topology.from_layers(layers, dies, Connections(devices, topo_file.edges))
 
 
 def _levels_by_layer(entry: Field) -> dict[int, Field]:

@@ -1,10 +1,10 @@
 """Formats 1.0 and 1.2, which list servers and their devices."""
 
+from hccl_mpi.topology.connections import Address, Connections, Device
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
 from hccl_mpi.topology.rank_table.ranks import rank_order
-from hccl_mpi.topology.wiring import Address, Device, Wiring
 
 
 def read_servers(table: Field) -> Topology:
@@ -27,8 +27,8 @@ def read_servers(table: Field) -> Topology:
     layers = {0: Partition.by_label(hosts)}
     if pod_of := _pod_of_each_server(table, servers):
         layers[1] = Partition.by_label(pod_of[host] for host in hosts)
-    wiring = Wiring(tuple(_device(devices[index]) for index in order))
-    return Topology.from_layers(layers, wiring=wiring)
+    connections = Connections(tuple(_device(devices[index]) for index in order))
+    return Topology.from_layers(layers, connections=connections)
 
 
 def _pod_of_each_server(table: Field, servers: dict[str, Field]) -> dict[str, str]:

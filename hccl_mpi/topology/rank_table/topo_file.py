@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from hccl_mpi.topology.connections import CLOS, MESH, Edge
 from hccl_mpi.topology.rank_table.fields import Field, read_json
-from hccl_mpi.topology.wiring import CLOS, MESH, Edge
 
 MAX_LAYER = 7
 MAX_PEERS = 1024

@@ -1,0 +1,202 @@
+"""The communicator."""
+# mypy: disable-error-code="assignment, override"
+
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Self
+
+from mpi4py import MPI
+
+from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.api.batch import bind_batch
+from hccl_mpi.api.collectives import COLLECTIVES
+from hccl_mpi.api.constructors import (
+    bridge,
+    constructor,
+    counted,
+    duplicator,
+    nonblocking_duplicator,
+)
+from hccl_mpi.api.methods import add_methods
+from hccl_mpi.api.objects import collectives, reductions
+from hccl_mpi.errors import BadType, HcclError
+from hccl_mpi.native import lib
+from hccl_mpi.observe.stats import Stats
+from hccl_mpi.runtime.bootstrap import open_session
+from hccl_mpi.runtime.faults import recovery
+from hccl_mpi.schedule.collectives import Batch
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+    from hccl_mpi.api.explanation import Explanation
+    from hccl_mpi.api.one_sided import OneSided
+    from hccl_mpi.api.streams import Stream
+    from hccl_mpi.topology.rank_graph import RankGraph
+
+_BATCH = Batch.BATCH_SEND_RECV
+
+
+class CommStatus(StrEnum):
+    READY = "ready"
+    SUSPENDED = "suspended"
+    INVALID = "invalid"
+
+
+class Comm(BaseComm):
+    """`comm` over the same handle, with its collectives run by this library.
+
+    Making one is collective. The options are algo, engine, links, buffer_size, deterministic,
+    timeout, rank_table and tuning; docs/reference.md has their values and variables.
+    """
+
+    def __new__(cls, comm: MPI.Intracomm | None = None, **options: Any) -> Self:
+        if comm is not None and not isinstance(comm, MPI.Intracomm):
+            found = "MPI.COMM_NULL" if comm is MPI.COMM_NULL else f"of type {type(comm).__name__}"
+            raise BadType(f"comm is {found}, expected an MPI.Intracomm")
+        return super().__new__(cls, comm)
+
+    def __init__(self, comm: MPI.Intracomm | None = None, **options: Any) -> None:
+        if self:
+            self._opened = open_session(self, options)
+
+    # ---- What happens, and where ----
+
+    def explain(
+        self, collective: str, nbytes: int = 0, *, root: int = 0, blocking: bool = True
+    ) -> "Explanation":
+        """How such a call would run, and why. `nbytes` counts the blocks of all ranks."""
+        from hccl_mpi.api.explanation import explain
+
+        return explain(self._session, collective, nbytes, root, blocking)
+
+    def stats(self) -> Stats:
+        """This rank's counts of the calls that ran here, and of those handed to MPI."""
+        if pending := self._put_off:
+            return Stats(handed_to_mpi=dict(pending.handed_to_mpi))
+        return self._session.stats()
+
+    @property
+    def topology(self) -> "RankGraph":
+        """The rank graph. It is also the int that mpi4py has under this name."""
+        from hccl_mpi.topology.rank_graph import NumberedRankGraph
+
+        number, session = self.Get_topology(), self._ancestor
+        if session is None:
+            return number  # type: ignore[return-value]
+        return NumberedRankGraph(session.plans.context.topology, session.rank, number)
+
+    # ---- Beyond MPI ----
+
+    def empty(self, shape: Any, dtype: "DTypeLike" = float) -> "NDArray[Any]":
+        """Collective. An array that the ranks of this host read with no staging."""
+        from hccl_mpi.runtime.regions import allocate
+
+        return allocate(self._session, shape, dtype)
+
+    def exact_sum(self, values: "ArrayLike | Iterable[float]") -> float:
+        """Collective. What `math.fsum` gives for all ranks' values together."""
+        from hccl_mpi.native.exact_sum import accumulate, round_total
+
+        try:
+            total = accumulate(values)
+        except (TypeError, ValueError) as error:
+            raise BadType(f"exact_sum: {error}") from None
+        self.Allreduce(MPI.IN_PLACE, total)
+        return round_total(total)
+
+    def stream(self) -> "Stream":
+        """A new queue for calls that run in order while the caller goes on."""
+        from hccl_mpi.api.streams import Stream
+
+        return Stream(self)
+
+    def batch_send_recv(
+        self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()
+    ) -> None:
+        """Runs all the transfers, each a (buffer, rank), at once. Only those ranks take part."""
+        bind_batch(self._opened or self._session, _BATCH, sends, receives).run()
+
+    def one_sided(self) -> "OneSided":
+        """Collective. A service for puts into and gets from the memory that ranks register."""
+        from hccl_mpi.api.one_sided import OneSided
+
+        return OneSided(self._session, MPI.Intracomm(self))
+
+    # ---- Errors and recovery ----
+
+    @property
+    def status(self) -> CommStatus:
+        if self._opened is None:
+            return CommStatus.READY if self and self._pending else CommStatus.INVALID
+        ready = lib.hccl_comm_status(self._session.comm).state == lib.HCCL_READY
+        return CommStatus.READY if ready else CommStatus.SUSPENDED
+
+    def suspend(self) -> None:
+        """Makes this rank's further calls raise until `resume`. Those in flight go on."""
+        self._session.suspend()
+
+    def abort(self, reason: str = "") -> None:
+        """Ends the calls in flight with an error, on all ranks. Any thread may call it."""
+        self._session.abort(reason)
+
+    def add_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
+        """`handler(error)` runs once for each error or abort, in whichever thread learns of it."""
+        if not callable(handler):
+            raise BadType(f"handler is {handler!r:.80}, expected a function of the error")
+        self._session.abort_handlers.append(handler)
+
+    def resume(self) -> None:
+        """Collective. Discards the traffic of failed calls and makes the communicator ready."""
+        recovery.resume(self._session, MPI.Intracomm(self))
+
+    # ---- Constructors ----
+
+    Clone = duplicator(MPI.Intracomm.Clone)
+    Dup = duplicator(MPI.Intracomm.Dup)
+    Dup_with_info = duplicator(MPI.Intracomm.Dup_with_info)
+    Idup = nonblocking_duplicator(MPI.Intracomm.Idup)
+    Idup_with_info = nonblocking_duplicator(MPI.Intracomm.Idup_with_info)
+    Create = constructor(MPI.Intracomm.Create)
+    Create_group = constructor(MPI.Intracomm.Create_group, by_all_ranks=False)
+    Split = constructor(MPI.Intracomm.Split)
+    Split_type = constructor(MPI.Intracomm.Split_type)
+    Create_cart = constructor(MPI.Intracomm.Create_cart)
+    Create_graph = constructor(MPI.Intracomm.Create_graph)
+    Create_dist_graph = constructor(MPI.Intracomm.Create_dist_graph)
+    Create_dist_graph_adjacent = constructor(MPI.Intracomm.Create_dist_graph_adjacent)
+    Create_intercomm = bridge(MPI.Intracomm.Create_intercomm)
+    Spawn = bridge(MPI.Intracomm.Spawn)
+    Spawn_multiple = bridge(MPI.Intracomm.Spawn_multiple)
+    Accept = bridge(MPI.Intracomm.Accept)
+    Connect = bridge(MPI.Intracomm.Connect)
+    Create_from_group = MPI.Intracomm.Create_from_group  # It has no parent, so it stays MPI's.
+
+    # ---- Collectives. The upper-case ones are added below. ----
+
+    AlltoAllVC: Callable[..., None]
+    Ialltoallvc: Callable[..., MPI.Request]
+    AlltoAllVC_init: Callable[..., MPI.Prequest]
+
+    allreduce = reductions.allreduce
+    reduce = reductions.reduce
+    bcast = collectives.bcast
+    scatter = collectives.scatter
+    gather = collectives.gather
+    allgather = collectives.allgather
+    alltoall = collectives.alltoall
+    barrier = collectives.barrier
+    scan = counted(MPI.Intracomm.scan, "scan or exscan of objects")
+    exscan = counted(MPI.Intracomm.exscan, "scan or exscan of objects")
+
+
+for _form in COLLECTIVES:
+    add_methods(Comm, _form)
+
+
+def wrap_world() -> Comm:
+    if isinstance(MPI.COMM_WORLD, Comm):  # After install().
+        return MPI.COMM_WORLD
+    world = Comm(MPI.COMM_WORLD)
+    world.__module__, world._global_name = "hccl_mpi", "COMM_WORLD"
+    return world

@@ -1,0 +1,182 @@
+"""barrier, bcast, gather, allgather, scatter and alltoall."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from mpi4py.MPI import SUM
+from numpy import ndarray
+
+from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.api.objects.op_check import compare_ops, with_op
+from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back
+from hccl_mpi.arguments.serialization import (
+    ARRAY,
+    HEADER,
+    INLINE,
+    LONGEST_INLINE,
+    PICKLE,
+    array_for,
+    bytes_of,
+    deserialize,
+    dumps,
+    loads,
+    serialize,
+)
+from hccl_mpi.errors import BadValue
+
+_read_inline = INLINE.unpack
+
+
+def barrier(self: BaseComm) -> None:
+    """Barrier synchronization."""
+    self._Barrier()
+
+
+def bcast(self: BaseComm, obj: Any, root: int = 0) -> Any:
+    """Broadcast."""
+    buffers = self._object_buffers or self._make_object_buffers()
+    if root == buffers.rank:
+        header, payload = serialize(obj)
+        self._Bcast(header, root)
+        if not payload:
+            return loads(_read_inline(header)[0])
+        self._Bcast(payload, root)
+        return deserialize(header, payload)
+    self._Bcast(buffers.one, root)
+    if inline := _read_inline(buffers.one)[0]:
+        return loads(inline)
+    return _receive(buffers.one, lambda room: self._Bcast(room, root))
+
+
+def _receive(header: bytearray, fill: Callable[[memoryview], None]) -> Any:
+    form, length, metadata = HEADER.unpack(header)
+    if form == ARRAY:
+        fill(bytes_of(array := array_for(metadata)))
+        return array
+    room = borrow(length)
+    fill(payload := room[:length])
+    obj = loads(payload)
+    give_back(room)
+    return obj
+
+
+def gather(self: BaseComm, sendobj: Any, root: int = 0) -> list[Any] | None:
+    """Gather."""
+    return gather_operands(self, sendobj, root, None)
+
+
+def gather_operands(self: BaseComm, sendobj: Any, root: int, op: Any) -> list[Any] | None:
+    buffers = self._object_buffers or self._make_object_buffers()
+    header: bytes | bytearray
+    if type(sendobj) is float:
+        buffers.own_float[0], header, payload = sendobj, buffers.float_header, b""
+    else:
+        header, payload = serialize(sendobj)
+    self._Gather(header if op is None or op is SUM else with_op(header, op), buffers.all, root)
+    # Only the root knows whether anyone has a payload, unless there is just one other rank.
+    if root != buffers.rank:
+        if payload or buffers.size > 2:
+            self._Gatherv(payload or buffers.nothing, None, root)
+        return None
+    if op is not None:
+        compare_ops(self, buffers.all, "reduce")
+    floats = type(sendobj) is float and buffers.forms.tolist() == buffers.all_floats
+    if floats or all(inlined := buffers.read_inline(buffers.all)):
+        if buffers.size > 2:
+            self._Gatherv(buffers.nothing, buffers.no_payloads, root)
+        return buffers.floats.tolist() if floats else [*map(loads, inlined)]
+    return buffers.deserialize_all(*collect_payloads(self, buffers, buffers.size > 2), payload)
+
+
+def collect_payloads(
+    comm: BaseComm, buffers: ObjectBuffers, always: bool
+) -> tuple[memoryview, list[int]]:
+    """The root's spec of a Gatherv of the others' payloads."""
+    lengths = buffers.lengths.tolist()
+    lengths[buffers.rank] = 0
+    room = borrow(total := sum(lengths))
+    if total or always:
+        comm._Gatherv(buffers.nothing, [room, lengths], buffers.rank)
+    return room, lengths
+
+
+def allgather(self: BaseComm, sendobj: Any) -> list[Any]:
+    """Gather to All."""
+    buffers = self._object_buffers or self._make_object_buffers()
+    header, payload = serialize(sendobj)
+    self._Allgather(header, buffers.all)
+    inlined = buffers.read_inline(buffers.all)
+    if all(inlined):
+        return [*map(loads, inlined)]
+    lengths = buffers.lengths.tolist()
+    room = borrow(sum(lengths))
+    self._Allgatherv(payload, [room, lengths])
+    return buffers.deserialize_all(room, lengths)
+
+
+def scatter(self: BaseComm, sendobj: Iterable[Any] | None, root: int = 0) -> Any:
+    """Scatter."""
+    buffers = self._object_buffers or self._make_object_buffers()
+    if root != buffers.rank:
+        self._Scatter(None, buffers.one, root)
+        if inline := _read_inline(buffers.one)[0]:
+            return loads(inline)
+        return _receive(buffers.one, lambda room: self._Scatterv(None, room, root))
+    headers, payloads = _serialize_each(buffers, sendobj)
+    self._Scatter(headers, buffers.one, root)
+    if payloads is None:
+        return loads(_read_inline(buffers.one)[0])
+    own, room, lengths = _line_up(payloads, root)
+    self._Scatterv([room, lengths], buffers.nothing, root)
+    return deserialize(buffers.one, own)
+
+
+def alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
+    """All to All Scatter/Gather."""
+    buffers = self._object_buffers or self._make_object_buffers()
+    headers, payloads = _serialize_each(buffers, sendobj)
+    self._Alltoall(headers, buffers.all)
+    inlined = buffers.read_inline(buffers.all)
+    if all(inlined):
+        return [*map(loads, inlined)]
+    own, *outgoing = _line_up(payloads, buffers.rank) if payloads else (b"", *buffers.no_payloads)
+    lengths = buffers.lengths.tolist()
+    lengths[buffers.rank] = 0
+    room = borrow(sum(lengths))
+    self._Alltoallv(outgoing, [room, lengths])
+    return buffers.deserialize_all(room, lengths, own)
+
+
+def _serialize_each(
+    buffers: ObjectBuffers, given: Iterable[Any] | None
+) -> tuple[bytes, list[Any] | None]:
+    """All lie inline or none does. So each receiver sees whether a call for payloads follows."""
+    objects = [None] * buffers.size if given is None else [*given]
+    if len(objects) != buffers.size:
+        raise BadValue(f"expecting {buffers.size} items, got {len(objects)}")
+    pickles: list[bytes] = []
+    for obj in objects:
+        if type(obj) is ndarray:
+            return _serialize_as_payloads(objects, pickles)
+        pickles.append(data := dumps(obj))
+        if len(data) > LONGEST_INLINE:
+            return _serialize_as_payloads(objects, pickles)
+    return buffers.write_inline(*pickles), None
+
+
+def _serialize_as_payloads(objects: list[Any], pickles: list[Any]) -> tuple[bytes, list[Any]]:
+    """`pickles` are those of the first objects."""
+    headers = [HEADER.pack(PICKLE, len(each), b"") for each in pickles]
+    for obj in objects[len(pickles) :]:
+        header, payload = serialize(obj, longest_inline=-1)
+        headers.append(header)
+        pickles.append(payload)
+    return b"".join(headers), pickles
+
+
+def _line_up(payloads: list[Any], rank: int) -> tuple[Any, Any, list[int]]:
+    """This rank's own payload, which stays, and the others' in one buffer with their lengths."""
+    own = payloads.pop(rank)
+    lengths = [*map(len, payloads)]
+    lengths.insert(rank, 0)
+    return own, payloads[0] if len(payloads) == 1 else b"".join(payloads), lengths

@@ -1,0 +1,155 @@
+"""reduce and allreduce. Only arrays that are alike on all ranks go to the kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.api.objects import collectives
+from hccl_mpi.api.objects.op_check import compare_ops, with_op
+from hccl_mpi.arguments.object_buffers import ObjectBuffers, give_back
+from hccl_mpi.arguments.serialization import (
+    ARRAY,
+    FLOAT,
+    HEADER,
+    array_for,
+    deserialize,
+    serialize,
+    serialize_operand,
+)
+
+Operator = MPI.Op | Callable[[Any, Any], Any]
+
+# One rank holds and folds all operands. Past these limits mpi4py's tree does better.
+MOST_RANKS_TO_FOLD = 32
+MOST_BYTES_TO_FOLD = 64 << 20
+# Up to here `reduce` gathers without asking, so that only its root waits.
+MOST_RANKS_TO_GATHER = 8
+
+_Op, _SUM = MPI.Op, MPI.SUM
+_INTEGERS = "?bhilqBHILQ"
+# What each op does to arrays, and the type codes for which a kernel does the same.
+_ARRAY_OPS: dict[int, tuple[np.ufunc, str]] = {
+    MPI.SUM.handle: (np.add, _INTEGERS + "fdFD"),
+    MPI.PROD.handle: (np.multiply, _INTEGERS + "fdFD"),
+    MPI.BAND.handle: (np.bitwise_and, _INTEGERS),
+    MPI.BOR.handle: (np.bitwise_or, _INTEGERS),
+    MPI.BXOR.handle: (np.bitwise_xor, _INTEGERS),
+}
+
+
+def allreduce(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
+    """Reduce to All."""
+    buffers = self._object_buffers or self._make_object_buffers()
+    if type(sendobj) is float:
+        buffers.own_float[0] = sendobj
+        header, payload = buffers.float_header, b""
+    else:
+        header, payload = serialize_operand(sendobj)  # type: ignore[assignment]
+    if op is not _SUM:
+        header = with_op(header, op)
+    self._Allgather(header, buffers.all)
+    compare_ops(self, buffers.all, "allreduce")
+    # A function of the user's may answer differently on each rank, so only one rank calls it.
+    if type(op) is _Op:
+        forms = buffers.forms.tolist()
+        if forms == buffers.all_floats:
+            return _fold(buffers, buffers.floats.tolist(), op)
+        if max(forms) <= FLOAT and op.is_predefined:
+            return _fold(
+                buffers, [deserialize(each, b"") for each in buffers.read_headers(buffers.all)], op
+            )
+        if _suits_kernels(buffers, header, sendobj, op):
+            result = np.empty_like(sendobj)
+            self._Allreduce(sendobj.ravel("A"), result.ravel("A"), op)
+            return result
+    if _is_too_much(self, buffers):
+        return MPI.Intracomm.allreduce(self, sendobj, op)
+    return collectives.bcast(self, _fold_at(self, buffers, payload, op, 0))
+
+
+def reduce(self: BaseComm, sendobj: Any, op: Operator = _SUM, root: int = 0) -> Any:
+    """Reduce to Root."""
+    buffers = self._object_buffers or self._make_object_buffers()
+    if buffers.size <= MOST_RANKS_TO_GATHER:
+        if type(sendobj) is np.ndarray and root == buffers.rank:
+            return _gather_and_fold_array(self, buffers, sendobj, op)
+        operands = collectives.gather_operands(self, sendobj, root, op)
+        return operands and _fold(buffers, operands, op)
+    serialized, payload = serialize_operand(sendobj)
+    self._Allgather(header := with_op(serialized, op), buffers.all)
+    compare_ops(self, buffers.all, "reduce")
+    if type(op) is _Op and _suits_kernels(buffers, header, sendobj, op):
+        result = np.empty_like(sendobj) if root == buffers.rank else None
+        self._Reduce(sendobj.ravel("A"), None if result is None else result.ravel("A"), op, root)
+        return result
+    if _is_too_much(self, buffers):
+        return MPI.Intracomm.reduce(self, sendobj, op, root)
+    if not 0 <= root < buffers.size:
+        self._Bcast(b"", root)  # It raises the error for a bad root.
+    return _fold_at(self, buffers, payload, op, root)
+
+
+def _fold(buffers: ObjectBuffers, operands: list[Any], op: Operator) -> Any:
+    for left, right in buffers.pairs:
+        operands[left] = op(operands[left], operands[right])
+    return operands[0]
+
+
+def _suits_kernels(
+    buffers: ObjectBuffers, header: bytes | bytearray, sendobj: Any, op: MPI.Op
+) -> bool:
+    return (
+        buffers.forms[0] == ARRAY
+        and buffers.all == header * buffers.size
+        and op.handle in _ARRAY_OPS
+        and sendobj.dtype.char in _ARRAY_OPS[op.handle][1]
+    )
+
+
+def _is_too_much(comm: BaseComm, buffers: ObjectBuffers) -> bool:
+    """Counts the call as handed over if so."""
+    many = buffers.size > MOST_RANKS_TO_FOLD and max(buffers.forms) > FLOAT
+    if many or sum(buffers.lengths) > MOST_BYTES_TO_FOLD:
+        comm._handed_to_mpi["reduction of many or large objects"] += 1
+        return True
+    return False
+
+
+def _fold_at(comm: BaseComm, buffers: ObjectBuffers, payload: Any, op: Operator, root: int) -> Any:
+    """Every rank has all the headers already."""
+    if root == buffers.rank:
+        return _fold(
+            buffers,
+            buffers.deserialize_all(*collectives.collect_payloads(comm, buffers, False), payload),
+            op,
+        )
+    if sum(buffers.lengths) > buffers.lengths[root]:
+        comm._Gatherv(payload, None, root)
+    return None
+
+
+def _gather_and_fold_array(comm: BaseComm, buffers: ObjectBuffers, own: Any, op: Operator) -> Any:
+    """The root's spec of `gather`."""
+    serialized, payload = serialize(own)
+    comm._Gather(header := with_op(serialized, op), buffers.all, buffers.rank)
+    compare_ops(comm, buffers.all, "reduce")
+    room, lengths = collectives.collect_payloads(comm, buffers, buffers.size > 2)
+    if type(op) is _Op and _suits_kernels(buffers, header, own, op):
+        return _fold_arrays(buffers, room, own, _ARRAY_OPS[op.handle][0])
+    return _fold(buffers, buffers.deserialize_all(room, lengths, payload), op)
+
+
+def _fold_arrays(buffers: ObjectBuffers, room: memoryview, own: Any, ufunc: np.ufunc) -> Any:
+    """Works where the others' arrays arrived, with no array in between."""
+    metadata = HEADER.unpack_from(buffers.all)[2]
+    arrays = [array_for(metadata, room[other * own.nbytes :]) for other in range(buffers.size - 1)]
+    arrays.insert(buffers.rank, own.copy("A"))
+    result = arrays[buffers.rank]
+    for left, right in buffers.pairs:
+        target = result if arrays[right] is result else arrays[left]
+        arrays[left] = ufunc(arrays[left], arrays[right], out=target)
+    give_back(room)
+    return result

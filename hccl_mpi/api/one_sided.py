@@ -1,0 +1,265 @@
+"""Puts into and gets from memory that other ranks have registered, through one dynamic window.
+
+Each rank has a table with the serial number of each of its live regions. An access locks the
+owner's window and reads the table first; deregistering locks it exclusively and clears the entry.
+So no access can reach memory that has been given back.
+"""
+
+import atexit
+import itertools
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from mpi4py import MPI
+
+from hccl_mpi.api.batch import bind_batch
+from hccl_mpi.api.payloads import Payload, check_peer, read_integer, read_pairs
+from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchError
+from hccl_mpi.formatting import format_ranks
+from hccl_mpi.native import entry
+from hccl_mpi.native.elements import element_name
+from hccl_mpi.observe import tracing
+from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.session import Session
+from hccl_mpi.schedule.collectives import Batch
+
+MOST_REGIONS = 1024
+
+_DESCRIPTOR = np.dtype(
+    [(name, "<i8") for name in ("service", "slot", "serial", "address", "size", "unit", "element")]
+)
+_NO_WINDOW = (
+    "this MPI has no one-sided component for the transport between these ranks ({}). Open MPI "
+    "needs osc rdma or ucx, or in version 4 OMPI_MCA_osc=pt2pt without MPI_THREAD_MULTIPLE"
+)
+
+# Peers may reach registered memory until MPI ends, which is after Python has.
+_open_services: set["OneSided"] = set()
+atexit.register(lambda: entry.keep_forever(list(_open_services)))
+
+
+class OneSided:
+    """One communicator's service. Only making and closing it are collective."""
+
+    def __init__(self, session: Session, comm: MPI.Intracomm) -> None:
+        session.check_ready()
+        self._session = session
+        self._lock = threading.RLock()  # MPI lets a process lock each target only once.
+        self._regions: dict[int, Region] = {}
+        self._serials = itertools.count(1)
+        self._table = np.zeros(MOST_REGIONS, np.int64)
+        self._window = _open_window(comm, self._table) if session.size > 1 else None
+        self._tables: list[int] = comm.allgather(self._table.ctypes.data)
+        _open_services.add(self)
+
+    def register(self, buffer: Any) -> "Region":
+        """Lets peers reach a contiguous buffer, which stays alive until it is deregistered."""
+        payload = Payload("buffer", buffer, writable=True)
+        if payload.has_gaps:
+            raise BadBuffer("buffer has gaps, expected contiguous memory to register")
+        with self._lock:
+            self._require_open()
+            if any(_overlap(payload, each._payload) for each in self._regions.values()):
+                raise BadValue("buffer overlaps a registered region, expected separate memory")
+            slot = int(self._table.argmin())
+            if self._table[slot]:
+                message = f"{MOST_REGIONS} regions are registered, which is the limit"
+                raise HcclError(message, Result.UNAVAIL)
+            if self._window and payload.nbytes:
+                with _explained("MPI could not attach another region", Result.UNAVAIL):
+                    self._window.Attach(payload.bytes)
+            self._enter(slot, next(self._serials))
+            region = self._regions[slot] = Region(self, slot, payload)
+            return region
+
+    def close(self) -> None:
+        """Collective. Deregisters all regions and frees the window."""
+        with self._lock:
+            if self in _open_services:
+                if self._window:
+                    self._window.Free()
+                self._regions.clear()
+                _open_services.remove(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        if error_type is None:  # After an error the other ranks may never come.
+            self.close()
+
+    def _require_open(self) -> None:
+        if self not in _open_services:
+            raise BadValue("the one-sided service is closed", Result.NOT_FOUND)
+
+    def _enter(self, slot: int, serial: int) -> None:
+        with self._locked(self._session.rank, MPI.LOCK_EXCLUSIVE):
+            self._table[slot] = serial
+
+    @contextmanager
+    def _locked(self, rank: int, kind: int) -> Iterator[None]:
+        if self._window:
+            self._window.Lock(rank, kind)
+        try:
+            yield
+        finally:
+            if self._window:
+                self._window.Unlock(rank)
+
+    def _move(self, putting: bool, local: MPI.buffer, rank: int, address: int) -> None:
+        if self._window and rank != self._session.rank:
+            move = self._window.Put if putting else self._window.Get
+            move([local, MPI.BYTE], rank, (address, len(local), MPI.BYTE))
+        elif putting:
+            MPI.buffer.fromaddress(address, len(local))[:] = local
+        else:
+            local[:] = MPI.buffer.fromaddress(address, len(local))
+
+    def _serial_at(self, rank: int, slot: int) -> int:
+        found = np.zeros(1, np.int64)
+        self._move(False, MPI.buffer(found), rank, self._tables[rank] + slot * found.nbytes)
+        if self._window:
+            self._window.Flush(rank)
+        return int(found[0])
+
+
+class Region:
+    """Memory of this rank that is registered."""
+
+    def __init__(self, service: OneSided, slot: int, payload: Payload) -> None:
+        self._service, self._slot, self._payload = service, slot, payload
+
+    def exchange(self, peers: Iterable[int]) -> dict[int, "RemoteRegion"]:
+        """Swaps this region for one of each peer's. Each of them must name this rank in turn."""
+        service, payload, session = self._service, self._payload, self._service._session
+        self._require_registered()
+        if not isinstance(peers, Iterable):
+            raise BadType(f"peers is {peers!r:.80}, expected a list of ranks")
+        ranks = sorted({read_integer("a peer", peer) for peer in peers} - {MPI.PROC_NULL})
+        for rank in ranks:
+            check_peer("peers", rank, session.size)
+        unit = payload.nbytes // payload.units if payload.units else payload.element.size
+        where = service._tables[0], self._slot, service._table[self._slot], payload.address
+        own = np.array([(*where, payload.units, unit, payload.element.code)], _DESCRIPTOR)
+        theirs: dict[int, Any] = {rank: np.empty(1, _DESCRIPTOR) for rank in ranks}
+        receives = [(room, rank) for rank, room in theirs.items()]
+        bind_batch(session, Batch.EXCHANGE, [(own, rank) for rank in ranks], receives).run()
+        if strangers := [rank for rank in ranks if theirs[rank]["service"] != own["service"]]:
+            raise MismatchError(
+                f"exchange: rank {session.rank} and {format_ranks(strangers)} offer regions "
+                "of different one-sided services"
+            )
+        return {rank: RemoteRegion(service, rank, theirs[rank].item()) for rank in ranks}
+
+    def synchronize(self) -> None:
+        """Orders this rank's own reads and writes of the memory with the accesses of its peers."""
+        service = self._service
+        with service._lock:
+            self._require_registered()
+            with service._locked(service._session.rank, MPI.LOCK_EXCLUSIVE):
+                pass
+
+    def deregister(self) -> None:
+        """Waits for the batches under way. Later ones raise on the rank that tries them."""
+        service = self._service
+        with service._lock:
+            self._require_registered()
+            service._enter(self._slot, 0)
+            if service._window and self._payload.nbytes:
+                service._window.Detach(self._payload.bytes)
+            del service._regions[self._slot], self._payload
+
+    def _require_registered(self) -> None:
+        self._service._require_open()
+        if self._service._regions.get(self._slot) is not self:
+            raise BadValue("the region has been deregistered", Result.NOT_FOUND)
+
+
+class RemoteRegion:
+    """A region of rank `rank`, with `size` elements. Offsets count those elements."""
+
+    def __init__(self, service: OneSided, rank: int, descriptor: tuple[int, ...]) -> None:
+        self._service, self.rank = service, rank
+        _, self._slot, self._serial, self._address, self.size, self._unit, self._code = descriptor
+
+    def put(self, items: Iterable[tuple[Any, int]]) -> None:
+        """Writes each (buffer, offset). On return the data is in the owner's memory."""
+        self._access("put", items)
+
+    def get(self, items: Iterable[tuple[Any, int]]) -> None:
+        """Fills each (buffer, offset)."""
+        self._access("get", items)
+
+    def _access(self, name: str, items: Any) -> None:
+        service, putting = self._service, name == "put"
+        batch = [
+            self._checked(Payload(label, buffer, writable=not putting), offset)
+            for label, buffer, offset in read_pairs("items", items, "offset")
+        ]
+        service._session.check_ready()
+        began = time.monotonic_ns()
+        for payload, _ in batch if putting else ():
+            payload.collect()
+        with service._lock, _explained(f"{name} on rank {self.rank} failed", Result.NETWORK):
+            service._require_open()
+            with service._locked(self.rank, MPI.LOCK_SHARED):
+                if service._serial_at(self.rank, self._slot) != self._serial:
+                    message = f"{name}: rank {self.rank} has deregistered the region"
+                    raise BadValue(message, Result.NOT_FOUND, MPI.ERR_RMA_RANGE)
+                waited = time.monotonic_ns() - began
+                for payload, address in batch:
+                    for start, piece in payload.pieces():
+                        service._move(putting, piece, self.rank, address + start)
+        for payload, _ in () if putting else batch:
+            payload.deliver()
+        nbytes, ended = sum(each.nbytes for each, _ in batch), time.monotonic_ns()
+        service._session.counts.count_access(name, nbytes, (ended - began) / 1e9)
+        if service._session.options.trace:
+            tracing.note_access(service._session.key, name, nbytes, began, ended, waited)
+
+    def _checked(self, payload: Payload, offset: int) -> tuple[Payload, int]:
+        if payload.nbytes and payload.element.code != self._code:
+            raise BadType(
+                f"{payload.name} has dtype {payload.element.name}, "
+                f"but the region of rank {self.rank} has {element_name(self._code)}"
+            )
+        end = offset + -(-payload.nbytes // max(1, self._unit))
+        if offset < 0 or end > self.size:
+            raise BadValue(
+                f"{payload.name} reaches elements {offset} to {end}, "
+                f"but the region of rank {self.rank} has {self.size}",
+                error_class=MPI.ERR_RMA_RANGE,
+            )
+        return payload, self._address + offset * self._unit
+
+
+def _open_window(comm: MPI.Intracomm, table: Any) -> MPI.Win:
+    window, trouble = MPI.Win(), ""
+    try:
+        window = MPI.Win.Create_dynamic(comm=comm)
+        window.Set_errhandler(MPI.ERRORS_RETURN)
+        window.Attach(table)
+    except MPI.Exception as error:
+        trouble = f"rank {comm.Get_rank()}: {error}"
+    if first := next(filter(None, comm.allgather(trouble)), ""):
+        raise HcclError(_NO_WINDOW.format(first), Result.NOT_SUPPORT, MPI.ERR_WIN)
+    return window
+
+
+@contextmanager
+def _explained(what: str, code: Result) -> Iterator[None]:
+    try:
+        yield
+    except HcclError:
+        raise
+    except MPI.Exception as error:
+        raise HcclError(f"{what}: {error}", code, error.Get_error_class()) from None
+
+
+def _overlap(one: Payload, other: Payload) -> bool:
+    start = max(one.address, other.address)
+    return start < min(one.address + one.nbytes, other.address + other.nbytes)

@@ -1,0 +1,82 @@
+"""Users' own operators: collectives whose result the user defines."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from mpi4py import MPI
+
+from hccl_mpi.api import collectives, requests
+from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.api.comm import Comm
+from hccl_mpi.api.streams import Stream
+from hccl_mpi.errors import BadType, BadValue
+from hccl_mpi.executors.custom import Function, Sources, checked_name, executor_of
+from hccl_mpi.executors.registry import Executor
+from hccl_mpi.native import BoundCall
+from hccl_mpi.observe.signatures import operator_names
+from hccl_mpi.result_codes import Fallback, InputError, Result
+from hccl_mpi.schedule.collectives import Collective
+
+
+class Operator:
+    """What `operator` makes of a function. The buffers and `op` are as in Allreduce."""
+
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._number = zlib.crc32(executor.name.encode()) >> 1 or 1
+        if taken := operator_names.get(self._number):
+            raise InputError(f"the name {executor.name!r} clashes with the operator {taken!r}")
+        operator_names[self._number] = executor.name
+
+    def __call__(
+        self, comm: Comm | Stream, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM
+    ) -> None:
+        """Collective. Runs it on a communicator, or queues it on a stream."""
+        if isinstance(comm, Stream):
+            comm._add(self._bind(comm._comm, sendbuf, recvbuf, op))
+        else:
+            self._bind(comm, sendbuf, recvbuf, op).run()
+
+    def start(self, comm: Comm, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> MPI.Request:
+        """The nonblocking form."""
+        if isinstance(comm, Comm) and (reason := comm._why_nonblocking_goes_to_mpi()):
+            raise self._refusal(reason)
+        call = self._bind(comm, sendbuf, recvbuf, op)
+        return requests.launch(comm._session, (call,))
+
+    def _bind(self, comm: BaseComm, sendbuf: Any, recvbuf: Any, op: MPI.Op) -> BoundCall:
+        try:
+            if not isinstance(comm, Comm):
+                raise BadType(f"comm is of type {type(comm).__name__}, expected an hccl_mpi.Comm")
+            call = collectives.Allreduce(sendbuf, recvbuf, op)
+            return comm._session.bind(call, self._executor, self._number)
+        except Fallback as fallback:
+            raise self._refusal(fallback.reason) from None
+        except (BadType, BadValue) as error:
+            error.message = f"{self._executor.name}: {error.message}"
+            raise
+
+    def _refusal(self, reason: str) -> BadValue:
+        message = f"{self._executor.name}: an operator cannot run what goes to MPI ({reason})"
+        return BadValue(message, Result.NOT_SUPPORT)
+
+
+def operator(
+    sources: Sources,
+    *,
+    name: str | None = None,
+    parts: int | Callable[[int], int] = 1,
+    when: Callable[[int], bool] | None = None,
+) -> Callable[[Function], Operator]:
+    """Makes a new collective of a function that writes one rank's `Schedule`.
+
+    `sources(rank, size)` lists the ranks whose inputs are reduced into that rank's output; one
+    alone is copied. The schedules are verified against it. The rest is as in `algorithm`.
+    """
+
+    def decorate(function: Function) -> Operator:
+        word = checked_name(function, name)
+        return Operator(executor_of(Collective.ALLREDUCE, word, function, parts, when, sources))
+
+    return decorate

@@ -1,0 +1,72 @@
+"""One communicator's buffers for headers, and the views that read them quickly."""
+
+from struct import Struct
+from typing import Any
+
+import numpy as np
+
+from hccl_mpi.arguments.serialization import (
+    FLOAT,
+    HEADER,
+    HEADER_BYTES,
+    INLINE,
+    PICKLE,
+    deserialize,
+    loads,
+)
+
+_WORDS = HEADER_BYTES // 8
+_METADATA_WORD = 3
+
+# Fresh memory costs more than the transfer into it, so the process keeps one buffer up to this.
+LARGEST_SPARE = 16 << 20
+_spares: list[memoryview] = []
+
+
+def borrow(nbytes: int) -> memoryview:
+    """At least so many bytes. A call that fails does not give them back: MPI may still write."""
+    try:
+        if len(spare := _spares.pop()) >= nbytes:
+            return spare
+    except IndexError:
+        pass
+    return np.empty(nbytes, np.uint8).data
+
+
+def give_back(room: memoryview) -> None:
+    if len(room) <= LARGEST_SPARE:
+        _spares[:] = [room]
+
+
+class ObjectBuffers:
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank, self.size = rank, size
+        self.one = bytearray(HEADER_BYTES)
+        self.all = bytearray(HEADER_BYTES * size)
+        self.read_inline = Struct(INLINE.format * size).unpack
+        self.write_inline = Struct(INLINE.format * size).pack
+        self.read_headers = Struct(f"{HEADER_BYTES}s" * size).unpack
+        words = memoryview(self.all).cast("q")
+        self.forms, self.lengths = words[::_WORDS], words[1::_WORDS]
+        self.floats = memoryview(self.all).cast("d")[_METADATA_WORD::_WORDS]
+        self.all_floats = [FLOAT] * size
+        self.float_header = bytearray(HEADER.pack(FLOAT, 0, b""))
+        self.own_float = memoryview(self.float_header).cast("d")[_METADATA_WORD:]
+        self.nothing = np.empty(0, np.uint8)
+        self.no_payloads = [self.nothing, [0] * size]
+        # (left, right) in the order of mpi4py's binomial tree, so that floats round alike.
+        steps = [1 << power for power in range((size - 1).bit_length())]
+        self.pairs = [(i, i + step) for step in steps for i in range(0, size - step, 2 * step)]
+
+    def deserialize_all(self, room: memoryview, lengths: list[int], own: Any = b"") -> list[Any]:
+        """The payloads lie in a row in `room`, which is given back. `own` did not travel."""
+        objects, start = [], 0
+        forms, headers = self.forms.tolist(), self.read_headers(self.all)
+        for rank, length in enumerate(lengths):
+            payload = room[start : start + length] if length else own
+            start += length
+            objects.append(
+                loads(payload) if forms[rank] == PICKLE else deserialize(headers[rank], payload)
+            )
+        give_back(room)
+        return objects

@@ -1,0 +1,32 @@
+"""The C extension. Importing it does not start MPI.
+
+`lib` is csrc/core/hccl.h, through cffi. `entry` has the functions and types of csrc/python, which
+take Python objects.
+"""
+
+from types import ModuleType
+from typing import Any, Protocol
+
+from hccl_mpi.native._extension import ffi, lib
+
+__all__ = ["BoundCall", "entry", "enum_names", "ffi", "lib"]
+
+entry: Any = ModuleType("hccl_mpi._entry")
+lib.hccl_add_entry(id(entry))
+
+
+def enum_names(c_type: str) -> tuple[str, ...]:
+    """By value, without the prefix and without the count that ends the enum."""
+    names = ffi.typeof(c_type).elements
+    return tuple(names[value].removeprefix("HCCL_") for value in range(len(names) - 1))
+
+
+class BoundCall(Protocol):
+    """See csrc/python/bound_call.c."""
+
+    ended: bool
+    failed: bool
+
+    def run(self) -> None: ...
+    def wait(self) -> None: ...
+    def poll(self) -> bool: ...

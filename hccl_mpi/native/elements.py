@@ -1,0 +1,77 @@
+"""The element types and ops that a call's signature names. C knows them by these codes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hccl_mpi.native import enum_names, lib
+
+
+class Element(NamedTuple):
+    code: int
+    size: int
+
+    @property
+    def name(self) -> str:
+        return element_name(self.code)
+
+    @property
+    def is_swapped(self) -> bool:
+        return bool(self.code & _SWAPPED)
+
+
+_REDUCIBLE = tuple(name.lower() for name in enum_names("hccl_dtype"))
+KERNEL_TYPES = _REDUCIBLE[: lib.HCCL_LONGDOUBLE]  # Those that are the same on every processor.
+_NAMES = (*_REDUCIBLE, "datetime64", "structured", "float8", "bytes", "str")
+_SIZES_UNKNOWN_TO_NUMPY = {"bfloat16": 2, "structured": 1, "float8": 1, "bytes": 1, "str": 4}
+_SWAPPED = 64
+
+BYTE = Element(_NAMES.index("uint8"), 1)
+BFLOAT16 = Element(_NAMES.index("bfloat16"), 2)
+DATETIME = Element(_NAMES.index("datetime64"), 8)
+STRUCTURED = Element(_NAMES.index("structured"), 1)
+
+MINLOC: int = lib.HCCL_MINLOC
+MAXLOC: int = lib.HCCL_MAXLOC
+USER_OP: int = lib.HCCL_USER_OP
+ORDERED_USER_OP: int = lib.HCCL_ORDERED_USER_OP
+ON_DEVICE: int = lib.HCCL_ANY_OP_ON_DEVICE
+NO_OP: int = lib.HCCL_NO_OP
+
+PREDEFINED_OPS = enum_names("hccl_op")
+KERNEL_OPS = PREDEFINED_OPS[:MINLOC]  # Those that work element by element.
+OP_NAMES = {
+    **dict(enumerate(PREDEFINED_OPS)),
+    USER_OP: "user-defined",
+    ORDERED_USER_OP: "user-defined and not commutative",
+    ON_DEVICE: "any, on device buffers",
+}
+
+
+def element_name(code: int) -> str:
+    order = "big-endian " if np.little_endian else "little-endian "
+    return (order if code & _SWAPPED else "") + _NAMES[code & ~_SWAPPED]
+
+
+def element_of(dtype: np.dtype[Any]) -> Element:
+    name, size = _basic(dtype)
+    return Element(_NAMES.index(name) | (0 if dtype.isnative or size == 1 else _SWAPPED), size)
+
+
+def _basic(dtype: np.dtype[Any]) -> tuple[str, int]:
+    if dtype.name in KERNEL_TYPES:
+        return dtype.name, dtype.itemsize
+    if dtype.char in "gG":
+        return "longdouble" if dtype.char == "g" else "clongdouble", dtype.itemsize
+    if dtype.kind in "mM":
+        return "datetime64", dtype.itemsize
+    if dtype.kind == "U":
+        return "str", 4
+    if dtype.names:
+        return "structured", 1
+    return "float8" if dtype.name.startswith("float8") else "bytes", 1
+
+
+def element_size(code: int) -> int:
+    name = _NAMES[code & ~_SWAPPED]
+    return _SIZES_UNKNOWN_TO_NUMPY.get(name) or np.dtype(name).itemsize

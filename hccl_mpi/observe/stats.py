@@ -1,0 +1,101 @@
+"""Counts of what ran here and what went to MPI."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hccl_mpi.native import lib
+from hccl_mpi.schedule.collectives import CALL_KINDS
+
+
+class Usage(NamedTuple):
+    """The calls of one collective on one rank."""
+
+    calls: int = 0
+    """How many have ended."""
+    nbytes: int = 0
+    """The larger of each call's two buffers, summed."""
+    seconds: float = 0.0
+    """Their time, waiting included. It is measured only for a trace or a summary."""
+
+
+class _UsageByName(dict[str, Usage]):
+    def __missing__(self, name: str) -> Usage:
+        """Programs written for version 0.1 look for users' operators under Scan."""
+        if name == "Scan" and "operator" in self:
+            return self["operator"]
+        raise KeyError(name)
+
+
+@dataclass(frozen=True)
+class Stats:
+    """One rank's counts on one communicator, from `Comm.stats`. Two of them can be added."""
+
+    calls: int = 0
+    """The collectives and transfers that ran in this library."""
+    fast_launches: int = 0
+    """Those of them that ran no Python: C read the arguments and had the plan."""
+    aicpu_calls: int = 0
+    """Those of them that were given to the background thread."""
+    scratch_bytes: int = 0
+    """The most scratch memory that a call has used."""
+    by_collective: dict[str, Usage] = field(default_factory=dict)
+    """By mpi4py's name. Alltoallw counts as Alltoallv, and your own operators as "operator"."""
+    handed_to_mpi: dict[str, int] = field(default_factory=dict)
+    """The calls that MPI's own collectives ran, by reason."""
+
+    def __add__(self, other: "Stats") -> "Stats":
+        by_collective = _UsageByName(self.by_collective)
+        for name, (calls, nbytes, seconds) in other.by_collective.items():
+            old = by_collective.get(name, Usage())
+            by_collective[name] = Usage(
+                old.calls + calls, old.nbytes + nbytes, old.seconds + seconds
+            )
+        return Stats(
+            self.calls + other.calls,
+            self.fast_launches + other.fast_launches,
+            self.aicpu_calls + other.aicpu_calls,
+            max(self.scratch_bytes, other.scratch_bytes),
+            by_collective,
+            dict(Counter(self.handed_to_mpi) + Counter(other.handed_to_mpi)),
+        )
+
+
+class Counts:
+    """The counts that the engine does not keep."""
+
+    def __init__(self) -> None:
+        self.handed_to_mpi: Counter[str] = Counter()
+        self.accesses: dict[str, Usage] = {}  # One-sided puts and gets.
+
+    def count_access(self, name: str, nbytes: int, seconds: float) -> None:
+        old = self.accesses.get(name, Usage())
+        self.accesses[name] = Usage(old.calls + 1, old.nbytes + nbytes, old.seconds + seconds)
+
+    def stats(self) -> Stats:
+        calls = sum(usage.calls for usage in self.accesses.values())
+        return Stats(calls, 0, 0, 0, dict(self.accesses), dict(self.handed_to_mpi))
+
+
+def stats_of(status: Any) -> Stats:
+    """`status` is an `hccl_status`."""
+    by_collective = {
+        kind.method: Usage(calls, status.bytes[kind], status.nanoseconds[kind] / 1e9)
+        for kind in CALL_KINDS.values()
+        if (calls := status.calls[kind])
+    }
+    counts = sum(status.calls), status.fast_launches, status.aicpu_calls, status.scratch_bytes
+    return Stats(*counts, by_collective)
+
+
+_retired_counts = Stats()
+
+
+def retire(counts: Counts) -> None:
+    global _retired_counts
+    _retired_counts += counts.stats()
+
+
+def retired() -> Stats:
+    """Of the communicators that are gone."""
+    return stats_of(lib.hccl_retired_status()) + _retired_counts

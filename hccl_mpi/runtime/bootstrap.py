@@ -1,0 +1,160 @@
+"""Sets a communicator up. Whatever goes wrong on one rank is raised on all of them."""
+
+import os
+import sys
+import zlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+from hccl_mpi.errors import BadValue, HcclError, MismatchError
+from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
+from hccl_mpi.native import entry
+from hccl_mpi.observe.logs import log_resources, open_logs
+from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.runtime import finalize, mpi_loader
+from hccl_mpi.runtime.config import Options, read_options
+from hccl_mpi.runtime.fabric import Fabric, fabrics, find_fabric
+from hccl_mpi.runtime.faults import watchdog
+from hccl_mpi.runtime.machine import random_name
+from hccl_mpi.runtime.session import Session
+from hccl_mpi.runtime.setup import Setup
+from hccl_mpi.topology import Topology
+from hccl_mpi.version import VERSION
+
+if TYPE_CHECKING:
+    from hccl_mpi.selection.tuning import Tuning
+
+OFFER_WORDS = 7  # It never changes: other versions must be able to read the exchange.
+
+
+class CommConfig(NamedTuple):
+    """What a communicator is set up with."""
+
+    options: Options
+    table: Topology | None = None
+    tuning: "Tuning | None" = None
+
+    def shared(self) -> dict[str, str]:
+        return {
+            "hccl_mpi version": VERSION,
+            "byte order": sys.byteorder,
+            **self.options.shared(),
+            "rank_table": f"contents {self.table.digest[:8]}" if self.table else "none",
+            "tuning": f"contents {self.tuning.digest[:8]}" if self.tuning else "none",
+        }
+
+
+class Offer(NamedTuple):
+    """One rank's entry in the exchange."""
+
+    config: int  # A digest; 0 from a rank that has a problem.
+    fabric: int = 0
+    key: int = 0
+
+
+def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
+    plain = MPI.Intracomm(comm)
+    config: CommConfig | InputError
+    try:
+        options = read_options(keywords, os.environ)
+        tuning = _load_tuning(options)
+        config = CommConfig(options, _load_table(plain, options), tuning)
+    except InputError as problem:
+        config = problem
+    session = _open(plain, config)
+    _check_tuning(session)
+    return session
+
+
+def _check_tuning(session: Session) -> None:
+    """The ranks have agreed on file and topology by now, so all of them raise or none."""
+    context, path = session.plans.context, str(session.options.tuning)
+    try:
+        if context.tuning:
+            context.tuning.check_job(path, context.topology, MPI.COMM_WORLD.Get_size())
+    except InputError as problem:
+        raise BadValue.of(problem) from None
+
+
+def _load_tuning(options: Options) -> "Tuning | None":
+    if options.tuning is None:
+        return None
+    from hccl_mpi.selection.tuning import load_tuning
+
+    return load_tuning(options.tuning)
+
+
+def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
+    if options.rank_table is None:
+        return None
+    from hccl_mpi.topology.rank_table import topology_for
+
+    group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
+    ranks = group.Translate_ranks(None, world)
+    group.Free()
+    world.Free()
+    return topology_for(options.rank_table, ranks, MPI.COMM_WORLD.Get_size())
+
+
+def _open(comm: MPI.Intracomm, config: CommConfig | InputError) -> Session:
+    mpi_loader.load_mpi()
+    entry.release_ended()  # A call whose request was dropped keeps its communicator alive.
+    watchdog.attend()  # A notification may rule out the context of a freed communicator.
+    wants_sharing = isinstance(config, CommConfig) and config.options.links != "p2p"
+    group = comm.Get_group()
+    found = find_fabric(group, wants_sharing)
+    group.Free()
+    own = Offer(_digest(config), found[0].name if found else 0, random_name())
+    offers = _exchange(comm, config, own)
+    assert isinstance(config, CommConfig)
+    if found is None or any(each.fabric != own.fabric for each in offers):
+        for idle in set(fabrics) - {each.setup.fabric for each in watchdog.sessions()}:
+            idle.retire_if_outside_job()
+        found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
+        finalize.begin()
+    session = Session(Setup(found[0], tuple(found[1]), *config), offers[0].key)
+    uses_mpi = len(session.setup.local_ranks) < session.size
+    contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
+    if config.options.logs_entries or config.options.debug_topics:
+        open_logs()
+    log_resources(
+        config.options.debug_topics,
+        session.rank,
+        f"shared memory: {session.setup.describe_sharing()}",
+    )
+    if config.options.trace:
+        from hccl_mpi.runtime.trace_setup import start_tracing
+
+        start_tracing(session, comm, contexts, config.options.trace)
+    return session
+
+
+def _digest(config: CommConfig | InputError) -> int:
+    if isinstance(config, InputError):
+        return 0
+    return 1 + zlib.crc32(repr(config.shared()).encode())
+
+
+def _exchange(comm: MPI.Intracomm, config: CommConfig | InputError, offer: Offer) -> list[Offer]:
+    table = np.zeros((comm.Get_size(), OFFER_WORDS), "<i8")
+    table[comm.Get_rank(), : len(offer)] = offer
+    comm.Allgather(MPI.IN_PLACE, [table, MPI.BYTE])
+    if offer.config and (table[:, 0] == offer.config).all():
+        return [Offer(*row) for row in table[:, : len(offer)].tolist()]
+    own = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
+    raise _refusal(comm.allgather(own))
+
+
+def _refusal(reports: list[Any]) -> HcclError:
+    problems = {rank: report for rank, report in enumerate(reports) if isinstance(report, tuple)}
+    if problems:
+        (message, code), ranks = next(iter(ranks_by_value(problems).items()))
+        where = "" if len(ranks) == len(reports) else f" (on {format_ranks(ranks)})"
+        return BadValue(message + where, Result(code))
+    differences = []
+    for name in reports[0]:
+        differences += contrast(name, {rank: each.get(name) for rank, each in enumerate(reports)})
+    return MismatchError(f"ranks set the communicator up differently: {'; '.join(differences)}")

@@ -1,0 +1,217 @@
+"""A communicator's options, from keywords and else from the environment."""
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
+from hccl_mpi.result_codes import InputError
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection import Forced, parse_algo
+
+T = TypeVar("T")
+
+SMALLEST_BUFFER = 128
+LARGEST_BUFFER = 1 << 40
+_SWITCH_WORDS = {"true": True, "false": False, "1": True, "0": False, "on": True, "off": False}
+
+
+class EngineSetting(NamedTuple):
+    """What one of HCCL's expansion modes means here."""
+
+    word: str
+    engine: str = "auto"
+    link: LinkKind | None = None
+    replays: bool = True
+
+
+ENGINE_SETTINGS = {
+    setting.word.lower(): setting
+    for setting in (
+        EngineSetting("auto"),
+        EngineSetting("host", "host"),
+        EngineSetting("HOST_TS", "host"),
+        EngineSetting("aicpu", "aicpu"),
+        EngineSetting("AI_CPU", "aicpu"),
+        EngineSetting("AICPU_TS", "aicpu"),
+        EngineSetting("AICPU_CacheDisable", "aicpu", replays=False),
+        EngineSetting("AIV", link=LinkKind.shared_memory),
+        EngineSetting("CCU_MS", link=LinkKind.shared_memory),
+        EngineSetting("CCU_SCHED", link=LinkKind.single_copy),
+    )
+}
+
+
+class Options(NamedTuple):
+    algo: Forced | None = None
+    engine: EngineSetting = ENGINE_SETTINGS["auto"]
+    links: str = "auto"
+    buffer_size: int = DEFAULT_BUFFER_SIZE
+    deterministic: bool | str = True
+    timeout: float | None = None
+    rank_table: str | None = None
+    tuning: str | None = None
+    trace: str | None = None
+    checks_signatures: bool = True
+    logs_entries: bool = False
+    debug_topics: frozenset[str] = frozenset()
+
+    def shared(self) -> dict[str, str]:
+        """What must be the same on all ranks. Files are compared by their contents instead."""
+        return {
+            "algo": str(self.algo or "automatic"),
+            "engine": self.engine.word,
+            "links": self.links,
+            "buffer_size": str(self.buffer_size),
+            "deterministic": str(self.deterministic),
+            "inconsistent_check": "on" if self.checks_signatures else "off",
+            "HCCL_MPI_TRACE": "set" if self.trace else "unset",
+        }
+
+
+def read_options(keywords: Mapping[str, Any], environment: Mapping[str, str]) -> Options:
+    """A keyword beats its variable. None and an empty variable mean that it is not set."""
+    if unknown := sorted(set(keywords) - set(_KEYWORDS)):
+        raise InputError(f"unknown option {unknown[0]!r}, expected one of {', '.join(_KEYWORDS)}")
+    values = {}
+    for field, (variable, read_variable) in _VARIABLES.items():
+        if keywords.get(field) is not None:
+            values[field] = _read(field, keywords[field], _KEYWORDS[field])
+        elif text := environment.get(variable, "").strip():
+            values[field] = _read(variable, text, read_variable)
+    return Options(**values)
+
+
+class _Expected(Exception):
+    """Says what a value should have been."""
+
+
+def _read(name: str, value: Any, reader: Callable[[Any], Any]) -> Any:
+    try:
+        return reader(value)
+    except _Expected as expected:
+        raise InputError(f"{name} is {value!r:.200}, expected {expected}") from None
+    except InputError as problem:
+        message = str(problem) if name in str(problem) else f"{name}: {problem}"
+        raise InputError(message, problem.code) from None
+
+
+def _word(value: Any, meanings: Mapping[str, T]) -> T:
+    word = str(value).strip().lower()
+    if word not in meanings:
+        raise _Expected(f"one of {', '.join(meanings)}")
+    return meanings[word]
+
+
+def _algo(value: Any) -> Forced | None:
+    if not isinstance(value, str):
+        raise _Expected("a string such as 'ring' or 'allreduce=level0:NA;level1:NHR'")
+    return None if value.strip().lower() in ("", "auto") else parse_algo(value)
+
+
+def _engine(value: Any) -> EngineSetting:
+    return _word(value, ENGINE_SETTINGS)
+
+
+def _links(value: Any) -> str:
+    return _word(value, {"auto": "auto", "p2p": "p2p"})
+
+
+def _deterministic(value: Any) -> bool | str:
+    meanings: dict[str, bool | str] = {**_SWITCH_WORDS, "strict": "strict"}
+    return _word(value, meanings)
+
+
+def _buffer_bytes(value: Any) -> int:
+    whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
+    if not (whole and SMALLEST_BUFFER <= int(value) <= LARGEST_BUFFER):
+        raise _Expected(f"a whole number of bytes from {SMALLEST_BUFFER} to 2**40")
+    return int(value)
+
+
+def _buffer_megabytes(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= LARGEST_BUFFER >> 20):
+        raise _Expected(f"a whole number of MB from 1 to {LARGEST_BUFFER >> 20}, with no unit")
+    return int(text) << 20
+
+
+def _seconds(value: Any) -> float | None:
+    try:
+        seconds = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        seconds = math.nan
+    if not seconds >= 0:
+        raise _Expected("a number of seconds such as 30 or 0.5, or 0 for no limit")
+    return seconds if 0 < seconds < math.inf else None
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not value:
+        raise _Expected("the path of a file")
+    return os.path.expanduser(os.fsdecode(value))
+
+
+def _switch(text: str) -> bool:
+    return _word(text, _SWITCH_WORDS)
+
+
+_DEBUG_TOPICS = ("alg", "task", "resource")
+
+
+def _debug_topics(text: str) -> frozenset[str]:
+    words = frozenset(word.strip() for word in text.removeprefix("^").lower().split(",")) - {""}
+    if not words <= set(_DEBUG_TOPICS):
+        raise _Expected("a comma list of ALG, TASK and RESOURCE; a leading ^ means all but those")
+    return frozenset(_DEBUG_TOPICS) - words if text.startswith("^") else words
+
+
+# HCCL's other keys govern hardware that is not here. They are accepted so that scripts carry over.
+_INERT_DFS_KEYS = (
+    "cluster_heartbeat",
+    "stuck_detection",
+    "task_exception",
+    "connection_fault_detection_time",
+    "task_monitor_interval",
+)
+
+
+def _checks_signatures(text: str) -> bool:
+    words = set()
+    for entry in filter(None, "".join(text.lower().split()).split(",")):
+        key, _, word = entry.partition(":")
+        if key == "inconsistent_check" and word in ("on", "first", "off"):
+            words.add(word)
+        elif key not in _INERT_DFS_KEYS or not word:
+            raise _Expected("key:value pairs such as inconsistent_check:on or :off")
+    if len(words) > 1:
+        raise _Expected("one value for inconsistent_check")
+    return "off" not in words
+
+
+_KEYWORDS: dict[str, Callable[[Any], Any]] = {
+    "algo": _algo,
+    "engine": _engine,
+    "links": _links,
+    "buffer_size": _buffer_bytes,
+    "deterministic": _deterministic,
+    "timeout": _seconds,
+    "rank_table": _path,
+    "tuning": _path,
+}
+
+_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "algo": ("HCCL_ALGO", _algo),
+    "engine": ("HCCL_OP_EXPANSION_MODE", _engine),
+    "links": ("HCCL_MPI_LINKS", _links),
+    "buffer_size": ("HCCL_BUFFSIZE", _buffer_megabytes),
+    "deterministic": ("HCCL_DETERMINISTIC", _deterministic),
+    "timeout": ("HCCL_EXEC_TIMEOUT", _seconds),
+    "rank_table": ("RANK_TABLE_FILE", _path),
+    "tuning": ("HCCL_MPI_TUNING", _path),
+    "trace": ("HCCL_MPI_TRACE", _path),
+    "checks_signatures": ("HCCL_DFS_CONFIG", _checks_signatures),
+    "logs_entries": ("HCCL_ENTRY_LOG_ENABLE", _switch),
+    "debug_topics": ("HCCL_DEBUG_CONFIG", _debug_topics),
+}

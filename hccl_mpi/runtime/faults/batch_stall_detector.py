@@ -1,0 +1,66 @@
+"""What one rank does about its stalled batches. Only their peers are concerned."""
+
+import math
+from typing import Any
+
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.observe.logs import logger
+from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.faults import control, stall_detector
+from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.faults.journals import Journal
+from hccl_mpi.runtime.faults.transfers import describe_wait
+from hccl_mpi.runtime.session_base import SessionBase
+from hccl_mpi.schedule.collectives import Batch
+
+
+class BatchStallDetector:
+    def __init__(self) -> None:
+        self.progress = -1  # When last seen.
+        self.stalled_since = self.next_query = self.next_report = math.inf
+        self.unanswered: dict[int, int] = {}  # The rank by the query's serial.
+        self.left: set[int] = set()
+        self.left_at_last_query: set[int] = set()
+
+    def receive(self, journal: Journal) -> None:
+        if (rank := self.unanswered.pop(journal.serial, None)) is not None and journal.has_left:
+            self.left.add(rank)
+
+    def step(self, session: SessionBase, activity: Any, now: float) -> Diagnosis | None:
+        if self.progress != activity.batch_progress:
+            self.progress, self.stalled_since = activity.batch_progress, now
+            self.next_query = now + stall_detector.FIRST_QUERY_AFTER
+            self.next_report = stall_detector.REPORT_AFTER
+            self.left_at_last_query = set()
+            return None
+        marks = [ffi.new("bool[]", session.size) for _ in range(2)]
+        lib.hccl_list_batch_peers(session.comm, *marks)
+        awaited, absent = ([rank for rank, is_ in enumerate(each) if is_] for each in marks)
+        if not awaited:
+            return None
+        name, waited = Batch(activity.batch), now - self.stalled_since
+        message = describe_wait(name, session.rank, waited, absent or awaited, bool(absent))
+        if waited > (session.options.timeout or math.inf):
+            return Diagnosis("timeout", message, Result.TIMEOUT, tuple(absent or awaited))
+        if waited > self.next_report:
+            self.next_report *= 2
+            logger.warning("%s; it keeps waiting", message)
+        return self._find_leavers(session, name, set(absent), now)
+
+    def _find_leavers(
+        self, session: SessionBase, name: Batch, absent: set[int], now: float
+    ) -> Diagnosis | None:
+        if now < self.next_query:
+            return None
+        # What a peer sent before it left has had the time between two queries to come.
+        if gone := absent & self.left_at_last_query:
+            message = (
+                f"{name.method}: rank {session.rank} lists a transfer with rank {min(gone)}, "
+                "which has ended or freed the communicator"
+            )
+            return Diagnosis("mismatch", message, Result.PARA)
+        self.next_query = now + stall_detector.LONGEST_BETWEEN_QUERIES
+        self.left_at_last_query = set(self.left)
+        for rank in absent - set(self.unanswered.values()):
+            self.unanswered[control.ask(session, rank, 0)] = rank
+        return None

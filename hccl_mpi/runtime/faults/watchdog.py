@@ -1,0 +1,136 @@
+"""Looks after all communicators of this process: reads their control messages and checks stalls.
+
+A thread that waits for long does this itself. So does the watchdog thread, which otherwise sleeps
+in C and only answers queries, for ranks that are busy elsewhere.
+"""
+
+import marshal
+import threading
+import time
+from collections import deque
+from typing import Any
+
+from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.observe.logs import logger
+from hccl_mpi.runtime.faults import control
+from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.faults.journals import Journal
+from hccl_mpi.runtime.faults.state import MonitoredSession
+
+TICK_SECONDS = 0.04
+
+lock = threading.RLock()
+# A notification can overtake the set-up of its communicator.
+_unclaimed: deque[tuple[int, list[Any]]] = deque(maxlen=64)
+_stopping = threading.Event()
+_thread: threading.Thread | None = None
+
+
+def sessions() -> list[Any]:
+    """The `Session`s of this process, the oldest first."""
+    return list(reversed(entry.sessions()))
+
+
+def report_failure(session: MonitoredSession, diagnosis: Diagnosis) -> None:
+    """Tells all ranks, this one last: its peers must not learn of the failure before its cause."""
+    with lock:
+        if session.diagnosis:
+            return
+        control.notify_others(session, *diagnosis._replace(code=int(diagnosis.code)))
+        _accept(session, diagnosis)
+
+
+def find_leaver(session: MonitoredSession) -> int | None:
+    """A rank that is known to have ended. Each call looks a little further."""
+    with lock:
+        session.stall_detector.look_for_leaver(session, time.monotonic())
+        return session.stall_detector.leaver
+
+
+def attend() -> bool:
+    """Returns whether there is reason to come back soon."""
+    if not lock.acquire(blocking=False):
+        return True
+    try:
+        lib.hccl_answer_queries()
+        _read_messages()
+        room = ffi.new("hccl_activity[]", lib.hccl_list_activity(ffi.NULL, 0))
+        count = min(len(room), lib.hccl_list_activity(room, len(room)))
+        stalled = False
+        for activity in room[0:count]:
+            if session := entry.session_with_key(activity.key):
+                stalled |= _check_stalls(session, activity)
+        return stalled or bool(control.arriving)
+    finally:
+        lock.release()
+
+
+def _check_stalls(session: MonitoredSession, activity: Any) -> bool:
+    """Returns whether it has stalled."""
+    stalled = False
+    if activity.in_collective:
+        stalled = session.stall_detector.mark == (activity.call, activity.progress)
+        if diagnosis := session.stall_detector.step(session, activity, time.monotonic()):
+            report_failure(session, diagnosis)
+    if activity.in_batch:
+        stalled |= session.batch_stall_detector.progress == activity.batch_progress
+        if diagnosis := session.batch_stall_detector.step(session, activity, time.monotonic()):
+            report_failure(session, diagnosis)
+    return stalled
+
+
+def _accept(session: MonitoredSession, diagnosis: Diagnosis) -> None:
+    if diagnosis.kind != "report":
+        session.fail(diagnosis)
+    elif lib.hccl_comm_status(session.comm).busy:
+        session.stall_detector.note_report(time.monotonic())
+        logger.warning("rank %d keeps waiting: %s", session.rank, diagnosis.message)
+
+
+def _read_messages() -> None:
+    for _ in range(len(_unclaimed)):
+        _deliver(*_unclaimed.popleft())
+    for tag, body in control.collect():
+        if tag == lib.HCCL_NOTIFICATION:
+            key, *notification = marshal.loads(body)
+            if not _deliver(key, notification) and notification[0] == "mismatch":
+                # The peers failed in a call that this rank had left, so their messages remain.
+                lib.hccl_retire_context(key)
+        elif session := entry.session_with_key((journal := Journal(body)).key):
+            session.stall_detector.receive(journal, time.monotonic())
+            session.batch_stall_detector.receive(journal)
+
+
+def _deliver(key: int, notification: list[Any]) -> bool:
+    if session := entry.session_with_key(key):
+        _apply(session, notification)
+    else:
+        _unclaimed.append((key, notification))
+    return session is not None
+
+
+def _apply(session: MonitoredSession, notification: list[Any]) -> None:
+    match notification:
+        case ["left", rank]:
+            session.stall_detector.leaver = rank
+        case [kind, message, code, missing]:
+            _accept(session, Diagnosis(kind, message, code, tuple(missing)))
+
+
+def start_thread() -> None:
+    global _thread
+    _thread = threading.Thread(target=_run, name="hccl-watchdog", daemon=True)
+    _thread.start()
+
+
+def stop_thread() -> None:
+    _stopping.set()
+    lib.hccl_stop_watchdog()
+    if _thread:
+        _thread.join()
+
+
+def _run() -> None:
+    while lib.hccl_watchdog_sleep():
+        while attend() and not _stopping.wait(TICK_SECONDS):
+            pass

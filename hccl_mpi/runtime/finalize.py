@@ -1,0 +1,72 @@
+"""Starts the watchdog with the first communicator, and stops both threads before MPI ends."""
+
+import atexit
+import sys
+from functools import cache
+
+from mpi4py import MPI
+
+from hccl_mpi.errors import HcclError
+from hccl_mpi.native import entry, lib
+from hccl_mpi.observe.logs import logger
+from hccl_mpi.observe.signatures import Signature
+from hccl_mpi.runtime.engines import threads_may_call_mpi
+from hccl_mpi.runtime.faults import control, watchdog
+from hccl_mpi.runtime.faults.state import failed_sessions
+
+# How long MPI_Finalize waits for the other ranks after an error, before it aborts the job.
+SECONDS_AFTER_UNCAUGHT_ERROR = 3
+SECONDS_AFTER_TIMEOUT = 10
+MOST_LAST_CALLS = 3
+
+
+@cache
+def begin() -> None:
+    if threads_may_call_mpi():
+        watchdog.start_thread()
+    atexit.register(_end)
+    keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: _end())  # For an explicit MPI.Finalize().
+    MPI.COMM_SELF.Set_attr(keyval, True)
+
+
+@cache
+def _end() -> None:
+    watchdog.stop_thread()
+    lib.hccl_stop_aicpu()
+    if tracing := sys.modules.get("hccl_mpi.observe.tracing"):
+        tracing.finish()
+    # C goes on after Python has ended: see csrc/core/finalize.c.
+    entry.keep_forever([failed_sessions, control.arriving, watchdog.sessions()])
+    lib.hccl_set_mismatch_note(_last_calls().encode())
+    for session in failed_sessions:
+        if (
+            session.diagnosis
+            and session.diagnosis.kind == "mismatch"
+            and not session.error_was_raised
+        ):
+            logger.error("rank %d: %s", session.rank, session.diagnosis.message)
+    _limit_finalize()
+
+
+def _last_calls() -> str:
+    calls = []
+    for session in watchdog.sessions()[-MOST_LAST_CALLS:]:
+        journal = lib.hccl_comm_journal(session.comm)
+        if journal.started:
+            record = journal.records[journal.started % lib.HCCL_JOURNAL_LENGTH]
+            signature = Signature.of(record.signature)
+            calls.append(f"; rank {session.rank} ended with call {journal.started}, {signature}")
+    return "".join(calls)
+
+
+def _limit_finalize() -> None:
+    timeouts = [
+        each.options.timeout or 0
+        for each in failed_sessions
+        if each.diagnosis and each.diagnosis.kind == "timeout"
+    ]
+    uncaught = getattr(sys, "last_value", None)
+    if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):
+        lib.hccl_limit_finalize(SECONDS_AFTER_UNCAUGHT_ERROR)
+    elif timeouts:
+        lib.hccl_limit_finalize(max(SECONDS_AFTER_TIMEOUT, *timeouts))

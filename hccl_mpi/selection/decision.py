@@ -1,0 +1,149 @@
+"""The selector's answer, with the slice size that follows from the scratch cap."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
+
+from hccl_mpi.executors import cost
+from hccl_mpi.executors.call import Call
+from hccl_mpi.executors.registry import Executor, Recipe
+from hccl_mpi.formatting import format_bytes, format_count
+from hccl_mpi.native import lib
+from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.schedule.builder import ScheduleBuilder
+from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
+from hccl_mpi.schedule.lowering import lower
+from hccl_mpi.schedule.plan import pack
+from hccl_mpi.schedule.program import LinkKind
+
+ALIGNMENT: int = lib.HCCL_ALIGNMENT
+MAX_LANES: int = lib.HCCL_MAX_LANES
+RUNNERS_UP = 3
+# A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
+PACKING_ROOMS = 2
+# Larger outputs would only push the inputs out of the cache, so they are written past it.
+STREAMING_BYTES = 8 << 20
+MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
+
+
+class Choice(NamedTuple):
+    executor: str
+    link: LinkKind
+    slice_bytes: int  # The preferred window of one block.
+    lanes: int
+
+
+class RunnerUp(NamedTuple):
+    executor: str
+    levels: tuple[str, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Decision:
+    call: Call
+    executor: Executor
+    recipe: Recipe
+    link: LinkKind
+    slice_bytes: int
+    lanes: int
+    reason: str = ""
+    # Ranks the other ways to run the call. Only explanations pay for that.
+    rivals: Callable[[], list["Decision"]] = field(default=list, compare=False, repr=False)
+
+    @classmethod
+    def fitted(cls, call: Call, executor: Executor, recipe: Recipe, choice: Choice) -> "Decision":
+        """Takes the window and lanes that are preferred, or as much of them as fits."""
+        grain = ALIGNMENT * recipe.parts
+        least = grain * _windows(call, recipe)
+        if least > call.buffer_size:
+            raise InputError(
+                f"{executor.name} needs {least} bytes of scratch for {call.collective.method} on "
+                f"{call.size} ranks, but buffer_size is {call.buffer_size}",
+                Result.MEMORY,
+            )
+        wanted = min(choice.slice_bytes, call.block_bytes or MAX_WINDOW, MAX_WINDOW // call.blocks)
+        grains = max(1, -(-wanted // grain))
+        room = max(1, call.buffer_size // (least + PACKING_ROOMS * ALIGNMENT))
+        if call.whole_blocks:
+            grains = max(1, -(-call.block_bytes // grain))
+            if recipe.parts > 1 or grains > room or call.nbytes > MAX_WINDOW:
+                message = f"{executor.name} would cut the vector, which a user's op must get whole"
+                raise InputError(message, Result.NOT_SUPPORT)
+        if call.nbytes and call.block_bytes <= min(grains, room) * grain:
+            return cls(call, executor, recipe, choice.link, grains * grain, 1)
+        lanes = max(1, min(choice.lanes, MAX_LANES, room))
+        return cls(call, executor, recipe, choice.link, min(grains, room // lanes) * grain, lanes)
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.recipe.levels
+
+    @property
+    def parts(self) -> int:
+        return self.recipe.parts
+
+    @property
+    def separates_chunks(self) -> bool:
+        """Large chunks travel one to a message, which costs less than gathering them."""
+        return min(self.slice_bytes, self.call.block_bytes) >= cost.CHUNK_BYTES * self.parts
+
+    @property
+    def seconds(self) -> float:
+        """The cost model's estimate."""
+        slices = max(1, -(-self.call.block_bytes // self.slice_bytes))
+        mean_part = self.call.block_bytes / slices / self.parts
+        message_bytes = mean_part if self.separates_chunks else inf
+        return cost.seconds(self.call, self.recipe.stages, slices, self.lanes, message_bytes)
+
+    @property
+    def runners_up(self) -> tuple[RunnerUp, ...]:
+        """The best other executors and algorithms in the cost model."""
+        others: dict[tuple[str, tuple[str, ...]], float] = {}
+        for rival in self.rivals() if self.call.size > 1 else ():
+            others.setdefault((rival.executor.name, rival.levels), rival.seconds)
+        others.pop((self.executor.name, self.levels), None)
+        return tuple(RunnerUp(*key, seconds) for key, seconds in others.items())[:RUNNERS_UP]
+
+    def schedule(self, rank: int) -> ScheduleBuilder:
+        call = self.call
+        schedule = ScheduleBuilder(call.collective, rank, call.size, call.root, self.parts)
+        self.recipe.write(schedule)
+        return schedule
+
+    def plan(self, rank: int, in_place: bool = False, label: int = 0) -> bytes:
+        is_large = self.call.nbytes >= STREAMING_BYTES
+        streaming = is_large and self.link is not LinkKind.p2p and not in_place
+        program = lower(self.schedule(rank), in_place, streaming, self.separates_chunks)
+        return pack(program, self.parts, self.link, self.slice_bytes, self.lanes, label, streaming)
+
+    def __str__(self) -> str:
+        call, hosts = self.call, self.call.topology.host_count
+        amount = f" of up to {format_bytes(call.nbytes)}" if call.nbytes else ""
+        root = f", root {call.root}" if call.collective in ROOTED else ""
+        scratch = self.lanes * _windows(call, self.recipe) * self.slice_bytes
+        rows = [
+            ("executor", self.executor.name),
+            ("levels", ", ".join(f"{i}: {name}" for i, name in enumerate(self.levels))),
+            ("link", f"{self.link}" + (" inside a host, p2p between hosts" if hosts > 1 else "")),
+            (
+                "slices",
+                f"{format_bytes(self.slice_bytes)} of each block in "
+                f"{format_count(self.parts, 'part')}, "
+                f"{self.lanes} in flight, at most {format_bytes(scratch)} of scratch",
+            ),
+            ("reason", self.reason),
+        ]
+        for number, other in enumerate(self.runners_up):
+            levels = f" ({', '.join(other.levels)})" if other.levels != (other.executor,) else ""
+            estimate = f"{other.seconds / self.seconds:.2f} times the modelled time"
+            rows.append(("" if number else "runners-up", f"{other.executor}{levels}: {estimate}"))
+        where = f"{format_count(call.size, 'rank')} on {format_count(hosts, 'host')}"
+        lines = [f"  {label:<12}{text}" for label, text in rows]
+        return "\n".join([f"{call.collective.method}{amount}, {where}{root}", *lines])
+
+
+def _windows(call: Call, recipe: Recipe) -> int:
+    """The scratch of one slice. In place, a reduce-scatter also sets its own window aside."""
+    return recipe.multiple + (call.collective in REDUCE_SCATTERS)

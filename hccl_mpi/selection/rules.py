@@ -1,0 +1,156 @@
+"""The selector's rules for one host. The first rule that covers a call, and can run it, decides.
+
+A rule cannot run if its link is missing, if strict mode bars its executor, or if its scratch does
+not fit. When none is left, the cost model decides.
+"""
+
+from collections.abc import Collection
+from functools import partial
+from typing import NamedTuple
+
+from hccl_mpi.executors.call import KIB, MIB, Call
+from hccl_mpi.schedule.collectives import (
+    ALLGATHERS,
+    REDUCE_SCATTERS,
+    SCANS,
+    SINGLE_BLOCK,
+    Collective,
+)
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection.decision import ALIGNMENT, PACKING_ROOMS, Choice
+
+ENDLESS = 1 << 80
+
+
+class Rule(NamedTuple):
+    """A choice for calls on one host. A condition that is None holds either way."""
+
+    collectives: Collection[Collective]
+    executor: str
+    link: LinkKind
+    reason: str
+    slice_bytes: int = 256 * KIB
+    lanes: int = 2
+    nbytes: range = range(ENDLESS)
+    ranks: range = range(ENDLESS)
+    oversubscribed: bool | None = None
+    whole_blocks: bool | None = None
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.executor, self.link, self.slice_bytes, self.lanes)
+
+    def covers(self, call: Call) -> bool:
+        return (
+            call.collective in self.collectives
+            and call.nbytes in self.nbytes
+            and call.size in self.ranks
+            and call.offers(self.link)
+            and self.oversubscribed in (None, call.oversubscribed)
+            and self.whole_blocks in (None, call.whole_blocks)
+        )
+
+
+def up_to(highest: int) -> range:
+    return range(highest + 1)
+
+
+def at_least(lowest: int) -> range:
+    return range(lowest, ENDLESS)
+
+
+C = Collective
+SHARED, DIRECT, P2P = LinkKind.shared_memory, LinkKind.single_copy, LinkKind.p2p
+BLOCKWISE = frozenset(C) - SINGLE_BLOCK
+ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
+SUMS = (C.ALLREDUCE, C.REDUCE)
+DEALS = (C.SCATTER, C.GATHER, C.ALLTOALL)  # Each block has one reader, who only copies it.
+PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
+MIDDLING = range(256 * KIB, 8 * MIB)
+
+ONE_ROUND = "one round, straight to the reader"
+FEW_MESSAGES = "small data, so the fewest messages"
+FEW_TURNS = "ranks share cores, so one of them does all the work in one turn"
+SHARED_WORK = "every rank sums one slice of the vector"
+READ_ONCE = "large blocks with one reader each, who copies them once"
+PIPELINE = "a pipeline with one sum for each rank"
+FEW_OPS = "a user's op is slow, so the fewest calls of it"
+
+
+def _for_a_users_op(link: LinkKind) -> tuple[Rule, ...]:
+    """On shared cores all ranks' calls of the op count, and else those that follow each other."""
+    rule = partial(Rule, link=link, reason=FEW_OPS, whole_blocks=True)
+    return (
+        rule(SUMS, "mesh_one_shot", ranks=PAIR),
+        rule(ALLREDUCE, "star", nbytes=up_to(64 * KIB), ranks=FEW, oversubscribed=True),
+        rule(ALLREDUCE, "tree", oversubscribed=True),
+        rule(ALLREDUCE, "recursive_doubling"),
+        rule(REDUCE, "tree"),
+        rule(SCANS, "ring", oversubscribed=True),
+        rule(SCANS, "recursive_doubling"),
+    )
+
+
+_THROUGH_SHARED_MEMORY = (
+    Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
+    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
+    Rule(
+        ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True
+    ),
+    # Ranks that share cores share their caches too, so their rings must stay small.
+    Rule(REDUCE, "mesh_one_shot", SHARED, FEW_TURNS, 64 * KIB, 1, ranks=FEW, oversubscribed=True),
+    Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK, 256 * KIB, 1, MIDDLING, oversubscribed=True),
+    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, nbytes=up_to(4 * KIB), ranks=FEW),
+    Rule(ALLREDUCE, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
+    Rule(REDUCE, "tree", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
+    Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK, 512 * KIB),
+    Rule([C.BCAST], "mesh_one_shot", SHARED, ONE_ROUND, 128 * KIB, 1, ranks=PAIR),
+    Rule([C.BCAST], "mesh_one_shot", SHARED, "the root stages its data once for all", 256 * KIB),
+    Rule(SCANS, "mesh", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB), ranks=FEW),
+    Rule(SCANS, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
+    Rule(SCANS, "ring", SHARED, PIPELINE, 64 * KIB, 4),
+    Rule(BARRIER, "dissemination", SHARED, FEW_MESSAGES, ranks=MANY, oversubscribed=False),
+    Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, 2, at_least(512 * KIB), at_least(3)),
+    Rule([C.SCATTER, C.GATHER], "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 256 * KIB, 1, ranks=PAIR),
+    # What a rank stages in one round must fit its ring of 1 MiB.
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=up_to(9)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=up_to(33)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 8 * KIB),
+)
+
+_POINT_TO_POINT = (
+    Rule(SUMS, "mesh_one_shot", P2P, ONE_ROUND, nbytes=up_to(128 * KIB), ranks=PAIR),
+    Rule(ALLREDUCE, "star", P2P, FEW_TURNS, nbytes=up_to(8 * KIB), ranks=FEW, oversubscribed=True),
+    Rule(ALLREDUCE, "tree", P2P, FEW_MESSAGES, nbytes=up_to(128 * KIB), oversubscribed=True),
+    Rule(ALLREDUCE, "recursive_doubling", P2P, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
+    Rule(ALLREDUCE, "halving_doubling", P2P, FEW_MESSAGES, nbytes=up_to(128 * KIB)),
+    Rule(REDUCE, "tree", P2P, FEW_MESSAGES, nbytes=up_to(32 * KIB)),
+    Rule(SUMS, "mesh_two_shot", P2P, SHARED_WORK, MIB, ranks=PAIR),
+    Rule(SUMS, "mesh_two_shot", P2P, SHARED_WORK, 2 * MIB),
+    Rule([C.BCAST], "tree", P2P, "each rank receives the data once", 2 * MIB),
+    Rule(SCANS, "recursive_doubling", P2P, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
+    Rule(SCANS, "ring", P2P, PIPELINE, lanes=4),
+    Rule([*ALLGATHERS, *REDUCE_SCATTERS], "nhr", P2P, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
+    Rule(BARRIER, "dissemination", P2P, "the fewest rounds of single messages"),
+    Rule(REDUCE_SCATTERS, "mesh", P2P, ONE_ROUND, 512 * KIB),
+    Rule(BLOCKWISE, "mesh", P2P, ONE_ROUND, 2 * MIB),
+)
+
+RULES = (
+    Rule(list(C), "single", P2P, "one rank only copies", 256 * MIB, 1, ranks=up_to(1)),
+    *_for_a_users_op(SHARED),
+    *_for_a_users_op(P2P),
+    *_THROUGH_SHARED_MEMORY,
+    *_POINT_TO_POINT,
+)
+
+
+def neighborhood_choice(call: Call) -> Choice:
+    """For all neighbourhood collectives. Neighbours must agree, so no rank's degree has a say."""
+    if not call.shared_memory:
+        link, wanted, lanes = P2P, 2 * MIB, 2
+    else:
+        link, wanted, lanes = SHARED, 128 * KIB, 4 if call.topology.host_count > 1 else 1
+    fitting = call.buffer_size // (PACKING_ROOMS * lanes)
+    return Choice("mesh", link, max(1, min(wanted, fitting) // ALIGNMENT) * ALIGNMENT, lanes)

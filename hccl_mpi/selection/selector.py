@@ -1,0 +1,254 @@
+"""Decides how a call runs: as forced, else as tuned, else by the rules, else by the cost model."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+from hccl_mpi.executors import hccl_names
+from hccl_mpi.executors.call import KIB, Call
+from hccl_mpi.executors.cost import CHUNK_BYTES, NETWORK_CHUNK_BYTES, SLICE_BYTES
+from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
+from hccl_mpi.native import lib
+from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
+from hccl_mpi.result_codes import Fallback, InputError, Result
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
+from hccl_mpi.selection.overrides import Forced, Request, resolve
+from hccl_mpi.selection.rules import RULES
+
+TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
+FAST_NETWORK_SLICE = 2048 * KIB
+TUNED_EXECUTORS = 6
+# An op may need its vector whole, so we never split it. An MPI that does wins on longer ones.
+LONGEST_WHOLE_VECTOR = 128 * KIB
+# These only ever put a run of ranks to the left of the next run, so an op need not commute.
+_JOIN_NEIGHBOURS = ("recursive_doubling", "tree")
+
+
+def select(
+    call: Call,
+    forced: Forced | None = None,
+    preset: Choice | None = None,
+    operator: Executor | None = None,
+    engine: tuple[str, LinkKind | None] = ("", None),
+) -> Decision:
+    """The one way to a decision. Raises Fallback for a call that MPI should run.
+
+    `preset` is a tuning file's choice, `operator` the executor of a user's operator, and `engine`
+    the word of the engine setting with the link that it asks for.
+    """
+    if call.collective in ROOTED and not 0 <= call.root < call.size:
+        raise InputError(f"root is {call.root}, expected 0 to {call.size - 1}")
+    if operator:
+        strict = call.strict or call.op_kind == lib.HCCL_DOES_NOT_COMMUTE
+        decision = _decide(call._replace(strict=strict), operator)
+        decision = replace(decision, reason="it is the operator's own schedule")
+    elif call.whole_blocks:
+        decision = _for_a_users_op(call, forced)
+    else:
+        decision = _among_registered(call, forced, preset)
+    word, link = engine
+    is_forced = forced and resolve(forced.request(call.collective), call.collective).link
+    if link is None or link is decision.link or is_forced or not call.offers(link):
+        return decision
+    reason = f"{decision.reason}; the link is that of the engine {word}"
+    return replace(decision, link=link, reason=reason)
+
+
+def _among_registered(call: Call, forced: Forced | None, preset: Choice | None) -> Decision:
+    asked = forced.request(call.collective) if forced else Request()
+    request = _at_present_levels(call, resolve(asked, call.collective))
+    if any(request):
+        decision = _forced(call, asked, request, preset)
+    else:
+        decision = _automatic(call, preset)
+        if any(asked):
+            note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
+            decision = replace(decision, reason=decision.reason + note)
+    return replace(decision, rivals=partial(_ranking, call))
+
+
+def _for_a_users_op(call: Call, forced: Forced | None) -> Decision:
+    """`forced` counts only if it can run."""
+    commutes = call.op_kind == lib.HCCL_COMMUTES
+    op = USER_OP if commutes else ORDERED_USER_OP
+    is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
+    if is_long and commutes and call.mpi_splits_user_ops and not call.strict:
+        raise Fallback("user-defined op on a long vector, which this MPI splits", op)
+    for wish, strict in product((forced, None), (call.strict, True)):
+        with suppress(InputError):
+            decision = _among_registered(call._replace(strict=strict), wish, None)
+            if commutes or strict or (decision.executor.name in _JOIN_NEIGHBOURS and not call.root):
+                return decision
+    raise Fallback("user-defined op on a vector too long for buffer_size", op)
+
+
+def obstacle(call: Call, name: str) -> str | None:
+    """Why the executor of this name cannot run the call; None if it can."""
+    try:
+        _decide(call, find(call.collective, name))
+    except InputError as problem:
+        return str(problem)
+    return None
+
+
+def candidates(call: Call) -> list[Choice]:
+    """What the tuner tries: the default first, then the model's favourites in each distinct way."""
+    default = select(call)
+    favourites = [default.executor.name, *(each.executor.name for each in _ranking(call))]
+    links = [link for link in LinkKind if call.offers(link)]
+    sized = call.nbytes > 0 or call.collective in PAIR_COUNTS
+    slices: tuple[int, ...] = TUNED_SLICES if sized else (default.slice_bytes,)
+    if sized and call.topology.host_count > 1:
+        slices += (FAST_NETWORK_SLICE,)
+    found = [_as_choice(default)]
+    for name, link, window, lanes in product(
+        list(dict.fromkeys(favourites))[:TUNED_EXECUTORS], links, slices, (2, MAX_LANES)
+    ):
+        choice = Choice(name, link, window, lanes if sized else default.lanes)
+        found.append(_as_choice(_decide(call, find(call.collective, name), choice=choice)))
+    return list(dict.fromkeys(found))
+
+
+def _as_choice(decision: Decision) -> Choice:
+    return Choice(decision.executor.name, decision.link, decision.slice_bytes, decision.lanes)
+
+
+def _automatic(call: Call, preset: Choice | None) -> Decision:
+    note = ""
+    if preset is not None:
+        try:
+            decision = _decide(call, find(call.collective, preset.executor), choice=preset)
+            return replace(decision, reason="the tuning file says so")
+        except InputError as problem:
+            note = f"; the tuning file's choice cannot run: {problem}"
+    for rule in RULES if call.topology.host_count == 1 else ():
+        if rule.covers(call):
+            executor = find(call.collective, rule.executor)
+            with suppress(InputError):
+                decision = _decide(call, executor, choice=rule.choice)
+                return replace(decision, reason=rule.reason + note)
+    ranking = _ranking(call)
+    if not ranking:
+        raise InputError(
+            f"buffer_size is {call.buffer_size}, too small for any executor of "
+            f"{call.collective.method} on {call.size} ranks",
+            Result.MEMORY,
+        )
+    among = " among those that sum in rank order" if call.needs_order else ""
+    return replace(ranking[0], reason=f"the least time in the cost model{among}{note}")
+
+
+def _at_present_levels(call: Call, request: Request) -> Request:
+    present = (True, call.topology.host_count > 1, call.topology.pod_count > 1, False)
+    levels = tuple(pin for pin in request.levels if present[pin[0]])
+    if "hierarchical" not in names(call.collective):
+        levels = levels[-1:]
+    for index, (_, word) in enumerate(levels):
+        if word in hccl_names.SPANNING:  # It spans all the levels above the hosts.
+            return request._replace(levels=(*(pin for pin in levels if not pin[0]), levels[index]))
+    return request._replace(levels=levels)
+
+
+def _forced(call: Call, asked: Request, request: Request, preset: Choice | None) -> Decision:
+    pool, pins = _pool(call, request)
+    decisions: list[Decision] = []
+    refusals = []
+    for name in pool:
+        choice = preset if preset and preset.executor == name and call.offers(preset.link) else None
+        try:
+            decisions += _decisions(call, find(call.collective, name), pins, choice, request.link)
+        except InputError as problem:
+            refusals.append(problem)
+    if not decisions:
+        raise InputError(f"algo {asked} cannot run: {refusals[0]}", refusals[0].code)
+    reason = f"forced by algo {asked}"
+    if not asked.name and asked.levels != request.levels:
+        reason += f", of which {request} applies to {call.collective.method} on this shape"
+    return replace(min(decisions, key=lambda each: each.seconds), reason=reason)
+
+
+def _pool(call: Call, request: Request) -> tuple[list[str], Pins]:
+    """The executors that honour a request, and the levels that they must be told."""
+    known, pins = names(call.collective), dict(request.levels)
+    if request.name:
+        return hccl_names.family(request.name, known), pins
+    for level, word in request.levels:
+        if word in hccl_names.SPANNING:
+            return [word], {other: pins[other] for other in pins if other != level}
+    if call.topology.host_count > 1 and "hierarchical" in known:
+        return ["hierarchical"], pins
+    return hccl_names.family(request.levels[0][1], known), {}
+
+
+def _ranking(call: Call) -> list[Decision]:
+    """Every recipe that can run, the fastest first; in a tie, the first registered."""
+    found: list[Decision] = []
+    for executor in executors(call.collective):
+        if executor.automatic and (call.topology.host_count > 1 or executor.depth == 1):
+            with suppress(InputError):
+                found += _decisions(call, executor)
+    return sorted(found, key=lambda decision: decision.seconds)
+
+
+def _decide(call: Call, executor: Executor, choice: Choice | None = None) -> Decision:
+    return min(_decisions(call, executor, choice=choice), key=lambda decision: decision.seconds)
+
+
+def _decisions(
+    call: Call,
+    executor: Executor,
+    pins: Pins | None = None,
+    choice: Choice | None = None,
+    link: LinkKind | None = None,
+) -> list[Decision]:
+    """One for each of the executor's recipes that can run. Raises if there is none."""
+    if executor.restriction and not executor.restriction.met(call):
+        needs = executor.restriction.needs
+        raise InputError(
+            f"{executor.name} needs {needs}; the job has {call.size} ranks", Result.NOT_SUPPORT
+        )
+    if call.needs_order and executor.in_order is False:
+        able = ", ".join(each.name for each in executors(call.collective) if each.in_order)
+        raise InputError(
+            f"{executor.name} does not sum in rank order, as strict mode demands; "
+            f"for {call.collective.method} these do: {able}",
+            Result.NOT_SUPPORT,
+        )
+    link = link or (LinkKind(choice.link) if choice else None)
+    if link and not call.offers(link):
+        raise InputError(f"the {link} link is not available", Result.UNAVAIL)
+    decisions = []
+    refusal = InputError(
+        f"{executor.name} cannot run those algorithms at those levels for "
+        f"{call.collective.method} on this shape; docs/algorithms.md lists what each level takes"
+    )
+    for recipe in executor.recipes(call, pins or {}):
+        wanted = choice or _usual_choice(call, executor, recipe)
+        try:
+            fitted = Decision.fitted(
+                call, executor, recipe, wanted._replace(link=link or wanted.link)
+            )
+            decisions.append(fitted)
+        except InputError as problem:
+            refusal = problem
+    if not decisions:
+        raise refusal
+    return decisions
+
+
+def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
+    one_host = call.topology.host_count == 1
+    rule = next((rule for rule in RULES if one_host and rule.covers(call)), None)
+    if rule and rule.executor == executor.name:
+        return rule.choice
+    link = rule.link if rule else LinkKind.shared_memory if call.shared_memory else LinkKind.p2p
+    window = max(SLICE_BYTES // call.blocks, CHUNK_BYTES * recipe.parts)
+    if call.collective in PAIR_COUNTS:
+        window = SLICE_BYTES
+    if not one_host:
+        window = min(window, NETWORK_CHUNK_BYTES * recipe.parts)
+    lanes = 1 if call.collective is Collective.BARRIER else 2 if one_host else MAX_LANES
+    return Choice(executor.name, link, window, lanes)

@@ -1,0 +1,142 @@
+"""Tuning files, which `hccl-mpi tune` writes and `tuning=` loads. See docs/tuning.md.
+
+Every version that was ever written must keep loading, with the same meaning. Unknown keys are
+ignored, so only a change that an older reader must not overlook needs a new version.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hccl_mpi.executors import Call, names
+from hccl_mpi.formatting import format_count
+from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective
+from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection.decision import Choice
+from hccl_mpi.topology import Topology
+from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field, read_json
+
+FORMAT = "hccl-mpi tuning"
+VERSION = 1
+MAX_FILE_BYTES = 4 << 20
+MAX_ENTRIES = 4096
+ANY_SIZE = 1 << 62
+MAX_LANES = 64  # Of the format. The selector cuts lanes and slices down to what it can run.
+# Their ranks know no common size, so one choice serves all their calls.
+UNSIZED = frozenset({*PAIR_COUNTS, Collective.BARRIER})
+
+Shape = tuple[int, ...]  # The ranks on each host, most first.
+
+
+class Entry(NamedTuple):
+    """For calls whose bytes, rounded up to a power of two, are within the bounds."""
+
+    collective: Collective
+    min_bytes: int
+    max_bytes: int
+    choice: Choice
+
+    def as_json(self) -> dict[str, Any]:
+        bounds = {"min_bytes": self.min_bytes, "max_bytes": self.max_bytes}
+        return {
+            "collective": self.collective.method,
+            **({} if self.collective in UNSIZED else bounds),
+            **self.choice._asdict(),
+        }
+
+
+@dataclass(frozen=True)
+class Tuning:
+    shape: Shape
+    entries: tuple[Entry, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the meaning, so that ranks may hold differently saved copies."""
+        meaning = self.shape, [entry.as_json() for entry in sorted(self.entries)]
+        return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
+
+    def preset(self, call: Call) -> Choice | None:
+        """None for a communicator of another shape, such as one split off the tuned one."""
+        for collective, min_bytes, max_bytes, choice in self.entries:
+            if collective is call.collective and min_bytes <= call.nbytes <= max_bytes:
+                return choice if shape_of(call.topology) == self.shape else None
+        return None
+
+    def check_job(self, path: str, topology: Topology, world_size: int) -> None:
+        """The file must be for this communicator, or for the job of which it is a part."""
+        shape = shape_of(topology)
+        if shape != self.shape and not topology.size < world_size == sum(self.shape):
+            raise InputError(
+                f"{path}: was tuned for {_describe(self.shape)}, but the communicator has "
+                f"{_describe(shape)}; run `hccl-mpi tune` on this job, or do without the file"
+            )
+
+
+def shape_of(topology: Topology) -> Shape:
+    return tuple(sorted(map(len, topology.hosts), reverse=True))
+
+
+def _describe(shape: Shape) -> str:
+    hosts = (f"{format_count(count, 'host')} of {n}" for n, count in Counter(shape).items())
+    return f"{format_count(sum(shape), 'rank')} ({', '.join(hosts)})"
+
+
+def tuning_text(
+    shape: Shape, gains: Iterable[tuple[Entry, float]], measured_on: Mapping[str, Any]
+) -> str:
+    """With one choice to a line, for people who edit or compare such files."""
+    head = {"format": FORMAT, "version": VERSION, "ranks_per_host": shape}
+    members = [
+        f"  {json.dumps(key)}: {json.dumps(value)}"
+        for key, value in (head | {"measured_on": measured_on}).items()
+    ]
+    choices = ",".join(
+        f"\n    {json.dumps(entry.as_json() | {'speedup': round(gain, 2)})}"
+        for entry, gain in gains
+    )
+    return "{\n" + ",\n".join([*members, f'  "choices": [{choices}\n  ]']) + "\n}\n"
+
+
+def load_tuning(path: str) -> Tuning:
+    document = read_json(Path(path), MAX_FILE_BYTES)
+    document["format"].word([FORMAT])
+    version = document["version"].integer(1 << 30, lowest=1)
+    if version > VERSION:
+        raise InputError(
+            f"{path}: has version {version}, but this hccl_mpi reads up to version {VERSION}; "
+            "upgrade it, or run `hccl-mpi tune` again",
+            Result.NOT_SUPPORT,
+        )
+    hosts = [n.integer(MAX_RANKS, lowest=1) for n in document["ranks_per_host"].entries(MAX_RANKS)]
+    fields = {_entry(field): field for field in document["choices"].entries(MAX_ENTRIES, least=0)}
+    entries = sorted(fields)
+    for first, second in pairwise(entries):
+        if first.collective is second.collective and second.min_bytes <= first.max_bytes:
+            raise fields[second].problem(f"overlaps the sizes of {fields[first].path}")
+    return Tuning(tuple(sorted(hosts, reverse=True)), tuple(entries))
+
+
+def _entry(field: Field) -> Entry:
+    collective = Collective[field["collective"].word([each.method for each in Collective]).upper()]
+    lower, upper = field.get("min_bytes"), field.get("max_bytes")
+    if collective in UNSIZED and (bound := lower or upper):
+        raise bound.problem(f"must be left out: {collective.method} has one choice for all sizes")
+    min_bytes = lower.integer(ANY_SIZE) if lower else 0
+    max_bytes = upper.integer(ANY_SIZE) if upper else ANY_SIZE
+    if min_bytes and 1 << (min_bytes - 1).bit_length() > max_bytes:
+        raise field.problem(f"has no power of two from {min_bytes} to {max_bytes} bytes")
+    choice = Choice(
+        field["executor"].word(names(collective)),
+        LinkKind(field["link"].word([link.value for link in LinkKind])),
+        field["slice_bytes"].integer(ANY_SIZE, lowest=1),
+        field["lanes"].integer(MAX_LANES, lowest=1),
+    )
+    return Entry(collective, min_bytes, max_bytes, choice)
