@@ -80,6 +80,26 @@ use_mpi() {
     run_ranks 60 2 python ci/check_mpi.py || fail "$(type -P mpiexec) cannot run mpi4py programs"
 }
 
+# provide NAME REQUIREMENT...: a second Python in .env/NAME, with mpi4py from PyPI and those.
+# The one named torch has torch, from conda-forge if possible: PyPI's brings gigabytes of CUDA.
+provide() {
+    local prefix=$environments/$1 wanted=(cffi mpi4py "${@:2}") conda
+    grep -qsxF "${wanted[*]}" "$prefix/installed" && return
+    announce "Installing $* in $prefix"
+    if [[ ! -f $prefix/installed ]]; then
+        rm -rf "$prefix"
+        if [[ $1 == torch ]] && conda=$(type -P micromamba || type -P conda); then
+            "$conda" create --quiet --yes --prefix "$prefix" --override-channels \
+                --channel conda-forge python=3.11 pip pytorch-cpu=2.10 'torchvision=*=cpu*' scipy
+        else
+            "${PYTHON:-python3}" -m venv "$prefix"
+            [[ $1 != torch ]] || "$prefix/bin/python" -m pip install --quiet numpy torch
+        fi
+    fi
+    "$prefix/bin/python" -m pip install --quiet "${wanted[@]}"
+    echo "${wanted[*]}" >>"$prefix/installed"
+}
+
 # run_ranks SECONDS RANKS COMMAND...
 run_ranks() {
     # --foreground lets Ctrl-C reach mpiexec, which ends its own ranks.

@@ -1,12 +1,12 @@
 """Runs a Python program over several hosts of ci/cluster, or skips the test if it cannot."""
 
-import os
 import subprocess
 import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
+from launch import run_job
 
 SCRIPT = Path(__file__).parent.parent / "ci" / "cluster"
 
@@ -22,16 +22,9 @@ def cluster_job(shape, *python_arguments, cyclic=False, env=None, timeout=60):
     """Runs `python *python_arguments` on a shape such as "3,2,1".
 
     Like `mpi_job`, it returns a CompletedProcess whatever the exit code, and a job that outlasts
-    `timeout` seconds fails the test. Killing the script ends all of the job's processes.
+    `timeout` seconds fails the test.
     """
     if reason := obstacle():
         pytest.skip(reason)
     placement = ["--cyclic", shape] if cyclic else [shape]
-    return subprocess.run(
-        [SCRIPT, *placement, sys.executable, *map(str, python_arguments)],
-        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    return run_job([SCRIPT, *placement, sys.executable, *python_arguments], env, timeout)

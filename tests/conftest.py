@@ -1,6 +1,6 @@
-"""Tests in tests/mpi run on every rank of `mpiexec python -m pytest --with-mpi tests/mpi`.
+"""Tests in mpi/ run on every rank of `mpiexec python -m pytest --with-mpi tests/mpi`.
 
-All others run in one plain process, and start jobs of their own through `mpi_job`.
+Those in unit/ and jobs/ run in one plain process, and the latter start jobs through `mpi_job`.
 """
 
 import io

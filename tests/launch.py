@@ -5,10 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 GRACE_SECONDS = 5
+PROGRAMS = Path(__file__).parent / "jobs" / "programs"
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def mpi_job(ranks, *argv, env=None, timeout=60):
@@ -17,7 +20,11 @@ def mpi_job(ranks, *argv, env=None, timeout=60):
     Returns a CompletedProcess with text output, whatever the exit code. A job that outlasts
     `timeout` seconds is ended and fails the test, so a hang cannot pass for an expected error.
     """
-    command = ["mpiexec", "-n", str(ranks), sys.executable, *map(str, argv)]
+    return run_job(["mpiexec", "-n", ranks, sys.executable, *argv], env, timeout)
+
+
+def run_job(words, env, timeout):
+    command = list(map(str, words))
     job = subprocess.Popen(
         command,
         env=os.environ | {name: str(value) for name, value in (env or {}).items()},

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
-
-from mpi4py import MPI
+from typing import TYPE_CHECKING, NamedTuple
 
 from hccl_mpi.topology.layout import Topology
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 CPU_DIRECTORY = "/sys/devices/system/cpu"
 

@@ -13,7 +13,6 @@ from cases import (
     LAST,
     RANK,
     RANKS,
-    SHARES_MEMORY,
     SIZE,
     assert_same,
     checked_in_python,
@@ -142,18 +141,6 @@ def test_unaligned_arrays(comm):
         values[:] = RANK
         comm.Allreduce(values, result)
         assert (result == TOTAL).all()
-
-
-@pytest.mark.skipif(SIZE != 2 or not SHARES_MEMORY, reason="importing torch is slow")
-def test_torch_tensors(comm):
-    torch = pytest.importorskip("torch")
-    for dtype in torch.float32, torch.int64, torch.bfloat16, torch.float16:
-        values = torch.full((3, 2), RANK, dtype=dtype)
-        comm.Allreduce(MPI.IN_PLACE, values)
-        assert (values == TOTAL).all()
-    values = torch.full((3, 2), RANK)
-    comm.Bcast(values[:, 0], LAST)
-    assert values.tolist() == [[LAST, RANK]] * 3
 
 
 def test_every_predefined_datatype_means_the_same_on_both_paths(comm):

@@ -49,6 +49,14 @@ def test_an_operator_gives_what_it_defines(options):
         assert (values == near[0]).all()
 
 
+def test_operators_are_counted_apart():
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD)
+    stencil(comm, MPI.IN_PLACE, np.ones(3))
+    counts = comm.stats().by_collective
+    assert list(counts) == ["operator"] and counts["operator"].nbytes == 24
+    assert counts["Scan"].calls == 1  # Where programs written for version 0.1 look.
+
+
 @needs_peers
 def test_a_graph_may_hold_operators():
     stream, values = comm_with().stream(), values_of(RANK, 50_000)

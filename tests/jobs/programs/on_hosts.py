@@ -1,0 +1,165 @@
+"""Runs the named checks on every rank of a cluster: on_hosts.py DIRECTORY CHECK..."""
+
+import json
+import os
+import sys
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mpi4py import MPI
+from numpy.testing import assert_array_equal
+
+import hccl_mpi
+from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.schedule.placement import place
+
+sys.path.append(str(Path(__file__).parents[3] / "ci"))
+from network_bytes import bytes_sent, hosts, leaders, ratios
+
+world = MPI.COMM_WORLD
+rank, size = world.rank, world.size
+directory = Path(sys.argv[1])
+
+
+def traffic():
+    # Under 1 would mean that the counters miss some of it.
+    found = ratios(hccl_mpi.Comm(world))
+    assert all(1 <= ratio <= 1.1 for ratio in found.values()), found
+
+
+def results():
+    comm = hccl_mpi.Comm(world)
+    assert comm.explain("allreduce", 4 << 20).link != "p2p"  # Within hosts, so both links mix.
+    for block, root in (3, 1), (20_011, size - 1):
+        check_collectives(comm, block, root)
+    assert not comm.stats().handed_to_mpi
+    assert len(comm.stats().by_collective) == len(Collective)
+
+
+def check_collectives(comm, block, root):
+    inputs = np.random.default_rng(block).integers(1000, size=(size, size, block), dtype=np.int32)
+    own, total, firsts = inputs[rank], inputs.sum(0), inputs[:, 0]
+    counts = [block * (each % 3) // 2 for each in range(size)]
+    ragged = np.concatenate([firsts[each, :count] for each, count in enumerate(counts)])
+    own_part = slice(sum(counts[:rank]), sum(counts[: rank + 1]))
+
+    def check(method, source, expected, counts=None, matters=True, **keywords):
+        output = np.full(np.shape(expected), -1, np.int32)
+        method(source, output if counts is None else [output, counts], **keywords)
+        if matters:
+            assert_array_equal(output, expected, method.__name__)
+
+    check(comm.Allreduce, own, total)
+    check(comm.Reduce, own, total, matters=rank == root, root=root)
+    check(comm.Scatter, own, inputs[root, rank], root=root)
+    check(comm.Scatterv, [ragged, counts], ragged[own_part], root=root)
+    check(comm.Gather, own[0], firsts, matters=rank == root, root=root)
+    check(comm.Gatherv, ragged[own_part], ragged, counts, matters=rank == root, root=root)
+    check(comm.Allgather, own[0], firsts)
+    check(comm.Allgatherv, ragged[own_part], ragged, counts)
+    check(comm.Reduce_scatter_block, own, total[rank])
+    check(
+        comm.Reduce_scatter, own.ravel()[: sum(counts)], total.ravel()[own_part], recvcounts=counts
+    )
+    check(comm.Alltoall, own, inputs[:, rank])
+    check(
+        comm.Alltoallv, [own, counts], inputs.reshape(size, -1)[:, own_part], [counts[rank]] * size
+    )
+    check(comm.Scan, own, inputs[: rank + 1].sum(0))
+    check(comm.Exscan, own, inputs[:rank].sum(0), matters=rank > 0)
+    comm.Bcast(copy := own.copy(), root)
+    assert_array_equal(copy, inputs[root])
+    comm.Barrier()
+
+
+def strict():
+    """The fold in rank order, which is also what one host gives."""
+    comm = hccl_mpi.Comm(world, deterministic="strict")
+    for block in 5, 30_001:
+        inputs = np.random.default_rng(block).normal(size=(size, size, block)).astype(np.float32)
+        expected, found = reduce(np.add, inputs), np.empty_like(inputs[0])
+        assert expected.tobytes() != reduce(np.add, inputs[::-1]).tobytes()
+        comm.Allreduce(inputs[rank], found)
+        assert found.tobytes() == expected.tobytes()
+        comm.Reduce_scatter_block(inputs[rank], found[0])
+        assert found[0].tobytes() == expected[rank].tobytes()
+
+
+def peers():
+    """Only the hosts of a plan's peers send data."""
+    vector, root = np.ones(1 << 19, np.float32), leaders[1]
+    comm = hccl_mpi.Comm(world)
+    context = comm._session.plans.context
+    decision = context.decide(context.call(Collective.BCAST, vector.nbytes, root))
+    program = place(decision.schedule(rank), True, False)
+    sends = [message for step in program.rounds for message in step.sends]
+    sends_away = world.allgather(any(hosts[each.peer] != hosts[rank] for each in sends))
+    planned = [any(sends_away[each] for each in ranks_of(leader)) for leader in leaders]
+    assert carries_data(lambda: comm.Bcast(vector, root)) == planned
+
+    first_two = hccl_mpi.Comm(world.Split(hosts[rank] == hosts[leaders[-1]]))
+    assert carries_data(lambda: first_two.Allreduce(MPI.IN_PLACE, vector)) == [True, True, False]
+
+    sends = [(vector, 0)] if rank == leaders[-1] else []
+    receives = [(vector, leaders[-1])] if rank == 0 else []
+    assert carries_data(lambda: comm.batch_send_recv(sends, receives)) == [False, False, True]
+
+
+def ranks_of(leader):
+    return [each for each in range(size) if hosts[each] == hosts[leader]]
+
+
+def carries_data(call):
+    return (bytes_sent(call) > 150_000).tolist()
+
+
+def table(name, servers):
+    """Each rank saves its own copy."""
+    entries = [
+        {
+            "server_id": f"server{number}",
+            "device": [{"device_id": n, "rank_id": each} for n, each in enumerate(ranks)],
+        }
+        for number, ranks in enumerate(servers)
+    ]
+    path = directory / f"{name}{rank}.json"
+    path.write_text(json.dumps({"version": "1.0", "server_list": entries}))
+    return path
+
+
+def rank_tables():
+    def sums(comm):
+        for count in 10, 100_000:
+            comm.Allreduce(MPI.IN_PLACE, vector := np.full(count, rank + 1))
+            assert (vector == size * (size + 1) // 2).all()
+
+    os.environ["RANK_TABLE_FILE"] = str(table("apart", [[each] for each in range(size)]))
+    apart = hccl_mpi.Comm(world)
+    assert apart.topology.host_count == size and len(apart._session.setup.local_ranks) < 2
+    sums(apart)
+
+    joined = hccl_mpi.Comm(world, rank_table=table("joined", [range(size)]))
+    assert joined.topology.host_count == 1
+    assert set(joined._session.setup.local_ranks) <= set(ranks_of(rank))
+    sums(joined)
+    check_collectives(joined, 5003, 1)
+    del os.environ["RANK_TABLE_FILE"]
+
+    good = table("good", [ranks_of(leader) for leader in leaders])
+    for path, complaint in [
+        (table("short", [range(size - 1)]), f"has a rank_id for {size - 1} ranks"),
+        (table("twice", [range(size - 1), [0]]), r"twice0\.json.*rank_id"),
+        (directory / "absent" if rank == size - 1 else good, rf"absent.*on rank {size - 1}\)"),
+        (directory / f"joined{rank}.json" if rank else good, "differently: rank_table"),
+    ]:
+        with pytest.raises(hccl_mpi.HcclError, match=complaint):
+            hccl_mpi.Comm(world, rank_table=path)
+
+
+for name in sys.argv[2:]:
+    globals()[name]()
+    world.Barrier()
+    if rank == 0:
+        print(f"passed: {name}", flush=True)

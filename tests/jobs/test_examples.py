@@ -1,0 +1,13 @@
+import pytest
+from launch import EXAMPLES
+
+
+@pytest.mark.parametrize("example", ["halo_exchange.py", "gradient_overlap.py"])
+def test_examples_check_their_answers(mpi_job, example):
+    job = mpi_job(3, EXAMPLES / example, "--steps", 2)
+    assert job.returncode == 0 and "matches" in job.stdout, job.stdout + job.stderr
+
+
+def test_the_swing_example(mpi_job):
+    job = mpi_job(4, EXAMPLES / "swing_allreduce.py")
+    assert job.stdout == "swing gave the right sums on 4 ranks\n", job.stderr

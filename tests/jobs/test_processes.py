@@ -1,0 +1,234 @@
+"""What needs a process of its own: threads, exits, namespaces and much memory."""
+
+import re
+import time
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+PREAMBLE = """
+import os, time
+from pathlib import Path
+import numpy as np
+from mpi4py import MPI
+import hccl_mpi
+rank = MPI.COMM_WORLD.rank
+
+def engine_threads():
+    tasks = Path("/proc/self/task").iterdir()
+    return [task for task in tasks if (task / "comm").read_text() == "hccl-aicpu\\n"]
+"""
+
+
+@pytest.fixture
+def run(mpi_job):
+    def run(program, ranks=2, succeeds=True, **env):
+        # With -m mpi4py, an exception on one rank ends the job.
+        job = mpi_job(ranks, "-m", "mpi4py", "-c", PREAMBLE + dedent(program), env=env)
+        assert (job.returncode == 0) == succeeds, job.stdout + job.stderr
+        return job
+
+    return run
+
+
+def test_the_engine_thread_starts_on_first_need_and_sleeps_when_idle(run):
+    run("""
+        comms, values = [hccl_mpi.Comm(MPI.COMM_WORLD) for _ in range(2)], np.ones(1 << 20)
+        comms[0].Allreduce(MPI.IN_PLACE, values)
+        assert not engine_threads()
+        MPI.Request.Waitall([comms[0].Iallreduce(MPI.IN_PLACE, values), comms[1].Ibarrier()])
+        (thread,) = engine_threads()
+
+        def wakings():
+            return [line for line in (thread / "status").open() if "ctxt_switches" in line]
+
+        before = None
+        while before != (before := wakings()):  # One that never rests runs into the time limit.
+            time.sleep(0.1)
+    """)
+
+
+@pytest.mark.parametrize("call", ["comm.Allreduce(*given)", "comm.Iallreduce(*given).Wait()"])
+def test_memory_order_rules_with_one_warning(run, call):
+    run(f"""
+        import warnings
+        comm = hccl_mpi.COMM_WORLD
+        values, result = np.asfortranarray(np.arange(6.0).reshape(2, 3)), np.zeros((2, 3))
+        given = values, result, MPI.MAX
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
+            assert not caught
+            {call}
+            {call}
+        assert [(w.filename, "Fortran" in str(w.message)) for w in caught] == [("<string>", True)]
+        assert (result.ravel() == values.ravel("F")).all() and comm.stats().fast_launches == 1
+    """)
+
+
+def test_a_finalizer_may_free_a_communicator_while_we_poll_mpi(run):
+    run("""
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD)
+        doomed = [comm.Dup() for _ in range(20)]
+
+        def add(left, right, _):
+            np.frombuffer(right)[:] += np.frombuffer(left)
+            del doomed[-1:]
+
+        op = MPI.Op.Create(add, commute=True)
+        for _ in range(5):
+            time.sleep(0.05 * rank)
+            request = MPI.COMM_WORLD.Iallreduce(MPI.IN_PLACE, total := np.ones(1), op)
+            time.sleep(0.05 * rank)
+            comm.Barrier()
+            request.Wait()
+            assert total == 2
+    """)
+
+
+def test_shared_memory_belongs_to_the_process(run):
+    run("""
+        comms = [hccl_mpi.Comm(MPI.COMM_WORLD, links="auto") for _ in range(2)]
+        comms += [comms[0].Split(0, -rank) for _ in range(100)]
+        for comm in comms:
+            comm.Allreduce(MPI.IN_PLACE, values := np.ones(50_000))
+            assert (values == 2).all() and "memory is on;" in str(comm.explain("Allreduce"))
+        assert Path("/proc/self/maps").read_text().count("/memfd:hccl_mpi") == 2
+    """)
+
+
+@pytest.mark.parametrize(
+    ("limit", "said", "link"),
+    [
+        (400_000, "is on, with rings shrunk to 64 KiB", "shared_memory"),
+        (20_000, "is off, because rank 2 could not make its segment", "p2p"),
+    ],
+)
+def test_ranks_shrink_or_fall_back_together(run, limit, said, link):
+    program = f"""
+        import resource
+        hccl_mpi.Comm(MPI.COMM_WORLD, links="p2p").Barrier()  # MPI has made its own files by now.
+        if rank == 2:
+            resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, resource.RLIM_INFINITY))
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="auto", engine="AIV")
+        explanation = comm.explain("Allreduce", 1 << 20)
+        assert {said!r} in str(explanation) and explanation.link == {link!r}
+        values = np.arange(210_000) + rank
+        comm.Alltoallv(values, received := np.empty_like(values))
+        MPI.COMM_WORLD.Alltoallv(MPI.IN_PLACE, values)
+        assert (received == values).all()
+        comm.Allreduce(MPI.IN_PLACE, received)
+        assert (received == MPI.COMM_WORLD.allreduce(values)).all()
+    """
+    run(program, ranks=3)
+
+
+def test_without_thread_multiple_nonblocking_calls_go_to_mpi(run):
+    program = """
+        comm, values = hccl_mpi.Comm(MPI.COMM_WORLD, engine="aicpu"), np.ones(5)
+        comm.Allreduce(MPI.IN_PLACE, values)
+        comm.Iallreduce(MPI.IN_PLACE, values).Wait()
+        request = comm.Allreduce_init(MPI.IN_PLACE, values)
+        for _ in range(2):
+            request.Start()
+            MPI.Request.Waitall([request])
+        assert (values == 16).all()
+        assert comm.stats().calls == 1
+        assert comm.stats().handed_to_mpi == {"no MPI_THREAD_MULTIPLE": 3}
+        assert comm.explain("Allreduce", blocking=False).engine == "mpi"
+        assert not engine_threads()
+    """
+    run(program, MPI4PY_RC_THREAD_LEVEL="funneled")
+
+
+@pytest.mark.parametrize("ending", ["", "MPI.Finalize()"])
+def test_exit_with_calls_pending_is_clean(run, ending):
+    job = run(
+        f"""
+        comms = [hccl_mpi.Comm(MPI.COMM_WORLD, links=links) for links in ("auto", "p2p")]
+        arrays = [comm.empty(1 << 19) for comm in comms]
+        for values in arrays:
+            values[:] = 1
+        time.sleep(0.1 * (rank == 2))
+        requests = [comm.Iallreduce(MPI.IN_PLACE, each) for comm, each in zip(comms, arrays)]
+        if rank == 2:  # The others have left by now, and still owe their part.
+            MPI.Request.Waitall(requests)
+            assert all((values == 3).all() for values in arrays)
+        {ending}
+        """,
+        ranks=3,
+    )
+    # MPICH may complain of a busy mutex, if our thread was inside MPI as Finalize began.
+    assert "Traceback" not in job.stderr and "hccl" not in job.stderr
+
+
+def mappings_of(pid):
+    try:
+        return Path(f"/proc/{pid}/maps").read_text()
+    except OSError:
+        return ""
+
+
+def test_a_killed_job_leaves_no_memory_behind(run):
+    job = run(
+        """
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="auto")
+        values = comm.empty(1000)
+        pids = comm.allgather(os.getpid())
+        if rank == 0:
+            print("pids", *pids, "\\n", Path("/proc/self/maps").read_text(), flush=True)
+            time.sleep(0.2)
+            os.kill(os.getpid(), 9)
+        comm.Barrier()
+        """,
+        succeeds=False,
+    )
+    # Both ranks' rings and arrays. A file with no name ends with the last process that maps it.
+    assert len(re.findall(r" /memfd:hccl_mpi \(deleted\)", job.stdout)) == 4
+    deadline = time.monotonic() + 10
+    for pid in re.search(r"pids (\d+) (\d+)", job.stdout).groups():
+        while "memfd:hccl_mpi" in mappings_of(pid):
+            assert time.monotonic() < deadline, f"process {pid} still holds its shared memory"
+            time.sleep(0.05)
+
+
+def test_an_unusable_dev_shm_makes_no_difference(run):
+    job = run("""
+        import ctypes
+        hccl_mpi.Comm(MPI.COMM_WORLD, links="p2p").Barrier()  # Until here MPI needs /dev/shm.
+        libc, new_mounts, private_tree, read_only = ctypes.CDLL(None), 0x20000, 0x44000, 1
+        if libc.unshare(new_mounts) or libc.mount(None, b"/", None, private_tree, None):
+            print("no namespace")
+        else:
+            assert libc.mount(b"tmpfs", b"/dev/shm", b"tmpfs", read_only, b"size=4k") == 0
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="auto", engine="AIV")
+        values = comm.empty(1 << 20)
+        values[:] = 1
+        comm.Allreduce(MPI.IN_PLACE, values)
+        assert (values == 2).all() and "shared memory is on;" in str(comm.explain("Allreduce"))
+    """)
+    if "no namespace" in job.stdout:
+        pytest.skip("this user cannot make a mount namespace")
+
+
+def test_a_count_past_2_to_the_31(run):
+    available = int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
+    if available < 8 << 30:
+        pytest.skip("needs 8 GiB of free memory")
+    run("""
+        values = np.full((1 << 31) + 67, rank + 1, "i1")
+        values[-1] = 10
+        hccl_mpi.Comm(MPI.COMM_WORLD).Allreduce(MPI.IN_PLACE, values)
+        assert (values[:-1].min(), values[:-1].max(), values[-1]) == (3, 3, 20)
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD, links="p2p")
+        values[-1] = 30 + rank
+        comm.Bcast(values, 1)
+        assert values[-1] == 31 and comm.stats().scratch_bytes <= 16 << 20
+        run = (1 << 30) + 8
+        halves = MPI.BYTE.Create_vector(2, run, run + 1).Commit()
+        values[run] = values[2 * run] = 40 + rank
+        comm.Bcast([values, 1, halves], 1)
+        assert (values[run], values[2 * run]) == (40 + rank, 41)
+        assert comm.stats().scratch_bytes <= 16 << 20
+    """)
