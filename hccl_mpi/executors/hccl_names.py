@@ -32,6 +32,11 @@ _STAND_INS = {
     "halving_doubling": ("tree", "recursive_doubling"),
     "bruck": ("nb",),
 }
+# HCCL takes these for every operator and level, whether or not it can run them there.
+HCCL_ALGORITHMS = frozenset(
+    {"ring", "pipeline", "mesh", "halving_doubling", "pairwise", "nhr", "nhr_v1", "nb"}
+    | {"ahc", "ahc_broke"}
+)
 # At level 1 these name a whole executor.
 SPANNING = ("ahc", "ahc_broke", "pipeline")
 

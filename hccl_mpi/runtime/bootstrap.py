@@ -4,6 +4,7 @@ import os
 import sys
 import zlib
 from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,10 @@ from mpi4py import MPI
 from hccl_mpi.errors import BadValue, HcclError, MismatchError
 from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
 from hccl_mpi.native import entry
-from hccl_mpi.observe.logs import log_resources, open_logs
+from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, mpi_loader
-from hccl_mpi.runtime.config import Options, read_options
+from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
 from hccl_mpi.runtime.fabric import Fabric, fabrics, find_fabric
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.machine import random_name
@@ -56,6 +57,7 @@ class Offer(NamedTuple):
 
 
 def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
+    _warn_of_misspelt_variables()
     plain = MPI.Intracomm(comm)
     config: CommConfig | InputError
     try:
@@ -67,6 +69,13 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
     session = _open(plain, config)
     _check_tuning(session)
     return session
+
+
+@cache
+def _warn_of_misspelt_variables() -> None:
+    if MPI.COMM_WORLD.Get_rank() == 0:
+        for name, meant in misspelt_variables(os.environ):
+            logger.warning("hccl_mpi ignores the variable %r; did you mean %s?", name, meant)
 
 
 def _check_tuning(session: Session) -> None:

@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
@@ -65,7 +65,7 @@ class Options(NamedTuple):
             "engine": self.engine.word,
             "links": self.links,
             "buffer_size": str(self.buffer_size),
-            "deterministic": str(self.deterministic),
+            "deterministic": "strict" if self.deterministic == "strict" else "not strict",
             "inconsistent_check": "on" if self.checks_signatures else "off",
             "HCCL_MPI_TRACE": "set" if self.trace else "unset",
         }
@@ -82,6 +82,18 @@ def read_options(keywords: Mapping[str, Any], environment: Mapping[str, str]) ->
         elif text := environment.get(variable, "").strip():
             values[field] = _read(variable, text, read_variable)
     return Options(**values)
+
+
+def misspelt_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each with the name that was probably meant. HCCL has too many variables to list them all."""
+    known = [*(name for name, _ in _VARIABLES.values()), *_READ_ELSEWHERE, *INERT_VARIABLES]
+    for name in environment:
+        if name.upper().startswith("HCCL_") and name not in known:
+            from difflib import get_close_matches
+
+            for close in get_close_matches(name.upper(), known, 1, cutoff=0.85):
+                if close not in INERT_VARIABLES:
+                    yield name, close
 
 
 class _Expected(Exception):
@@ -179,7 +191,7 @@ _INERT_DFS_KEYS = (
 
 def _checks_signatures(text: str) -> bool:
     words = set()
-    for entry in filter(None, "".join(text.lower().split()).split(",")):
+    for entry in filter(None, "".join(text.lower().split()).replace(";", ",").split(",")):
         key, _, word = entry.partition(":")
         if key == "inconsistent_check" and word in ("on", "first", "off"):
             words.add(word)
@@ -215,3 +227,12 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "logs_entries": ("HCCL_ENTRY_LOG_ENABLE", _switch),
     "debug_topics": ("HCCL_DEBUG_CONFIG", _debug_topics),
 }
+_READ_ELSEWHERE = "HCCL_MPI_SUMMARY", "HCCL_TOPO_FILE_PATH"
+# Job scripts for NPUs export these, and they mean nothing on CPUs.
+INERT_VARIABLES = (
+    "HCCL_CONNECT_TIMEOUT",
+    "HCCL_IF_IP",
+    "HCCL_INTRA_ROCE_ENABLE",
+    "HCCL_SOCKET_IFNAME",
+    "HCCL_USE_NEW_SELECTOR",
+)

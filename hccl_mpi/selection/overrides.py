@@ -109,7 +109,7 @@ def _request(body: str, operator: str) -> Request:
         if operator and (level, word) == (0, "null"):
             raise InputError(f"level0:null is not allowed for {operator}; write level0:NA")
         levels[level] = hccl_names.SYNONYMS.get(word, word)
-        if word not in hccl_names.UNSET:
+        if levels[level] not in (*hccl_names.UNSET, *hccl_names.HCCL_ALGORITHMS):
             _checked(Request(levels=((level, levels[level]),)), word, operator)
     return Request(
         levels=tuple(sorted(pin for pin in levels.items() if pin[1] not in hccl_names.UNSET))

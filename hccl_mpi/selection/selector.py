@@ -60,13 +60,20 @@ def select(
 def _among_registered(call: Call, forced: Forced | None, preset: Choice | None) -> Decision:
     asked = forced.request(call.collective) if forced else Request()
     request = _at_present_levels(call, resolve(asked, call.collective))
+    decision, note = None, ""
     if any(request):
-        decision = _forced(call, asked, request, preset)
-    else:
+        try:
+            decision = _forced(call, asked, request, preset)
+        except InputError as error:
+            # HCCL runs something else in such a case, and its users' scripts count on that.
+            if asked.name or not {word for _, word in asked.levels} <= hccl_names.HCCL_ALGORITHMS:
+                raise
+            note = f"; {error}"
+    elif any(asked):
+        note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
+    if decision is None:
         decision = _automatic(call, preset)
-        if any(asked):
-            note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
-            decision = replace(decision, reason=decision.reason + note)
+        decision = replace(decision, reason=decision.reason + note)
     return replace(decision, rivals=partial(_ranking, call))
 
 

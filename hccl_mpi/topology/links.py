@@ -107,7 +107,7 @@ class LayerLinks:
             if listed.layer == self._layer and (not ports or set(ports) & set(listed.ports)):
                 address, ports = listed.address, ports or listed.ports
                 break
-        if ports:
+        if ports and "/" in ports[0]:
             die = int(ports[0].partition("/")[0])
         else:
             die = topology.host_dies[topology.host_of(rank)].index(topology.die_of(rank))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from hccl_mpi.result_codes import InputError
-from hccl_mpi.runtime.config import ENGINE_SETTINGS, Options, read_options
+from hccl_mpi.runtime.config import ENGINE_SETTINGS, Options, misspelt_variables, read_options
 from hccl_mpi.selection import parse_algo
 
 
@@ -28,6 +28,7 @@ from hccl_mpi.selection import parse_algo
         ("RANK_TABLE_FILE", "~/my ranks.json", "rank_table", f"{Path.home()}/my ranks.json"),
         ("HCCL_MPI_TUNING", "tuning.json", "tuning", "tuning.json"),
         ("HCCL_DFS_CONFIG", "task_exception:on, Inconsistent_Check: OFF", "checks_signatures", 0),
+        ("HCCL_DFS_CONFIG", "stuck_detection:on;inconsistent_check:off", "checks_signatures", 0),
         ("HCCL_DFS_CONFIG", "cluster_heartbeat:off", "checks_signatures", True),
         ("HCCL_ENTRY_LOG_ENABLE", "True", "logs_entries", True),
         ("HCCL_ENTRY_LOG_ENABLE", "off", "logs_entries", False),
@@ -94,3 +95,14 @@ def test_misspellings_get_the_right_words():
         read_options({"buffersize": 4096}, {})
     with pytest.raises(InputError, match=r"HCCL_ALGO.*'rnig'.*did you mean ring"):
         read_options({}, {"HCCL_ALGO": "rnig"})
+
+
+def test_a_misspelt_variable_is_matched_with_the_right_one():
+    names = "HCCL_BUFSIZE", "hccl_algo", "HCCL_ALGO", "HCCL_IF_IP", "HCCL_RDMA_TC", "PATH"
+    found = misspelt_variables(dict.fromkeys(names, "1"))
+    assert list(found) == [("HCCL_BUFSIZE", "HCCL_BUFFSIZE"), ("hccl_algo", "HCCL_ALGO")]
+
+
+def test_ranks_may_mix_true_and_false_for_deterministic():
+    true, false, strict = (Options(deterministic=each).shared() for each in (True, False, "strict"))
+    assert true == false != strict

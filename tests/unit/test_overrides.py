@@ -45,7 +45,7 @@ def test_spellings_agree(canonical, spellings):
         ("rign", r"'rign' is no algorithm \(did you mean ring\?\)"),
         ("bcast=pairwise", "'pairwise' is no algorithm for bcast"),
         ("allreduce=", "'' is no algorithm for allreduce"),
-        ("level0:AHC", "'ahc' is no algorithm at level0"),
+        ("bcast=level1:star", "'star' is no algorithm for bcast at level1"),
         ("others=ring", "'others' is no operator"),
         ("/ring", "no entry on one side"),
         ("level1:ring;", "found '', expected level0 to level3"),
@@ -99,6 +99,23 @@ def test_each_of_hccls_words_runs_every_collective(word):
     for collective in C:
         for text in (f"level0:NA;level1:{word}", f"level1:{word};level2:NHR"):
             assert forced(text, collective, PODS).schedule(3).exchanges
+
+
+@pytest.mark.parametrize("word", HCCL_WORDS)
+@pytest.mark.parametrize("strict", [False, True])
+def test_whatever_hccl_accepts_starts(word, strict):
+    for operator, collective in ("alltoall", C.ALLTOALL), ("broadcast", C.BCAST), ("", C.ALLREDUCE):
+        for levels in f"level0:NA;level1:{word}", f"level0:ring;level1:{word}":
+            text = f"{operator}={levels}".lstrip("=")
+            assert forced(text, collective, HOSTS, strict=strict).schedule(3).exchanges
+
+
+def test_the_reason_says_where_something_else_runs():
+    assert (
+        "does not apply" in forced("alltoall=level0:NA;level1:pipeline", C.ALLTOALL, HOSTS).reason
+    )
+    decision = forced("level0:NA;level1:NHR", topology=HOSTS, strict=True)
+    assert decision.executor.in_order and "algo level1:nhr cannot run" in decision.reason
 
 
 @pytest.mark.parametrize("each", COUNTERPARTS, ids=lambda each: each.hccl_name)

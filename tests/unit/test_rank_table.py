@@ -213,3 +213,44 @@ def test_fuzzed_tables_load_or_raise_a_problem(tmp_path, name):
         assert graph.mesh_type and str(graph).replace("\n", "").isprintable()
         outcomes.add("loaded")
     assert outcomes == {"loaded", "refused"}
+
+
+@pytest.mark.parametrize(
+    "instances",
+    [
+        [
+            {"rank_id": str(rank), "server_id": host, "devices": [{"device_id": "0"}]}
+            for rank, host in ((2, "b"), (0, "a"), (1, "a"))
+        ],
+        [
+            {"pod_name": "one", "server_id": "a", "devices": [{"device_id": "0"}] * 2},
+            {"pod_name": "two", "server_id": "b", "devices": [{"device_id": "0"}]},
+        ],
+    ],
+    ids=["ranks", "containers"],
+)
+def test_the_oldest_format(tmp_path, instances):
+    table = {"group_count": "1", "group_list": [{"group_name": "", "instance_list": instances}]}
+    save(tmp_path, {"old.json": table})
+    topology = load_rank_table(tmp_path / "old.json")
+    assert topology.hosts == ((0, 1), (2,)) and topology.pod_count == 1
+
+
+def test_a_port_may_be_a_word(tmp_path):
+    address = {"addr": "192.0.2.1", "ports": ["d2h"]}
+    level = {
+        "net_layer": 0,
+        "net_instance_id": "a",
+        "net_type": "MESH",
+        "rank_addr_list": [address],
+    }
+    table = {"version": "2.0", "rank_list": [{"rank_id": 0, "level_list": [level]}]}
+    save(tmp_path, {"t.json": table})
+    (endpoint,) = RankGraph(load_rank_table(tmp_path / "t.json"), 0).endpoints(0)
+    assert (endpoint.address, endpoint.die) == ("192.0.2.1", 0)
+
+
+def test_a_table_of_empty_objects_is_refused_before_it_is_parsed(tmp_path):
+    (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + b"{}," * 10_000_000 + b"{}]}")
+    with pytest.raises(InputError, match="more than the limit of 4194304 objects"):
+        load_rank_table(tmp_path / "t.json")

@@ -7,6 +7,7 @@ from pathlib import Path
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.rank_table.fields import Field, read_json
+from hccl_mpi.topology.rank_table.groups import read_groups
 from hccl_mpi.topology.rank_table.levels import read_levels
 from hccl_mpi.topology.rank_table.servers import read_servers
 from hccl_mpi.topology.rank_table.topo_file import TopoFile
@@ -19,6 +20,8 @@ def load_rank_table(path: str | os.PathLike[str]) -> Topology:
     table = read_json(file)
     if status := table.get("status"):
         status.word(("completed",))
+    if table.get("group_list") and not table.get("server_list") and not table.get("rank_list"):
+        return read_groups(table)
     version = _READ_AS.get(str(table["version"].value).strip())
     if version is None:
         raise table["version"].must_be("1.0, 1.2 or 2.0")

@@ -13,6 +13,7 @@ from hccl_mpi.result_codes import InputError, Result
 MAX_FILE_BYTES = 256 << 20
 MAX_RANKS = 1 << 17
 MAX_NESTING = 32
+MAX_CONTAINERS = 1 << 22  # Objects and lists. Parsing takes 100 bytes for each, even an empty one.
 MAX_NAME_LENGTH = 1024
 _WHOLE_NUMBER = re.compile(r"\s*\+?([0-9]{1,18})(\.0*)?\s*")
 _REPEATED = object()
@@ -115,6 +116,8 @@ def read_json(path: Path, most_bytes: int | None = None) -> Field:
     # Parsing a table that large would take seconds.
     if content.count(b'"rank_id"') > MAX_RANKS:
         raise InputError(f"{path}: has a rank_id for more than the limit of {MAX_RANKS} ranks")
+    if content.count(b"{") + content.count(b"[") > MAX_CONTAINERS:
+        raise InputError(f"{path}: has more than the limit of {MAX_CONTAINERS} objects and lists")
     try:
         document = json.loads(content, object_pairs_hook=_object)
     except RecursionError:

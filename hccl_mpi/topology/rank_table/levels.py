@@ -35,7 +35,7 @@ def _levels_by_layer(entry: Field) -> dict[int, Field]:
         if levels.setdefault(layer, level) is not level:
             raise level["net_layer"].problem(f"repeats layer {layer}")
         if net_type := level.get("net_type"):
-            net_type.word(("TOPO_FILE_DESC", "CLOS"))
+            net_type.word(("TOPO_FILE_DESC", "CLOS", "MESH"))
     return levels
 
 

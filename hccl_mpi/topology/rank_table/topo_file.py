@@ -75,7 +75,10 @@ def read_ports(owner: Field, key: str) -> tuple[str, ...]:
     ports = set()
     for field in owner.optional_entries(key, MAX_PORTS):
         die, _, port = (part.strip() for part in field.name().partition("/"))
-        if not (die.isdecimal() and port.isdecimal()):
-            raise field.must_be("a die and a port, such as '0/2'")
-        ports.add(f"{int(die)}/{int(port)}")
+        if die.isdecimal() and port.isdecimal():
+            ports.add(f"{int(die)}/{int(port)}")
+        elif field.name().isidentifier():
+            ports.add(field.name().lower())
+        else:
+            raise field.must_be("a die and a port, such as '0/2', or a word, such as 'd2h'")
     return tuple(sorted(ports))
