@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ class Share(NamedTuple):
 
     kernel: str
     cores: frozenset[int]
-    cgroup: str
+    cgroup: str  # The one that sets the quota. Ranks below it share that.
     quota: float  # In cores.
 
 
@@ -35,11 +35,18 @@ def random_name() -> int:
 
 
 def own_share(root: Path = Path("/")) -> Share:
-    groups = _read(root / "proc/self/cgroup")
-    cores = frozenset(os.sched_getaffinity(0))
-    return Share(
-        _read(root / "proc/sys/kernel/random/boot_id"), cores, groups, _quota(root, groups)
-    )
+    quota, cgroup = min(_cpu_limits(root), default=(math.inf, ""))
+    kernel = _read(root / "proc/sys/kernel/random/boot_id")
+    return Share(kernel, frozenset(os.sched_getaffinity(0)), cgroup, quota)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes that this process could hold at most."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for home in _cgroups(root, "memory"):
+        word = _read(home / "memory.max") or _read(home / "memory.limit_in_bytes")
+        limits += [int(word)] if word.isdigit() else []
+    return min(limits)
 
 
 def wait_policy(shares: Sequence[Share]) -> WaitPolicy:
@@ -64,20 +71,21 @@ def _read(path: Path) -> str:
         return ""
 
 
-def _quota(root: Path, groups: str) -> float:
-    """The tightest limit on the way up, in cgroups of either version."""
-    limits = [math.inf]
-    for line in groups.splitlines():
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """The directories of this process's cgroup and of those above it, in either version."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):
-            home = root / "sys/fs/cgroup" / controllers / group
-            words = _read(home / "cpu.max").split() or [
-                _read(home / "cpu.cfs_quota_us"),
-                _read(home / "cpu.cfs_period_us"),
-            ]
-            if all(word.isdigit() for word in words):
-                limits.append(int(words[0]) / int(words[1]))
-    return min(limits)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / each for each in (own, *own.parents))
+
+
+def _cpu_limits(root: Path) -> Iterator[tuple[float, str]]:
+    for home in _cgroups(root, "cpu"):
+        words = _read(home / "cpu.max").split() or [
+            _read(home / "cpu.cfs_quota_us"),
+            _read(home / "cpu.cfs_period_us"),
+        ]
+        if all(word.isdigit() for word in words):
+            # Containers see their own cgroups under one path, so the inode tells them apart.
+            yield int(words[0]) / int(words[1]), str(home.stat().st_ino)

@@ -15,6 +15,7 @@ from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.machine import memory_limit
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.runtime.shared_memory import Mapping, OwnFile, map_peers_file
 from hccl_mpi.schedule.collectives import Collective
@@ -142,11 +143,11 @@ def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]
         raise BadValue(f"shape is {dimensions}, expected no negative length")
     # The memory is reserved at once, so asking for too much would not fail before it ran out.
     nbytes = math.prod(dimensions) * element.itemsize
-    most = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    most = memory_limit()
     if nbytes > most:
         raise BadValue(
             f"shape is {dimensions}, which takes {nbytes} bytes; "
-            f"expected at most this machine's {most}",
+            f"expected at most the {most} that this process may use",
             Result.MEMORY,
         )
     return dimensions, element

@@ -9,6 +9,7 @@ from hccl_mpi.runtime.machine import (
     OVERSUBSCRIBED,
     Share,
     has_spare_core,
+    memory_limit,
     own_share,
     wait_policy,
 )
@@ -75,3 +76,17 @@ def test_the_wait_policy_follows_ranks_per_usable_core(ranks, expected):
 def test_a_spare_core_is_one_that_this_rank_may_use_and_no_other_needs(cores, expected):
     shares = [Share("kernel", frozenset(each), "", math.inf) for each in cores]
     assert has_spare_core(shares[0], shares) == expected
+
+
+def test_tasks_below_one_limited_cgroup_share_its_limits(tmp_path):
+    job = tmp_path / "sys/fs/cgroup/job"
+    job.mkdir(parents=True)
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (job / "cpu.max").write_text("100000 100000")
+    (job / "memory.max").write_text("1048576\n")
+    shares = []
+    for task in range(2):
+        (tmp_path / "proc/self/cgroup").write_text(f"0::/job/task{task}\n")
+        shares.append(own_share(tmp_path)._replace(cores=frozenset(range(8))))
+    assert wait_policy(shares) == CPU_QUOTA
+    assert memory_limit(tmp_path) == 1 << 20
