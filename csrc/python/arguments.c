@@ -90,7 +90,10 @@ static bool choose_forms(const hccl_comm_settings *settings, const given_call *g
     forms[RECEIVE] = (spec_form){receives ? role_in(given, form->receive) : UNUSED, size,
                                  !is_bcast || !is_root, given->values[COUNTS], NULL};
     int omitted = form->only_root_sends ? RECEIVE : SEND;
-    if (!forms[SEND].role || !forms[RECEIVE].role || !is_in_place(given->values[omitted])) {
+    bool is_one_buffer =
+        form->reduces && form->send == ONE_BLOCK && given->values[SEND] == given->values[RECEIVE];
+    if (!forms[SEND].role || !forms[RECEIVE].role ||
+        !(is_one_buffer || is_in_place(given->values[omitted]))) {
         return is_bcast;
     }
     if (form->reduces) {

@@ -275,7 +275,7 @@ def _tabled(spec: BufferSpec, runs: list[_Run], peers: Sequence[int] | None) -> 
             run = run._replace(units=0)
         spec.lengths.append(run.units * run.unit.size)
         _add_block(spec, run)
-        _cover(spec, run, peers is not None)
+        _cover(spec, run, peers is not None or run.offset < 0)
     return spec
 
 

@@ -107,6 +107,8 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
         checked.input, checked.output = (spec, None) if rank == root else (None, spec)
     elif collective is not C.BARRIER:
         checked.input, checked.output = _read_buffers(call, rank == root, size)
+        if collective in REDUCING & SINGLE_BLOCK and _are_one_buffer(checked.input, checked.output):
+            checked.input = checked.output  # As in mpi4py 4.2.
         if checked.input and checked.output and not checked.in_place:
             _check_pair(checked, checked.input, checked.output, rank)
         if op != NO_OP:
@@ -116,6 +118,15 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
     if collective is C.EXSCAN and rank == 0:
         checked.output = checked.input if checked.in_place else None
     return checked
+
+
+def _are_one_buffer(sent: BufferSpec | None, received: BufferSpec | None) -> bool:
+    return bool(
+        sent
+        and received
+        and sent.memory.owner is received.memory.owner
+        and (sent.unit, sent.units, sent.start) == (received.unit, received.units, received.start)
+    )
 
 
 def _check_reduction(call: CheckedCall, op: MPI.Op) -> None:

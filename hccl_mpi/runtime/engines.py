@@ -24,8 +24,9 @@ def threads_may_call_mpi() -> bool:
     return MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
 
-def choose_engine(setting: EngineSetting, size: int, blocking: bool) -> Engine:
-    if not threads_may_call_mpi():
+def choose_engine(setting: EngineSetting, size: int, has_threads: bool, blocking: bool) -> Engine:
+    """`has_threads` if all ranks have MPI_THREAD_MULTIPLE: they must all choose alike."""
+    if not has_threads:
         if blocking:
             return Engine("host", "MPI was started without MPI_THREAD_MULTIPLE")
         return Engine("mpi", NO_THREADS_REASON)

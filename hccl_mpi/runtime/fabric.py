@@ -15,6 +15,7 @@ from mpi4py import MPI
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.runtime import machine
+from hccl_mpi.runtime.engines import threads_may_call_mpi
 from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
 from hccl_mpi.topology.discovery import discover
 
@@ -30,6 +31,7 @@ class Member(NamedTuple):
     tag_limit: int
     name: int
     segment: SegmentOffer | None
+    has_threads: bool
 
 
 class Fabric:
@@ -49,6 +51,7 @@ class Fabric:
         members: list[Member] = self.data.allgather(_introduce(segments))
         self.name = members[0].name
         self.pids = [member.pid for member in members]
+        self.has_threads = [member.has_threads for member in members]
         self.tag_bits = (min(member.tag_limit for member in members) + 1).bit_length() - 1
         self.oversubscribed = _set_wait_policy(members, self.rank)
         self.transports = lib.hccl_add_fabric(self.data.handle, self.control.handle, self.tag_bits)
@@ -135,7 +138,9 @@ def _introduce(segments: Segments | None) -> Member:
     tag_limit = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
     assert isinstance(tag_limit, int)
     name, offer = machine.random_name(), segments.offer if segments else None
-    return Member(os.getpid(), machine.own_share(), *proof, tag_limit, name, offer)
+    return Member(
+        os.getpid(), machine.own_share(), *proof, tag_limit, name, offer, threads_may_call_mpi()
+    )
 
 
 def _is_readable(member: Member) -> bool:

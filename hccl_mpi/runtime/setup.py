@@ -51,8 +51,9 @@ class Setup:
         self.plans = shared_plans(context, self.rank)
         is_fast = options.engine.replays and not options.logs_entries
         self.fast_plans = self.plans.by_key if is_fast else {}
-        self.blocking_engine = choose_engine(options.engine, self.size, blocking=True)
-        self.nonblocking_engine = choose_engine(options.engine, self.size, blocking=False)
+        facts = options.engine, self.size, all(fabric.has_threads[each] for each in members)
+        self.blocking_engine = choose_engine(*facts, blocking=True)
+        self.nonblocking_engine = choose_engine(*facts, blocking=False)
         self.settings_address = self._write_settings()
 
     def _write_settings(self) -> int:

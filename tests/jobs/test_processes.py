@@ -232,3 +232,16 @@ def test_a_count_past_2_to_the_31(run):
         assert (values[run], values[2 * run]) == (40 + rank, 41)
         assert comm.stats().scratch_bytes <= 16 << 20
     """)
+
+
+def test_ranks_may_differ_in_thread_level(mpi_job):
+    program = dedent("""
+        import os, mpi4py
+        if (os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) == "1":
+            mpi4py.rc.thread_level = "funneled"
+        import numpy as np, hccl_mpi
+        hccl_mpi.COMM_WORLD.Iallreduce(np.ones(1), total := np.zeros(1)).Wait()
+        assert total == 2 and hccl_mpi.COMM_WORLD.stats().handed_to_mpi
+    """)
+    job = mpi_job(2, "-m", "mpi4py", "-c", program, timeout=30)
+    assert job.returncode == 0, job.stderr

@@ -29,7 +29,7 @@ BAD_VALUES = [
     ("Allreduce", ([A, 1 << 70], B), "sendbuf is too small"),
     ("Allreduce", ([A, -1], B), "sendbuf has the count -1, expected 0 or more"),
     ("Allreduce", (A, B.view("i")), "recvbuf has dtype int32, expected sendbuf's float32"),
-    ("Allreduce", (B, B), "sendbuf overlaps recvbuf, expected .*MPI.IN_PLACE"),
+    ("Allreduce", (B, B[:]), "sendbuf overlaps recvbuf, expected .*MPI.IN_PLACE"),
     ("Allreduce", (B[:3], B[1:]), "sendbuf overlaps recvbuf"),
     ("Allgather", (MANY[-4:], MANY), "sendbuf overlaps recvbuf"),
     ("Allreduce", (A, B, MPI.BAND), "op is BAND, which sendbuf's dtype float32 lacks; .* SUM"),

@@ -110,3 +110,17 @@ def test_an_empty_block_may_have_any_type():
         sent = np.full(RANK, RANK) if RANK else np.array([])
         comm.Allgatherv(sent, [received := np.zeros(sum(counts), int), counts])
         assert received.tolist() == np.repeat(counts, counts).tolist()
+
+
+@pytest.mark.parametrize("wrap", [lambda array: array, lambda array: [array, MPI.LONG]])
+def test_one_array_as_both_buffers_is_a_reduction_in_place(wrap):
+    for _ in range(2):
+        values = np.full(70_000, RANK)
+        comm_with().Allreduce(wrap(values), wrap(values))
+        assert (values == sum(RANKS)).all()
+
+
+def test_displacements_may_be_negative():
+    whole = np.full(SIZE + 1, -1)
+    comm_with().Allgatherv(np.array([RANK]), [whole[SIZE:], [1] * SIZE, [~r for r in RANKS], "l"])
+    assert whole.tolist() == [*reversed(RANKS), -1]
