@@ -24,6 +24,7 @@ class BaseComm(MPI.Intracomm):
     _opened: Session | None = None  # csrc/python/entry.c reads it.
     _pending: PendingSession | None = None  # Until a set-up that had to be put off.
     _object_buffers: ObjectBuffers | None = None
+    _in_object_call = False
     _global_name: str | None = None  # In the module `self.__module__`, of a predefined one.
 
     # What the lower-case methods call. As in mpi4py, they do not see a subclass's overrides.

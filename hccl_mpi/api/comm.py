@@ -19,6 +19,7 @@ from hccl_mpi.api.constructors import (
 )
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives, reductions
+from hccl_mpi.api.objects.exclusive import exclusive
 from hccl_mpi.errors import BadType, HcclError
 from hccl_mpi.native import lib
 from hccl_mpi.observe.stats import Stats
@@ -178,13 +179,13 @@ class Comm(BaseComm):
     Ialltoallvc: Callable[..., MPI.Request]
     AlltoAllVC_init: Callable[..., MPI.Prequest]
 
-    allreduce = reductions.allreduce
-    reduce = reductions.reduce
-    bcast = collectives.bcast
-    scatter = collectives.scatter
-    gather = collectives.gather
-    allgather = collectives.allgather
-    alltoall = collectives.alltoall
+    allreduce = exclusive(reductions.allreduce)
+    reduce = exclusive(reductions.reduce)
+    bcast = exclusive(collectives.bcast)
+    scatter = exclusive(collectives.scatter)
+    gather = exclusive(collectives.gather)
+    allgather = exclusive(collectives.allgather)
+    alltoall = exclusive(collectives.alltoall)
     barrier = collectives.barrier
     scan = counted(MPI.Intracomm.scan, "scan or exscan of objects")
     exscan = counted(MPI.Intracomm.exscan, "scan or exscan of objects")

@@ -14,6 +14,7 @@ from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.constructors import constructor, counted
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import neighbors
+from hccl_mpi.api.objects.exclusive import exclusive
 from hccl_mpi.observe.stats import Stats
 
 
@@ -31,8 +32,8 @@ class Intracomm(Comm):
 
 
 class Topocomm(Intracomm, MPI.Topocomm):
-    neighbor_allgather = neighbors.neighbor_allgather
-    neighbor_alltoall = neighbors.neighbor_alltoall
+    neighbor_allgather = exclusive(neighbors.neighbor_allgather)
+    neighbor_alltoall = exclusive(neighbors.neighbor_alltoall)
 
 
 class Cartcomm(Topocomm, MPI.Cartcomm):

@@ -245,3 +245,25 @@ def test_ranks_may_differ_in_thread_level(mpi_job):
     """)
     job = mpi_job(2, "-m", "mpi4py", "-c", program, timeout=30)
     assert job.returncode == 0, job.stderr
+
+
+def test_a_signal_handler_cannot_take_the_result_of_a_lower_case_call(run):
+    run("""
+        import signal
+        comm, errors = hccl_mpi.Comm(MPI.COMM_WORLD), []
+
+        def handler(*_):
+            try:
+                comm.allreduce(100.0)
+            except hccl_mpi.HcclError as error:
+                errors.append(str(error))
+
+        comm.allreduce(1.0)
+        signal.signal(signal.SIGALRM, handler)
+        if rank == 0:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+        else:
+            time.sleep(0.6)
+        assert comm.allreduce(1.0) == 2
+        assert rank or "during another lower-case collective" in errors[0]
+    """)

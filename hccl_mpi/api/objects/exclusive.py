@@ -1,0 +1,27 @@
+"""A lower-case call has several steps and reuses its buffers, so no other may start inside it."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.errors import HcclError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def exclusive(call: F) -> F:
+    @wraps(call)
+    def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
+        if self._in_object_call:
+            raise HcclError(
+                f"{call.__name__} was called during another lower-case collective of the same "
+                "communicator, say by a signal handler; give that a communicator of its own"
+            )
+        try:
+            self._in_object_call = True
+            return call(self, *args, **kwargs)
+        finally:
+            self._in_object_call = False
+
+    return cast(F, method)
