@@ -1,6 +1,7 @@
 """Fast, verified collectives for mpi4py.
 
 Names are imported on first use, so that importing the package does not start MPI.
+The launcher imports it before pytest, which would warn of that but for PYTEST_DONT_REWRITE.
 """
 
 import importlib

@@ -1,7 +1,7 @@
 """Gives a test the same outcome on all ranks: they meet after it, and again after its teardown."""
 
-from collections.abc import Generator
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class Guard:
+    """Its hooks are wrappers of the old style, which pluggy 1.0 knows too."""
+
     def __init__(self, whole_suite: bool, patience: float) -> None:
         self._whole_suite, self._patience = whole_suite, patience
         self._sync: OutcomeSync | None = None
@@ -32,34 +34,30 @@ class Guard:
                 session.items.clear()
                 session.testsfailed += 1
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
         self._guarding = self._whole_suite or "hccl_comm" in getattr(item, "fixturenames", ())
         if self._guarding:
             self._outcomes()
-        return (yield)
+        yield
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Iterator[None]:
         self._in_call = True  # The reports meanwhile are of subtests, whose number may differ.
-        try:
-            return (yield)
-        finally:
-            self._in_call = False
+        yield
+        self._in_call = False
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        report = (yield).get_result()
         if not self._guarding:
-            return report
+            return
         if report.failed:
             self._failures.append(f"{report.nodeid}\n{report.longreprtext}")
         elif hasattr(report, "wasxfail") and call.excinfo:
             self._left_early = not call.excinfo.errisinstance(pytest.xfail.Exception)
         if self._in_call or (report.when == "setup" and report.passed):
-            return report
+            return
         own, self._failures = "\n".join(self._failures), []
         left_early, self._left_early = self._left_early, False
         others = self._outcomes().exchange(own, left_early)
@@ -69,4 +67,3 @@ class Guard:
                 texts.append(f"failed on this rank: {report.longreprtext}")
             report.outcome, report.longrepr = "failed", "\n\n".join(texts)
             vars(report).pop("wasxfail", None)
-        return report

@@ -88,6 +88,7 @@ ENDINGS = {
     "uncaught": MISMATCH,
     "uncaught under mpi4py": MISMATCH,
     "caught": None,
+    "caught_and_kept_as_pytest_does": None,
     "finalized": None,
     "early_exit": None,
     "calls_left_in_flight": None,

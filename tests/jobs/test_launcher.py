@@ -115,3 +115,10 @@ def test_an_exception_on_one_rank_ends_the_job(mpi_job, argv):
 def test_thousands_of_communicators_leak_nothing(mpi_job):
     job = mpi_job(2, *LAUNCHER, PROGRAMS / "many_communicators.py", timeout=240)
     assert job.returncode == 0, job.stderr
+
+
+def test_pytest_runs_under_the_launcher_with_warnings_as_errors(mpi_job, tmp_path):
+    (tmp_path / "test_nothing.py").write_text("def test_it():\n    pass\n")
+    pytest_run = "-m", "pytest", "-W", "error", "-p", "no:cacheprovider", tmp_path
+    job = mpi_job(1, *LAUNCHER, *pytest_run)
+    assert job.returncode == 0 and "1 passed" in job.stdout, job.stdout + job.stderr

@@ -44,6 +44,15 @@ def caught():
         mismatch(new_comm(links="p2p"))
 
 
+def caught_and_kept_as_pytest_does():
+    finalize.SECONDS_AFTER_UNCAUGHT_ERROR = 0.2
+    try:
+        mismatch(new_comm())
+    except MismatchError as error:
+        sys.last_value, sys.last_traceback = error, error.__traceback__
+    time.sleep(LAST)
+
+
 def finalized():
     caught()
     MPI.Finalize()
