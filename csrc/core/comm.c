@@ -38,6 +38,7 @@ hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, uint64_t key) {
         memset(comm, 0, offsetof(hccl_comm, journal));
         comm->settings = *settings;
         comm->first_key = key;
+        comm->owner = comm;
         journal_start(comm, key);
         comm->next = registry.comms;
         if (registry.comms) {
@@ -47,6 +48,12 @@ hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, uint64_t key) {
     }
     engine_unlock();
     return comm;
+}
+
+void hccl_comm_set_owner(hccl_comm *comm, hccl_comm *owner) {
+    engine_lock();
+    comm->owner = owner;
+    engine_unlock();
 }
 
 uint64_t hccl_comm_key(const hccl_comm *comm) { return comm->journal.key; }

@@ -100,7 +100,7 @@ void engine_fail(hccl_comm *comm) {
 bool engine_failed_lately(void) { return now_ns() - engine.last_failure_ns < 2 * RECEIVE_GRACE; }
 
 static void count_call(hccl_comm *comm, const hccl_call *call) {
-    hccl_status *status = &comm->status;
+    hccl_status *status = &comm->owner->status;
     comm->journal.finished += call->plan != NULL;
     if (!call->arguments.handed_over) {
         status->calls[call->arguments.signature.collective]++;

@@ -57,7 +57,7 @@ static bool will_be_read_in_place(const hccl_lane *lane, hccl_chunk target) {
     int region;
     return target.bytes >= SMALLEST_ZERO_COPY && run->plan->link != HCCL_P2P &&
            !run->plan->streaming && lane->round + 1 < run->rounds + run->plan->round_count &&
-           find_region(lane->comm, target.address, target.bytes, &region);
+           find_region(lane->comm->owner, target.address, target.bytes, &region);
 }
 
 /* Its stores are chosen as those of staging are. */

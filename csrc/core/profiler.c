@@ -41,7 +41,7 @@ void profiler_record(const hccl_call *call, bool failed) {
         return; /* It began before the profiler did or not at all, or is MPI's. */
     }
     int64_t end = now_ns();
-    comm->status.nanoseconds[arguments->signature.collective] += end - call->start_ns;
+    comm->owner->status.nanoseconds[arguments->signature.collective] += end - call->start_ns;
     if (profiler.ring_room) {
         profiler.ring[profiler.event_count++ % profiler.ring_room] = (hccl_event){
             .start_ns = call->start_ns,

@@ -249,7 +249,7 @@ static bool open_lanes(hccl_run *run) {
         return false;
     }
     run->scratch_bytes = count * scratch;
-    run->comm->status.scratch_bytes = larger(run->comm->status.scratch_bytes, run->scratch_bytes);
+    note_scratch(run->comm, run->scratch_bytes);
     char *room = run->workspace->room;
     run->headers = headers ? (hccl_transfer_header *)room : NULL;
     run->sources = (const void **)(room + headers);

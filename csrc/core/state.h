@@ -103,6 +103,7 @@ typedef struct {
 struct hccl_comm {
     hccl_comm_settings settings;
     uint64_t first_key; /* Resuming changes the journal's key, but not this. */
+    hccl_comm *owner;   /* Whose counts and registered memory it uses: mostly its own. */
     hccl_call *first_call, *last_call;
     hccl_call *running; /* The first call, if it is a collective that has started. */
     hccl_call *blocking_batches; /* They run beside the queue. */
@@ -138,6 +139,10 @@ static inline void note_fault(hccl_comm *comm, hccl_fault fault) {
     if (!comm->status.fault) {
         comm->status.fault = fault;
     }
+}
+
+static inline void note_scratch(hccl_comm *comm, size_t bytes) {
+    comm->owner->status.scratch_bytes = larger(comm->owner->status.scratch_bytes, bytes);
 }
 
 static inline bool is_transfer(const hccl_run *run) {

@@ -142,7 +142,7 @@ static void count_room(hccl_lane *lane, hccl_transfer *transfer) {
     for (const hccl_lane *each = run->lanes; each < run->lanes + run->lane_count; each++) {
         bytes += (each->packing_rooms[false] + each->packing_rooms[true]) * run->slot_bytes;
     }
-    lane->comm->status.scratch_bytes = larger(lane->comm->status.scratch_bytes, bytes);
+    note_scratch(lane->comm, bytes);
 }
 
 /* ---- Messages ---- */

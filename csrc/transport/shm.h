@@ -84,6 +84,6 @@ static inline char *mapped_data(const shm_peer *owner, shm_descriptor *descripto
     case SHM_STAGED:
         return (char *)owner->segment + descriptor->offset;
     default:
-        return comm->regions[descriptor->region].bases[peer] + descriptor->offset;
+        return comm->owner->regions[descriptor->region].bases[peer] + descriptor->offset;
     }
 }

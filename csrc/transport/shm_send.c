@@ -113,7 +113,7 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
         return SHM_INLINE;
     }
     if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
-        find_region(lane->comm, transfer->address, bytes, &transfer->region)) {
+        find_region(lane->comm->owner, transfer->address, bytes, &transfer->region)) {
         return SHM_REGISTERED;
     }
     if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
@@ -193,7 +193,7 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
     case SHM_REGISTERED:
         descriptor->region = transfer->region;
         descriptor->offset =
-            transfer->address - comm->regions[descriptor->region].bases[comm->settings.rank];
+            transfer->address - comm->owner->regions[descriptor->region].bases[comm->settings.rank];
         break;
     case SHM_SINGLE_COPY:
         descriptor->offset = (uintptr_t)transfer->address;

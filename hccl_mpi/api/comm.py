@@ -106,11 +106,15 @@ class Comm(BaseComm):
         self.Allreduce(MPI.IN_PLACE, total)
         return round_total(total)
 
-    def stream(self) -> "Stream":
-        """A new queue for calls that run in order while the caller goes on."""
+    def stream(self, *, independent: bool = False) -> "Stream":
+        """A new queue for calls that run in order while the caller goes on.
+
+        By default its calls take their turn among all calls of this communicator. Those of an
+        `independent` one may overtake them; all ranks must make such streams in the same order.
+        """
         from hccl_mpi.api.streams import Stream
 
-        return Stream(self)
+        return Stream(self, independent)
 
     def batch_send_recv(
         self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()

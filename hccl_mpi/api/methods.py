@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.native import BoundCall, entry, lib
 from hccl_mpi.result_codes import Fallback
 from hccl_mpi.runtime.engines import NO_THREADS_REASON
+from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Collective, Neighborhood
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,9 +36,8 @@ _ROLES = {
 entry.learn_methods(requests.Request, ON_DEVICE_REASON, NO_THREADS_REASON)
 
 
-def bind(comm: BaseComm, form: Form, call: Invocation) -> BoundCall:
+def bind(comm: BaseComm, session: Session, form: Form, call: Invocation) -> BoundCall:
     """Raises Fallback if only MPI can run the call."""
-    session = comm._session
     try:
         if form is collectives.AlltoAllVC:
             call = as_alltoallv(call, session.rank, session.size)
@@ -52,7 +53,7 @@ def bind(comm: BaseComm, form: Form, call: Invocation) -> BoundCall:
         raise
 
 
-def _mpis_own(comm: BaseComm, form: Form, name: str, call: Invocation) -> Any:
+def _mpis_own(comm: MPI.Intracomm, form: Form, name: str, call: Invocation) -> Any:
     """The call of MPI's method `name`, or of its Alltoallv for AlltoAllVC, ready to be made."""
     if form is collectives.AlltoAllVC:
         call = as_alltoallv(call, comm.Get_rank(), comm.Get_size())
@@ -67,7 +68,7 @@ def _blocking(form: Form) -> Callable[..., None]:
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> None:
         call = form(*args, **kwargs)
         try:
-            return bind(self, form, call).run()
+            return bind(self, self._session, form, call).run()
         except Fallback as fallback:
             self._session.compare_signatures(call, fallback)
             self._handed_to_mpi[fallback.reason] += 1
@@ -76,18 +77,32 @@ def _blocking(form: Form) -> Callable[..., None]:
     return _named(method, form.__name__)
 
 
-def _starter(comm: BaseComm, form: Form, call: Invocation) -> Callable[[], MPI.Request]:
+def _private_duplicate(comm: BaseComm) -> MPI.Intracomm:
+    """It is freed with the last reference to it."""
+    plain = MPI.Topocomm if isinstance(comm, MPI.Topocomm) else MPI.Intracomm
+    made = plain(comm).Dup()
+    weakref.finalize(made, plain(made).free).atexit = False
+    return made
+
+
+def _starter(
+    comm: BaseComm, form: Form, call: Invocation, is_persistent: bool = False
+) -> Callable[[], MPI.Request]:
+    """Persistent calls match in the order in which they were made, and start in any order."""
     reason, refusal = comm._why_nonblocking_goes_to_mpi(), None
     if not reason:
+        session = comm._session.subsession() if is_persistent else comm._session
         try:
-            return partial(requests.launch, comm._session, (bind(comm, form, call),))
+            return partial(requests.launch, session, (bind(comm, session, form, call),))
         except Fallback as fallback:
             reason, refusal = fallback.reason, fallback.with_traceback(None)
-    start_in_mpi = _mpis_own(comm, form, f"I{form.__name__.lower()}", call)
+    # MPI matches nonblocking calls as they start, so a persistent one gets a communicator for them.
+    runner = _private_duplicate(comm) if is_persistent else comm
+    start_in_mpi = _mpis_own(runner, form, f"I{form.__name__.lower()}", call)
 
     def hand_over_again() -> MPI.Request:
         if refusal:
-            comm._session.compare_signatures(call, refusal, blocking=False)
+            session.compare_signatures(call, refusal, blocking=False)
         elif comm._opened:
             comm._opened.check_ready()
         comm._handed_to_mpi[reason] += 1
@@ -112,7 +127,7 @@ def _persistent(form: Form) -> Callable[..., MPI.Prequest]:
     def method(self: BaseComm, /, *args: Any, info: Any = None, **kwargs: Any) -> MPI.Prequest:
         given = args[:count] if len(args) == count + 1 else args  # The last one is `info`.
         self._session  # noqa: B018  This call may block, so a deferred set-up can happen now.
-        return requests.persist(_starter(self, form, form(*given, **kwargs)))
+        return requests.persist(_starter(self, form, form(*given, **kwargs), is_persistent=True))
 
     return _named(method, f"{form.__name__}_init")
 

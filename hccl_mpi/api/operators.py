@@ -7,7 +7,6 @@ from typing import Any
 from mpi4py import MPI
 
 from hccl_mpi.api import collectives, requests
-from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.streams import Stream
 from hccl_mpi.errors import BadType, BadValue
@@ -33,10 +32,8 @@ class Operator:
         self, comm: Comm | Stream, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM
     ) -> None:
         """Collective. Runs it on a communicator, or queues it on a stream."""
-        if isinstance(comm, Stream):
-            comm._add(self._bind(comm._comm, sendbuf, recvbuf, op))
-        else:
-            self._bind(comm, sendbuf, recvbuf, op).run()
+        call = self._bind(comm, sendbuf, recvbuf, op)
+        comm._add(call) if isinstance(comm, Stream) else call.run()
 
     def start(self, comm: Comm, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> MPI.Request:
         """The nonblocking form."""
@@ -45,9 +42,9 @@ class Operator:
         call = self._bind(comm, sendbuf, recvbuf, op)
         return requests.launch(comm._session, (call,))
 
-    def _bind(self, comm: BaseComm, sendbuf: Any, recvbuf: Any, op: MPI.Op) -> BoundCall:
+    def _bind(self, comm: Comm | Stream, sendbuf: Any, recvbuf: Any, op: MPI.Op) -> BoundCall:
         try:
-            if not isinstance(comm, Comm):
+            if not isinstance(comm, Comm | Stream):
                 raise BadType(f"comm is of type {type(comm).__name__}, expected an hccl_mpi.Comm")
             call = collectives.Allreduce(sendbuf, recvbuf, op)
             return comm._session.bind(call, self._executor, self._number)

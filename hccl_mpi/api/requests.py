@@ -184,6 +184,13 @@ class Prequest(StartMethods, MPI.Prequest):
     def __bool__(self) -> bool:
         return self._begin is not None
 
+    def __eq__(self, other: object) -> bool:
+        """Its handle does not tell: that is null between calls."""
+        return self is other if self else _NativeRequest.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other if self else _NativeRequest.__ne__(self, other)
+
 
 _OURS = Request, Prequest
 

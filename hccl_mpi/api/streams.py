@@ -75,7 +75,7 @@ def _queued(form: Form) -> Callable[..., None]:
     @wraps(form)
     def method(self: "Stream", /, *args: Any, **kwargs: Any) -> None:
         try:
-            self._add(bind(self._comm, form, form(*args, **kwargs)))
+            self._add(bind(self._comm, self._session, form, form(*args, **kwargs)))
         except Fallback as fallback:
             message = f"{form.__name__}: a stream cannot run what goes to MPI ({fallback.reason})"
             raise BadValue(message, Result.NOT_SUPPORT) from None
@@ -86,9 +86,9 @@ def _queued(form: Form) -> Callable[..., None]:
 class Stream:
     """An ordered queue on one communicator. It has the collectives, which return at once."""
 
-    def __init__(self, comm: BaseComm) -> None:
+    def __init__(self, comm: BaseComm, independent: bool = False) -> None:
         self._comm = comm
-        self._session = comm._session
+        self._session = comm._session.subsession() if independent else comm._session
         self._last: BoundCall | None = None
         self._raised_under: int | None = None  # The session's key when `_last` raised.
         self._graph: Graph | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from hccl_mpi.api import requests
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.requests import ListMethods, StartMethods
@@ -30,6 +31,11 @@ class Request(ListMethods, MPI.Request, metaclass=_StandIn):
 
 class Prequest(StartMethods, MPI.Prequest, metaclass=_StandIn):
     __slots__ = ()
+
+    def __new__(cls, request: MPI.Request | None = None) -> Any:
+        """A copy of one of ours could not start it, as its handle says nothing of the call."""
+        is_ours = cls is Prequest and type(request) is requests.Prequest
+        return request if is_ours else super().__new__(cls, request)
 
 
 @cache

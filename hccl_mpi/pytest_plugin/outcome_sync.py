@@ -55,7 +55,9 @@ class OutcomeSync:
             if troubled and waited > SECONDS_BEFORE_INTERRUPTING:
                 message = f"{_INTERRUPTION} {self._rank}"
                 for session in watchdog.sessions():
-                    watchdog.report_failure(session, Diagnosis("error", message, Result.REMOTE))
+                    watchdog.report_failure(
+                        session.parent or session, Diagnosis("error", message, Result.REMOTE)
+                    )
             lib.hccl_progress()
             watchdog.attend()
             time.sleep(min(waited / 16, 0.01))
@@ -71,7 +73,7 @@ class OutcomeSync:
 
     def _resume_all(self) -> None:
         """Each communicator that all of its ranks still hold, in the same order everywhere."""
-        sessions = {session.key: session for session in watchdog.sessions()}
+        sessions = {session.key: session for session in watchdog.sessions() if not session.parent}
         holders = Counter(key for keys in self.compare(list(sessions)) for key in keys)
         for key, session in sorted(sessions.items()):
             if holders[key] == session.size:

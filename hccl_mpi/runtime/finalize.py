@@ -42,7 +42,7 @@ def _end() -> None:
         if (
             session.diagnosis
             and session.diagnosis.kind == "mismatch"
-            and not session.error_was_raised
+            and not (session.error_was_raised or session.parent)
         ):
             logger.error("rank %d: %s", session.rank, session.diagnosis.message)
     _limit_finalize()
@@ -69,7 +69,7 @@ def _limit_finalize() -> None:
     timeouts = [
         each.options.timeout or 0
         for each in failed_sessions
-        if each.diagnosis and each.diagnosis.kind == "timeout"
+        if each.diagnosis and each.diagnosis.kind == "timeout" and not each.parent
     ]
     uncaught = _uncaught_exception()
     if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):

@@ -25,6 +25,7 @@ from hccl_mpi.schedule.collectives import Collective, Neighborhood, UserDefined
 
 class Session(RecoverableSession):
     _neighbor_plans: NeighborPlans | None = None
+    _subsessions_made = 0
 
     @cached_property
     def plans(self) -> Plans:
@@ -61,6 +62,18 @@ class Session(RecoverableSession):
         self._groups_made[made := (setup.members, int(tag))] += 1
         serial = self._groups_made[made] << 32 | zlib.crc32(repr(made).encode())
         return self._child(self.derive(setup, serial), comm)
+
+    def subsession(self) -> Self:
+        """A queue of its own on this communicator, whose calls may overtake all others. Ranks must
+        make them in the same order."""
+        self._subsessions_made += 1
+        made = self._child(self.derive(self.setup, -self._subsessions_made), None)
+        lib.hccl_comm_set_owner(made.comm, self.comm)
+        made.parent, made.plans, made.fast_plans = self, self.plans, self.fast_plans
+        self.subsessions.add(made)
+        if self.suspended:
+            made.suspend()
+        return made
 
     def _child(self, child: Self, comm: MPI.Intracomm | None) -> Self:
         if self.setup.options.trace:

@@ -9,7 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from cases import ALL_METHODS, LAST, RANK, RANKS, SIZE, Case, comm_with, few_ranks, needs_peers
+from cases import (
+    ALL_METHODS,
+    LAST,
+    RANK,
+    RANKS,
+    SIZE,
+    Case,
+    OnDevice,
+    comm_with,
+    few_ranks,
+    needs_peers,
+)
 from mpi4py import MPI
 
 import hccl_mpi
@@ -183,6 +194,32 @@ def test_persistent_calls_read_their_buffers_at_each_start(comm):
         request.Free()
     with pytest.raises(ValueError, match="freed"):
         requests[0].Start()
+
+
+@pytest.mark.parametrize("count", [1, 100_000])
+@pytest.mark.parametrize("wrap", [np.asarray, OnDevice])
+def test_persistent_calls_match_by_their_init_and_start_in_any_order(comm, count, wrap):
+    totals = [np.zeros(count) for _ in range(4)]
+    values = [np.full(count, 100.0**number) for number in range(4)]
+    requests = [
+        comm.Allreduce_init(wrap(sent), wrap(total))
+        for sent, total in zip(values, totals, strict=True)
+    ]
+    before = comm.stats().calls
+    for step in range(2):
+        for number in np.random.default_rng([RANK, step]).permutation(5):
+            requests[number].Start() if number < 4 else (barrier := comm.Ibarrier())
+        MPI.Request.Waitall([*requests, barrier])
+        assert [total[-1] for total in totals] == [SIZE * 100.0**number for number in range(4)]
+    assert comm.stats().calls - before == (10 if wrap is np.asarray else 2)
+
+
+def test_inactive_persistent_requests_equal_only_themselves(comm):
+    first, second = comm.Barrier_init(), comm.Barrier_init()
+    assert [first, second, MPI.REQUEST_NULL].index(second) == 1
+    assert first != MPI.REQUEST_NULL != first and first != second
+    first.Free()
+    assert first == MPI.REQUEST_NULL
 
 
 def test_mpis_own_startall_works_or_fails_loudly(comm):

@@ -49,6 +49,17 @@ def test_each_call_sees_the_result_of_the_one_before(comm):
     assert (values == [SIZE**4, SIZE**8]).all()
 
 
+def test_independent_streams_overtake_each_other(comm):
+    streams = [comm.stream(independent=True) for _ in range(3)]
+    totals = [np.full(50_000, number) for number in range(3)]
+    for number in np.random.default_rng(comm.rank).permutation(3):
+        streams[number].Allreduce(MPI.IN_PLACE, totals[number])
+    comm.Barrier()
+    for number, stream in enumerate(streams):
+        stream.synchronize()
+        assert (totals[number] == number * comm.size).all()
+
+
 def test_an_event_orders_streams_of_two_communicators(comm):
     first, second = comm.stream(), comm_with(engine="aicpu").stream()
     assert first.record().query()

@@ -31,6 +31,8 @@ class RecoverableSession(MonitoredSession):
     def suspend(self) -> None:
         self.suspended = True
         lib.hccl_comm_suspend(self.comm)
+        for each in list(self.subsessions):
+            each.suspend()
 
     def abort(self, reason: str) -> None:
         message = f"rank {self.rank} aborted the communicator{': ' if reason else ''}{reason}"
@@ -44,9 +46,8 @@ class RecoverableSession(MonitoredSession):
     def restart(self) -> None:
         """Once no rank is in a call, and no traffic is left."""
         with watchdog.lock:
-            lib.hccl_comm_reset(
-                self.comm, self.key + 1
-            )  # Notifications of the old error find no one.
+            # Under a new key, notifications of the old error find no one.
+            lib.hccl_comm_reset(self.comm, self.key + 1)
             self.suspended = self.error_was_raised = False
             self.diagnosis = self.pending_abort = None
             failed_sessions.discard(self)
@@ -82,7 +83,7 @@ class RecoverableSession(MonitoredSession):
         if self.error_was_raised and owners is None:
             message = f"{_SUSPENDED}. The cause: {diagnosis.message}"
             diagnosis = diagnosis._replace(message=message, code=Result.SUSPENDING)
-        self.error_was_raised = True
+        self.error_was_raised = (self.parent or self).error_was_raised = True
         raise diagnosis.error()
 
     def raise_earlier_failure(self) -> NoReturn:
@@ -92,12 +93,18 @@ class RecoverableSession(MonitoredSession):
 def resume(session: RecoverableSession, comm: MPI.Intracomm) -> None:
     """Collective. `comm` is the plain communicator: ours cannot be trusted yet."""
     session.suspend()
-    _until(session, lambda: not lib.hccl_comm_status(session.comm).busy)
+    family = {each.key: each for each in (session, *session.subsessions)}
+    _until(session, lambda: not any(lib.hccl_comm_status(e.comm).busy for e in family.values()))
     _meet(session, comm)
-    _discard_stale_messages(session, session.exchange_contexts(comm))
-    _until(session, lambda: lib.hccl_comm_drained(session.comm))
+    # A request that some rank has freed can never run again.
+    shared = set(family).intersection(*comm.allgather(list(family)))
+    resumed = [family[key] for key in sorted(shared)]
+    for each in resumed:
+        _discard_stale_messages(each, each.exchange_contexts(comm))
+    _until(session, lambda: all(lib.hccl_comm_drained(each.comm) for each in resumed))
     _until(session, comm.Ibarrier().Test)
-    session.restart()
+    for each in resumed:
+        each.restart()
     _until(session, comm.Ibarrier().Test)
 
 

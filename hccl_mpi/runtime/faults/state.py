@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import lib
@@ -17,6 +18,11 @@ class MonitoredSession(SessionBase):
     diagnosis: Diagnosis | None = None
     pending_abort: Diagnosis | None = None  # From a thread that may not call MPI.
     error_was_raised = False
+    parent: "MonitoredSession | None" = None  # Of a subsession. They fail and resume together.
+
+    @cached_property
+    def subsessions(self) -> WeakSet[Any]:
+        return WeakSet()
 
     @cached_property
     def stall_detector(self) -> StallDetector:
@@ -45,6 +51,8 @@ class MonitoredSession(SessionBase):
             # MPI's own Waitall can only report an error code.
             logger.error("rank %d: %s", self.rank, diagnosis.message)
         lib.hccl_comm_fail(self.comm)
+        for each in list(self.subsessions):
+            each.fail(diagnosis)
         for handler in self.abort_handlers:
             try:
                 handler(diagnosis.error())

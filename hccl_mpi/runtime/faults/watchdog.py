@@ -33,6 +33,12 @@ def sessions() -> list[Any]:
 
 def report_failure(session: MonitoredSession, diagnosis: Diagnosis) -> None:
     """Tells all ranks, this one last: its peers must not learn of the failure before its cause."""
+    if session.parent and diagnosis.kind != "report":
+        note = "(counting the calls of one persistent request or independent stream)"
+        session, diagnosis = (
+            session.parent,
+            diagnosis._replace(message=f"{diagnosis.message}\n{note}"),
+        )
     with lock:
         if session.diagnosis:
             return

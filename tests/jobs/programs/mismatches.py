@@ -1,7 +1,7 @@
 """On four ranks: each scenario makes ranks disagree, and returns what the message must say."""
 
 import statistics
-import time
+from contextlib import suppress
 from unittest.mock import patch
 
 import numpy as np
@@ -155,6 +155,24 @@ def the_first_call_of_a_new_communicator_is_checked(_):
     with raises(MismatchError, "call 1 (Allreduce): dtype: int64 on rank 0, float64 on ranks 1-3"):
         reaches_no_end(comm, 8, np.int64 if ODD else float)
     recover(comm)
+
+
+@scenario
+def persistent_requests_fail_and_resume_with_their_communicator(_):
+    comm, total = comms[True], np.zeros(LARGE)
+    good = comm.Allreduce_init(np.ones(LARGE), total)
+    bad = comm.Allreduce_init(MPI.IN_PLACE, np.ones(LARGE + ODD))
+    with raises(MismatchError, f"{LARGE + 1} on rank 3", "one persistent request"):
+        if not ODD:
+            good.Start()
+        bad.Start()
+        bad.Wait()
+    with suppress(MismatchError):
+        good.Wait()
+    recover(comm)
+    good.Start()
+    good.Wait()
+    assert (total == SIZE).all()
 
 
 @scenario

@@ -22,7 +22,7 @@ assert total[0] == size
 
 received = np.zeros(3)
 requests = [
-    world.Allreduce_init(MPI.IN_PLACE, total),
+    MPI.Prequest(world.Allreduce_init(MPI.IN_PLACE, total)),
     world.Send_init(np.full(3, 1.0 * rank), (rank + 1) % size),
     world.Recv_init(received, (rank - 1) % size),
 ]
