@@ -17,6 +17,9 @@
 #define HCCL_ALIGNMENT 128
 #define HCCL_JOURNAL_LENGTH 1024
 
+/* A signature's dtype for MPI_PACKED, which meets any other. It follows the kernels' types. */
+#define HCCL_PACKED 17
+
 /* A signature's op, where it is none of the kernels'. */
 #define HCCL_USER_OP 12
 #define HCCL_ORDERED_USER_OP 13
@@ -495,6 +498,12 @@ void hccl_note_caller(bool waited_here);
 
 static inline bool hccl_has_ended(const hccl_call *call) {
     return atomic_load_explicit(&call->outcome, memory_order_acquire) != CALL_QUEUED;
+}
+
+_Static_assert(HCCL_PACKED == HCCL_DTYPE_COUNT, "native/elements.py numbers the other types");
+
+static inline bool types_match(int one, int other) {
+    return one == other || one == HCCL_PACKED || other == HCCL_PACKED;
 }
 
 static inline bool is_neighborhood(int collective) {

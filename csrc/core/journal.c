@@ -22,12 +22,15 @@ void journal_copy(hccl_journal *to, const hccl_journal *from) {
     memcpy(to, from, offsetof(hccl_journal, records) + written * sizeof(hccl_record));
 }
 
-static uint64_t mix_signature(uint64_t hash, hccl_signature signature) {
-    /* No data has no type, and the types of pairs are compared pair by pair. */
-    bool typed = signature.count > 0 && !has_pair_counts(signature.collective);
+/* The type of data that only moves stays out of the hash, since MPI_PACKED meets any: messages
+   carry it beside the hash. No data has no type. */
+static uint64_t mix_signature(uint64_t hash, const hccl_arguments *arguments) {
+    hccl_signature signature = arguments->signature;
+    bool reduces = signature.op != HCCL_NO_OP && signature.count;
     uint64_t kind = (uint64_t)signature.root << 24 | signature.collective << 16 |
-                    signature.op << 8 | (typed ? signature.dtype : 0);
-    return mix(mix(hash, kind), signature.count);
+                    signature.op << 8 | (reduces ? signature.dtype : 0);
+    int64_t bytes = has_pair_counts(signature.collective) ? 0 : arguments->longest_block;
+    return mix(mix(hash, kind), bytes);
 }
 
 static length_table *blank_table(hccl_comm *comm, uint64_t call, int length) {
@@ -86,7 +89,7 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
     }
     uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
     if (comm->settings.checks_signatures) {
-        hash = mix_signature(hash, signature);
+        hash = mix_signature(hash, &call->arguments);
         hash += hccl_kind_of_op(&call->arguments); /* It picks the plan. */
         for (int i = 0; has_shared_counts(signature.collective) && i < comm->settings.size; i++) {
             hash = mix(hash, lengths[i]);
@@ -116,12 +119,7 @@ const length_table *journal_lengths(const hccl_comm *comm, uint64_t call) {
                : NULL;
 }
 
-uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
-                           int ordinal) {
-    const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
-    if (!comm->settings.checks_signatures || !bytes) {
-        return record->hash;
-    }
-    uint8_t dtype = sending ? record->signature.dtype : record->signature.output_dtype;
-    return mix(record->hash + ordinal, (uint64_t)bytes << 8 | dtype);
+uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, int ordinal) {
+    uint64_t hash = comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash;
+    return comm->settings.checks_signatures && bytes ? mix(hash + ordinal, bytes) : hash;
 }

@@ -37,8 +37,16 @@ static inline int journal_collective(const hccl_comm *comm, uint64_t call) {
 const length_table *journal_lengths(const hccl_comm *comm, uint64_t call);
 
 /* What a message carries in a call where only its two ends know its block's length. */
-uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, bool sending,
-                           int ordinal);
+uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, int ordinal);
+
+/* The type that a message with data carries in the running call, or that it is expected with. */
+static inline uint8_t journal_message_type(const hccl_comm *comm, bool sending) {
+    const hccl_signature *signature =
+        &comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].signature;
+    return !comm->settings.checks_signatures                    ? HCCL_PACKED
+           : !sending && has_pair_counts(signature->collective) ? signature->output_dtype
+                                                                : signature->dtype;
+}
 
 /* What the plan's message of that index carries in the running call. */
 static inline uint32_t journal_message_hash(const hccl_comm *comm, const hccl_message *message,
@@ -51,8 +59,8 @@ static inline uint32_t journal_message_hash(const hccl_comm *comm, const hccl_me
     const length_table *table = comm->length_tables[call % LENGTH_TABLES];
     if (is_neighborhood(record->signature.collective)) {
         int64_t bytes = table->rows[table->length + index];
-        return journal_pair_hash(comm, call, bytes, sending, message->ordinal);
+        return journal_pair_hash(comm, call, bytes, message->ordinal);
     }
     int64_t bytes = table->rows[(sending ? 0 : table->length) + message->peer];
-    return journal_pair_hash(comm, call, bytes, sending, 0);
+    return journal_pair_hash(comm, call, bytes, 0);
 }

@@ -53,6 +53,9 @@ static void post_round(hccl_lane *lane) {
             transfer->call_hash = journal_message_hash(lane->comm, &messages[i],
                                                        round->first_message + i, transfer->sending);
         }
+        transfer->dtype = is_transfer(run) || !transfer->bytes
+                              ? HCCL_PACKED
+                              : journal_message_type(lane->comm, transfer->sending);
         transfer->state = TRANSFER_PENDING;
         transfer->transport = transport_to(lane, messages[i].peer);
         transfer->transport->post(lane, transfer);
@@ -103,7 +106,8 @@ static bool sends_are_done(hccl_lane *lane, bool *moved) {
 
 static bool may_use_receives(hccl_lane *lane) {
     const hccl_transfer_header *headers = lane->run->headers;
-    if (headers && memcmp(&headers[0], &headers[1], sizeof *headers)) {
+    if (headers && (headers[0].bytes != headers[1].bytes ||
+                    !types_match(headers[0].dtype, headers[1].dtype))) {
         note_fault(lane->comm, HCCL_TRANSFER_MISMATCH);
     }
     return lane->phase != LANE_CORRUPTED && !lane->comm->status.fault;

@@ -23,10 +23,16 @@ typedef struct hccl_transfer {
     bool has_packing_room; /* `copy` counts against buffer_size. */
     char *address;         /* It counts only if contiguous. */
     size_t bytes;
+    bool has_request; /* MPI is moving its data, as a message of its own. */
     hccl_handle request;
     char *copy; /* What MPI has in place of the caller's memory, or NULL. */
     uint32_t call_hash, ticket, protocol;
+    uint8_t dtype;
     int region;
+    /* Point-to-point: the message that carries `call_hash` and `dtype`, until it has been tested.
+     */
+    struct p2p_header *header;
+    hccl_handle header_request;
     /* Kept by the first of the sends that have the same data. */
     enum { STAGING_NONE, STAGING_PLANNED, STAGING_DONE } staging;
     uint32_t staging_offset;

@@ -106,13 +106,16 @@ static bool choose_forms(const hccl_comm_settings *settings, const given_call *g
 /* As the signature has it: all single bytes move alike. */
 static uint8_t element_of(const buffer_spec *spec, bool reduces) {
     const hccl_datatype *type = &spec->buffer.type;
-    return type->element_bytes == 1 && !reduces ? HCCL_UINT8 : type->element;
+    return type->element_bytes == 1 && type->element != HCCL_PACKED && !reduces ? HCCL_UINT8
+                                                                                : type->element;
 }
 
 static bool fit_together(const buffer_spec *input, const buffer_spec *output, int rank,
                          bool reduces) {
     uint8_t sent = element_of(input, reduces), received = element_of(output, reduces);
-    return (sent == received || (!reduces && (sent == HCCL_UINT8 || received == HCCL_UINT8))) &&
+    bool either_is_raw =
+        sent == HCCL_UINT8 || received == HCCL_UINT8 || types_match(sent, received);
+    return (sent == received || (!reduces && either_is_raw)) &&
            block_length(&input->blocks, rank) == block_length(&output->blocks, rank) &&
            (known.accepts_mixed_order ||
             !differ_in_order(&input->buffer.memory, &output->buffer.memory));

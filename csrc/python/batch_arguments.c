@@ -70,7 +70,8 @@ static bool own_items_pair_up(const item_list *list, int rank) {
         if (!send || !receive) {
             return send == receive;
         }
-        if (send->data.length != receive->data.length || send->dtype != receive->dtype) {
+        if (send->data.length != receive->data.length ||
+            !types_match(send->dtype, receive->dtype)) {
             return false;
         }
     }

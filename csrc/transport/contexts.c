@@ -15,7 +15,8 @@ typedef struct introduction {
     struct introduction *next;
 } introduction;
 
-int hash_bits(const hccl_fabric *fabric, int context) {
+/* How many bits the tags of this context leave to the hash. */
+static int hash_bits(const hccl_fabric *fabric, int context) {
     int prefix = 1 + (context < SHORT_CONTEXTS ? SHORT_CONTEXT_BITS : fabric->long_context_bits);
     return fabric->tag_bits - prefix - LANE_BITS;
 }

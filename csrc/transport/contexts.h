@@ -36,8 +36,6 @@ static inline bool awaits_context(const hccl_comm *comm, int rank) {
 void read_introductions(hccl_comm *comm);
 void release_context(hccl_comm *comm);
 
-/* How many bits the tags of this context leave to the hash. */
-int hash_bits(const hccl_fabric *fabric, int context);
 int call_tag(const hccl_fabric *fabric, int context, uint32_t call_hash, int lane);
 
 /* These lie among the tags of context 0, which no communicator has. */

@@ -12,8 +12,8 @@ enum { SHORT_WINDOW = 100, LONG_WINDOW = 1000 };
 _Static_assert(SHORT_WINDOW < (int)LENGTH_TABLES && LONG_WINDOW < HCCL_JOURNAL_LENGTH,
                "resume() finds stale messages by the journal");
 
-/* Each message of the window may have a wrong call's tag, and takes up the receiver's memory. */
-enum { LONG_WINDOW_FEWEST_HASH_BITS = 20, WINDOW_BYTES = 2 << 20 };
+/* The messages of the window take up the receiver's memory. */
+enum { WINDOW_BYTES = 2 << 20 };
 
 /* How long a send waits for packing room before it goes over the limit. */
 static const int64_t LONGEST_WAIT_FOR_ROOM = SECOND;
@@ -26,17 +26,15 @@ static int tag_of(const hccl_lane *lane, const hccl_transfer *transfer, int cont
 
 /* ---- The send window ---- */
 
-static int window_calls(const hccl_comm *comm, const p2p_peer *peer) {
-    bool is_harmless =
-        hash_bits(comm->settings.fabric, peer->context) >= LONG_WINDOW_FEWEST_HASH_BITS &&
-        !has_lengths(journal_collective(comm, comm->journal.started));
-    return is_harmless ? LONG_WINDOW : SHORT_WINDOW;
+static int window_calls(const hccl_comm *comm) {
+    return has_lengths(journal_collective(comm, comm->journal.started)) ? SHORT_WINDOW
+                                                                        : LONG_WINDOW;
 }
 
 /* Adds a send of the running call to the window, and returns whether it is a handshake. */
 static bool extend_window(hccl_comm *comm, p2p_peer *peer, size_t bytes) {
     send_window *window = &peer->window;
-    uint64_t call = comm->journal.started, limit = call + window_calls(comm, peer);
+    uint64_t call = comm->journal.started, limit = call + window_calls(comm);
     if (!window->first_call_over || limit < window->first_call_over) {
         window->first_call_over = limit;
     }
@@ -67,12 +65,12 @@ static void list_tags_of_call(tag_list *list, const hccl_comm *comm, int peer, u
     if (!has_pair_counts(collective)) {
         list_tags(list, comm, peer, comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash);
     } else if (table && !is_neighborhood(collective)) {
-        list_tags(list, comm, peer, journal_pair_hash(comm, call, table->rows[peer], true, 0));
+        list_tags(list, comm, peer, journal_pair_hash(comm, call, table->rows[peer], 0));
     } else {
         for (int i = 0, ordinal = 0; table && i < table->length; i++) {
             if (table->rows[i] == peer) {
                 int64_t bytes = table->rows[table->length + i];
-                list_tags(list, comm, peer, journal_pair_hash(comm, call, bytes, true, ordinal++));
+                list_tags(list, comm, peer, journal_pair_hash(comm, call, bytes, ordinal++));
             }
         }
     }
@@ -145,6 +143,27 @@ static void count_room(hccl_lane *lane, hccl_transfer *transfer) {
     note_scratch(lane->comm, bytes);
 }
 
+/* ---- Headers ---- */
+
+/* A tag has room for only some bits of the call's hash. So each message of the first slice has a
+   header with all of them: small data follows in the same message, and other data in the next. */
+enum { MOST_BYTES_WITH_HEADER = 2000 };
+
+typedef struct p2p_header {
+    uint32_t call_hash, dtype;
+    char data[MOST_BYTES_WITH_HEADER];
+} p2p_header;
+
+/* A descriptor in shared memory has said the same already. */
+static bool needs_header(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return !lane->offset && !is_transfer(lane->run) && lane->comm->settings.checks_signatures &&
+           transport_to(lane, transfer->message->peer) == &p2p_transport;
+}
+
+static bool travels_with_header(const hccl_transfer *transfer) {
+    return transfer->header && transfer->bytes <= MOST_BYTES_WITH_HEADER;
+}
+
 /* ---- Messages ---- */
 
 static bool is_callers_memory(const hccl_lane *lane, const hccl_transfer *transfer) {
@@ -169,52 +188,126 @@ static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory)
 }
 
 static bool may_start(hccl_lane *lane, const hccl_transfer *transfer, p2p_peer *peer) {
+    bool needs_no_room =
+        has_contiguous_home(transfer) ||
+        (transfer->bytes <= MOST_BYTES_WITH_HEADER && needs_header(lane, transfer));
     if (!transfer->sending) {
         return (peer->knows_ours || introduce_to(lane->comm, transfer->message->peer)) &&
-               (has_contiguous_home(transfer) || has_room_to_receive(lane, transfer));
+               (needs_no_room || has_room_to_receive(lane, transfer));
     }
     if (!peer->context) {
         peer->is_needed = true;
         read_introductions(lane->comm);
     }
-    return peer->context && (has_contiguous_home(transfer) || has_room_to_send(lane));
+    return peer->context && (needs_no_room || has_room_to_send(lane));
+}
+
+static bool start_in_mpi(hccl_lane *lane, const hccl_transfer *transfer, void *memory, size_t bytes,
+                         bool synchronous, hccl_handle *request) {
+    hccl_comm *comm = lane->comm;
+    int peer = transfer->message->peer, rank = comm->settings.peers[peer].rank, error;
+    int context = transfer->sending ? comm->p2p_peers[peer].context : comm->context;
+    int tag = tag_of(lane, transfer, context);
+    hccl_handle data = comm->settings.fabric->data;
+    UNLOCKED(comm, error = transfer->sending
+                               ? mpi_isend(memory, bytes, rank, tag, data, synchronous, request)
+                               : mpi_irecv(memory, bytes, rank, tag, data, request));
+    return mpi_succeeded(comm, error);
+}
+
+/* The receiver has room for any header, so a wrong one is never a truncation. */
+static bool start_header(hccl_lane *lane, hccl_transfer *transfer, bool synchronous) {
+    p2p_header *header = transfer->header = malloc(sizeof *header);
+    if (!header) {
+        note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
+        return false;
+    }
+    size_t bytes = sizeof *header;
+    if (transfer->sending) {
+        header->call_hash = transfer->call_hash;
+        header->dtype = transfer->dtype;
+        bytes = offsetof(p2p_header, data);
+        if (travels_with_header(transfer)) {
+            gather_chunks(lane, transfer, header->data);
+            bytes += transfer->bytes;
+        }
+    }
+    if (!start_in_mpi(lane, transfer, header, bytes, synchronous, &transfer->header_request)) {
+        free(header);
+        transfer->header = NULL;
+    }
+    return transfer->header;
+}
+
+static bool start_data(hccl_lane *lane, hccl_transfer *transfer, bool synchronous) {
+    char *memory;
+    if (!find_memory(lane, transfer, &memory)) {
+        return false;
+    }
+    if (transfer->sending && (!transfer->contiguous || transfer->copy)) {
+        UNLOCKED_COPY(lane->comm, transfer->bytes, gather_chunks(lane, transfer, memory));
+    }
+    return transfer->has_request = start_in_mpi(lane, transfer, memory, transfer->bytes,
+                                                synchronous, &transfer->request);
 }
 
 static bool start(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_comm *comm = lane->comm;
     p2p_peer *peer = p2p_peer_of(comm, transfer->message->peer);
-    char *memory;
-    if (!peer || !may_start(lane, transfer, peer) || !find_memory(lane, transfer, &memory)) {
+    if (!peer || is_stopped(comm) || !may_start(lane, transfer, peer)) {
         return false;
     }
-    int rank = comm->settings.peers[transfer->message->peer].rank, error;
-    int tag = tag_of(lane, transfer, transfer->sending ? peer->context : comm->context);
-    hccl_handle data = comm->settings.fabric->data, *request = &transfer->request;
-    size_t bytes = transfer->bytes;
-    if (transfer->sending) {
-        if (!transfer->contiguous || transfer->copy) {
-            UNLOCKED_COPY(comm, bytes, gather_chunks(lane, transfer, memory));
-        }
-        bool synchronous = !is_transfer(lane->run) && extend_window(comm, peer, bytes);
-        UNLOCKED(comm, error = mpi_isend(memory, bytes, rank, tag, data, synchronous, request));
-    } else {
-        UNLOCKED(comm, error = mpi_irecv(memory, bytes, rank, tag, data, request));
+    bool synchronous = transfer->sending && !is_transfer(lane->run) &&
+                       extend_window(comm, peer, transfer->bytes);
+    if ((needs_header(lane, transfer) && !start_header(lane, transfer, synchronous)) ||
+        (!travels_with_header(transfer) && !start_data(lane, transfer, synchronous))) {
+        return false;
     }
-    transfer->state = mpi_succeeded(comm, error) ? TRANSFER_IN_FLIGHT : TRANSFER_DONE;
+    transfer->state = TRANSFER_IN_FLIGHT;
     return true;
 }
 
 /* A receive that is posted before its message comes saves MPI a copy. */
 static void post(hccl_lane *lane, hccl_transfer *transfer) { start_in_turn(lane, transfer); }
 
-static bool test(hccl_lane *lane, hccl_transfer *transfer) {
+static bool has_completed(hccl_comm *comm, hccl_handle *request) {
     bool done;
     int error;
-    UNLOCKED(lane->comm, error = mpi_test(&transfer->request, &done));
-    mpi_succeeded(lane->comm, error);
-    if (!done) {
+    UNLOCKED(comm, error = mpi_test(request, &done));
+    mpi_succeeded(comm, error);
+    return done;
+}
+
+/* After a header of another call the lane stalls, and the watchdog finds out why. */
+static bool test_header(hccl_lane *lane, hccl_transfer *transfer) {
+    p2p_header *header = transfer->header;
+    if (!has_completed(lane->comm, &transfer->header_request)) {
         return false;
     }
+    bool is_expected = !lane->comm->status.fault && header->call_hash == transfer->call_hash &&
+                       types_match(header->dtype, transfer->dtype);
+    if (!is_expected) {
+        lane->phase = LANE_CORRUPTED;
+    } else if (!transfer->sending && travels_with_header(transfer)) {
+        scatter_chunks(lane, transfer, header->data);
+    }
+    free(header);
+    transfer->header = NULL;
+    return is_expected;
+}
+
+static bool test(hccl_lane *lane, hccl_transfer *transfer) {
+    if (transfer->header && !test_header(lane, transfer)) {
+        return false;
+    }
+    if (!transfer->has_request) {
+        transfer->state = TRANSFER_DONE;
+        return true;
+    }
+    if (!has_completed(lane->comm, &transfer->request)) {
+        return false;
+    }
+    transfer->has_request = false;
     if (!transfer->sending && transfer->copy) {
         UNLOCKED_COPY(lane->comm, transfer->bytes, scatter_chunks(lane, transfer, transfer->copy));
     } else if (!transfer->sending && !transfer->contiguous) {
@@ -271,7 +364,14 @@ static bool test_orphans(hccl_comm *comm) {
 static void abandon(hccl_lane *lane) {
     for (int i = 0; i < transfer_count(lane); i++) {
         hccl_transfer *transfer = &lane->transfers[i];
-        if (transfer->transport != &p2p_transport || transfer->state != TRANSFER_IN_FLIGHT) {
+        if (transfer->header) {
+            if (!transfer->sending) {
+                mpi_cancel(&transfer->header_request);
+            }
+            adopt_orphan(&lane->comm->orphans,
+                         (hccl_orphan){transfer->header_request, (char *)transfer->header, false});
+        }
+        if (!transfer->has_request) {
             free(transfer->copy);
             continue;
         }

@@ -81,12 +81,14 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
 }
 
 /* A message of another call is left alone: the wait stalls, and the watchdog finds out why. */
-static bool is_expected(const hccl_transfer *transfer, uint32_t call_hash, uint32_t bytes) {
-    return call_hash == transfer->call_hash && bytes == transfer->bytes;
+static bool is_expected(const hccl_transfer *transfer, uint64_t label, uint32_t call_hash,
+                        uint32_t bytes) {
+    return call_hash == transfer->call_hash && bytes == transfer->bytes &&
+           types_match(dtype_in(label), transfer->dtype);
 }
 
 static bool receive_unexpected(hccl_lane *lane, hccl_transfer *transfer, shm_unexpected **link) {
-    if (!is_expected(transfer, (*link)->call_hash, (*link)->bytes)) {
+    if (!is_expected(transfer, (*link)->label, (*link)->call_hash, (*link)->bytes)) {
         return false;
     }
     shm_unexpected *found = shm_unlink_unexpected(channel_of(lane, transfer), link);
@@ -114,7 +116,7 @@ bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer) {
         if (stream_in(label) != stream) {
             continue;
         }
-        if (!is_expected(transfer, descriptor->call_hash, descriptor->bytes)) {
+        if (!is_expected(transfer, label, descriptor->call_hash, descriptor->bytes)) {
             return false;
         }
         transfer->ticket = ticket;

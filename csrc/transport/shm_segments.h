@@ -25,7 +25,7 @@ static inline bool is_zero_copy(shm_protocol protocol) {
 /* A stream is a sequence of messages that are received in order: those of one communicator's
    collectives, or of its batches in one direction. */
 static inline uint64_t stream_of(uint64_t key, hccl_traffic traffic) {
-    return (key << HCCL_TRAFFIC_BITS | traffic) & ((UINT64_C(1) << 48) - 1);
+    return (key << HCCL_TRAFFIC_BITS | traffic) & ((UINT64_C(1) << 44) - 1);
 }
 
 static inline bool is_stream_of(uint64_t stream, const hccl_comm *comm) {
@@ -52,12 +52,13 @@ typedef struct {
     };
 } shm_descriptor;
 
-static inline uint64_t label_of(uint64_t stream, shm_protocol protocol, uint32_t ticket) {
-    return stream << 16 | protocol << 8 | (uint8_t)ticket;
+static inline uint64_t label_of(uint64_t stream, const hccl_transfer *sent) {
+    return stream << 20 | sent->dtype << 12 | sent->protocol << 8 | (uint8_t)sent->ticket;
 }
 
-static inline uint64_t stream_in(uint64_t label) { return label >> 16; }
-static inline shm_protocol protocol_in(uint64_t label) { return (uint8_t)(label >> 8); }
+static inline uint64_t stream_in(uint64_t label) { return label >> 20; }
+static inline uint8_t dtype_in(uint64_t label) { return label >> 12; }
+static inline shm_protocol protocol_in(uint64_t label) { return label >> 8 & 15; }
 
 /* Ticket n uses entry n % HCCL_QUEUE_DEPTH. Tickets wrap. */
 typedef struct {

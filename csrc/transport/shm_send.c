@@ -208,9 +208,7 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
     descriptor->call_hash = transfer->call_hash;
     descriptor->bytes = transfer->bytes;
     uint64_t stream = stream_of(comm->journal.key, lane->run->traffic);
-    atomic_store_explicit(&descriptor->label,
-                          label_of(stream, transfer->protocol, transfer->ticket),
-                          memory_order_release);
+    atomic_store_explicit(&descriptor->label, label_of(stream, transfer), memory_order_release);
 }
 
 static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {

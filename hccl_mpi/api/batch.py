@@ -9,7 +9,7 @@ from hccl_mpi.arguments.binding import describe_blocks
 from hccl_mpi.arguments.buffer_spec import BufferSpec
 from hccl_mpi.errors import BadValue, MismatchError
 from hccl_mpi.native import BoundCall, entry, ffi
-from hccl_mpi.native.elements import NO_OP
+from hccl_mpi.native.elements import NO_OP, types_match
 from hccl_mpi.runtime.faults.transfers import End, describe_disagreement
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch
@@ -84,5 +84,5 @@ def _check_own_items(name: Batch, items: list[_Item], rank: int) -> None:
         )
     for send, receive in zip(sends, receives, strict=True):
         ends = send.end(rank), receive.end(rank)
-        if ends[0] != ends[1]:
+        if ends[0].nbytes != ends[1].nbytes or not types_match(ends[0].dtype, ends[1].dtype):
             raise MismatchError(describe_disagreement(name, *ends, True, send.number))

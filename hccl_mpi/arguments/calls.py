@@ -29,6 +29,7 @@ from hccl_mpi.native.elements import (
     MINLOC,
     NO_OP,
     ORDERED_USER_OP,
+    PACKED,
     USER_OP,
     Element,
 )
@@ -83,7 +84,7 @@ class CheckedCall:
         if self.op in (MINLOC, MAXLOC):
             return ops.pair_element(spec, self.op)
         is_raw = spec.element.size == 1 or isinstance(self.collective, Neighborhood)
-        return BYTE if is_raw and self.op == NO_OP else spec.element
+        return BYTE if is_raw and self.op == NO_OP and spec.element != PACKED else spec.element
 
 
 def check_root(root: Any, size: int) -> int:
@@ -184,7 +185,9 @@ def _cut(spec: BufferSpec, recvcounts: Any, size: int) -> BufferSpec:
 
 def _check_pair(call: CheckedCall, sent: BufferSpec, received: BufferSpec, rank: int) -> None:
     ours, theirs = call.element(sent), call.element(received)
-    either_is_raw = call.collective not in REDUCING and BYTE in (ours, theirs)
+    either_is_raw = call.collective not in REDUCING and not {BYTE, PACKED}.isdisjoint(
+        (ours, theirs)
+    )
     differ = ours != theirs or (ours == DATETIME and sent.dtype_name != received.dtype_name)
     if differ and not either_is_raw and sent.total and received.total:
         raise BadValue(

@@ -7,7 +7,7 @@ from mpi4py import MPI
 
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import ffi, lib
-from hccl_mpi.native.elements import BFLOAT16, BYTE, STRUCTURED, Element, element_of
+from hccl_mpi.native.elements import BFLOAT16, BYTE, PACKED, STRUCTURED, Element, element_of
 from hccl_mpi.result_codes import Result
 
 _COMBINERS = (
@@ -53,6 +53,7 @@ def _named_datatypes() -> list[tuple[int, int, int, int]]:
         for each in vars(MPI).values()
         if type(each) is MPI.Datatype and each
     }
+    elements[MPI.PACKED.handle] = PACKED
     elements[MPI.TWOINT.handle] = elements[MPI.INT.handle]
     for each in filter(None, _LONG_DOUBLES):
         elements[each.handle] = element_of(np.dtype(each.typestr))

@@ -22,13 +22,21 @@ class Element(NamedTuple):
 
 _REDUCIBLE = tuple(name.lower() for name in enum_names("hccl_dtype"))
 KERNEL_TYPES = _REDUCIBLE[: lib.HCCL_LONGDOUBLE]  # Those that are the same on every processor.
-_NAMES = (*_REDUCIBLE, "datetime64", "structured", "float8", "bytes", "str")
-_SIZES_UNKNOWN_TO_NUMPY = {"bfloat16": 2, "structured": 1, "float8": 1, "bytes": 1, "str": 4}
+_NAMES = (*_REDUCIBLE, "packed", "datetime64", "structured", "float8", "bytes", "str")
+_SIZES_UNKNOWN_TO_NUMPY = {
+    "bfloat16": 2,
+    "packed": 1,
+    "structured": 1,
+    "float8": 1,
+    "bytes": 1,
+    "str": 4,
+}
 _SWAPPED = 64
 
 BYTE = Element(_NAMES.index("uint8"), 1)
 BFLOAT16 = Element(_NAMES.index("bfloat16"), 2)
 DATETIME = Element(_NAMES.index("datetime64"), 8)
+PACKED = Element(lib.HCCL_PACKED, 1)
 STRUCTURED = Element(_NAMES.index("structured"), 1)
 
 MINLOC: int = lib.HCCL_MINLOC
@@ -46,6 +54,10 @@ OP_NAMES = {
     ORDERED_USER_OP: "user-defined and not commutative",
     ON_DEVICE: "any, on device buffers",
 }
+
+
+def types_match(*codes: int) -> bool:
+    return len({*codes} - {PACKED.code}) <= 1
 
 
 def element_name(code: int) -> str:

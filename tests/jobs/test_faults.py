@@ -69,6 +69,10 @@ def test_random_programs_agree_with_numpy():
     assert_all_passed(*run_together((5, program("random_programs"), {}), (3, small_tags, {})))
 
 
+def test_a_mismatch_is_found_however_few_bits_a_tag_has():
+    assert_all_passed(mpi_job(2, *program("small_tags")))
+
+
 def test_a_million_calls_keep_memory_flat():
     assert_all_passed(mpi_job(2, *program("million_calls"), timeout=120))
 

@@ -124,3 +124,17 @@ def test_displacements_may_be_negative():
     whole = np.full(SIZE + 1, -1)
     comm_with().Allgatherv(np.array([RANK]), [whole[SIZE:], [1] * SIZE, [~r for r in RANKS], "l"])
     assert whole.tolist() == [*reversed(RANKS), -1]
+
+
+@pytest.mark.parametrize("count", [3, 40_000])
+def test_packed_meets_any_type(count):
+    def on_odd_ranks_packed(array):
+        return [array, array.nbytes, MPI.PACKED] if RANK % 2 else array
+
+    comm = comm_with()
+    for root in 0, LAST, 1 % SIZE:
+        comm.Bcast(on_odd_ranks_packed(values := np.full(count, RANK)), root)
+        assert (values == root).all()
+        gathered = np.zeros((SIZE, count), int)
+        comm.Gatherv(on_odd_ranks_packed(np.full(count, RANK)), gathered, root)
+        assert root != RANK or (gathered.T == RANKS).all()

@@ -67,7 +67,6 @@ def on_a_stream(comm, method, *buffers):
 WAYS = [
     lambda comm, method, *buffers: getattr(comm, method)(*buffers),
     lambda comm, method, *buffers: getattr(comm, f"I{method.lower()}")(*buffers).Wait(),
-    persistent,
     on_a_stream,
     checked_in_python,
 ]
@@ -91,12 +90,13 @@ def test_every_form_in_every_way(comm, form, count):
 
     sent = specification([data(RANK, block) for block in range(comm.outdegree)])
     blocks = [data(*each) if each else np.full(count, UNTOUCHED) for each in origins(comm)]
-    for turn in range(len(WAYS)):
+    # Ranks may mix all the other ways, but a persistent call meets only its like.
+    for turn, way in enumerate([*WAYS[RANK % 4 :], *WAYS[: RANK % 4], persistent]):
         received = specification([np.full_like(block, UNTOUCHED) for block in blocks])
-        run = partial(WAYS[(turn + RANK) % len(WAYS)], comm, f"Neighbor_{form}")
+        run = partial(way, comm, f"Neighbor_{form}")
         run(data(RANK, 0) if gathers else sent, received)
         assert_same(received[0], specification(blocks)[0], turn)
-    assert comm.stats().fast_launches >= len(WAYS) - 1
+    assert comm.stats().fast_launches >= len(WAYS)
 
 
 def test_objects(comm):

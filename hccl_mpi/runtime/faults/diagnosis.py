@@ -10,7 +10,7 @@ from hccl_mpi.formatting import format_count, format_ranks, ranks_by_value
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults.journals import Journal, State
-from hccl_mpi.runtime.faults.mismatches import describe_call, describe_pairs
+from hccl_mpi.runtime.faults.mismatches import describe_call, describe_pairs, types_differ
 from hccl_mpi.runtime.faults.transfers import describe_mismatch
 
 RECENT_CALLS = 3
@@ -61,6 +61,8 @@ def find_trouble(journals: Journals, rank: int, call: int, compares: bool) -> Tr
         first = min(filter(None, differences), default=None)
         if (first is None or call < first) and (pairs := describe_pairs(journals, rank, call)):
             return _mismatch(journals, call, pairs)
+        if (first is None or call < first) and types_differ(journals, call):
+            first = call
         if first:
             return _mismatch(journals, first, describe_call(journals, first, first == call))
     absent = {other: each for other, each in journals.items() if each.submitted < call}

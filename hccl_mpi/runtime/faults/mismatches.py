@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from hccl_mpi.formatting import MOST_VALUES, contrast, format_ranks
-from hccl_mpi.native.elements import ON_DEVICE, element_name, element_size
+from hccl_mpi.native.elements import ON_DEVICE, PACKED, element_name, element_size, types_match
 from hccl_mpi.runtime.faults.journals import Journal, State
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective, Neighborhood
 
@@ -47,6 +47,12 @@ def _contrast_lists(counts: Mapping[int, list[int]]) -> list[str]:
         if len(set(entries)) > 1:
             return contrast(f"counts[{index}]", dict(zip(counts, map(str, entries), strict=True)))
     return []
+
+
+def types_differ(journals: Mapping[int, Journal], call: int) -> bool:
+    """The hash leaves out the type of data that only moves."""
+    made = [each.signature(call) for each in journals.values() if call in each.calls]
+    return not types_match(*(each.dtype for each in made if each.elements))
 
 
 def describe_pairs(journals: Mapping[int, Journal], rank: int, call: int) -> list[str]:
@@ -95,7 +101,9 @@ def _pair_difference(
     sent, expected = sends[receiver], receives[sender]
     sent_type = journals[sender].signature(call).dtype
     expected_type = journals[receiver].signature(call).output_dtype
-    if sent and expected and sent_type != expected_type:
+    if PACKED.code in (sent_type, expected_type):
+        found = contrast("bytes", {sender: sent, receiver: expected})
+    elif sent and expected and sent_type != expected_type:
         found = contrast(
             "dtype", {sender: element_name(sent_type), receiver: element_name(expected_type)}
         )

@@ -1,6 +1,7 @@
 """On four ranks: each scenario makes ranks disagree, and returns what the message must say."""
 
 import statistics
+import time
 from contextlib import suppress
 from unittest.mock import patch
 

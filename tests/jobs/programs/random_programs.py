@@ -111,10 +111,10 @@ def make_comms(draw, count):
     return comms
 
 
-def cause_fault(draw, comm, mismatches):
+def cause_fault(draw, comm):
     """One rank spoils a call. All then resume, and make it again."""
     culprit, count = draw.randrange(comm.size), draw.choice([1, 1000, 200_000])
-    aborts = draw.random() < 0.5 or comm.size == 1 or not mismatches
+    aborts = draw.random() < 0.5 or comm.size == 1
     own, total = np.ones(count + 1), np.empty(count + 1)
     comm.Barrier()
     WORLD.Barrier()  # The abort must not catch a rank in an earlier call.
@@ -150,7 +150,7 @@ def run_program(seed, steps, small_tags):
         if draw.random() < 0.01:
             finish_all()
             # With few tag bits, a mismatch has a fair chance of being noticed one call late.
-            cause_fault(own_draw, comm, mismatches=not small_tags)
+            cause_fault(own_draw, comm)
         call = draw_call(own_draw, comm.rank, comm.size)
         if draw.random() < 0.5:
             getattr(comm, call.method)(*call.arguments, **call.keywords)
