@@ -179,7 +179,22 @@ static bool advance_comm(hccl_comm *comm) {
 }
 
 static bool is_in_long_call(const hccl_comm *comm) {
-    return comm->first_call && comm->first_call->arguments.bytes >= LONG_CALL_BYTES;
+    const hccl_call *call = comm->first_call;
+    return call && (call->arguments.bytes >= LONG_CALL_BYTES || call->arguments.user_op);
+}
+
+static bool is_attended(const hccl_comm *comm) { return comm->waiters > comm->helpers; }
+
+/* The step may run a slow op, so other threads must stand in for this one meanwhile. */
+static bool help(hccl_comm *own, hccl_comm *other) {
+    if (own) {
+        own->helpers++;
+    }
+    bool moved = advance_comm(other);
+    if (own) {
+        own->helpers--;
+    }
+    return moved;
 }
 
 /* The list may change whenever the lock is let go, so each successor is read afterwards. */
@@ -188,8 +203,14 @@ bool engine_advance(hccl_comm *own, bool helps_long_calls) {
     engine_lock();
     helps_long_calls |= own && is_in_long_call(own);
     for (hccl_comm *comm = engine.busy_comms; comm; comm = comm->next_busy) {
-        bool helps = comm != own && !comm->waiters && (helps_long_calls || !is_in_long_call(comm));
-        moved |= (comm == own || helps) && !comm->is_claimed && advance_comm(comm);
+        if (comm->is_claimed) {
+            continue;
+        }
+        if (comm == own) {
+            moved |= advance_comm(comm);
+        } else if (!is_attended(comm) && (helps_long_calls || !is_in_long_call(comm))) {
+            moved |= help(own, comm);
+        }
     }
     engine_unlock();
     return moved;
@@ -205,7 +226,7 @@ bool hccl_test(const hccl_call *call) {
 bool engine_has_unattended_calls(void) {
     engine_lock();
     const hccl_comm *comm = engine.busy_comms;
-    while (comm && (comm->waiters || !comm->background_calls)) {
+    while (comm && (is_attended(comm) || !comm->background_calls)) {
         comm = comm->next_busy;
     }
     engine_unlock();

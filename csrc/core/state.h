@@ -119,6 +119,7 @@ struct hccl_comm {
     bool is_claimed, in_user_op;
     pthread_t claimant;
     _Atomic int waiters;          /* Threads in hccl_wait for one of its calls. */
+    int helpers;                  /* Those of them that are advancing another communicator. */
     _Atomic int background_calls; /* Those that the AICPU thread may have to advance. */
     int context;
     struct p2p_peer *p2p_peers; /* By rank; made on first use, as are the next three. */

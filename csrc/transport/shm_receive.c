@@ -70,7 +70,8 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
     } else {
         char *data =
             mapped_data(owner, descriptor, transfer->protocol, lane->comm, transfer->message->peer);
-        if (transfer->message->may_borrow) {
+        /* A user's op may take any time, and would hold up the peer's queue meanwhile. */
+        if (transfer->message->may_borrow && !lane->run->arguments->user_op) {
             borrow_chunks(lane, transfer, data);
             transfer->state = TRANSFER_BORROWED;
             return;

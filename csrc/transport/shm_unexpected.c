@@ -8,7 +8,7 @@
 #include "shm.h"
 
 /* Past this many, a full queue holds its sender back again, as long as no receive needs the way. */
-enum { MOST_UNEXPECTED = 8 * HCCL_QUEUE_DEPTH };
+enum { MOST_UNEXPECTED = HCCL_JOURNAL_LENGTH - 2 * HCCL_QUEUE_DEPTH };
 
 /* Returns false if the message is lost, because its communicator has failed or is gone. */
 static bool copy_out(hccl_shm *shm, int local_rank, shm_descriptor *descriptor, uint64_t label,
@@ -105,7 +105,8 @@ void shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) 
     keep_unexpected(lane->comm, local_rank_of(lane, transfer), channel, end);
 }
 
-/* A communicator always gets as far ahead as it would with a queue of its own, and no further. */
+/* A communicator always gets as far ahead as it would with a queue of its own. It gets further only
+   while this rank is in a call too, which may be waiting for that peer. */
 void shm_unblock(hccl_comm *comm, const hccl_query *query) {
     int local_rank = comm->settings.peers[query->rank].local_rank;
     for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
@@ -118,7 +119,7 @@ void shm_unblock(hccl_comm *comm, const hccl_query *query) {
         for (uint64_t label; find_untaken(channel, &end, &label); end++) {
             unreceived += is_stream_of(stream_in(label), comm);
         }
-        if (is_full(channel, end) && unreceived < HCCL_QUEUE_DEPTH) {
+        if (is_full(channel, end) && (unreceived < HCCL_QUEUE_DEPTH || engine_busy_comms())) {
             keep_unexpected(comm, local_rank, channel, end);
         }
     }

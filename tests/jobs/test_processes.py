@@ -267,3 +267,20 @@ def test_a_signal_handler_cannot_take_the_result_of_a_lower_case_call(run):
         assert comm.allreduce(1.0) == 2
         assert rank or "during another lower-case collective" in errors[0]
     """)
+
+
+def test_an_op_may_abort_on_every_rank(run):
+    run("""
+        comm = hccl_mpi.Comm(MPI.COMM_WORLD)
+
+        def refuse(*_):
+            time.sleep(0.05 + 0.5 * rank)
+            comm.abort("bad value")
+
+        try:
+            comm.Allreduce(np.ones(4), np.empty(4), MPI.Op.Create(refuse, commute=True))
+        except hccl_mpi.HcclError as error:
+            assert "rank 0 aborted" in str(error)
+        else:
+            raise AssertionError("the call has returned")
+    """)

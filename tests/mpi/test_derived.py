@@ -153,20 +153,34 @@ def test_small_sends_go_through_while_their_receivers_wait_inside_mpi(comm, comm
 
 
 @pytest.mark.skipif(size != 2, reason="one sender and one receiver")
+def test_a_sender_may_be_far_ahead_on_one_communicator_when_it_meets_on_another():
+    comm = hccl_mpi.Comm(plain, links="auto")
+    other = comm.Dup()
+    if rank == 1:
+        other.Barrier()
+    for number in range(1050):
+        comm.Bcast(value := np.array(number if rank == 0 else -1))
+        assert value == number
+    if rank == 0:
+        other.Barrier()
+    other.Free()
+
+
+@pytest.mark.skipif(size != 2, reason="one sender and one receiver")
 def test_a_pending_call_does_not_let_another_communicator_run_away():
     comm = hccl_mpi.Comm(plain, links="auto")
     other, value, made = comm.Dup(), np.zeros(1), 0
     request = other.Ibcast(np.zeros(1)) if rank == 1 else None
     if rank == 0:
-        requests = [comm.Ibcast(value) for _ in range(2000)]
+        requests = [comm.Ibcast(value) for _ in range(4000)]
         time.sleep(0.3)
         made = sum(each.Test() for each in requests)
         request = other.Ibcast(np.zeros(1))
     request.Wait()  # It gets through all the same.
-    for each in requests if rank == 0 else [comm.Ibcast(value) for _ in range(2000)]:
+    for each in requests if rank == 0 else [comm.Ibcast(value) for _ in range(4000)]:
         each.Wait()
     other.Free()
-    assert made < 1000
+    assert made < 2000
 
 
 def test_copies_are_local_and_share_the_session(comm):

@@ -39,6 +39,8 @@ def report_failure(session: MonitoredSession, diagnosis: Diagnosis) -> None:
             session.parent,
             diagnosis._replace(message=f"{diagnosis.message}\n{note}"),
         )
+    if session.diagnosis:  # The lock's holder may be waiting for the op that has called this.
+        return
     with lock:
         if session.diagnosis:
             return
