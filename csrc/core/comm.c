@@ -5,6 +5,7 @@
 
 #include "engine.h"
 #include "fabric.h"
+#include "finalize.h"
 #include "journal.h"
 #include "regions.h"
 #include "transport.h"
@@ -75,6 +76,9 @@ static void retire(const hccl_status *status) {
 }
 
 void hccl_comm_free(hccl_comm *comm) {
+    if (is_forked_child()) {
+        return;
+    }
     engine_lock();
     *(comm->previous ? &comm->previous->next : &registry.comms) = comm->next;
     if (comm->next) {

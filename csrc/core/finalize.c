@@ -20,7 +20,8 @@ static struct {
     double limit_seconds; /* 0 for none. */
     int64_t began_ns;
     char *mismatch_note;
-    bool all_have_ended;
+    bool all_have_ended, is_forked_child;
+    _Atomic bool is_over;
 } ending;
 
 void hccl_limit_finalize(double seconds) { ending.limit_seconds = seconds; }
@@ -127,7 +128,10 @@ static void compare_checksums(void) {
     }
 }
 
-void finalize(void) {
+static void finalize(void) {
+    if (ending.is_forked_child) {
+        return;
+    }
     ending.began_ns = now_ns();
     engine_lock();
     engine_forget_requests();
@@ -139,4 +143,21 @@ void finalize(void) {
     meet_all();
     discard_everything();
     compare_checksums();
+    ending.is_over = true;
+}
+
+bool hccl_has_finalized(void) {
+    return atomic_load_explicit(&ending.is_over, memory_order_relaxed);
+}
+
+/* The child is no rank, and the state that it has copied may be in the middle of a change. */
+static void after_fork(void) {
+    ending.is_forked_child = true;
+    engine_reset_lock();
+}
+
+bool is_forked_child(void) { return ending.is_forked_child; }
+
+bool prepare_finalize(void) {
+    return !mpi_before_finalize(finalize) && !pthread_atfork(NULL, NULL, after_fork);
 }

@@ -1,4 +1,8 @@
+/* The end of a rank's part in the job. */
 #pragma once
 
-/* Runs inside MPI_Finalize, perhaps after Python has ended. */
-void finalize(void);
+#include <stdbool.h>
+
+/* Call once. The work is done inside MPI_Finalize, perhaps after Python has ended. */
+bool prepare_finalize(void);
+bool is_forked_child(void);

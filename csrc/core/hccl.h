@@ -364,6 +364,8 @@ int hccl_create_memory_file(void);
 char *hccl_map(int file, size_t bytes, bool writable);
 /* With `discard` the memory is released even though others still map it. */
 void hccl_unmap(char *address, size_t bytes, bool discard);
+/* Puts zeroed private memory in the place of a mapping. */
+bool hccl_unshare(char *address, size_t bytes);
 /* A segment starts with 8 bytes that are the caller's. */
 size_t hccl_segment_bytes(int local_size, size_t ring_bytes);
 /* No local peer may use the segments until all have attached them. */
@@ -433,6 +435,9 @@ bool hccl_watchdog_sleep(void);
 void hccl_stop_watchdog(void);
 /* Aborts the job if MPI_Finalize waits longer than this for the other ranks. */
 void hccl_limit_finalize(double seconds);
+/* Whether MPI_Finalize has ended this library, though callbacks of the program may follow. It is
+   lock-free. */
+bool hccl_has_finalized(void);
 /* What this rank prints if MPI_Finalize finds that the ranks' calls have differed. */
 void hccl_set_mismatch_note(const char *text);
 /* Describes up to `room` communicators that are in a call, and returns how many there are. */

@@ -31,3 +31,9 @@ void engine_unlock(void) {
     unsigned served = atomic_load_explicit(&lock.now_serving, memory_order_relaxed);
     atomic_store_explicit(&lock.now_serving, served + 1, memory_order_release);
 }
+
+void engine_reset_lock(void) {
+    lock.now_serving = lock.next_ticket;
+    lock.owner = 0;
+    lock.times_retaken = 0;
+}

@@ -9,6 +9,9 @@
 void engine_lock(void);
 void engine_unlock(void);
 
+/* In the child of a fork, which has none of the other threads that may have held it. */
+void engine_reset_lock(void);
+
 /* Below this, letting go of the lock would cost about as much as the copy. */
 enum { LONG_COPY_BYTES = 4 << 10 };
 

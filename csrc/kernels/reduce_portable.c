@@ -51,12 +51,15 @@ INLINE vector float32_to_float16(vector wide) {
 
 typedef uint16_t half_lanes __attribute__((vector_size(VECTOR_BYTES / 2)));
 
+/* GCC 8 lacks __builtin_convertvector. */
+#define CONVERTED(lanes, type) ((type){(lanes)[0], (lanes)[1], (lanes)[2], (lanes)[3]})
+
 INLINE vector uint16_to_uint32(vector narrow) {
-    return (vector) __builtin_convertvector((half_lanes)narrow[0], uint32_lanes);
+    return (vector)CONVERTED((half_lanes)narrow[0], uint32_lanes);
 }
 
 INLINE vector uint32_to_uint16(vector wide) {
-    return (vector){(long long)__builtin_convertvector((uint32_lanes)wide, half_lanes)};
+    return (vector){(long long)CONVERTED((uint32_lanes)wide, half_lanes)};
 }
 
 enum {
@@ -72,7 +75,7 @@ INLINE vector float16_to_float32(vector narrow) {
     int32_lanes magnitude = (int32_lanes)(bits & 0x7fff);
     int32_lanes normal = (magnitude << DROPPED_BITS) + BIAS_GAP;
     normal += (magnitude >= (int)FLOAT16_INFINITY) & (int)BIAS_GAP;
-    float32_lanes subnormal = __builtin_convertvector(magnitude, float32_lanes) * 0x1p-24f;
+    float32_lanes subnormal = CONVERTED(magnitude, float32_lanes) * 0x1p-24f;
     vector sign = (vector)((bits & 0x8000) << 16);
     return sign | SELECT(magnitude < (int)FLOAT16_SMALLEST_NORMAL, subnormal, normal);
 }

@@ -21,7 +21,7 @@ static struct {
     /* By whether it is nonblocking, and whether each block has a datatype. */
     entry_point entry_points[2][2][HCCL_COLLECTIVE_COUNT];
     PyObject *session_name, *call_name, *request_type;
-    PyObject *on_device, *no_threads; /* Reasons for going to MPI. */
+    PyObject *on_device, *no_threads, *after_finalize; /* Reasons for going to MPI. */
 } methods;
 
 typedef struct {
@@ -145,6 +145,9 @@ static PyObject *run_nonblocking(const entry_point *entry, session *session, giv
 static PyObject *enter(bool nonblocking, bool is_typed, hccl_collective collective,
                        python_call call) {
     const entry_point *entry = &methods.entry_points[nonblocking][is_typed][collective];
+    if (hccl_has_finalized()) {
+        return pass_on(entry->mpis_method, methods.after_finalize, &call);
+    }
     given_call given = {.collective = collective, .is_typed = is_typed};
     PyObject *opened = PyObject_GetAttr(call.self, methods.session_name), *result = NULL;
     if (opened == Py_None) {
@@ -207,10 +210,10 @@ static PyObject *make_method(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyDescr_NewMethod((PyTypeObject *)class, &entry->definition);
 }
 
-/* (our subclass of MPI.Request, the reason for a device buffer, that for a low thread level) */
+/* (our subclass of MPI.Request, then the three reasons in `methods`) */
 static PyObject *learn_methods(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OUU", &methods.request_type, &methods.on_device,
-                          &methods.no_threads)) {
+    if (!PyArg_ParseTuple(args, "OUUU", &methods.request_type, &methods.on_device,
+                          &methods.no_threads, &methods.after_finalize)) {
         return NULL;
     }
     Py_INCREF(args);

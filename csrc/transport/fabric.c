@@ -22,7 +22,7 @@ hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits
     fabric->tag_bits = tag_bits;
     fabric->long_context_bits = long_bits;
     engine_lock();
-    bool ready = fabrics || !mpi_before_finalize(finalize);
+    bool ready = fabrics || prepare_finalize();
     fabric->next = fabrics;
     fabrics = fabric;
     engine_unlock();

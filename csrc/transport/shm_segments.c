@@ -25,6 +25,11 @@ void hccl_unmap(char *address, size_t bytes, bool discard) {
     munmap(address, bytes);
 }
 
+bool hccl_unshare(char *address, size_t bytes) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
+    return mmap(address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
+}
+
 static size_t ring_start(int local_size, size_t ring_bytes, int ring) {
     size_t mailboxes = HCCL_MAX_LANES * local_size * sizeof(shm_mailbox);
     return sizeof(shm_segment) + mailboxes + ring * ring_bytes;

@@ -23,8 +23,10 @@ from hccl_mpi.api.objects.exclusive import exclusive
 from hccl_mpi.errors import BadType, HcclError
 from hccl_mpi.native import lib
 from hccl_mpi.observe.stats import Stats
+from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.bootstrap import open_session
 from hccl_mpi.runtime.faults import recovery
+from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.schedule.collectives import Batch
 
 if TYPE_CHECKING:
@@ -143,7 +145,16 @@ class Comm(BaseComm):
 
     def abort(self, reason: str = "") -> None:
         """Ends the calls in flight with an error, on all ranks. Any thread may call it."""
-        self._session.abort(reason)
+        session = self._session
+        message = f"rank {session.rank} aborted the communicator{': ' if reason else ''}{reason}"
+        session.abort(Diagnosis("error", message, Result.SUSPENDING))
+
+    def Revoke(self) -> None:
+        """As in mpi4py. It also ends this library's calls, on all ranks."""
+        super().Revoke()
+        if self._opened:
+            message = f"rank {self.Get_rank()} revoked the communicator"
+            self._opened.abort(Diagnosis("revoked", message, Result.SUSPENDING))
 
     def add_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
         """`handler(error)` runs once for each error or abort, in whichever thread learns of it."""

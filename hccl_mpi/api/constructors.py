@@ -12,6 +12,7 @@ from hccl_mpi.native import entry
 F = TypeVar("F", bound=Callable[..., Any])
 
 _new = MPI.Intracomm.__new__
+has_connected = False  # To other processes, which may wait for this one.
 
 
 def duplicator(make: F) -> F:
@@ -69,6 +70,8 @@ def bridge(make: F) -> F:
 
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
+        global has_connected
+        has_connected = True
         made = counterparts[MPI.Intercomm](make(self, *args, **kwargs))
         made._maker = self._copy()
         return made

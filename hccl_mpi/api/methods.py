@@ -33,7 +33,9 @@ _ROLES = {
     "root": lib.ROOT,
 }
 
-entry.learn_methods(requests.Request, ON_DEVICE_REASON, NO_THREADS_REASON)
+entry.learn_methods(
+    requests.Request, ON_DEVICE_REASON, NO_THREADS_REASON, "call inside MPI_Finalize"
+)
 
 
 def bind(comm: BaseComm, session: Session, form: Form, call: Invocation) -> BoundCall:

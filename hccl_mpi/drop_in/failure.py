@@ -5,13 +5,16 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 SECONDS_FOR_OUTPUT = 0.2  # mpiexec drops what it has not forwarded yet.
+_RANKS_PID = os.getpid()
 
 
 def end_job(code: int) -> None:
     """Returns if this process is the whole job, or if exiting is enough to end it."""
+    if os.getpid() != _RANKS_PID:  # A forked child is no rank.
+        return
     mpi = sys.modules.get("mpi4py.MPI")
     if not mpi or not mpi.Is_initialized():
         # MPICH's mpiexec leaves the others waiting in MPI_Init unless a signal ends this rank.
@@ -19,9 +22,15 @@ def end_job(code: int) -> None:
             _save_output()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
-    elif not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
+    elif not mpi.Is_finalized() and _has_peers(mpi):
         _save_output()
         mpi.COMM_WORLD.Abort(code)
+
+
+def _has_peers(mpi: ModuleType) -> bool:
+    constructors = sys.modules.get("hccl_mpi.api.constructors")
+    is_connected = mpi.Comm.Get_parent() or (constructors and constructors.has_connected)
+    return bool(mpi.COMM_WORLD.Get_size() > 1 or is_connected)
 
 
 def _save_output() -> None:

@@ -1,5 +1,6 @@
 """`install()`. It never imports mpi4py.MPI itself: the program may yet set `mpi4py.rc`."""
 
+import ctypes
 import gc
 import importlib.util
 import os
@@ -42,7 +43,7 @@ def install(summary: bool | str | None = None) -> None:
     _installed = True
 
 
-def _take_over() -> None:
+def _take_over(sets_up_now: bool = True) -> None:
     was_collecting = gc.isenabled()
     gc.disable()  # Imports make no garbage, and looking for it was a fifth of their time.
     try:
@@ -52,7 +53,7 @@ def _take_over() -> None:
             gc.enable()
     if _summary:
         summary.print_at_exit(on_all_ranks=_summary == "all")
-    replacements.replace()
+    replacements.replace(sets_up_now)
 
 
 class _ImportWatcher:
@@ -80,6 +81,9 @@ class _ImportWatcher:
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        # If another library has started MPI, only some ranks may be importing mpi4py.
+        was_started = ctypes.c_int()
+        ctypes.CDLL(module.__spec__.origin).MPI_Initialized(ctypes.byref(was_started))
         self._loader.exec_module(module)
         sys.meta_path.remove(self)
-        _take_over()
+        _take_over(sets_up_now=not was_started.value)

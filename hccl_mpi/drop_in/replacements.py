@@ -3,7 +3,7 @@
 
 import copyreg
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 from mpi4py import MPI
@@ -38,8 +38,9 @@ class Prequest(StartMethods, MPI.Prequest, metaclass=_StandIn):
         return request if is_ours else super().__new__(cls, request)
 
 
-@cache
-def replace() -> None:
+def replace(sets_up_now: bool) -> None:
+    if isinstance(MPI.COMM_WORLD, Comm):
+        return
     world = _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
     copyreg.pickle(MPI.Intracomm, _reduce_plain)
@@ -49,7 +50,7 @@ def replace() -> None:
     if not MPI.Is_initialized():
         for name in "Init", "Init_thread":
             setattr(MPI, name, _then_set_up(getattr(MPI, name), world))
-    elif not MPI.Is_finalized():
+    elif sets_up_now and not MPI.Is_finalized():
         world._session  # noqa: B018
 
 

@@ -71,8 +71,12 @@ def element_of(dtype: np.dtype[Any]) -> Element:
 
 
 def _basic(dtype: np.dtype[Any]) -> tuple[str, int]:
-    if dtype.name in KERNEL_TYPES:
-        return dtype.name, dtype.itemsize
+    # `dtype.name` imports a module, which fails in a finalizer that runs as Python exits.
+    name = dtype.type.__name__.rstrip("_")
+    if dtype.kind in "iu":
+        name = f"{'uint' if dtype.kind == 'u' else 'int'}{8 * dtype.itemsize}"
+    if name in KERNEL_TYPES:
+        return name, dtype.itemsize
     if dtype.char in "gG":
         return "longdouble" if dtype.char == "g" else "clongdouble", dtype.itemsize
     if dtype.kind in "mM":
@@ -81,7 +85,7 @@ def _basic(dtype: np.dtype[Any]) -> tuple[str, int]:
         return "str", 4
     if dtype.names:
         return "structured", 1
-    return "float8" if dtype.name.startswith("float8") else "bytes", 1
+    return "float8" if name.startswith("float8") else "bytes", 1
 
 
 def element_size(code: int) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import zlib
 from collections.abc import Mapping
 from functools import cache
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.errors import BadValue, HcclError, MismatchError
+from hccl_mpi.errors import BadValue, CollectiveTimeout, HcclError, MismatchError
 from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
-from hccl_mpi.native import entry
+from hccl_mpi.native import entry, lib
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, mpi_loader
@@ -150,11 +151,26 @@ def _digest(config: CommConfig | InputError) -> int:
 def _exchange(comm: MPI.Intracomm, config: CommConfig | InputError, offer: Offer) -> list[Offer]:
     table = np.zeros((comm.Get_size(), OFFER_WORDS), "<i8")
     table[comm.Get_rank(), : len(offer)] = offer
-    comm.Allgather(MPI.IN_PLACE, [table, MPI.BYTE])
+    timeout = config.options.timeout if isinstance(config, CommConfig) else None
+    _wait(comm.Iallgather(MPI.IN_PLACE, [table, MPI.BYTE]), table, timeout)
     if offer.config and (table[:, 0] == offer.config).all():
         return [Offer(*row) for row in table[:, : len(offer)].tolist()]
     own = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
     raise _refusal(comm.allgather(own))
+
+
+def _wait(request: MPI.Request, table: Any, timeout: float | None) -> None:
+    began = time.monotonic()
+    while not request.Test():
+        waited = time.monotonic() - began
+        if timeout and waited > timeout:
+            entry.keep_forever([request, table])  # MPI cannot cancel a collective.
+            lib.hccl_limit_finalize(max(finalize.SECONDS_AFTER_TIMEOUT, timeout))
+            raise CollectiveTimeout(
+                f"not all ranks came within {timeout:g} s to set the communicator up. Every rank "
+                "must call hccl_mpi.Comm(), or be started by the launcher"
+            )
+        time.sleep(min(waited / 32, 0.01)) if waited > 0.001 else os.sched_yield()
 
 
 def _refusal(reports: list[Any]) -> HcclError:

@@ -1,6 +1,7 @@
 """Starts the watchdog with the first communicator, and stops both threads before MPI ends."""
 
 import atexit
+import os
 import sys
 from functools import cache
 
@@ -24,8 +25,14 @@ MOST_LAST_CALLS = 3
 def begin() -> None:
     if threads_may_call_mpi():
         watchdog.start_thread()
-    atexit.register(_end)
-    keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: _end())  # For an explicit MPI.Finalize().
+    pid = os.getpid()
+
+    def end_unless_forked(*_: object) -> None:
+        if os.getpid() == pid:
+            _end()
+
+    atexit.register(end_unless_forked)
+    keyval = MPI.Comm.Create_keyval(delete_fn=end_unless_forked)  # For an explicit MPI.Finalize().
     MPI.COMM_SELF.Set_attr(keyval, True)
 
 

@@ -25,6 +25,8 @@ class _Owner:
     """The base of an array and of all its views."""
 
     def __init__(self, mapping: Mapping, nbytes: int) -> None:
+        self.mapping = mapping
+        _arrays.add(self)
         address = int(ffi.cast("uintptr_t", mapping.address))
         self.__array_interface__ = {
             "data": (address, False),
@@ -32,6 +34,28 @@ class _Owner:
             "typestr": "|u1",
             "version": 3,
         }
+
+
+_arrays: weakref.WeakSet[_Owner] = weakref.WeakSet()
+_before_fork: list[tuple[_Owner, bytes]] = []
+
+
+def _copy_arrays() -> None:
+    _before_fork[:] = [(each, ffi.buffer(*each.mapping)[:]) for each in list(_arrays)]
+
+
+def _make_arrays_private() -> None:
+    """A forked child gets its own copy, as of any other array."""
+    for owner, contents in _before_fork:
+        if lib.hccl_unshare(*owner.mapping):
+            ffi.memmove(owner.mapping.address, contents, len(contents))
+    _before_fork.clear()
+    _arrays.clear()
+
+
+os.register_at_fork(
+    before=_copy_arrays, after_in_parent=_before_fork.clear, after_in_child=_make_arrays_private
+)
 
 
 class Regions:
@@ -156,6 +180,7 @@ def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]
 def _release(
     session: weakref.ref[Session], region: int, bases: list[Any], own: Mapping, pid: int
 ) -> None:
-    if bases and (alive := session()):
+    is_child = os.getpid() != pid
+    if bases and not is_child and (alive := session()):
         lib.hccl_set_region(alive.comm, region, bases, 0)
-    own.unmap(discard=os.getpid() == pid)  # A forked child must not empty its parent's array.
+    own.unmap(discard=not is_child)

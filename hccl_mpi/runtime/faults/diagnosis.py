@@ -20,7 +20,7 @@ Journals = Mapping[int, Journal]
 
 
 class Diagnosis(NamedTuple):
-    kind: str  # "mismatch", "timeout", "error", or "report" for one that ends nothing.
+    kind: str  # "mismatch", "timeout", "revoked", "error", or "report" for one that ends nothing.
     message: str
     code: int
     missing_ranks: tuple[int, ...] = ()
@@ -28,6 +28,8 @@ class Diagnosis(NamedTuple):
     def error(self) -> HcclError:
         if self.kind == "timeout":
             return CollectiveTimeout(self.message, Result(self.code), self.missing_ranks)
+        if self.kind == "revoked":
+            return HcclError(self.message, Result(self.code), MPI.ERR_REVOKED)
         error_type = MismatchError if self.kind == "mismatch" else HcclError
         return error_type(self.message, Result(self.code))
 

@@ -34,9 +34,7 @@ class RecoverableSession(MonitoredSession):
         for each in list(self.subsessions):
             each.suspend()
 
-    def abort(self, reason: str) -> None:
-        message = f"rank {self.rank} aborted the communicator{': ' if reason else ''}{reason}"
-        diagnosis = Diagnosis("error", message, Result.SUSPENDING)
+    def abort(self, diagnosis: Diagnosis) -> None:
         if threads_may_call_mpi() or MPI.Is_thread_main():
             watchdog.report_failure(self, diagnosis)
         else:

@@ -1,0 +1,107 @@
+"""Legal things at the edges of a process's life, on two ranks: `python process_life.py NAME`."""
+
+import os
+import sys
+import time
+
+import numpy as np
+
+
+def started():
+    from mpi4py import MPI
+
+    return MPI, MPI.COMM_WORLD
+
+
+def collectives_in_a_globals_finalizer():
+    MPI, world = started()
+
+    ones = np.ones((2, 9))
+
+    class Last:
+        def __del__(self, world=world, in_place=MPI.IN_PLACE, values=ones, write=os.write):
+            world.Allreduce(in_place, values[:, ::2])
+            world.Bcast(values)
+            write(1, b"done\n" * int(values[0, 0] == world.allreduce(1)))
+
+    globals()["last"] = Last()
+
+
+def a_collective_in_an_early_callback_of_finalize():
+    from mpi4py import MPI
+
+    import hccl_mpi
+
+    def callback(*_):
+        comm.Allreduce(MPI.IN_PLACE, total := np.ones(1))
+        assert total == comm.allreduce(1) == 2
+        print("done")
+
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=callback), 1)
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD)
+    comm.Barrier()
+    MPI.Finalize()
+
+
+def children_forked_during_calls():
+    import multiprocessing
+
+    MPI, world = started()
+    shared, spare = world.empty(1000), [world.Dup() for _ in range(2)]
+    shared[:] = 7
+
+    def child():
+        seen = shared.sum()
+        shared[:] = 0
+        spare.clear()
+        os._exit(int(seen != 7000))
+
+    requests = [world.Iallreduce(MPI.IN_PLACE, np.zeros(1 << 20)) for _ in range(10)]
+    for _ in range(5):
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+    MPI.Request.Waitall(requests)
+    assert (shared == 7).all()
+    print("done")
+
+
+def a_forked_child_that_raises():
+    _, world = started()
+    if not (pid := os.fork()):
+        sys.excepthook(ValueError, ValueError("only the child's"), None)
+        os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 1
+    assert world.allreduce(1) == 2
+    print("done")
+
+
+def only_one_rank_imports_mpi4py():
+    import ctypes
+
+    library = ctypes.CDLL(sys.argv[2], ctypes.RTLD_GLOBAL)
+    library.MPI_Init(None, None)
+    if (os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) == "0":
+        assert started()[1].Get_size() == 2
+    library.MPI_Finalize()
+    print("done")
+
+
+def set_up_times_out():
+    from mpi4py import MPI
+
+    import hccl_mpi
+
+    comm = MPI.COMM_WORLD.Dup()
+    if comm.rank == 0:
+        try:
+            hccl_mpi.Comm(comm, timeout=0.2)
+        except hccl_mpi.CollectiveTimeout:
+            print("done\ndone", flush=True)
+            time.sleep(0.2)
+            comm.Abort(0)
+    time.sleep(60)
+
+
+globals()[sys.argv[1]]()
