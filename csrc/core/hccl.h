@@ -270,6 +270,7 @@ typedef struct hccl_comm hccl_comm;
 typedef struct {
     int rank;      /* In the fabric. */
     int local_rank; /* Its index among the fabric's ranks that share memory, or -1. */
+    bool is_remote; /* On another host. */
 } hccl_peer;
 
 /* Communicators with the same ranks and options share these. They must outlive them. */

@@ -147,12 +147,15 @@ static void count_room(hccl_lane *lane, hccl_transfer *transfer) {
 
 /* A tag has room for only some bits of the call's hash. So each message of the first slice has a
    header with all of them: small data follows in the same message, and other data in the next. */
-enum { MOST_BYTES_WITH_HEADER = 2000 };
-
 typedef struct p2p_header {
     uint32_t call_hash, dtype;
-    char data[MOST_BYTES_WITH_HEADER];
+    char data[];
 } p2p_header;
+
+/* A second packet on a network costs more than copying a whole chunk does. */
+static size_t most_bytes_with_header(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return lane->comm->settings.peers[transfer->message->peer].is_remote ? 60 << 10 : 2000;
+}
 
 /* A descriptor in shared memory has said the same already. */
 static bool needs_header(const hccl_lane *lane, const hccl_transfer *transfer) {
@@ -160,8 +163,9 @@ static bool needs_header(const hccl_lane *lane, const hccl_transfer *transfer) {
            transport_to(lane, transfer->message->peer) == &p2p_transport;
 }
 
-static bool travels_with_header(const hccl_transfer *transfer) {
-    return transfer->header && transfer->bytes <= MOST_BYTES_WITH_HEADER;
+static bool travels_with_header(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return needs_header(lane, transfer) &&
+           transfer->bytes <= most_bytes_with_header(lane, transfer);
 }
 
 /* ---- Messages ---- */
@@ -188,9 +192,7 @@ static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory)
 }
 
 static bool may_start(hccl_lane *lane, const hccl_transfer *transfer, p2p_peer *peer) {
-    bool needs_no_room =
-        has_contiguous_home(transfer) ||
-        (transfer->bytes <= MOST_BYTES_WITH_HEADER && needs_header(lane, transfer));
+    bool needs_no_room = has_contiguous_home(transfer) || travels_with_header(lane, transfer);
     if (!transfer->sending) {
         return (peer->knows_ours || introduce_to(lane->comm, transfer->message->peer)) &&
                (needs_no_room || has_room_to_receive(lane, transfer));
@@ -217,19 +219,20 @@ static bool start_in_mpi(hccl_lane *lane, const hccl_transfer *transfer, void *m
 
 /* The receiver has room for any header, so a wrong one is never a truncation. */
 static bool start_header(hccl_lane *lane, hccl_transfer *transfer, bool synchronous) {
-    p2p_header *header = transfer->header = malloc(sizeof *header);
+    size_t room = !transfer->sending                   ? most_bytes_with_header(lane, transfer)
+                  : travels_with_header(lane, transfer) ? transfer->bytes
+                                                        : 0;
+    p2p_header *header = transfer->header = malloc(sizeof *header + room);
     if (!header) {
         note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
         return false;
     }
-    size_t bytes = sizeof *header;
+    size_t bytes = sizeof *header + room;
     if (transfer->sending) {
         header->call_hash = transfer->call_hash;
         header->dtype = transfer->dtype;
-        bytes = offsetof(p2p_header, data);
-        if (travels_with_header(transfer)) {
+        if (room) {
             gather_chunks(lane, transfer, header->data);
-            bytes += transfer->bytes;
         }
     }
     if (!start_in_mpi(lane, transfer, header, bytes, synchronous, &transfer->header_request)) {
@@ -260,7 +263,7 @@ static bool start(hccl_lane *lane, hccl_transfer *transfer) {
     bool synchronous = transfer->sending && !is_transfer(lane->run) &&
                        extend_window(comm, peer, transfer->bytes);
     if ((needs_header(lane, transfer) && !start_header(lane, transfer, synchronous)) ||
-        (!travels_with_header(transfer) && !start_data(lane, transfer, synchronous))) {
+        (!travels_with_header(lane, transfer) && !start_data(lane, transfer, synchronous))) {
         return false;
     }
     transfer->state = TRANSFER_IN_FLIGHT;
@@ -288,7 +291,7 @@ static bool test_header(hccl_lane *lane, hccl_transfer *transfer) {
                        types_match(header->dtype, transfer->dtype);
     if (!is_expected) {
         lane->phase = LANE_CORRUPTED;
-    } else if (!transfer->sending && travels_with_header(transfer)) {
+    } else if (!transfer->sending && travels_with_header(lane, transfer)) {
         scatter_chunks(lane, transfer, header->data);
     }
     free(header);

@@ -58,7 +58,10 @@ class Setup:
 
     def _write_settings(self) -> int:
         places = {rank: self.fabric.place_on_host[self.members[rank]] for rank in self.local_ranks}
-        peers = [(member, places.get(rank, -1)) for rank, member in enumerate(self.members)]
+        peers = [
+            (member, places.get(rank, -1), member not in self.fabric.place_on_host)
+            for rank, member in enumerate(self.members)
+        ]
         self._peers = ffi.new("hccl_peer[]", peers)
         settings = {
             "rank": self.rank,
