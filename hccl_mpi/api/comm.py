@@ -41,6 +41,8 @@ _BATCH = Batch.BATCH_SEND_RECV
 
 
 class CommStatus(StrEnum):
+    """The values of `Comm.status`. Each equals its name in lower case."""
+
     READY = "ready"
     SUSPENDED = "suspended"
     INVALID = "invalid"
@@ -134,6 +136,7 @@ class Comm(BaseComm):
 
     @property
     def status(self) -> CommStatus:
+        """Suspended after an error until `resume`, and invalid once freed."""
         if self._opened is None:
             return CommStatus.READY if self and self._pending else CommStatus.INVALID
         ready = lib.hccl_comm_status(self._session.comm).state == lib.HCCL_READY

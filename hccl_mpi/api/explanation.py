@@ -13,13 +13,22 @@ from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, colle
 
 @dataclass(frozen=True)
 class Explanation:
+    """How a call would run, from `Comm.explain`. Print it to see all of it."""
+
     executor: str
+    """Its name, as `algo=` takes it."""
     levels: tuple[str, ...]
+    """The algorithm of each level, from inside a host outwards."""
     engine: str
+    """The thread that runs it: "host" or "aicpu"."""
     link: str
+    """Inside a host: "p2p", "shared_memory" or "single_copy"."""
     slice_bytes: int
+    """How much of each block moves at a time."""
     lanes: int
+    """How many slices are in flight."""
     reason: str
+    """Why it was chosen."""
     text: str = field(repr=False)
 
     def __str__(self) -> str:

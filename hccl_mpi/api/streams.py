@@ -32,6 +32,7 @@ class Event:
         return True
 
     def synchronize(self) -> None:
+        """Waits for all calls before it, and raises their error."""
         if self._call:
             self._call.wait()
 
@@ -48,7 +49,7 @@ class Graph:
         return len(self._calls)
 
     def launch(self) -> MPI.Request:
-        """Queues all the calls at once, on the stream that captured them."""
+        """Queues all the calls on the stream that captured them. A graph runs once at a time."""
         if not self._ready():
             return MPI.Request()
         # The calls will run again, so events and requests follow a mark that ends only once.
@@ -96,6 +97,7 @@ class Stream:
             raise BadValue(f"streams cannot run: {reason}", Result.NOT_SUPPORT)
 
     def record(self) -> Event:
+        """An event for the point that the stream has reached."""
         self._refuse_in_capture("record")
         if self._raised_under not in (None, self._session.key):
             self._last = self._raised_under = None  # The caller has seen the error and resumed.

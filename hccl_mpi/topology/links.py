@@ -23,6 +23,8 @@ class Endpoint(NamedTuple):
 
 
 class Link(NamedTuple):
+    """A path between two ranks, in one protocol."""
+
     source: Endpoint
     destination: Endpoint
     protocol: str

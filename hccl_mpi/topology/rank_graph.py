@@ -59,10 +59,12 @@ class RankGraph:
 
     @property
     def host(self) -> int:
+        """This rank's host."""
         return self._topology.host_of(self._rank)
 
     @property
     def host_count(self) -> int:
+        """The number of hosts."""
         return self._topology.host_count
 
     @property
@@ -72,22 +74,27 @@ class RankGraph:
 
     @property
     def die_count(self) -> int:
+        """The number of dies."""
         return self._topology.die_count
 
     @property
     def pod(self) -> int:
+        """This rank's pod: its group of hosts under one switch."""
         return self._topology.pod_of(self._rank)
 
     @property
     def pod_count(self) -> int:
+        """The number of pods."""
         return self._topology.pod_count
 
     @property
     def ranks_per_die(self) -> tuple[int, ...]:
+        """The size of each die."""
         return self._topology.die_partition.sizes
 
     @cached_property
     def hosts_per_pod(self) -> tuple[int, ...]:
+        """The size of each pod."""
         return tuple(map(len, self._topology.pod_hosts))
 
     @cached_property
@@ -97,10 +104,12 @@ class RankGraph:
 
     @property
     def uneven_dies(self) -> bool:
+        """Whether dies differ in size."""
         return self._topology.uneven_dies
 
     @property
     def uneven_pods(self) -> bool:
+        """Whether pods differ in size."""
         return self._topology.uneven_pods
 
     @property
@@ -120,11 +129,16 @@ class RankGraph:
 
     @property
     def pcie_mix(self) -> bool:
+        """Whether one of this rank's links inside its host is PCIE."""
         return "PCIE" in self.host_link_counts
 
     @property
     def mesh_type(self) -> str:
-        """NOT_MESH, SINGLE_DIE, TWO_DIE_REGULAR or TWO_DIE_NOT_REGULAR."""
+        """NOT_MESH, SINGLE_DIE, TWO_DIE_REGULAR or TWO_DIE_NOT_REGULAR.
+
+        A mesh has a single die if it has up to two ranks, or if this rank's links all leave from
+        one die. Two dies are regular if their numbers of links differ by one.
+        """
         if self.shape(0) != "MESH_1D":
             return "NOT_MESH"
         cables = {(link.source, link.destination) for link in self._host_links}
