@@ -218,16 +218,20 @@ static bool start_in_mpi(hccl_lane *lane, const hccl_transfer *transfer, void *m
 }
 
 /* The receiver has room for any header, so a wrong one is never a truncation. */
+static size_t room_in_header(const hccl_lane *lane, const hccl_transfer *transfer) {
+    if (!transfer->sending) {
+        return most_bytes_with_header(lane, transfer);
+    }
+    return travels_with_header(lane, transfer) ? transfer->bytes : 0;
+}
+
 static bool start_header(hccl_lane *lane, hccl_transfer *transfer, bool synchronous) {
-    size_t room = !transfer->sending                   ? most_bytes_with_header(lane, transfer)
-                  : travels_with_header(lane, transfer) ? transfer->bytes
-                                                        : 0;
-    p2p_header *header = transfer->header = malloc(sizeof *header + room);
+    size_t room = room_in_header(lane, transfer), bytes = sizeof(p2p_header) + room;
+    p2p_header *header = transfer->header = malloc(bytes);
     if (!header) {
         note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
         return false;
     }
-    size_t bytes = sizeof *header + room;
     if (transfer->sending) {
         header->call_hash = transfer->call_hash;
         header->dtype = transfer->dtype;

@@ -18,6 +18,7 @@ from mpi4py import MPI
 
 from hccl_mpi.api.batch import bind_batch
 from hccl_mpi.api.payloads import Payload, check_peer, read_integer, read_pairs
+from hccl_mpi.arguments.memory import address_of
 from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchError
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.native import entry
@@ -53,7 +54,7 @@ class OneSided:
         self._serials = itertools.count(1)
         self._table = np.zeros(MOST_REGIONS, np.int64)
         self._window = _open_window(comm, self._table) if session.size > 1 else None
-        self._tables: list[int] = comm.allgather(self._table.ctypes.data)
+        self._tables: list[int] = comm.allgather(address_of(self._table))
         _open_services.add(self)
 
     def register(self, buffer: Any) -> "Region":

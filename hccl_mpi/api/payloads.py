@@ -8,6 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.arguments.buffer_spec import BufferSpec, even_blocks
+from hccl_mpi.arguments.memory import address_of
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.result_codes import Fallback, Result
@@ -33,7 +34,7 @@ class Payload:
         self.address = spec.memory.address + spec.offsets[0]
         if self.has_gaps:
             self._packed = np.empty(self.nbytes, np.uint8)
-            self.address = self._packed.ctypes.data
+            self.address = address_of(self._packed)
         self.bytes = MPI.buffer.fromaddress(self.address, self.nbytes)
 
     def pieces(self) -> Iterator[tuple[int, MPI.buffer]]:

@@ -52,14 +52,14 @@ class Memory(NamedTuple):
         return allowed.start <= needed.start and needed.stop <= allowed.stop
 
 
-def _address(array: "NDArray[Any]") -> int:
+def address_of(array: "NDArray[Any]") -> int:
     # `array.ctypes` imports a module, which fails in a finalizer that runs as Python exits.
     return int(array.__array_interface__["data"][0])
 
 
 def _addresses(array: "NDArray[Any]") -> range:
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
-    start = _address(array) + sum(reach for reach in reaches if reach < 0)
+    start = address_of(array) + sum(reach for reach in reaches if reach < 0)
     return range(start, start + sum(map(abs, reaches)) + array.itemsize)
 
 
@@ -97,12 +97,12 @@ def _of_array(name: str, array: "NDArray[Any]", writable: bool, read_only: bool 
         raise BadBuffer(f"{name} is read-only, expected a writable buffer")
     unit = unit_of_dtype(array.dtype)
     if array.flags.c_contiguous or array.flags.f_contiguous:
-        return Memory(array, _address(array), array.nbytes, unit, array)
+        return Memory(array, address_of(array), array.nbytes, unit, array)
     layout = lib.hccl_layout_of_array(array.ndim, array.shape, array.strides, array.itemsize)
     if not layout:
         raise MemoryError
     layout = ffi.gc(layout, lib.hccl_free_layout)
-    return Memory(array, _address(array), array.nbytes, unit, array, layout)
+    return Memory(array, address_of(array), array.nbytes, unit, array, layout)
 
 
 def _of_view(name: str, view: memoryview, writable: bool) -> Memory:

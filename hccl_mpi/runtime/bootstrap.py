@@ -170,7 +170,10 @@ def _wait(request: MPI.Request, table: Any, timeout: float | None) -> None:
                 f"not all ranks came within {timeout:g} s to set the communicator up. Every rank "
                 "must call hccl_mpi.Comm(), or be started by the launcher"
             )
-        time.sleep(min(waited / 32, 0.01)) if waited > 0.001 else os.sched_yield()
+        if waited > 0.001:
+            time.sleep(min(waited / 32, 0.01))
+        else:
+            os.sched_yield()
 
 
 def _refusal(reports: list[Any]) -> HcclError:
