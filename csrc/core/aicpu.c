@@ -95,7 +95,8 @@ static void *serve(void *unused) {
         if (!sleep_at_most(NULL)) {
             continue;
         }
-        hccl_waiter waiter = {NULL, is_idle, nap_when_due, wait_policy.yield_after_ns, 0};
+        int64_t polls_after = may_poll_in_background() ? wait_policy.yield_after_ns : INT64_MAX;
+        hccl_waiter waiter = {NULL, is_idle, nap_when_due, polls_after, 0};
         bool has_work = !is_idle(&waiter);
         aicpu.grace = has_work ? SHORTEST_GRACE : smaller(2 * aicpu.grace, LONGEST_GRACE);
         if (has_work) {

@@ -14,6 +14,7 @@
 #include "fabric.h"
 #include "journal.h"
 #include "mpi_calls.h"
+#include "progress.h"
 #include "pthread_tools.h"
 #include "transport.h"
 
@@ -187,8 +188,10 @@ bool hccl_watchdog_sleep(void) {
             return false;
         }
         engine_lock();
-        answer_queries(false);
-        needed = needs_python();
+        if (engine_busy_comms() || may_poll_in_background()) {
+            answer_queries(false);
+            needed = needs_python();
+        }
         hurried = engine_failed_lately();
         engine_unlock();
     }

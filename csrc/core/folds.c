@@ -98,7 +98,7 @@ static void reduce_by_kernel(hccl_lane *lane, const hccl_fold *fold, hccl_chunk 
     }
 }
 
-/* ---- Users' ops, through MPI_Reduce_local ---- */
+/* ---- Users' ops ---- */
 
 /* Makes room for two operands of `count` instances as their datatype lays them out. */
 static char *make_operands(const hccl_datatype *type, int64_t count, hccl_view operands[2]) {
@@ -119,10 +119,10 @@ static char *make_operands(const hccl_datatype *type, int64_t count, hccl_view o
     return memory;
 }
 
-/* MPI computes `left op right` into `right`, so the two operands take turns. The op gets copies,
+/* An op writes its result over its right operand, so the two take turns. The op gets copies,
    because a source may lie in a local peer's memory, where it could not write. */
-static int apply_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target,
-                         const hccl_view operands[2]) {
+static bool apply_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk target,
+                          const hccl_view operands[2]) {
     const hccl_arguments *arguments = lane->run->arguments;
     const hccl_datatype *type = arguments->user_datatype;
     const hccl_place *result = lane->run->places + fold->first_place;
@@ -137,18 +137,16 @@ static int apply_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk targ
         if (!source.address || right.base != source.address) {
             hccl_copy_between(&right, 0, &from, source.position, target.bytes);
         }
-        int error = i ? mpi_reduce_local(left.base, right.base, target.bytes / type->size,
-                                         type->handle, arguments->user_op)
-                      : 0;
-        if (error) {
-            return error;
+        if (i && !arguments->apply_user_op(arguments->user_op, left.base, right.base,
+                                           target.bytes / type->size, type)) {
+            return false;
         }
         left = right;
     }
     if (!ends_in_target) {
         hccl_copy_between(&output, target.position, &left, 0, target.bytes);
     }
-    return 0;
+    return true;
 }
 
 /* The op gets the chunk in one piece, since the plan may have promised it a whole block. */
@@ -160,11 +158,13 @@ static void reduce_by_user_op(hccl_lane *lane, const hccl_fold *fold, hccl_chunk
         note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
         return;
     }
-    int error;
+    bool applied;
     lane->comm->in_user_op = true;
-    UNLOCKED(lane->comm, error = apply_user_op(lane, fold, target, operands));
+    UNLOCKED(lane->comm, applied = apply_user_op(lane, fold, target, operands));
     lane->comm->in_user_op = false;
-    mpi_succeeded(lane->comm, error);
+    if (!applied) {
+        note_fault(lane->comm, HCCL_OP_FAILED);
+    }
     free(memory);
 }
 

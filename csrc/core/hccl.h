@@ -84,7 +84,7 @@ void hccl_free_layout(hccl_layout *layout);
 #define HCCL_NOT_A_PAIR 255
 
 typedef struct hccl_datatype {
-    hccl_handle handle; /* The user's, for MPI_Reduce_local. MPI_Type_free still ends it. */
+    hccl_handle handle; /* The user's, for users' ops. MPI_Type_free still ends it. */
     int64_t size, extent, true_start, true_end; /* The last two bound what one instance touches. */
     const hccl_layout *layout;                  /* NULL only if `size` is 0. */
     bool one_run; /* One instance's bytes lie side by side, in order, from `true_start`. */
@@ -230,13 +230,21 @@ typedef struct {
     bool meets_output; /* As `input_meets_output` below. */
 } hccl_batch_item;
 
+/* Computes `left op right` into `right`, and returns whether it could. */
+typedef bool hccl_op_applier(const void *op, void *left, void *right, int64_t count,
+                             const hccl_datatype *type);
+/* Through MPI_Reduce_local. `op` points to the handle, which is read only now. */
+bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
+                       const hccl_datatype *type);
+
 typedef struct {
     hccl_signature signature;
     hccl_blocks input, output;
     int64_t longest_block, bytes;
     int64_t operand_bytes; /* Of a kernel's element, which is never cut. Else 0. */
-    /* For a user's op: where its handle is kept, and the datatype that it is called with. */
+    /* For a user's op: what stands for it, how to apply that, and the datatype to apply it to. */
     const void *user_op;
+    hccl_op_applier *apply_user_op;
     const struct hccl_datatype *user_datatype;
     const hccl_batch_item *items;
     int item_count;
@@ -294,6 +302,7 @@ typedef enum {
     HCCL_PEER_UNREADABLE,
     HCCL_EVENT_FAILED,
     HCCL_NO_CONTEXT,
+    HCCL_OP_FAILED,
     HCCL_TRANSFER_MISMATCH
 } hccl_fault;
 
@@ -385,6 +394,8 @@ void hccl_set_spare_core(bool has_one);
 void hccl_stop_aicpu(void);
 /* Advances once every call that no thread waits for. Returns whether anything moved. */
 bool hccl_progress(void);
+/* While `is_unsafe` says so, our own threads enter MPI only to serve a call. It is lock-free. */
+void hccl_avoid_background_polls(bool (*is_unsafe)(void));
 
 /* ---- What a rank tells others about its calls (journal.c, control.c) ---- */
 
@@ -511,6 +522,8 @@ _Static_assert(HCCL_PACKED == HCCL_DTYPE_COUNT, "native/elements.py numbers the 
 static inline bool types_match(int one, int other) {
     return one == other || one == HCCL_PACKED || other == HCCL_PACKED;
 }
+
+static inline bool is_user_op(int op) { return op == HCCL_USER_OP || op == HCCL_ORDERED_USER_OP; }
 
 static inline bool is_neighborhood(int collective) {
     return collective >= HCCL_NEIGHBOR_ALLGATHER && collective <= HCCL_NEIGHBOR_ALLTOALLV;

@@ -120,11 +120,11 @@ int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_han
         return error;)
 }
 
-int mpi_reduce_local(const void *left, void *right, int count, hccl_handle datatype,
-                     const void *op) {
+bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
+                       const hccl_datatype *type) {
     WITH_HANDLES(
         int (*reduce)(const void *, void *, int, H, H) = library.Reduce_local;
-        return reduce(left, right, count, (H)datatype, *(const H *)op);)
+        return !reduce(left, right, count, (H)type->handle, *(const H *)op);)
 }
 
 bool hccl_op_commutes(hccl_handle op) {

@@ -15,9 +15,6 @@ int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found);
 int mpi_take(int tag, hccl_handle comm, void **data);
 /* Starts an Allreduce with MPI_BXOR. */
 int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request);
-/* `op` points to the handle, which is read only now: its owner may have freed it. */
-int mpi_reduce_local(const void *left, void *right, int count, hccl_handle datatype,
-                     const void *op);
 
 /* A generalized request. MPI frees it once it is both completed and awaited. */
 typedef struct mpi_grequest {

@@ -25,6 +25,12 @@ void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns) {
     wait_policy.sleep_after_ns = sleep_after_ns;
 }
 
+static bool (*_Atomic polls_are_unsafe)(void);
+
+void hccl_avoid_background_polls(bool (*is_unsafe)(void)) { polls_are_unsafe = is_unsafe; }
+
+bool may_poll_in_background(void) { return !polls_are_unsafe || !polls_are_unsafe(); }
+
 /* Keeps the application's own messages and windows moving, in a wait that may not involve MPI. */
 static void poll_mpi(void) {
     bool found;

@@ -14,6 +14,8 @@ typedef struct hccl_waiter {
 /* Advances calls until the wait is over, and returns whether it is. It takes the engine lock. */
 bool progress_until_over(hccl_waiter *waiter, int64_t timeout_ns);
 
+bool may_poll_in_background(void);
+
 /* After how long without progress a wait starts to yield, and to sleep. */
 typedef struct {
     _Atomic int64_t yield_after_ns, sleep_after_ns;

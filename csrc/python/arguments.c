@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include "buffer_spec.h"
+#include "user_ops.h"
 
 typedef struct {
     buffer_role send, receive;
@@ -124,9 +125,8 @@ static bool fit_together(const buffer_spec *input, const buffer_spec *output, in
 static bool read_user_op(PyObject *op, const spec_pair *pair, hccl_arguments *arguments,
                          held_resources *held) {
     const hccl_datatype *type = &pair->input->buffer.type;
-    arguments->user_op = handle_address(op);
     return type->handle && type->handle == pair->output->buffer.type.handle &&
-           hold_object(held, Py_NewRef(op)) &&
+           hold_op(op, arguments, held) &&
            (arguments->user_datatype = hold_datatype(held, type->handle));
 }
 
@@ -136,7 +136,7 @@ static bool read_reduction(PyObject *op, const spec_pair *pair, hccl_arguments *
     hccl_signature *signature = &arguments->signature;
     const hccl_datatype *type = &pair->input->buffer.type;
     signature->op = read_op(op);
-    if (signature->op == HCCL_USER_OP || signature->op == HCCL_ORDERED_USER_OP) {
+    if (is_user_op(signature->op)) {
         return read_user_op(op, pair, arguments, held);
     }
     if (signature->op == HCCL_MINLOC || signature->op == HCCL_MAXLOC) {

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "user_ops.h"
+
 /* It can outlive its Python object: the engine needs a queued call and all that it points to. */
 typedef struct call_record {
     prepared_call prepared;
@@ -176,18 +178,21 @@ static PyObject *bind_batch(PyObject *Py_UNUSED(module), PyObject *const *args, 
                : none_in_place_of(bound);
 }
 
-/* (session, a plan or None, an hccl_arguments as a buffer, the owners of all that it points to) */
+/* (session, a plan or None, an hccl_arguments as a buffer, the owners of all that it points to,
+   a user's op if it has one) */
 static PyObject *bind_checked(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *owner, *plan, *owners;
+    PyObject *owner, *plan, *owners, *op = Py_None;
     Py_buffer arguments;
-    if (!PyArg_ParseTuple(args, "OOy*O", &owner, &plan, &arguments, &owners)) {
+    if (!PyArg_ParseTuple(args, "OOy*O|O", &owner, &plan, &arguments, &owners, &op)) {
         return NULL;
     }
     PyObject *bound = blank_call((session *)owner, args);
     if (bound) {
         call_of(bound)->plan = plan == Py_None ? NULL : (const hccl_plan *)PyBytes_AsString(plan);
         call_of(bound)->arguments = *(hccl_arguments *)arguments.buf;
-        if (!keep_user_datatype(prepared_in(bound))) {
+        prepared_call *prepared = prepared_in(bound);
+        if ((op != Py_None && !hold_op(op, &prepared->call.arguments, &prepared->held)) ||
+            !keep_user_datatype(prepared)) {
             Py_DECREF(bound);
             bound = PyErr_NoMemory();
         }

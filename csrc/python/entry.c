@@ -4,6 +4,7 @@
 #include "bound_call.h"
 #include "fallback.h"
 #include "user_memory.h"
+#include "user_ops.h"
 
 enum { MOST_PARAMETERS = 4 };
 
@@ -122,6 +123,11 @@ static PyObject *launch_as_request(PyObject *bound) {
     return request;
 }
 
+/* The AICPU thread could enter MPI for that, and run the op of MPI's own call. */
+static bool may_compare_in_background(const prepared_call *prepared) {
+    return !mpi_locks_in_ops() || !is_user_op(prepared->call.arguments.signature.op);
+}
+
 static PyObject *run_nonblocking(const entry_point *entry, session *session, given_call *given,
                                  python_call *call) {
     if (session->suspended || !sort_arguments(entry, call, given->values)) {
@@ -135,7 +141,8 @@ static PyObject *run_nonblocking(const entry_point *entry, session *session, giv
         result = pass_on(entry->checked_method, NULL, call);
     } else if (bound && !prepared_in(bound)->call.arguments.handed_over) {
         result = launch_as_request(bound);
-    } else if (bound && launch_one(bound, NULL)) {
+    } else if (bound && (!may_compare_in_background(prepared_in(bound)) ||
+                         launch_one(bound, NULL))) {
         result = hand_over(entry, prepared_in(bound), call);
     }
     Py_XDECREF(bound);

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "user_ops.h"
+
 known_objects known;
 
 hccl_handle handle_of(PyObject *object) {
@@ -179,6 +181,7 @@ static PyObject *accept_mixed_order(PyObject *Py_UNUSED(module), PyObject *Py_UN
 int add_known_objects(PyObject *module) {
     static PyMethodDef functions[] = {
         {"learn_objects", learn_objects, METH_VARARGS, NULL},
+        {"learn_ops", learn_ops, METH_VARARGS, NULL},
         {"acquire_datatype", acquire_datatype, METH_O, NULL},
         {"address_of_handle", address_of_handle, METH_O, NULL},
         {"accept_mixed_order", accept_mixed_order, METH_NOARGS, NULL},

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from mpi4py import MPI
+
 from hccl_mpi.arguments.buffer_spec import BufferSpec
 from hccl_mpi.arguments.calls import SCATTERS, CheckedCall
 from hccl_mpi.arguments.handles import handle_address
@@ -12,6 +14,7 @@ from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCE_SCATTERS, SHARED_C
 class Binding(NamedTuple):
     arguments: Any
     owners: list[Any]  # Of all that `arguments` points to.
+    user_op: MPI.Op | None = None
 
 
 def signature_only(collective: int, root: int, op: int) -> Binding:
@@ -24,7 +27,7 @@ def bind(call: CheckedCall) -> Binding:
     arguments = ffi.new("hccl_arguments *")
     signature = arguments.signature
     signature.collective, signature.root, signature.op = call.collective, call.root, call.op
-    binding = Binding(arguments, [call])
+    binding = Binding(arguments, [call], call.user_op)
     # Without one buffer, the other says how long the blocks are.
     read, written = call.input or call.output, call.output or call.input
     if read is None or written is None:
@@ -38,7 +41,7 @@ def bind(call: CheckedCall) -> Binding:
     arguments.input_meets_output = call.input_meets_output
     arguments.operand_bytes = call.operand_bytes
     if call.user_op:
-        arguments.user_op = handle_address(call.user_op)
+        arguments.user_op = handle_address(call.user_op)  # Until C has found its function.
         arguments.user_datatype = call.user_datatype
     signature.dtype, signature.output_dtype = call.element(read).code, call.element(written).code
     if call.collective not in PAIR_COUNTS and not isinstance(call.collective, Neighborhood):

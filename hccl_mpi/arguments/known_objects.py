@@ -1,5 +1,6 @@
 """Tells csrc/python/known_objects.c about the objects of NumPy and mpi4py."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -23,6 +24,29 @@ def register_objects() -> None:
         tuple(getattr(MPI, name) for name in OPS_THAT_DO_NOT_REDUCE),
         _describe,
     )
+    functions = _list_of_python_ops() if mpi_locks_in_ops() else None
+    entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)
+
+
+def mpi_locks_in_ops() -> bool:
+    """Whether MPI holds its global lock while an op runs. See csrc/python/user_ops.c."""
+    vendor, version = MPI.get_vendor()
+    return not (vendor == "Open MPI" or (vendor == "MPICH" and version >= (4, 2)))
+
+
+def _list_of_python_ops() -> list[Any] | None:
+    """mpi4py has no name for it. Each entry is None or the function of an op."""
+
+    def marker(*_: object) -> None:
+        pass
+
+    try:
+        op = MPI.Op.Create(marker)
+    except RuntimeError:  # The list is full.
+        return [marker]
+    found = [each for each in gc.get_referrers(marker) if isinstance(each, list)]
+    op.Free()
+    return found[0] if found else None
 
 
 def _describe(notation: int, name: Any) -> tuple[int, int, int, int]:

@@ -10,10 +10,12 @@ from mpi4py import MPI
 
 from hccl_mpi.arguments.binding import Binding, bind, signature_only
 from hccl_mpi.arguments.calls import Invocation, check_call, check_root
+from hccl_mpi.arguments.known_objects import mpi_locks_in_ops
 from hccl_mpi.arguments.neighbors import check_neighbor_call
 from hccl_mpi.errors import BadValue
 from hccl_mpi.executors.registry import Executor
 from hccl_mpi.native import BoundCall, entry, ffi, lib
+from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
 from hccl_mpi.observe.logs import log_entry
 from hccl_mpi.observe.stats import Counts, Stats, retire, stats_of
 from hccl_mpi.result_codes import Fallback
@@ -131,6 +133,8 @@ class Session(RecoverableSession):
     ) -> None:
         """Before a call goes to MPI, where a disagreement would hang or corrupt."""
         self.check_ready()
+        if not blocking and fallback.op in (USER_OP, ORDERED_USER_OP) and mpi_locks_in_ops():
+            return  # As in csrc/python/entry.c.
         if self.options.checks_signatures or self.options.timeout:
             root = check_root(call.root, self.size)
             binding = signature_only(call.collective, root, fallback.op)
@@ -139,7 +143,7 @@ class Session(RecoverableSession):
 
     def _bound(self, plan: bytes, binding: Binding) -> BoundCall:
         arguments = ffi.buffer(binding.arguments)
-        bound: BoundCall = entry.bind_checked(self, plan, arguments, binding)
+        bound: BoundCall = entry.bind_checked(self, plan, arguments, binding, binding.user_op)
         return bound
 
     def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:

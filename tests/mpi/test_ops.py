@@ -1,6 +1,7 @@
 """MINLOC and MAXLOC, long double and users' ops."""
 
 import ctypes
+import time
 from functools import partial, reduce
 
 import numpy as np
@@ -206,3 +207,32 @@ def test_minloc_of_a_fortran_pair_is_counted():
     comm.Allreduce(MPI.IN_PLACE, [pair, MPI.Datatype.f2py(0x4C001023)], MPI.MINLOC)
     assert pair.tolist() == [-LAST, LAST]
     assert sum(comm.stats().handed_to_mpi.values()) == before + 1
+
+
+@pytest.mark.parametrize(("ours", "count"), [(True, 10), (True, 400_000), (False, 10)])
+def test_a_slow_op_in_a_nonblocking_call_while_the_program_makes_light_mpi_calls(ours, count):
+    """They keep the GIL, and on some MPIs take the lock under which MPI runs ops."""
+
+    def add(left, right, _):
+        time.sleep(0.002)
+        np.frombuffer(right)[:] += np.frombuffer(left)
+
+    comm, op = comm_with(), MPI.Op.Create(add, commute=True)
+    key, total = MPI.Datatype.Create_keyval(), np.ones(count)
+    request = (comm if ours else MPI.COMM_WORLD).Iallreduce(MPI.IN_PLACE, total, op)
+    until = time.monotonic() + 0.15  # The watchdog looks once in this time.
+    while time.monotonic() < until:
+        MPI.INT.Get_attr(key)
+    request.Wait()
+    op.Free()
+    MPI.Datatype.Free_keyval(key)
+    assert (total == SIZE).all()
+
+
+def test_an_op_from_a_bare_handle(comm):
+    def add(left, right, _):
+        np.frombuffer(right)[:] += np.frombuffer(left)
+
+    op = MPI.Op.Create(add, commute=True)
+    check_all_reductions(comm, np.ones((SIZE, 3 * SIZE)), np.add, MPI.Op.fromhandle(op.handle))
+    op.Free()

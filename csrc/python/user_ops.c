@@ -1,0 +1,87 @@
+/* An op that is written in Python is called here, not through MPI_Reduce_local. Some MPIs hold
+   their global lock in that. The op would then wait for the GIL, while the thread that has the GIL
+   may be waiting for that lock. */
+#include "user_ops.h"
+
+static struct {
+    PyObject *reduce_op, *make_buffer;
+    PyObject *functions; /* Its list of the ops that exist, if this MPI holds a lock in them. */
+} mpi4py;
+
+static PyObject *buffer_at(void *address, int64_t bytes) {
+    return PyObject_CallFunction(mpi4py.make_buffer, "NL", PyLong_FromVoidPtr(address),
+                                 (long long)bytes);
+}
+
+/* With the arguments that mpi4py would give it. */
+static bool call_function(PyObject *function, void *left, void *right, int64_t count,
+                          const hccl_datatype *type) {
+    PyObject *datatype = PyObject_CallNoArgs((PyObject *)known.datatype_type);
+    if (!datatype) {
+        return false;
+    }
+    int64_t bytes = count * type->extent;
+    set_handle(datatype, type->handle);
+    PyObject *result = PyObject_CallFunction(function, "NNO", buffer_at(left, bytes),
+                                             buffer_at(right, bytes), datatype);
+    set_handle(datatype, handle_of(known.null_datatype));
+    Py_DECREF(datatype);
+    Py_XDECREF(result);
+    return result;
+}
+
+static bool apply_python_op(const void *function, void *left, void *right, int64_t count,
+                            const hccl_datatype *type) {
+    if (!Py_IsInitialized()) {
+        return false;
+    }
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool applied = call_function((PyObject *)function, left, right, count, type);
+    if (!applied) {
+        PyErr_WriteUnraisable((PyObject *)function);
+    }
+    PyGILState_Release(state);
+    return applied;
+}
+
+/* mpi4py pickles an op as (Op.Create, (function, commutes)), and refuses one made from a handle. */
+bool hold_op(PyObject *op, hccl_arguments *arguments, held_resources *held) {
+    PyObject *recipe = PyObject_CallFunctionObjArgs(mpi4py.reduce_op, op, NULL);
+    if (!recipe) {
+        PyErr_Clear();
+        arguments->user_op = handle_address(op);
+        arguments->apply_user_op = hccl_apply_mpi_op;
+        return hold_object(held, Py_NewRef(op));
+    }
+    arguments->user_op = PyTuple_GetItem(PyTuple_GetItem(recipe, 1), 0);
+    arguments->apply_user_op = apply_python_op;
+    return hold_object(held, recipe);
+}
+
+/* ---- Ops in MPI's own nonblocking calls ---- */
+
+bool mpi_locks_in_ops(void) { return mpi4py.functions; }
+
+/* Called without the GIL. The list never changes its length. */
+static bool has_python_ops(void) {
+    for (Py_ssize_t i = 0; i < Py_SIZE(mpi4py.functions); i++) {
+        if (PyList_GetItem(mpi4py.functions, i) != Py_None) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* (Op.__reduce__, buffer.fromaddress, mpi4py's list or None) */
+PyObject *learn_ops(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *functions;
+    if (!PyArg_ParseTuple(args, "OOO", &mpi4py.reduce_op, &mpi4py.make_buffer, &functions)) {
+        return NULL;
+    }
+    Py_INCREF(args); /* It owns them, for good. */
+    if (PyList_Check(functions)) {
+        mpi4py.functions = functions;
+        hccl_avoid_background_polls(has_python_ops);
+    }
+    Py_RETURN_NONE;
+}
