@@ -106,9 +106,14 @@ static void *serve(void *unused) {
     return unused;
 }
 
-static bool start(void) {
-    aicpu.timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    return aicpu.timer >= 0 && start_thread_without_signals(&aicpu.thread, serve);
+bool hccl_start_aicpu(void) {
+    pthread_mutex_lock(&aicpu.mutex);
+    if (!aicpu.running && !aicpu.stopping) {
+        aicpu.timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+        aicpu.running = aicpu.timer >= 0 && start_thread_without_signals(&aicpu.thread, serve);
+    }
+    pthread_mutex_unlock(&aicpu.mutex);
+    return aicpu.running;
 }
 
 void aicpu_wake(bool at_once) {
@@ -121,8 +126,7 @@ void aicpu_wake(bool at_once) {
         return;
     }
     pthread_mutex_lock(&aicpu.mutex);
-    if (!aicpu.stopping && (aicpu.running || (aicpu.running = start())) &&
-        (!aicpu.alarm_delay || delay < aicpu.alarm_delay)) {
+    if (aicpu.running && (!aicpu.alarm_delay || delay < aicpu.alarm_delay)) {
         set_alarm(delay);
     }
     pthread_mutex_unlock(&aicpu.mutex);

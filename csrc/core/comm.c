@@ -110,6 +110,7 @@ hccl_status hccl_comm_status(hccl_comm *comm) {
     engine_lock();
     hccl_status status = comm->status;
     status.busy = is_busy(comm);
+    status.submitted = comm->journal.submitted;
     for (const hccl_call *call = comm->first_call; call && !status.has_nonblocking_call;) {
         status.has_nonblocking_call = call->nonblocking;
         call = call->next;

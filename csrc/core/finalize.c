@@ -80,11 +80,19 @@ static bool barrier_is_over(const hccl_waiter *unused) {
     return is_over;
 }
 
-/* A barrier on each fabric, which also combines the ranks' checksums. */
-static void meet_all(void) {
-    for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
+/* The barrier also combines the ranks' checksums. A fabric that joins jobs has only one, which a
+   rank may enter long before it ends. */
+void enter_last_barrier(hccl_fabric *fabric) {
+    if (!(fabric->joins_jobs && fabric->has_entered_barrier)) {
+        fabric->has_entered_barrier = true;
         mpi_ixor(&fabric->checksum, &fabric->total, sizeof fabric->total, fabric->control,
                  &fabric->barrier);
+    }
+}
+
+static void meet_all(void) {
+    for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
+        enter_last_barrier(fabric);
     }
     wait_until(barrier_is_over);
 }
@@ -119,12 +127,22 @@ static void exit_with_failure(void) {
 static void compare_checksums(void) {
     bool differed = false;
     for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
-        differed |= fabric->total.calls && !fabric->total.inconclusive;
+        differed |= !fabric->joins_jobs && fabric->total.calls && !fabric->total.inconclusive;
     }
     if (differed) {
         fprintf(stderr, "hccl_mpi: ranks disagreed in calls that no one waited for%s\n",
                 ending.mismatch_note ? ending.mismatch_note : "");
         atexit(exit_with_failure); /* The program may go on after MPI_Finalize. */
+    }
+}
+
+/* MPI would else wait for them, or talk to processes that have ended. */
+static void disconnect_other_jobs(void) {
+    for (hccl_fabric *fabric = all_fabrics(); fabric; fabric = fabric->next) {
+        if (fabric->joins_jobs) {
+            mpi_free_comm(fabric->data);
+            mpi_free_comm(fabric->control);
+        }
     }
 }
 
@@ -143,6 +161,7 @@ static void finalize(void) {
     meet_all();
     discard_everything();
     compare_checksums();
+    disconnect_other_jobs();
     ending.is_over = true;
 }
 

@@ -266,10 +266,12 @@ typedef struct hccl_fabric hccl_fabric;
 #define HCCL_TRAFFIC_BITS 2
 typedef enum { HCCL_COLLECTIVE_TRAFFIC, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD } hccl_traffic;
 
-/* From now on queries on `control` are answered, also inside MPI_Finalize. */
-hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits);
-/* Forgets its shared memory. No communicator may be left on it. */
-void hccl_detach_segments(hccl_fabric *fabric);
+/* From now on queries on `control` are answered, also inside MPI_Finalize. It `joins_jobs` if it
+   has spawned or connected processes. */
+hccl_fabric *hccl_add_fabric(hccl_handle data, hccl_handle control, int tag_bits, bool joins_jobs);
+/* For one that joins jobs and has no communicator left. It forgets its shared memory, and the
+   other ranks no longer wait for this one in MPI_Finalize. */
+void hccl_leave_fabric(hccl_fabric *fabric);
 
 /* ---- Communicators (comm.c) ---- */
 
@@ -322,6 +324,7 @@ typedef struct {
     uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
     uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only while the profiler is on. */
     uint64_t fast_launches, aicpu_calls, scratch_bytes;
+    uint64_t submitted; /* As in the journal. */
     hccl_state state;
     hccl_fault fault;
     int mpi_error;
@@ -391,6 +394,8 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns);
 /* Whether the AICPU thread can run while all ranks compute. */
 void hccl_set_spare_core(bool has_one);
+/* Returns whether the thread runs. */
+bool hccl_start_aicpu(void);
 void hccl_stop_aicpu(void);
 /* Advances once every call that no thread waits for. Returns whether anything moved. */
 bool hccl_progress(void);

@@ -10,7 +10,7 @@
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
     X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval) X(Comm_set_attr)       \
     X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
-    X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized)
+    X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized) X(Comm_free)
 
 #define DECLARE(name) void *name;
 static struct {
@@ -205,6 +205,13 @@ void mpi_complete_grequest(mpi_grequest *grequest, bool failed) {
     WITH_HANDLES(
         int (*complete)(H) = library.Grequest_complete;
         complete((H)handle);)
+}
+
+int mpi_free_comm(hccl_handle comm) {
+    WITH_HANDLES(
+        int (*release)(H *) = library.Comm_free;
+        H freed = (H)comm;
+        return release(&freed);)
 }
 
 int mpi_abort(hccl_handle comm, int exit_code) {

@@ -301,6 +301,18 @@ static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
 
+static PyObject *wait_at_most(PyObject *self, PyObject *limit) {
+    double seconds = PyFloat_AsDouble(limit);
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
+    note_caller(((bound_call *)self)->record, true);
+    Py_BEGIN_ALLOW_THREADS
+    hccl_wait(call_of(self), seconds * SECOND);
+    Py_END_ALLOW_THREADS
+    return PyBool_FromLong(hccl_has_ended(call_of(self)));
+}
+
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
@@ -312,6 +324,7 @@ static PyObject *get_failed(PyObject *self, void *Py_UNUSED(closure)) {
 static PyMethodDef methods[] = {
     {"run", run, METH_NOARGS, "Runs it as a blocking call."},
     {"wait", wait_for, METH_NOARGS, "Waits for a launched call, and raises its error."},
+    {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
     {"poll", poll_once, METH_NOARGS, "Advances all calls once; returns whether this one ended."},
     {0},
 };

@@ -101,6 +101,14 @@ static PyObject *run_blocking(const entry_point *entry, session *session, given_
     if (!sort_arguments(entry, call, given->values) || !prepare_call(session, given, &prepared)) {
         return pass_on(entry->checked_method, NULL, call);
     }
+    if (prepared.call.arguments.handed_over && !prepared.reason) {
+        PyObject *agreed = PyObject_CallMethod((PyObject *)session, "all_are_on_devices", NULL);
+        Py_XDECREF(agreed);
+        if (agreed != Py_True) {
+            release_held(&prepared.held);
+            return agreed ? pass_on(entry->checked_method, NULL, call) : NULL;
+        }
+    }
     bool succeeded = complete_call(session, &prepared.call, true, all_arguments, call);
     PyObject *result = NULL;
     if (succeeded) {

@@ -7,6 +7,7 @@
 struct hccl_fabric {
     hccl_handle data, control;
     hccl_handle barrier; /* The request of the one in MPI_Finalize. */
+    bool joins_jobs, has_entered_barrier;
     struct hccl_shm *shm; /* NULL if this rank shares no memory. */
     int tag_bits, long_context_bits, last_context;
     struct introduction *introductions; /* That no communicator has asked for yet. */

@@ -6,8 +6,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "lock.h"
-
 int hccl_create_memory_file(void) {
     enum { CLOSE_ON_EXEC = 1 };
     return syscall(SYS_memfd_create, "hccl_mpi", CLOSE_ON_EXEC);
@@ -85,11 +83,9 @@ bool hccl_attach_segments(hccl_fabric *fabric, int local_size, int own, char *co
     return true;
 }
 
-void hccl_detach_segments(hccl_fabric *fabric) {
-    engine_lock();
+void detach_segments(hccl_fabric *fabric) {
     hccl_shm *shm = fabric->shm;
     fabric->shm = NULL;
-    engine_unlock();
     if (shm) {
         free(shm->channels);
         free(shm->peers);

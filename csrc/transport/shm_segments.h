@@ -119,6 +119,8 @@ typedef struct hccl_shm {
     shm_ring rings[RING_COUNT];
 } hccl_shm;
 
+void detach_segments(hccl_fabric *fabric);
+
 static inline hccl_shm *shm_of(const hccl_comm *comm) { return comm->settings.fabric->shm; }
 
 static inline shm_channel *channel_to(const hccl_shm *shm, int local_rank, int lane) {

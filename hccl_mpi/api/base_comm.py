@@ -12,6 +12,7 @@ from hccl_mpi.arguments.handles import copy_handle
 from hccl_mpi.arguments.object_buffers import ObjectBuffers
 from hccl_mpi.errors import BadValue
 from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.fabric import between_jobs, leave_idle_fabrics
 from hccl_mpi.runtime.pending import PendingSession
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.neighbors import Neighbors
@@ -128,13 +129,18 @@ class BaseComm(MPI.Intracomm):
     def Free(self) -> None:
         """Never waits for other ranks. Calls in flight go on to their end."""
         super().Free()
-        self._opened = self._pending = self._object_buffers = None
+        self._let_go()
 
     def free(self) -> None:
         if not self._global_name:
             super().free()
-            self._opened = self._pending = self._object_buffers = None
+            self._let_go()
 
     def Disconnect(self) -> None:
         super().Disconnect()
+        self._let_go()
+
+    def _let_go(self) -> None:
         self._opened = self._pending = self._object_buffers = None
+        if between_jobs:
+            leave_idle_fabrics()

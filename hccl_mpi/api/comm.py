@@ -154,10 +154,10 @@ class Comm(BaseComm):
 
     def Revoke(self) -> None:
         """As in mpi4py. It also ends this library's calls, on all ranks."""
-        super().Revoke()
         if self._opened:
             message = f"rank {self.Get_rank()} revoked the communicator"
             self._opened.abort(Diagnosis("revoked", message, Result.SUSPENDING))
+        super().Revoke()
 
     def add_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
         """`handler(error)` runs once for each error or abort, in whichever thread learns of it."""

@@ -12,6 +12,7 @@ from mpi4py import MPI
 from hccl_mpi.api import collectives, requests
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.collectives import Form
+from hccl_mpi.api.request_classes import replace_request_classes
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.counts import as_alltoallv, with_recvcounts
 from hccl_mpi.arguments.memory import ON_DEVICE_REASON
@@ -65,16 +66,25 @@ def _mpis_own(comm: MPI.Intracomm, form: Form, name: str, call: Invocation) -> A
     return partial(getattr(MPI.Topocomm, name), comm, *arguments)
 
 
+def _run_blocking(comm: BaseComm, form: Form, call: Invocation) -> None:
+    session = comm._session
+    try:
+        return bind(comm, session, form, call).run()
+    except Fallback as caught:
+        fallback = caught.with_traceback(None)
+    if fallback.reason == ON_DEVICE_REASON and not session.all_are_on_devices():
+        from hccl_mpi.api.device_staging import run_on_host_copies
+
+        return run_on_host_copies(call, partial(_run_blocking, comm, form))
+    session.compare_signatures(call, fallback)
+    comm._handed_to_mpi[fallback.reason] += 1
+    _mpis_own(comm, form, form.__name__, call)()
+
+
 def _blocking(form: Form) -> Callable[..., None]:
     @wraps(form)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> None:
-        call = form(*args, **kwargs)
-        try:
-            return bind(self, self._session, form, call).run()
-        except Fallback as fallback:
-            self._session.compare_signatures(call, fallback)
-            self._handed_to_mpi[fallback.reason] += 1
-        _mpis_own(self, form, form.__name__, call)()
+        _run_blocking(self, form, form(*args, **kwargs))
 
     return _named(method, form.__name__)
 
@@ -129,6 +139,7 @@ def _persistent(form: Form) -> Callable[..., MPI.Prequest]:
     def method(self: BaseComm, /, *args: Any, info: Any = None, **kwargs: Any) -> MPI.Prequest:
         given = args[:count] if len(args) == count + 1 else args  # The last one is `info`.
         self._session  # noqa: B018  This call may block, so a deferred set-up can happen now.
+        replace_request_classes("Prequest")  # Its Startall could not start this request.
         return requests.persist(_starter(self, form, form(*given, **kwargs), is_persistent=True))
 
     return _named(method, f"{form.__name__}_init")

@@ -9,15 +9,17 @@ import atexit
 import itertools
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.api.batch import bind_batch
 from hccl_mpi.api.payloads import Payload, check_peer, read_integer, read_pairs
+from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.memory import address_of
 from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchError
 from hccl_mpi.formatting import format_ranks
@@ -25,8 +27,12 @@ from hccl_mpi.native import entry
 from hccl_mpi.native.elements import element_name
 from hccl_mpi.observe import tracing
 from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.faults.limited_calls import LimitedCall, has_time_limit
 from hccl_mpi.runtime.session import Session
-from hccl_mpi.schedule.collectives import Batch
+from hccl_mpi.schedule.collectives import Batch, Collective
+from hccl_mpi.topology.exchange import allgather
+
+T = TypeVar("T")
 
 MOST_REGIONS = 1024
 
@@ -47,14 +53,15 @@ class OneSided:
     """One communicator's service. Only making and closing it are collective."""
 
     def __init__(self, session: Session, comm: MPI.Intracomm) -> None:
-        session.check_ready()
+        _meet(session)
         self._session = session
         self._lock = threading.RLock()  # MPI lets a process lock each target only once.
         self._regions: dict[int, Region] = {}
+        self._overdue: LimitedCall[Any] | None = None
         self._serials = itertools.count(1)
         self._table = np.zeros(MOST_REGIONS, np.int64)
         self._window = _open_window(comm, self._table) if session.size > 1 else None
-        self._tables: list[int] = comm.allgather(address_of(self._table))
+        self._tables: list[int] = allgather(comm, address_of(self._table))
         _open_services.add(self)
 
     def register(self, buffer: Any) -> "Region":
@@ -82,6 +89,7 @@ class OneSided:
         with self._lock:
             if self in _open_services:
                 if self._window:
+                    _meet(self._session)
                     self._window.Free()
                 self._regions.clear()
                 _open_services.remove(self)
@@ -98,8 +106,22 @@ class OneSided:
             raise BadValue("the one-sided service is closed", Result.NOT_FOUND)
 
     def _enter(self, slot: int, serial: int) -> None:
-        with self._locked(self._session.rank, MPI.LOCK_EXCLUSIVE):
-            self._table[slot] = serial
+        def write() -> None:
+            with self._locked(self._session.rank, MPI.LOCK_EXCLUSIVE):
+                self._table[slot] = serial
+
+        self._within_timeout(write, "for its peers to end their puts and gets", ())
+
+    def _within_timeout(self, work: Callable[[], T], wait: str, peers: tuple[int, ...]) -> T:
+        """Work that has timed out may still hold a lock of the window, so it must end first."""
+        if self._overdue:
+            self._overdue.finish(self._session, wait, peers)
+        if not has_time_limit(self._session):
+            return work()
+        self._overdue = call = LimitedCall[T](work)
+        call.finish(self._session, wait, peers)
+        self._overdue = None
+        return call.result()
 
     @contextmanager
     def _locked(self, rank: int, kind: int) -> Iterator[None]:
@@ -161,8 +183,7 @@ class Region:
         service = self._service
         with service._lock:
             self._require_registered()
-            with service._locked(service._session.rank, MPI.LOCK_EXCLUSIVE):
-                pass
+            service._enter(self._slot, service._table[self._slot])
 
     def deregister(self) -> None:
         """Waits for the batches under way. Later ones raise on the rank that tries them."""
@@ -197,30 +218,39 @@ class RemoteRegion:
 
     def _access(self, name: str, items: Any) -> None:
         service, putting = self._service, name == "put"
+        is_limited = has_time_limit(service._session)
         batch = [
-            self._checked(Payload(label, buffer, writable=not putting), offset)
+            self._checked(Payload(label, buffer, not putting, copied=is_limited), offset)
             for label, buffer, offset in read_pairs("items", items, "offset")
         ]
         service._session.check_ready()
         began = time.monotonic_ns()
         for payload, _ in batch if putting else ():
             payload.collect()
+        wait = f"in {name} for rank {self.rank}"
         with service._lock, _explained(f"{name} on rank {self.rank} failed", Result.NETWORK):
             service._require_open()
-            with service._locked(self.rank, MPI.LOCK_SHARED):
-                if service._serial_at(self.rank, self._slot) != self._serial:
-                    message = f"{name}: rank {self.rank} has deregistered the region"
-                    raise BadValue(message, Result.NOT_FOUND, MPI.ERR_RMA_RANGE)
-                waited = time.monotonic_ns() - began
-                for payload, address in batch:
-                    for start, piece in payload.pieces():
-                        service._move(putting, piece, self.rank, address + start)
+            move = partial(self._move_all, name, batch)
+            waited = service._within_timeout(move, wait, (self.rank,)) - began
         for payload, _ in () if putting else batch:
             payload.deliver()
         nbytes, ended = sum(each.nbytes for each, _ in batch), time.monotonic_ns()
         service._session.counts.count_access(name, nbytes, (ended - began) / 1e9)
         if service._session.options.trace:
             tracing.note_access(service._session.key, name, nbytes, began, ended, waited)
+
+    def _move_all(self, name: str, batch: list[tuple[Payload, int]]) -> int:
+        """Returns the time at which the owner's window was locked and read."""
+        service = self._service
+        with service._locked(self.rank, MPI.LOCK_SHARED):
+            if service._serial_at(self.rank, self._slot) != self._serial:
+                message = f"{name}: rank {self.rank} has deregistered the region"
+                raise BadValue(message, Result.NOT_FOUND, MPI.ERR_RMA_RANGE)
+            reached = time.monotonic_ns()
+            for payload, address in batch:
+                for start, piece in payload.pieces():
+                    service._move(name == "put", piece, self.rank, address + start)
+        return reached
 
     def _checked(self, payload: Payload, offset: int) -> tuple[Payload, int]:
         if payload.nbytes and payload.element.code != self._code:
@@ -238,6 +268,11 @@ class RemoteRegion:
         return payload, self._address + offset * self._unit
 
 
+def _meet(session: Session) -> None:
+    """Before one of MPI's collective calls, which would ignore the timeout."""
+    session.bind(Invocation(Collective.BARRIER)).run()
+
+
 def _open_window(comm: MPI.Intracomm, table: Any) -> MPI.Win:
     window, trouble = MPI.Win(), ""
     try:
@@ -246,7 +281,7 @@ def _open_window(comm: MPI.Intracomm, table: Any) -> MPI.Win:
         window.Attach(table)
     except MPI.Exception as error:
         trouble = f"rank {comm.Get_rank()}: {error}"
-    if first := next(filter(None, comm.allgather(trouble)), ""):
+    if first := next(filter(None, allgather(comm, trouble)), ""):
         raise HcclError(_NO_WINDOW.format(first), Result.NOT_SUPPORT, MPI.ERR_WIN)
     return window
 

@@ -27,12 +27,14 @@ def host_buffer(name: str, specification: Any, writable: bool) -> BufferSpec:
 class Payload:
     """A buffer of a put or a get, as contiguous bytes that MPI 3.1 can count."""
 
-    def __init__(self, name: str, specification: Any, writable: bool) -> None:
+    def __init__(self, name: str, specification: Any, writable: bool, copied: bool = False) -> None:
+        """If it is `copied`, MPI never sees the caller's memory."""
         spec = self._spec = host_buffer(name, specification, writable)
         self.name, self.element, self.units = name, spec.element, spec.units
         self.nbytes, self.has_gaps = spec.length, spec.has_gaps
         self.address = spec.memory.address + spec.offsets[0]
-        if self.has_gaps:
+        self._is_copy = copied or self.has_gaps
+        if self._is_copy:
             self._packed = np.empty(self.nbytes, np.uint8)
             self.address = address_of(self._packed)
         self.bytes = MPI.buffer.fromaddress(self.address, self.nbytes)
@@ -51,7 +53,7 @@ class Payload:
         self._copy(lib.hccl_scatter)
 
     def _copy(self, copy: Any) -> None:
-        if self.has_gaps and self.nbytes:
+        if self._is_copy and self.nbytes:
             spec = self._spec
             base = ffi.cast("char *", spec.memory.address)
             view = base, spec.offsets[0], spec.layouts[0], spec.memory.layout

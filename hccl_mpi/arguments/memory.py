@@ -73,11 +73,17 @@ def find_memory(name: str, owner: Any, writable: bool) -> Memory:
         return _of_array(name, np.asarray(owner), writable, isinstance(owner, np.generic))
     if (view := _view_of(owner)) is not None:
         return _of_view(name, view, writable)
-    if hasattr(owner, "__dlpack_device__") and owner.__dlpack_device__()[0] in _DLPACK_CPU_DEVICES:
-        return _of_tensor(name, owner, writable)
-    if hasattr(owner, "__dlpack_device__") or hasattr(owner, "__cuda_array_interface__"):
+    if is_on_device(owner):
         raise Fallback(ON_DEVICE_REASON, ON_DEVICE)
+    if hasattr(owner, "__dlpack_device__"):
+        return _of_tensor(name, owner, writable)
     raise BadType(f"{name} is of type {type(owner).__name__}, expected an array or another buffer")
+
+
+def is_on_device(owner: Any) -> bool:
+    if hasattr(owner, "__dlpack_device__"):
+        return owner.__dlpack_device__()[0] not in _DLPACK_CPU_DEVICES
+    return hasattr(owner, "__cuda_array_interface__")
 
 
 def _view_of(owner: Any) -> memoryview | None:

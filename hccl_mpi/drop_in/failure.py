@@ -28,8 +28,9 @@ def end_job(code: int) -> None:
 
 
 def _has_peers(mpi: ModuleType) -> bool:
-    constructors = sys.modules.get("hccl_mpi.api.constructors")
-    is_connected = mpi.Comm.Get_parent() or (constructors and constructors.has_connected)
+    from hccl_mpi.api import constructors  # By now it cannot be what starts MPI.
+
+    is_connected = mpi.Comm.Get_parent() or constructors.has_connected
     return bool(mpi.COMM_WORLD.Get_size() > 1 or is_connected)
 
 

@@ -1,5 +1,4 @@
 """What `install()` assigns in the module mpi4py.MPI."""
-# mypy: disable-error-code="misc"
 
 import copyreg
 from collections.abc import Callable
@@ -8,34 +7,9 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.api import requests
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.api.requests import ListMethods, StartMethods
-
-
-class _StandIn(type):
-    """A class that takes the place of its last base in `isinstance` and `issubclass`."""
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return cls.__subclasscheck__(type(instance))
-
-    def __subclasscheck__(cls, subclass: type) -> bool:
-        stands_in = cls in (Request, Prequest)
-        return type.__subclasscheck__(cls.__bases__[-1] if stands_in else cls, subclass)
-
-
-class Request(ListMethods, MPI.Request, metaclass=_StandIn):
-    __slots__ = ()
-
-
-class Prequest(StartMethods, MPI.Prequest, metaclass=_StandIn):
-    __slots__ = ()
-
-    def __new__(cls, request: MPI.Request | None = None) -> Any:
-        """A copy of one of ours could not start it, as its handle says nothing of the call."""
-        is_ours = cls is Prequest and type(request) is requests.Prequest
-        return request if is_ours else super().__new__(cls, request)
+from hccl_mpi.api.request_classes import replace_request_classes
 
 
 def replace(sets_up_now: bool) -> None:
@@ -44,9 +18,7 @@ def replace(sets_up_now: bool) -> None:
     world = _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
     copyreg.pickle(MPI.Intracomm, _reduce_plain)
-    for native in MPI.Request, MPI.Prequest:
-        copyreg.pickle(native, _reduce_request)
-    vars(MPI).update(Request=Request, Prequest=Prequest)
+    replace_request_classes("Request", "Prequest")
     if not MPI.Is_initialized():
         for name in "Init", "Init_thread":
             setattr(MPI, name, _then_set_up(getattr(MPI, name), world))
@@ -68,14 +40,6 @@ def _reduce_plain(comm: MPI.Intracomm) -> Any:
         if comm == predefined:
             return MPI.Intracomm, (predefined,)
     return comm.__reduce__()
-
-
-def _reduce_request(request: MPI.Request) -> Any:
-    """The same for requests, whose classes have lost their names."""
-    reduced = request.__reduce__()  # Refuses all but null requests.
-    if isinstance(reduced, str):
-        return reduced
-    return Prequest if isinstance(request, MPI.Prequest) else Request, (MPI.REQUEST_NULL,)
 
 
 def _then_set_up(start: Callable[..., Any], world: Comm) -> Callable[..., Any]:

@@ -16,14 +16,15 @@ from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
 from hccl_mpi.native import entry, lib
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.runtime import finalize, mpi_loader
+from hccl_mpi.runtime import finalize, job, mpi_loader
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
-from hccl_mpi.runtime.fabric import Fabric, fabrics, find_fabric
+from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.machine import random_name
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.runtime.setup import Setup
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.exchange import allgather
 from hccl_mpi.version import VERSION
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
 
 @cache
 def _warn_of_misspelt_variables() -> None:
-    if MPI.COMM_WORLD.Get_rank() == 0:
+    if job.everyone().Get_rank() == 0:
         for name, meant in misspelt_variables(os.environ):
             logger.warning("hccl_mpi ignores the variable %r; did you mean %s?", name, meant)
 
@@ -84,7 +85,7 @@ def _check_tuning(session: Session) -> None:
     context, path = session.plans.context, str(session.options.tuning)
     try:
         if context.tuning:
-            context.tuning.check_job(path, context.topology, MPI.COMM_WORLD.Get_size())
+            context.tuning.check_job(path, context.topology, job.everyone().Get_size())
     except InputError as problem:
         raise BadValue.of(problem) from None
 
@@ -102,11 +103,7 @@ def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
         return None
     from hccl_mpi.topology.rank_table import topology_for
 
-    group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
-    ranks = group.Translate_ranks(None, world)
-    group.Free()
-    world.Free()
-    return topology_for(options.rank_table, ranks, MPI.COMM_WORLD.Get_size())
+    return topology_for(options.rank_table, job.ranks_in_job(comm), job.everyone().Get_size())
 
 
 def _open(comm: MPI.Intracomm, config: CommConfig | InputError) -> Session:
@@ -121,8 +118,7 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError) -> Session:
     offers = _exchange(comm, config, own)
     assert isinstance(config, CommConfig)
     if found is None or any(each.fabric != own.fabric for each in offers):
-        for idle in set(fabrics) - {each.setup.fabric for each in watchdog.sessions()}:
-            idle.retire_if_outside_job()
+        leave_idle_fabrics()
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
     session = Session(Setup(found[0], tuple(found[1]), *config), offers[0].key)
@@ -156,7 +152,7 @@ def _exchange(comm: MPI.Intracomm, config: CommConfig | InputError, offer: Offer
     if offer.config and (table[:, 0] == offer.config).all():
         return [Offer(*row) for row in table[:, : len(offer)].tolist()]
     own = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
-    raise _refusal(comm.allgather(own))
+    raise _refusal(allgather(comm, own))
 
 
 def _wait(request: MPI.Request, table: Any, timeout: float | None) -> None:

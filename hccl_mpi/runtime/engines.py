@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from mpi4py import MPI
-
 from hccl_mpi.native import lib
 from hccl_mpi.runtime.config import EngineSetting
 
@@ -20,15 +18,11 @@ class Engine(NamedTuple):
         return int(_CODES[self.name])
 
 
-def threads_may_call_mpi() -> bool:
-    return MPI.Query_thread() == MPI.THREAD_MULTIPLE
-
-
 def choose_engine(setting: EngineSetting, size: int, has_threads: bool, blocking: bool) -> Engine:
     """`has_threads` if all ranks have MPI_THREAD_MULTIPLE: they must all choose alike."""
     if not has_threads:
         if blocking:
-            return Engine("host", "MPI was started without MPI_THREAD_MULTIPLE")
+            return Engine("host", "a rank lacks MPI_THREAD_MULTIPLE or a thread")
         return Engine("mpi", NO_THREADS_REASON)
     if setting.engine != "auto":
         return Engine(setting.engine, f"engine is {setting.word}")

@@ -13,13 +13,14 @@ from typing import NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.native import ffi, lib
-from hccl_mpi.runtime import machine
-from hccl_mpi.runtime.engines import threads_may_call_mpi
+from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.runtime import job, machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
 from hccl_mpi.topology.discovery import discover
+from hccl_mpi.topology.exchange import allgather
 
 fabrics: list["Fabric"] = []
+between_jobs: set["Fabric"] = set()  # Those in use that have spawned or connected processes.
 _PROOF = ffi.new("uint64_t *", machine.random_name())
 
 
@@ -37,10 +38,8 @@ class Member(NamedTuple):
 class Fabric:
     def __init__(self, comm: MPI.Intracomm, wants_sharing: bool) -> None:
         """Collective."""
-        self.data, self.control = comm.Dup(), comm.Dup()
-        for private in self.data, self.control:
-            private.Set_errhandler(MPI.ERRORS_RETURN)
-        self.group = comm.Get_group()
+        self.data, self.control = job.private_duplicate(comm), job.private_duplicate(comm)
+        self.group = self.data.Get_group()
         self.rank = comm.Get_rank()
         self.is_retired = False
         self.wants_sharing = wants_sharing
@@ -48,13 +47,16 @@ class Fabric:
         host = self.topology.hosts[self.topology.host_of(self.rank)]
         self.place_on_host = {member: place for place, member in enumerate(host)}
         segments, trouble = _make_segments(len(host)) if wants_sharing else (None, "")
-        members: list[Member] = self.data.allgather(_introduce(segments))
+        members: list[Member] = allgather(self.data, _introduce(segments))
         self.name = members[0].name
         self.pids = [member.pid for member in members]
         self.has_threads = [member.has_threads for member in members]
         self.tag_bits = (min(member.tag_limit for member in members) + 1).bit_length() - 1
         self.oversubscribed = _set_wait_policy(members, self.rank)
-        self.transports = lib.hccl_add_fabric(self.data.handle, self.control.handle, self.tag_bits)
+        joins_jobs = MPI.UNDEFINED in job.ranks_in_job(comm)
+        self.transports = lib.hccl_add_fabric(
+            self.data.handle, self.control.handle, self.tag_bits, joins_jobs
+        )
         if not self.transports:
             raise MemoryError
         local_ranks = [members[each] for each in host]
@@ -70,17 +72,16 @@ class Fabric:
                 segments.unmap()
         self._segments = None if self.why_unshared else segments
         fabrics.append(self)
+        if joins_jobs:
+            between_jobs.add(self)
 
-    def retire_if_outside_job(self) -> None:
-        """For one with no communicator left. Each spawn or connection brings new ranks, so their
-        shared memory would pile up. Set-up notices if other ranks have kept the fabric."""
-        world = MPI.COMM_WORLD.Get_group()
-        is_outside = MPI.UNDEFINED in self.group.Translate_ranks(None, world)
-        world.Free()
-        if is_outside and self._segments:
-            lib.hccl_detach_segments(self.transports)
+    def leave(self) -> None:
+        """Local. Set-up notices if other ranks have kept the fabric."""
+        between_jobs.remove(self)
+        lib.hccl_leave_fabric(self.transports)
+        if self._segments:
             self._segments.unmap()
-            self._segments, self.is_retired = None, True
+        self._segments, self.is_retired = None, True
 
     def _attach(self, segments: Segments, local_ranks: list[Member]) -> str:
         """Returns what went wrong."""
@@ -101,6 +102,14 @@ class Fabric:
     def ranks_of(self, group: MPI.Group) -> list[int] | None:
         ranks = group.Translate_ranks(None, self.group)
         return None if MPI.UNDEFINED in ranks else ranks
+
+
+def leave_idle_fabrics() -> None:
+    """Those between jobs. Each spawn brings new ranks, whose shared memory would pile up, and which
+    could not end before this job does."""
+    entry.release_ended()
+    for idle in between_jobs - {each.setup.fabric for each in entry.sessions()}:
+        idle.leave()
 
 
 def traffic_tag(context: int, kind: int = lib.HCCL_COLLECTIVE_TRAFFIC) -> int:
@@ -129,17 +138,17 @@ def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str
     least = np.array([can_read, comm.Get_rank() if trouble else comm.Get_size()])
     comm.Allreduce(MPI.IN_PLACE, least, MPI.MIN)
     all_can_read, first = least.tolist()
-    why = f"rank {first} {comm.bcast(trouble, first)}" if first < comm.Get_size() else ""
+    why = f"rank {first} {allgather(comm, trouble)[first]}" if first < comm.Get_size() else ""
     return bool(all_can_read), why
 
 
 def _introduce(segments: Segments | None) -> Member:
     proof = int(ffi.cast("uintptr_t", _PROOF)), _PROOF[0]
-    tag_limit = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
-    assert isinstance(tag_limit, int)
     name, offer = machine.random_name(), segments.offer if segments else None
+    # A thread that failed to start only later would leave MPI's own Waitall waiting for good.
+    has_threads = job.threads_may_call_mpi() and lib.hccl_start_aicpu()
     return Member(
-        os.getpid(), machine.own_share(), *proof, tag_limit, name, offer, threads_may_call_mpi()
+        os.getpid(), machine.own_share(), *proof, job.tag_limit(), name, offer, has_threads
     )
 
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 
 from mpi4py import MPI
@@ -11,7 +12,7 @@ from hccl_mpi.errors import HcclError
 from hccl_mpi.native import entry, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.observe.signatures import Signature
-from hccl_mpi.runtime.engines import threads_may_call_mpi
+from hccl_mpi.runtime import job
 from hccl_mpi.runtime.faults import control, watchdog
 from hccl_mpi.runtime.faults.state import failed_sessions
 
@@ -23,8 +24,9 @@ MOST_LAST_CALLS = 3
 
 @cache
 def begin() -> None:
-    if threads_may_call_mpi():
-        watchdog.start_thread()
+    if job.threads_may_call_mpi():
+        with suppress(RuntimeError):  # Without the thread, waiting calls answer the peers.
+            watchdog.start_thread()
     pid = os.getpid()
 
     def end_unless_forked(*_: object) -> None:
@@ -33,7 +35,7 @@ def begin() -> None:
 
     atexit.register(end_unless_forked)
     keyval = MPI.Comm.Create_keyval(delete_fn=end_unless_forked)  # For an explicit MPI.Finalize().
-    MPI.COMM_SELF.Set_attr(keyval, True)
+    job.own_process().Set_attr(keyval, True)
 
 
 @cache

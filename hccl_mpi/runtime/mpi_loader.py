@@ -9,6 +9,7 @@ from hccl_mpi.arguments.predefined import register_datatypes
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime import job
 
 
 @cache
@@ -21,7 +22,7 @@ def load_mpi() -> None:
         "failure_code": MPI.ERR_OTHER,
         "byte": MPI.BYTE.handle,
         "bitwise_xor": MPI.BXOR.handle,
-        "comm_self": MPI.COMM_SELF.handle,
+        "comm_self": job.own_process().handle,
     }
     if missing := lib.hccl_load_mpi(MPI.__file__.encode(), ffi.new("hccl_mpi_facts *", facts)):
         message = f"this MPI lacks {ffi.string(missing).decode()}, expected MPI 3.1 or later"

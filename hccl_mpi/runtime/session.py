@@ -15,10 +15,11 @@ from hccl_mpi.arguments.neighbors import check_neighbor_call
 from hccl_mpi.errors import BadValue
 from hccl_mpi.executors.registry import Executor
 from hccl_mpi.native import BoundCall, entry, ffi, lib
-from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
+from hccl_mpi.native.elements import ON_DEVICE, ORDERED_USER_OP, USER_OP
 from hccl_mpi.observe.logs import log_entry
 from hccl_mpi.observe.stats import Counts, Stats, retire, stats_of
 from hccl_mpi.result_codes import Fallback
+from hccl_mpi.runtime.device_vote import all_are_on_devices
 from hccl_mpi.runtime.faults.recovery import RecoverableSession
 from hccl_mpi.runtime.neighborhoods import NeighborPlans, neighbors_in, shared_neighbor_plans
 from hccl_mpi.runtime.plans import Plans
@@ -28,6 +29,7 @@ from hccl_mpi.schedule.collectives import Collective, Neighborhood, UserDefined
 class Session(RecoverableSession):
     _neighbor_plans: NeighborPlans | None = None
     _subsessions_made = 0
+    stages_device_memory = False
 
     @cached_property
     def plans(self) -> Plans:
@@ -65,11 +67,11 @@ class Session(RecoverableSession):
         serial = self._groups_made[made] << 32 | zlib.crc32(repr(made).encode())
         return self._child(self.derive(setup, serial), comm)
 
-    def subsession(self) -> Self:
+    def subsession(self, serial: int | None = None) -> Self:
         """A queue of its own on this communicator, whose calls may overtake all others. Ranks must
-        make them in the same order."""
-        self._subsessions_made += 1
-        made = self._child(self.derive(self.setup, -self._subsessions_made), None)
+        give it the same serial, or else make them in the same order."""
+        self._subsessions_made += serial is None
+        made = self._child(self.derive(self.setup, serial or -self._subsessions_made), None)
         lib.hccl_comm_set_owner(made.comm, self.comm)
         made.parent, made.plans, made.fast_plans = self, self.plans, self.fast_plans
         self.subsessions.add(made)
@@ -128,6 +130,10 @@ class Session(RecoverableSession):
             log_entry(self.rank, binding.arguments)
         return binding
 
+    def all_are_on_devices(self) -> bool:
+        """csrc/python/entry.c calls it too."""
+        return all_are_on_devices(self)
+
     def compare_signatures(
         self, call: Invocation, fallback: Fallback, blocking: bool = True
     ) -> None:
@@ -135,11 +141,15 @@ class Session(RecoverableSession):
         self.check_ready()
         if not blocking and fallback.op in (USER_OP, ORDERED_USER_OP) and mpi_locks_in_ops():
             return  # As in csrc/python/entry.c.
-        if self.options.checks_signatures or self.options.timeout:
+        if self.options.checks_signatures or self.options.timeout or fallback.op == ON_DEVICE:
             root = check_root(call.root, self.size)
-            binding = signature_only(call.collective, root, fallback.op)
-            barrier = self._bound(self.plans.find(Collective.BARRIER, 0, 0, False), binding)
+            barrier = self.signature_barrier(call.collective, root, fallback.op)
             barrier.run() if blocking else self.launch((barrier,))
+
+    def signature_barrier(self, collective: int, root: int, op: int) -> BoundCall:
+        """It counts as no call."""
+        plan = self.plans.find(Collective.BARRIER, 0, 0, False)
+        return self._bound(plan, signature_only(collective, root, op))
 
     def _bound(self, plan: bytes, binding: Binding) -> BoundCall:
         arguments = ffi.buffer(binding.arguments)

@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue
@@ -12,6 +13,7 @@ from hccl_mpi.observe.tracing import Tracer
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.session_base import SessionBase
+from hccl_mpi.topology.exchange import allgather
 
 CLOCK_PROBES = 8
 
@@ -26,13 +28,13 @@ def start_tracing(
         file = file or TraceFile(path)
     except (OSError, ValueError) as error:
         trouble = f"which cannot be written: {getattr(error, 'strerror', error)}"
-    if trouble := _first_trouble(comm.allgather((trouble, file and file.identity))):
+    if trouble := _first_trouble(allgather(comm, (trouble, file.identity if file else None))):
         if file and not running:
             file.close()
         raise BadValue(f"HCCL_MPI_TRACE is {path!r}, {trouble}", Result.OPEN_FILE_FAILURE)
     assert file is not None
     tracer = tracing.start(file)
-    if len(set(comm.allgather(tracer.clock))) > 1:
+    if len(set(allgather(comm, tracer.clock))) > 1:
         _align(tracer, session, comm, contexts)
     tracing.name_tracks(session.key, session.rank, session.size, comm.Get_name())
 
@@ -55,11 +57,12 @@ def _align(tracer: Tracer, session: SessionBase, comm: MPI.Intracomm, contexts: 
     leaders = [host[0] for host in hosts if host[0]]
 
     def send(peer: int) -> None:
-        now = time.monotonic_ns() + tracer.offset_ns
-        fabric.data.send(now, members[peer], traffic_tag(contexts[peer]))
+        now = np.array(time.monotonic_ns() + tracer.offset_ns)
+        fabric.data.Send(now, members[peer], traffic_tag(contexts[peer]))
 
     def receive(peer: int) -> int:
-        return int(fabric.data.recv(None, members[peer], traffic_tag(contexts[session.rank])))
+        fabric.data.Recv(told := np.array(0), members[peer], traffic_tag(contexts[session.rank]))
+        return int(told)
 
     def probe() -> tuple[int, int]:
         asked = time.monotonic_ns()
@@ -75,6 +78,6 @@ def _align(tracer: Tracer, session: SessionBase, comm: MPI.Intracomm, contexts: 
                 send(leader)
     elif session.rank in leaders:
         _, offset = min(probe() for _ in range(CLOCK_PROBES))
-    clocks = comm.allgather((tracer.clock, offset))
+    clocks = allgather(comm, (tracer.clock, offset))
     own_leader = next(host[0] for host in hosts if session.rank in host)
     tracer.clock, tracer.offset_ns = clocks[0][0], clocks[own_leader][1]

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from hccl_mpi.topology.exchange import allgather
 from hccl_mpi.topology.layout import Topology
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def discover(comm: "MPI.Intracomm") -> Topology:
     whole_group.Free()
     neighbours.Free()
     host = Host(lowest_rank, os.uname().nodename)
-    return assemble(plain.allgather(Whereabouts(host, *_binding(), leaf_switch(os.environ))))
+    return assemble(allgather(plain, Whereabouts(host, *_binding(), leaf_switch(os.environ))))
 
 
 def assemble(places: Sequence[Whereabouts]) -> Topology:

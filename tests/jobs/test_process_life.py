@@ -36,3 +36,34 @@ def test_only_one_rank_imports_mpi4py_after_another_library_has_started_mpi(mpi_
 
 def test_set_up_times_out(mpi_job):
     assert "done" in mpi_job(2, LIFE, "set_up_times_out", timeout=20).stdout
+
+
+def test_no_thread_can_start(mpi_job):
+    assert_done(mpi_job(2, LIFE, "no_thread_can_start", timeout=20))
+
+
+def needs(mpi_job, statement):
+    """Skips the test where plain mpi4py fails too."""
+    if mpi_job(1, "-c", f"import sys; from mpi4py import MPI; {statement}").returncode:
+        pytest.skip(f"this MPI cannot do {statement}")
+
+
+def test_a_program_that_uses_only_a_session(mpi_job):
+    needs(mpi_job, "MPI.Session.Init().Finalize()")
+    assert_done(mpi_job(2, LIFE, "only_a_session", timeout=20))
+
+
+SPAWN = "MPI.COMM_SELF.Spawn(sys.executable, ['-c', 'from mpi4py import MPI'], 1)"
+
+
+def test_a_merged_child_ends_before_its_parent(mpi_job):
+    needs(mpi_job, SPAWN)
+    assert_done(mpi_job(1, LIFE, "a_merged_child_ends_before_its_parent", timeout=20))
+
+
+def test_a_spawning_rank_that_raises_ends_the_job(mpi_job):
+    needs(mpi_job, SPAWN)
+    # Open MPI 5 ends a job that has spawned on no kind of failure, not even on MPI_Abort.
+    needs(mpi_job, "assert MPI.get_vendor()[0] != 'Open MPI' or MPI.get_vendor()[1] < (5,)")
+    job = mpi_job(1, "-m", "hccl_mpi", LIFE, "a_spawning_rank_raises", timeout=20)
+    assert job.returncode and "ValueError: the parent's" in job.stderr

@@ -348,3 +348,12 @@ def test_every_engine_word(setting, monkeypatch):
     case.check()
     assert comm.stats().aicpu_calls == engines.count("aicpu")
     assert (comm.stats().fast_launches == 0) if "CACHE" in word else comm.stats().fast_launches
+
+
+def test_mpis_own_class_starts_and_copies_our_persistent_requests(comm):
+    request = comm.Allreduce_init(MPI.IN_PLACE, total := np.ones(3))
+    MPI.Prequest.Startall([request])
+    request.Wait()
+    (copy := MPI.Prequest(request)).Start()
+    copy.Wait()
+    assert (total == SIZE**2).all()

@@ -9,6 +9,7 @@ import pytest
 from cases import LAST, RANK, RANKS, SHARES_MEMORY, SIZE, OnDevice, assert_same, comm_with
 from mpi4py import MPI
 
+import hccl_mpi
 from hccl_mpi.native.elements import KERNEL_TYPES
 
 pytestmark = pytest.mark.mpi
@@ -134,3 +135,17 @@ def test_device_buffers_go_to_mpi():
     assert total == sum(RANKS)
     counts = [each.handed_to_mpi.get("device buffer", 0) for each in (before, comm.stats())]
     assert counts[1] - counts[0] == 6 and comm.stats().calls == before.calls
+
+
+@pytest.mark.parametrize("host", sorted({0, LAST}))
+def test_host_memory_on_one_rank_meets_device_memory_on_the_others(host):
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD.Dup())
+    wrap = np.asarray if host == RANK else OnDevice
+    comm.Bcast(wrap(values := np.full(5, RANK + 1)), 0)
+    comm.Allreduce(wrap(values), [wrap(total := np.zeros(9, int)), 5, MPI.LONG])
+    assert total.tolist() == [SIZE] * 5 + [0] * 4
+    # Only some ranks have seen the mixture.
+    comm.Allreduce(MPI.IN_PLACE, OnDevice(total))
+    comm.Iallreduce(MPI.IN_PLACE, OnDevice(total)).Wait()
+    assert total[0] == SIZE**3
+    comm.Free()

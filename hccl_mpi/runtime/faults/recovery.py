@@ -1,6 +1,7 @@
 """Raises a communicator's error, and makes it usable again."""
 
 import time
+from array import array
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,13 +10,14 @@ from mpi4py import MPI
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.engines import threads_may_call_mpi
 from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.faults.batch_stall_detector import BatchStallDetector
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis, diagnose_fault
 from hccl_mpi.runtime.faults.stall_detector import StallDetector
 from hccl_mpi.runtime.faults.state import MonitoredSession, failed_sessions
+from hccl_mpi.runtime.job import threads_may_call_mpi
+from hccl_mpi.topology.exchange import allgather
 
 _SUSPENDED = "the communicator is suspended until all its ranks call resume()"
 _LINGERING = "MPI cannot cancel a receive that has begun: leave its buffer alone until resume()"
@@ -95,7 +97,7 @@ def resume(session: RecoverableSession, comm: MPI.Intracomm) -> None:
     _until(session, lambda: not any(lib.hccl_comm_status(e.comm).busy for e in family.values()))
     _meet(session, comm)
     # A request that some rank has freed can never run again.
-    shared = set(family).intersection(*comm.allgather(list(family)))
+    shared = set(family).intersection(*allgather(comm, list(family)))
     resumed = [family[key] for key in sorted(shared)]
     for each in resumed:
         _discard_stale_messages(each, each.exchange_contexts(comm))
@@ -138,10 +140,12 @@ def _discard_stale_messages(session: RecoverableSession, contexts: list[int]) ->
             *_recent_tags(session, peer),
             *(traffic_tag(contexts[peer], each) for each in batches),
         }
-        sends.append(data.isend(tags, members[peer], traffic_tag(contexts[peer])))
+        sends.append(data.Isend(array("i", tags), members[peer], traffic_tag(contexts[peer])))
     status = MPI.Status()
     for peer in peers:
-        for tag in data.recv(source=members[peer], tag=traffic_tag(contexts[session.rank])):
+        listing = data.Mprobe(members[peer], traffic_tag(contexts[session.rank]), status)
+        listing.Recv(used := array("i", bytes(status.Get_count())))
+        for tag in used:
             while message := data.Improbe(members[peer], tag, status):
                 message.Recv(bytearray(status.Get_count()))
     MPI.Request.Waitall(sends)

@@ -127,8 +127,9 @@ def _apply(session: MonitoredSession, notification: list[Any]) -> None:
 
 def start_thread() -> None:
     global _thread
-    _thread = threading.Thread(target=_run, name="hccl-watchdog", daemon=True)
-    _thread.start()
+    thread = threading.Thread(target=_run, name="hccl-watchdog", daemon=True)
+    thread.start()
+    _thread = thread
 
 
 def stop_thread() -> None:

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -247,6 +248,27 @@ def a_nonblocking_call_that_one_rank_hands_to_mpi(_):
         request = MPI.Intracomm(comm).Iallreduce(MPI.IN_PLACE, values)
     request.Wait()
     recover(comm)
+
+
+@scenario
+def an_op_that_raises_fails_the_call_everywhere(blocking):
+    comm, op = new_comm(blocking), MPI.Op.Create(lambda *_: 1 / 0, commute=True)
+    with raises(HcclError, "got an error from the user-defined op"):
+        comm.Allreduce(MPI.IN_PLACE, np.ones(3), op)
+    recover(comm)
+    op.Free()
+
+
+@scenario
+def revoke_ends_a_wait(blocking):
+    comm = new_comm(blocking)
+    with raises(MPI.Exception, "rank 3 revoked the communicator") as caught:
+        if RANK == 3:
+            time.sleep(0.1)
+            with suppress(NotImplementedError):
+                comm.Revoke()
+        comm.Barrier()
+    assert caught.error.Get_error_class() == MPI.ERR_REVOKED
 
 
 @scenario

@@ -50,10 +50,37 @@ def survive(outage, comm):
     check_sum(comm)
 
 
+def reach_a_stopped_rank(comm):
+    """Where MPI reaches the memory without its owner, the get just works."""
+    with comm.one_sided() as service:
+        remote = service.register(np.full(1 << 20, 7.0)).exchange(range(SIZE))[VICTIM]
+        meet()
+        if RANK == 0:
+            stop(True)
+            time.sleep(0.05)
+            try:
+                remote.get([(found := np.zeros(1 << 20), 0)])
+                assert (found == 7).all()
+            except CollectiveTimeout as error:
+                assert error.missing_ranks == [VICTIM] and "in get for rank" in str(error)
+                assert not found.any()
+            stop(False)
+        meet()
+        comm.resume()
+        remote.get([(found := np.zeros(3), 0)])
+        assert (found == 7).all()
+    if RANK != VICTIM:
+        with raises(CollectiveTimeout, f"rank {VICTIM} did not come"):
+            comm.one_sided()
+    meet()
+    comm.resume()
+
+
 if sys.argv[1] == "cut":
     survive(cut, new_comm(timeout=1))
 else:
     survive(stop, new_comm(timeout=1, links="auto", engine="aicpu"))
     survive(stop, new_comm(timeout=1, links="p2p"))
+    reach_a_stopped_rank(new_comm(timeout=0.5))
 if RANK == 0:
     print("all passed")

@@ -104,4 +104,77 @@ def set_up_times_out():
     time.sleep(60)
 
 
+def only_a_session():
+    import mpi4py
+
+    mpi4py.rc.initialize = False
+    from mpi4py import MPI
+
+    import hccl_mpi
+
+    for _ in range(2):
+        session = MPI.Session.Init()
+        group = session.Create_group("mpi://WORLD")
+        comm = hccl_mpi.Comm(MPI.Intracomm.Create_from_group(group))
+        comm.Allreduce(MPI.IN_PLACE, total := np.ones(9999))
+        comm.Iallreduce(MPI.IN_PLACE, total).Wait()
+        assert (total == 4).all() and comm.stats().calls
+        comm.Free()
+        group.Free()
+        session.Finalize()
+        time.sleep(0.15)  # The watchdog goes on.
+    print("done")
+
+
+def no_thread_can_start():
+    import threading
+
+    threading.stack_size(1 << 46)
+    MPI, world = started()
+    import ctypes
+
+    libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+    if world.rank == 0:
+        libc.pthread_attr_init(attributes)
+        libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(1 << 46))
+        libc.pthread_setattr_default_np(attributes)
+    import hccl_mpi
+
+    comm = hccl_mpi.Comm(world, engine="aicpu")
+    comm.Allreduce(MPI.IN_PLACE, total := np.ones(1 << 18))
+    MPI.Request.Waitall([comm.Iallreduce(MPI.IN_PLACE, total)])
+    assert (total == 4).all()
+    print("done")
+
+
+def spawned(MPI, world):
+    """The intercommunicator, on both sides."""
+    return MPI.Comm.Get_parent() or world.Spawn(sys.executable, sys.orig_argv[1:], 1)
+
+
+def a_merged_child_ends_before_its_parent():
+    MPI, world = started()
+    import hccl_mpi
+
+    is_child = bool(MPI.Comm.Get_parent())
+    bridge = spawned(MPI, world)
+    merged = hccl_mpi.Comm(bridge.Merge(is_child))
+    _, child = merged.allgather(os.getpid())
+    merged.Free()
+    bridge.Disconnect()
+    if not is_child:
+        while os.path.exists(f"/proc/{child}/fd/0"):
+            time.sleep(0.01)
+        print("done\ndone")
+
+
+def a_spawning_rank_raises():
+    MPI, world = started()
+    is_child = bool(MPI.Comm.Get_parent())
+    bridge = spawned(MPI, world)
+    if is_child:
+        bridge.recv()
+    raise ValueError("the parent's")
+
+
 globals()[sys.argv[1]]()

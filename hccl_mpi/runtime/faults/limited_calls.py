@@ -1,0 +1,46 @@
+"""Applies the timeout to calls of MPI's that have no nonblocking form, such as a window's Lock."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from hccl_mpi.native import entry
+from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime import job
+from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.faults.recovery import RecoverableSession
+
+T = TypeVar("T")
+
+
+def has_time_limit(session: RecoverableSession) -> bool:
+    return bool(session.options.timeout) and job.threads_may_call_mpi()
+
+
+class LimitedCall(Generic[T]):
+    """Runs in a thread of its own, which is left behind if time is up."""
+
+    def __init__(self, work: Callable[[], T]) -> None:
+        self._work, self._outcome = work, Future[T]()
+        self._thread = threading.Thread(target=self._run, name="hccl-one-sided", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        try:
+            self._outcome.set_result(self._work())
+        except Exception as error:
+            self._outcome.set_exception(error)
+
+    def finish(self, session: RecoverableSession, wait: str, peers: tuple[int, ...]) -> None:
+        """Fails the communicator unless the work ends in time."""
+        limit = session.options.timeout
+        self._thread.join(limit)
+        if self._thread.is_alive():
+            entry.keep_forever(self._work)  # MPI may still use its buffers.
+            message = f"rank {session.rank} waited {limit:g} s {wait}"
+            session.abort(Diagnosis("timeout", message, Result.TIMEOUT, peers))
+            session.raise_failure(None)
+
+    def result(self) -> T:
+        return self._outcome.result()
