@@ -187,7 +187,12 @@ typedef struct {
 uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block);
 
 /* What a plan must know of the op. */
-typedef enum { HCCL_KERNEL_OR_NO_OP, HCCL_COMMUTES, HCCL_DOES_NOT_COMMUTE } hccl_op_kind;
+typedef enum {
+    HCCL_KERNEL_OR_NO_OP,
+    HCCL_COMMUTES,
+    HCCL_DOES_NOT_COMMUTE,
+    HCCL_ROUNDS_TO_HALF /* A kernel whose result is coarser than its running total. */
+} hccl_op_kind;
 
 uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
                        uint64_t size_class);
@@ -357,6 +362,9 @@ void hccl_comm_reset(hccl_comm *comm, uint64_t key);
 
 /* ---- The point-to-point transport (contexts.c, p2p.c) ---- */
 
+/* Over TCP, MPI asks before it sends 64 KiB, and the answer queues behind the peer's own data. */
+#define HCCL_TCP_CHUNK_BYTES 61440
+
 /* A context tells this rank which communicator a message is for. It is taken on first use, and
    is 0 if none is left. */
 int hccl_comm_context(hccl_comm *comm);
@@ -379,6 +387,10 @@ char *hccl_map(int file, size_t bytes, bool writable);
 void hccl_unmap(char *address, size_t bytes, bool discard);
 /* Puts zeroed private memory in the place of a mapping. */
 bool hccl_unshare(char *address, size_t bytes);
+/* Moves a mapping to `pages`, and gives it their contents. */
+bool hccl_replace_pages(char *pages, char *mapping, size_t bytes);
+/* Undoes that, with or without the contents. */
+void hccl_give_back_pages(char *pages, size_t bytes, bool keeps_contents);
 /* A segment starts with 8 bytes that are the caller's. */
 size_t hccl_segment_bytes(int local_size, size_t ring_bytes);
 /* No local peer may use the segments until all have attached them. */

@@ -8,10 +8,13 @@ uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest
 }
 
 hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments) {
+    hccl_signature signature = arguments->signature;
     if (!arguments->user_op) {
-        return HCCL_KERNEL_OR_NO_OP;
+        bool is_half = signature.dtype == HCCL_FLOAT16 || signature.dtype == HCCL_BFLOAT16;
+        return is_half && signature.op != HCCL_NO_OP && signature.count ? HCCL_ROUNDS_TO_HALF
+                                                                        : HCCL_KERNEL_OR_NO_OP;
     }
-    return arguments->signature.op == HCCL_USER_OP ? HCCL_COMMUTES : HCCL_DOES_NOT_COMMUTE;
+    return signature.op == HCCL_USER_OP ? HCCL_COMMUTES : HCCL_DOES_NOT_COMMUTE;
 }
 
 uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,

@@ -154,7 +154,8 @@ typedef struct p2p_header {
 
 /* A second packet on a network costs more than copying a whole chunk does. */
 static size_t most_bytes_with_header(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return lane->comm->settings.peers[transfer->message->peer].is_remote ? 60 << 10 : 2000;
+    bool is_remote = lane->comm->settings.peers[transfer->message->peer].is_remote;
+    return is_remote ? HCCL_TCP_CHUNK_BYTES : 2000;
 }
 
 /* A descriptor in shared memory has said the same already. */

@@ -1,6 +1,7 @@
 #include "shm_segments.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -26,6 +27,24 @@ void hccl_unmap(char *address, size_t bytes, bool discard) {
 bool hccl_unshare(char *address, size_t bytes) {
     int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED;
     return mmap(address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
+}
+
+bool hccl_replace_pages(char *pages, char *mapping, size_t bytes) {
+    memcpy(mapping, pages, bytes);
+    return mremap(mapping, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pages) != MAP_FAILED;
+}
+
+/* An allocator may count on private pages, which read as zero once it has dropped them. */
+void hccl_give_back_pages(char *pages, size_t bytes, bool keeps_contents) {
+    if (!keeps_contents) {
+        madvise(pages, bytes, MADV_REMOVE);
+        hccl_unshare(pages, bytes);
+        return;
+    }
+    char *private = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (private != MAP_FAILED && !hccl_replace_pages(pages, private, bytes)) {
+        munmap(private, bytes);
+    }
 }
 
 static size_t ring_start(int local_size, size_t ring_bytes, int ring) {
@@ -68,6 +87,7 @@ bool hccl_attach_segments(hccl_fabric *fabric, int local_size, int own, char *co
     *shm = (hccl_shm){.own = own,
                       .count = local_size,
                       .ring_bytes = ring_bytes,
+                      .ring_span = (size_t)2 << (63 - __builtin_clzll(ring_bytes - 1)),
                       .peers = each,
                       .channels = channels};
     for (int i = 0; i < local_size; i++) {

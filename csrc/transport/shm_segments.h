@@ -73,7 +73,7 @@ typedef struct {
     shm_mailbox mailboxes[];
 } shm_segment;
 
-/* Positions only grow; the place in the ring is the position modulo its size. */
+/* Positions only grow; the place in the ring is the position modulo its span. */
 typedef struct shm_ring {
     uint64_t head, oldest;
     size_t start;   /* In the segment. */
@@ -113,7 +113,7 @@ typedef struct {
 
 typedef struct hccl_shm {
     int own, count;
-    size_t ring_bytes; /* A power of two. */
+    size_t ring_bytes, ring_span; /* The latter is the former, rounded up to a power of two. */
     shm_peer *peers;
     shm_channel *channels;
     shm_ring rings[RING_COUNT];
@@ -137,7 +137,7 @@ static inline shm_channel *channel_of(const hccl_lane *lane, const hccl_transfer
 
 /* In the segment, of a position in a ring. */
 static inline size_t offset_of(const hccl_shm *shm, const shm_ring *ring, uint64_t position) {
-    return ring->start + (position & (shm->ring_bytes - 1));
+    return ring->start + (position & (shm->ring_span - 1));
 }
 
 static inline bool has_ack(const shm_mailbox *receiver, uint32_t ticket) {

@@ -62,12 +62,12 @@ static room_state reserve_in(hccl_lane *lane, shm_ring *ring) {
     hccl_shm *shm = shm_of(lane->comm);
     size_t needed = lane->staging_bytes;
     size_t lap = smaller(shm->ring_bytes, larger(SHORTEST_LAP, ROUNDS_PER_LAP * needed));
-    uint64_t start = ring->head, into_ring = start & (shm->ring_bytes - 1);
+    uint64_t start = ring->head, into_ring = start & (shm->ring_span - 1);
     if (into_ring + needed > lap) {
-        start += shm->ring_bytes - into_ring;
+        start += shm->ring_span - into_ring;
     }
-    if (start + needed - ring->oldest > shm->ring_bytes) {
-        uint64_t limit = start + needed - shm->ring_bytes;
+    if (start + needed - ring->oldest > shm->ring_span) {
+        uint64_t limit = start + needed - shm->ring_span;
         room_state state = survey(shm, ring, start, limit, owner_of(lane));
         if (state != ROOM_FREE) {
             return state;

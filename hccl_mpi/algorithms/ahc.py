@@ -14,7 +14,7 @@ from hccl_mpi.algorithms.tiered import Blocks
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Value, shape
 
 # The parts of a block that a team owns, and its ranks.
-Team = tuple[range, Sequence[int]]
+Team = tuple[Sequence[int], Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Ahc:
         slices = [[inputs[c] for c in _chunks(schedule, list(held), share)] for share in shares]
         mine = _by_chunk(self.inner[0](local, slices))
 
-        def across(team: Group, parts: range) -> Data:
+        def across(team: Group, parts: Sequence[int]) -> Data:
             by_host = [[mine[c] for c in _chunks(schedule, host, parts)] for host in self.hosts]
             return self.across[0](team, by_host)
 
@@ -58,7 +58,7 @@ class Ahc:
         shapes = [_chunks(schedule, [rank], shares[local.me]) for rank in local.ranks]
         mine = _by_chunk(join(mesh.alltoall(local, split_like(block, shares), shapes)))
 
-        def across(team: Group, parts: range) -> Data:
+        def across(team: Group, parts: Sequence[int]) -> Data:
             by_host = [_chunks(schedule, host, parts) for host in self.hosts]
             return join(self.across[1](team, [mine[c] for c in by_host[team.me]], by_host))
 
@@ -69,7 +69,7 @@ class Ahc:
         return {rank: [done[c] for c in schedule.chunks(rank)] for rank in everyone}
 
     def _in_teams(
-        self, schedule: ScheduleBuilder, run: Callable[[Group, range], Data]
+        self, schedule: ScheduleBuilder, run: Callable[[Group, Sequence[int]], Data]
     ) -> dict[int, Value]:
         branches = [
             partial(run, Group(schedule, ranks), parts)

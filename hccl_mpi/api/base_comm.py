@@ -90,6 +90,11 @@ class BaseComm(MPI.Intracomm):
     def _neighbors(self) -> Neighbors:
         return self._session.find_neighbors(self).neighbors
 
+    @cached_property
+    def _operator_resources(self) -> dict[Any, Any]:
+        """By operator."""
+        return {}
+
     def _why_nonblocking_goes_to_mpi(self) -> str:
         if self._put_off:
             return "nonblocking call before the set-up"

@@ -20,7 +20,7 @@ from hccl_mpi.api.constructors import (
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives, reductions
 from hccl_mpi.api.objects.exclusive import exclusive
-from hccl_mpi.errors import BadType, HcclError
+from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.native import lib
 from hccl_mpi.observe.stats import Stats
 from hccl_mpi.result_codes import Result
@@ -95,9 +95,19 @@ class Comm(BaseComm):
 
     def empty(self, shape: Any, dtype: "DTypeLike" = float) -> "NDArray[Any]":
         """Collective. An array that the ranks of this host read with no staging."""
-        from hccl_mpi.runtime.regions import allocate
+        from hccl_mpi.runtime.regions import regions_of
 
-        return allocate(self._session, shape, dtype)
+        return regions_of(self._session).allocate(shape, dtype)
+
+    def register(self, array: "NDArray[Any]") -> "NDArray[Any]":
+        """Collective. Makes an array as fast as one from `empty`, where the system allows.
+
+        It keeps its address and contents, and is returned. No thread may write to it meanwhile.
+        """
+        from hccl_mpi.runtime.regions import regions_of
+
+        regions_of(self._session).register(array)
+        return array
 
     def exact_sum(self, values: "ArrayLike | Iterable[float]") -> float:
         """Collective. What `math.fsum` gives for all ranks' values together."""
@@ -164,6 +174,12 @@ class Comm(BaseComm):
         if not callable(handler):
             raise BadType(f"handler is {handler!r:.80}, expected a function of the error")
         self._session.abort_handlers.append(handler)
+
+    def remove_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
+        """Undoes one `add_abort_handler` of it."""
+        if handler not in self._session.abort_handlers:
+            raise BadValue(f"handler {handler!r:.80} was not added", Result.NOT_FOUND)
+        self._session.abort_handlers.remove(handler)
 
     def resume(self) -> None:
         """Collective. Discards the traffic of failed calls and makes the communicator ready."""

@@ -64,6 +64,6 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
         str(decision.link),
         decision.slice_bytes,
         decision.lanes,
-        decision.reason,
+        decision.full_reason,
         "\n".join([str(decision), *(f"  {label:<12}{text}" for label, text in rows.items())]),
     )

@@ -8,21 +8,24 @@ from mpi4py import MPI
 
 from hccl_mpi.api import collectives, requests
 from hccl_mpi.api.comm import Comm
+from hccl_mpi.api.operator_resources import Resources
 from hccl_mpi.api.streams import Stream
 from hccl_mpi.errors import BadType, BadValue
-from hccl_mpi.executors.custom import Function, Sources, checked_name, executor_of
+from hccl_mpi.executors.custom import Function, Sources, channel_peers, checked_name, executor_of
 from hccl_mpi.executors.registry import Executor
 from hccl_mpi.native import BoundCall
 from hccl_mpi.observe.signatures import operator_names
 from hccl_mpi.result_codes import Fallback, InputError, Result
 from hccl_mpi.schedule.collectives import Collective
 
+Size = int | Callable[[int], int]
+
 
 class Operator:
     """What `operator` makes of a function. The buffers and `op` are as in Allreduce."""
 
-    def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+    def __init__(self, executor: Executor, workspace: Size, channels: Sources | None) -> None:
+        self._executor, self._workspace, self._channels = executor, workspace, channels
         self._number = zlib.crc32(executor.name.encode()) >> 1 or 1
         if taken := operator_names.get(self._number):
             raise InputError(f"the name {executor.name!r} clashes with the operator {taken!r}")
@@ -41,6 +44,23 @@ class Operator:
             raise self._refusal(reason)
         call = self._bind(comm, sendbuf, recvbuf, op)
         return requests.launch(comm._session, (call,))
+
+    def resources(self, comm: Comm) -> Resources:
+        """Its workspace and channels on that communicator. Only the first call is collective."""
+        if not isinstance(comm, Comm):
+            raise BadType(f"comm is of type {type(comm).__name__}, expected an hccl_mpi.Comm")
+        kept, size = comm._operator_resources, comm.Get_size()
+        if self not in kept:
+            nbytes = self._workspace(size) if callable(self._workspace) else self._workspace
+            try:
+                peers = (
+                    channel_peers(self._channels, size)[comm.Get_rank()] if self._channels else ()
+                )
+            except InputError as problem:
+                raise BadValue(f"{self._executor.name}: {problem}") from None
+            kept[self] = Resources(comm, nbytes, sorted(peers))
+        resources: Resources = kept[self]
+        return resources
 
     def _bind(self, comm: Comm | Stream, sendbuf: Any, recvbuf: Any, op: MPI.Op) -> BoundCall:
         try:
@@ -65,15 +85,20 @@ def operator(
     name: str | None = None,
     parts: int | Callable[[int], int] = 1,
     when: Callable[[int], bool] | None = None,
+    workspace: Size = 0,
+    channels: Sources | None = None,
 ) -> Callable[[Function], Operator]:
     """Makes a new collective of a function that writes one rank's `Schedule`.
 
     `sources(rank, size)` lists the ranks whose inputs are reduced into that rank's output; one
-    alone is copied. The schedules are verified against it. The rest is as in `algorithm`.
+    alone is copied. The schedules are verified against it. `workspace` is the bytes that it keeps
+    between calls, or a function of the number of ranks that gives them. `channels(rank, size)`
+    names the only peers that it talks to. The rest is as in `algorithm`.
     """
 
     def decorate(function: Function) -> Operator:
         word = checked_name(function, name)
-        return Operator(executor_of(Collective.ALLREDUCE, word, function, parts, when, sources))
+        executor = executor_of(Collective.ALLREDUCE, word, function, parts, when, sources, channels)
+        return Operator(executor, workspace, channels)
 
     return decorate

@@ -33,7 +33,7 @@ class Memory(NamedTuple):
     def addresses_of(self, offsets: range) -> range:
         """Those between which the data at these offsets lies."""
         if offsets and self.layout and self.array is not None:
-            return _addresses(self.array)
+            return addresses_in(self.array)
         return range(self.address + offsets.start, self.address + offsets.stop)
 
     def may_reach(self, offsets: range, beyond_view: bool) -> bool:
@@ -48,7 +48,7 @@ class Memory(NamedTuple):
             return False
         while isinstance(whole.base, np.ndarray):
             whole = whole.base
-        allowed = _addresses(whole)
+        allowed = addresses_in(whole)
         return allowed.start <= needed.start and needed.stop <= allowed.stop
 
 
@@ -57,7 +57,7 @@ def address_of(array: "NDArray[Any]") -> int:
     return int(array.__array_interface__["data"][0])
 
 
-def _addresses(array: "NDArray[Any]") -> range:
+def addresses_in(array: "NDArray[Any]") -> range:
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     start = address_of(array) + sum(reach for reach in reaches if reach < 0)
     return range(start, start + sum(map(abs, reaches)) + array.itemsize)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
+from hccl_mpi.bench.profiler import measure_profile
 from hccl_mpi.bench.sides import Bench, Side, calling
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
@@ -55,8 +56,11 @@ class Tuner:
     """Swaps the plans under one communicator, as one for each candidate would cost too much."""
 
     def __init__(self, comm: Comm, watch: Stopwatch) -> None:
+        """Measures the profile, on which the built-in choices then rest."""
         self._comm, self._watch = comm, watch
-        self._untuned = comm._session.plans.context
+        context = comm._session.plans.context
+        self.profile = measure_profile(watch.world, context.topology)
+        self._untuned = replace(context, profile=context.profile.with_measured(self.profile))
         self.shape = shape_of(self._untuned.topology)
 
     def tune(self, span: SizeRange) -> Finding:

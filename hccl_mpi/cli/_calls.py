@@ -8,9 +8,11 @@ import runpy
 from hccl_mpi.cli._shapes import add_shape_arguments, topology_from
 from hccl_mpi.executors import Call
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
+from hccl_mpi.executors.profile import Profile
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective, collective_named
 from hccl_mpi.selection import Decision, parse_algo, select
+from hccl_mpi.selection.tuning import FIGURES, Tuning, load_tuning
 
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
 
@@ -62,6 +64,10 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--buffer-size", type=byte_size, default=DEFAULT_BUFFER_SIZE, metavar="BYTES"
     )
+    machine = parser.add_argument_group("the machine to plan for")
+    machine.add_argument("--tuning", metavar="FILE", help="as tuning=")
+    machine.add_argument("--gbits", type=float, metavar="RATE", help="each host's link, in Gbit/s")
+    machine.add_argument("--latency", type=float, metavar="US", help="in microseconds")
     add_load_argument(parser)
     add_shape_arguments(parser)
 
@@ -71,6 +77,9 @@ def decision_from(arguments: argparse.Namespace) -> Decision:
     collective = collective_named(arguments.collective)
     sized = arguments.nbytes and collective not in (*PAIR_COUNTS, Collective.BARRIER)
     topology = topology_from(arguments)
+    tuning = None if arguments.tuning is None else load_tuning(os.path.expanduser(arguments.tuning))
+    if tuning:
+        tuning.check_job(arguments.tuning, topology, topology.size)
     shared = arguments.links == "auto" and topology.host_count < topology.size
     call = Call(
         collective,
@@ -82,5 +91,16 @@ def decision_from(arguments: argparse.Namespace) -> Decision:
         oversubscribed=arguments.oversubscribed,
         strict=arguments.strict,
         buffer_size=arguments.buffer_size,
+        profile=_profile(arguments, tuning),
     )
-    return select(call, parse_algo(arguments.algo))
+    return select(call, parse_algo(arguments.algo), tuning.preset(call) if tuning else None)
+
+
+def _profile(arguments: argparse.Namespace, tuning: Tuning | None) -> Profile:
+    """The options overrule the file."""
+    for option in ("gbits", "latency"):
+        value = getattr(arguments, option)
+        if value is not None and not FIGURES[0] <= value <= FIGURES[1]:
+            raise InputError(f"--{option} is {value}, expected a positive number up to 1e9")
+    profile = Profile().with_measured(dict(tuning.profile) if tuning else {})
+    return profile.with_network(arguments.gbits, arguments.latency and arguments.latency / 1e6)

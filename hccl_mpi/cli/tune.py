@@ -1,4 +1,4 @@
-"""Measure executors, links and slice sizes on the running job, and write a tuning file."""
+"""Measure the running job's links and its best executors, and write a tuning file."""
 
 import argparse
 import os
@@ -57,6 +57,9 @@ def _tune(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("links", "deterministic", "buffer_size")}
     watch = Stopwatch(job.WORLD, arguments.time)
     tuner = Tuner(Comm(job.WORLD, **options), watch)
+    for name, layer in tuner.profile.items():
+        figures = f"{layer.latency * 1e6:.3g} us, {layer.per_message * 1e6:.3g} us a message"
+        job.say(f"{name:<15}{figures}, {layer.gbits:.3g} Gbit/s")
     gains = []
     for number, span in enumerate(todo, 1):
         finding = tuner.tune(span)
@@ -67,7 +70,8 @@ def _tune(arguments: argparse.Namespace) -> int:
         if finding.entry:
             gains.append((finding.entry, finding.gain))
     given = {name: value for name, value in options.items() if value is not None}
-    text = tuning_text(tuner.shape, gains, job.describe(len(watch.hosts)) | {"options": given})
+    measured_on = job.describe(len(watch.hosts)) | {"options": given}
+    text = tuning_text(tuner.shape, gains, measured_on, tuner.profile)
     job.on_rank_0(lambda: replace_file(arguments.output, text.encode()))
     job.say(f"Wrote {arguments.output}, which improves on {len(gains)} of {len(todo)} choices.")
     job.say("Load it with Comm(comm, tuning=...) or HCCL_MPI_TUNING.")

@@ -14,7 +14,7 @@ from hccl_mpi.topology import Topology
 MOST_RANKS = 512
 SIZES = range(1, 18)
 # A host for each rank, and a pod: even, round-robin and uneven.
-SHAPES = (("aabb", None), ("abcabc", None), ("aaabbc", None), ("aabbccdd", "xxxxyyyy"))
+SHAPES = (("aabb", None), ("abcabc", None), ("aaabbc", None), ("aabbccdd", "xxxxxxyy"))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +62,7 @@ def _topologies(arguments: argparse.Namespace) -> list[Topology]:
     else:
         topologies = [Topology.single_host(size) for size in SIZES]
         topologies += [Topology.from_hosts(hosts, pods) for hosts, pods in SHAPES]
+        topologies += [Topology.from_hosts("aaaaabbb", dies="xxxyyxxy")]
     size = max(topology.size for topology in topologies)
     if size > MOST_RANKS:
         raise InputError(f"the job has {size} ranks, expected at most {MOST_RANKS}")

@@ -1,4 +1,4 @@
-"""Registers the executors of several levels. A job on one host never loads their code."""
+"""Registers the executors of several levels. A small job on one host never loads their code."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -14,6 +14,7 @@ from hccl_mpi.schedule.collectives import (
 )
 
 MOST_AHC_PIECES = 840
+NESTED = "nested"
 
 
 def _on_first_use(module: str, function: str) -> Callable[[Call, Pins], list[Recipe]]:
@@ -44,3 +45,16 @@ def register_all() -> None:
         ):
             recipes = _on_first_use("spanning", function)
             register(Executor(collective, name, recipes, restriction=restriction, depth=2))
+    uneven_dies = Restriction("dies of different sizes, in equal pods", lambda c: c.topology.ars)
+    recipes = _on_first_use("regrouped", "ars_recipes")
+    register(Executor(Collective.ALLREDUCE, "ars", recipes, restriction=uneven_dies, depth=2))
+    even_hosts = Restriction("hosts of one size", lambda call: not call.topology.uneven_hosts)
+    recipes = _on_first_use("regrouped", "parallel_recipes")
+    register(Executor(Collective.ALLREDUCE, "parallel", recipes, restriction=even_hosts, depth=2))
+    sums = Collective.ALLREDUCE, Collective.REDUCE, *REDUCE_SCATTERS
+    for collective in *sums, *ALLGATHERS, Collective.BCAST, Collective.BARRIER:
+        recipes = _on_first_use("hierarchical", "nested_recipes")
+        register(Executor(collective, NESTED, recipes, depth=3))
+    for collective in sums:
+        recipes = _on_first_use("ordered_chain", "recipes")
+        register(Executor(collective, "ordered_chain", recipes, depth=2, chains=True))

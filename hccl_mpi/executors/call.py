@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from hccl_mpi.executors.profile import Profile
 from hccl_mpi.native import lib
 from hccl_mpi.schedule.collectives import REDUCING, Collective, block_count
 from hccl_mpi.schedule.program import LinkKind
@@ -26,12 +27,13 @@ class Call(NamedTuple):
     buffer_size: int = DEFAULT_BUFFER_SIZE
     op_kind: int = lib.HCCL_KERNEL_OR_NO_OP
     mpi_splits_user_ops: bool = False  # In a long Allreduce, if the op commutes.
+    profile: Profile = Profile()
 
     @property
     def whole_blocks(self) -> bool:
         """Some users' ops take the vector for one operand, as Heat's argmax does, and MPIs mostly
         let them."""
-        return bool(self.op_kind != lib.HCCL_KERNEL_OR_NO_OP)
+        return self.op_kind in (lib.HCCL_COMMUTES, lib.HCCL_DOES_NOT_COMMUTE)
 
     @property
     def size(self) -> int:
@@ -48,6 +50,11 @@ class Call(NamedTuple):
     @property
     def needs_order(self) -> bool:
         return self.strict and self.collective in REDUCING
+
+    @property
+    def needs_one_pass(self) -> bool:
+        """In strict mode half types are rounded only once."""
+        return self.needs_order and self.op_kind == lib.HCCL_ROUNDS_TO_HALF
 
     def offers(self, link: LinkKind) -> bool:
         return link is LinkKind.p2p or bool(getattr(self, link))

@@ -9,32 +9,38 @@ from typing import NamedTuple
 
 from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.executors.call import KIB, Call
+from hccl_mpi.executors.profile import Layer
+from hccl_mpi.executors.wiring import network_ports
+from hccl_mpi.native import lib
 
+BETWEEN_DIES = 3  # It follows the three levels in `layers`.
 
-class Layer(NamedTuple):
-    """In seconds."""
-
-    latency: float
-    per_message: float
-    per_byte: float
-
-
-SHARED_MEMORY = Layer(0.4e-6, 0.1e-6, 1 / 6e9)
-LOCAL_P2P = Layer(0.8e-6, 0.5e-6, 1 / 5e9)
-NETWORK = Layer(10e-6, 10e-6, 8 / 1e9)
-BETWEEN_PODS = Layer(25e-6, 10e-6, 16 / 1e9)
 CONTEXT_SWITCH = 5e-6
 
+# From here on, data crosses between dies and between pods as seldom as it can.
+LARGE_CALL = 256 * KIB
 # Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
 SLICE_BYTES = 256 * KIB
 CHUNK_BYTES = 32 * KIB
-# Over TCP, Open MPI asks before it sends 64 KiB, and the answer queues behind the peer's own data.
-NETWORK_CHUNK_BYTES = 60 * KIB
+# RDMA moves a larger message with no copy, and its question costs little.
+RDMA_CHUNK_BYTES = 256 * KIB
+LEAST_TCP_LATENCY = 4e-6
+
+
+def network_chunk_bytes(call: Call) -> int:
+    is_rdma = call.profile.between_hosts.latency < LEAST_TCP_LATENCY
+    return RDMA_CHUNK_BYTES if is_rdma else int(lib.HCCL_TCP_CHUNK_BYTES)
 
 
 def layers(call: Call) -> tuple[Layer, ...]:
     """By level. When ranks share cores, they wait for their turn and for each other's messages."""
-    plain = (SHARED_MEMORY if call.shared_memory else LOCAL_P2P, NETWORK, BETWEEN_PODS)
+    profile, ports = call.profile, network_ports(call.topology)
+    plain = (
+        profile.shared_memory if call.shared_memory else profile.local_p2p,
+        profile.between_hosts.scaled(slower=1 / ports[0]),
+        profile.between_pods.scaled(slower=1 / ports[1]),
+        profile.between_dies,
+    )
     if not call.oversubscribed:
         return plain
     return tuple(

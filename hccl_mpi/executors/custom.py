@@ -140,8 +140,9 @@ def executor_of(
     parts: int | Callable[[int], int],
     when: Callable[[int], bool] | None,
     sources: Sources | None = None,
+    channels: Sources | None = None,
 ) -> Executor:
-    recipes = partial(_recipes, name, function, parts, sources)
+    recipes = partial(_recipes, name, function, parts, sources, channels)
     sizes = when and Restriction("another number of ranks", lambda call: when(call.size))
     return Executor(collective, name, recipes, in_order=None, restriction=sizes, automatic=False)
 
@@ -156,11 +157,34 @@ def _source_bits(sources: Sources, rank: int, size: int) -> int:
     return sum(1 << int(each) for each in ranks)
 
 
+def channel_peers(channels: Sources, size: int) -> list[set[int]]:
+    """By rank. A channel has both its ends as soon as one rank names the other."""
+    peers: list[set[int]] = [set() for _ in range(size)]
+    for rank in range(size):
+        for peer in channels(rank, size):
+            if peer not in range(size):
+                raise InputError(
+                    f"rank {rank} names channel {peer!r:.80}, expected 0 to {size - 1}"
+                )
+            if peer != rank:
+                peers[rank].add(int(peer))
+                peers[peer].add(rank)
+    return peers
+
+
+def _check_channels(schedules: Sequence[builder.ScheduleBuilder], peers: list[set[int]]) -> None:
+    for schedule, allowed in zip(schedules, peers, strict=True):
+        used = {send.peer for each in schedule.exchanges for send in each.sends}
+        if strangers := used - allowed:
+            raise InputError(f"rank {schedule.rank} has no channel to rank {min(strangers)}")
+
+
 def _recipes(
     name: str,
     function: Function,
     parts: int | Callable[[int], int],
     sources: Sources | None,
+    channels: Sources | None,
     call: Call,
     pins: Pins,
 ) -> list[Recipe]:
@@ -170,7 +194,7 @@ def _recipes(
         if not isinstance(count, int) or count < 1:
             raise InputError(f"parts is {count!r}, expected a positive integer")
         facts = call.collective, call.topology, root, call.needs_order
-        return [_verified(name, function, count, sources, *facts)]
+        return [_verified(name, function, count, sources, channels, *facts)]
     except Exception as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(
@@ -184,6 +208,7 @@ def _verified(
     function: Function,
     parts: int,
     sources: Sources | None,
+    channels: Sources | None,
     collective: Collective,
     topology: Topology,
     root: int,
@@ -198,6 +223,8 @@ def _verified(
     ]
     for schedule in schedules:
         write(schedule)
+    if channels:
+        _check_channels(schedules, channel_peers(channels, size))
     bits = tuple(_source_bits(sources, rank, size) for rank in range(size)) if sources else ()
     multiple = -(-verify(schedules, strict, bits) // parts)
     level = (topology.host_count > 1) + (topology.pod_count > 1)

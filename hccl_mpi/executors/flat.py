@@ -1,17 +1,19 @@
 """One-level executors: each runs one algorithm of the catalog over all ranks."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from hccl_mpi.algorithms import catalog, compose
 from hccl_mpi.algorithms.catalog import Algorithm, Cost
 from hccl_mpi.algorithms.group import Group
+from hccl_mpi.executors import wiring
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, multiple, register
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, SCANS, Collective
+from hccl_mpi.topology import Topology
 
 
 def _everyone(schedule: ScheduleBuilder) -> Group:
@@ -87,7 +89,7 @@ _OPERATIONS: dict[Collective, tuple[Mapping[str, Algorithm[Any]], Callable[..., 
     _C.BARRIER: (catalog.BARRIER, _whole),
 }
 _DIRECT = ("mesh", "pairwise")
-# These help only where the two ways are two physical links, so they run only when forced.
+# These help only where the two ways are two physical links, as a topo file may say of a ring.
 TWO_WAY: tuple[str, ...] = ("double_ring", "split_link")
 
 
@@ -96,11 +98,30 @@ def algorithms(collective: Collective) -> dict[str, Algorithm[Any]]:
     return {name: table[name] for name in table if collective not in PAIR_COUNTS or name in _DIRECT}
 
 
+def cost_in_host(call: Call, collective: Collective, algorithm: Algorithm[Any]) -> Cost:
+    """Of an algorithm that all ranks of the largest host run."""
+    cost = algorithm.cost(max(call.topology.host_partition.sizes))
+    if wiring.is_wired(call.topology):
+        volume, hops = _on_wires(call.topology, collective, algorithm)
+        return cost._replace(volume=volume, rounds=cost.rounds * hops)
+    is_staged_once = collective is _C.BCAST and algorithm.name == "mesh_one_shot"
+    return cost._replace(volume=1) if is_staged_once and call.shared_memory else cost
+
+
+@lru_cache(maxsize=256)
+def _on_wires(
+    topology: Topology, collective: Collective, algorithm: Algorithm[Any]
+) -> tuple[float, int]:
+    parts = algorithm.parts(max(topology.host_partition.sizes))
+    write = partial(_OPERATIONS[collective][1], algorithm.run)
+    return wiring.busiest_wire(topology, collective, parts, write)
+
+
 def _stage(call: Call, algorithm: Algorithm[Any]) -> Stage:
     """On several hosts, assumes that every rank of the largest one loads its link."""
     topology, cost = call.topology, algorithm.cost(call.size)
     if topology.host_count == 1:
-        return Stage(0, cost)
+        return Stage(0, cost_in_host(call, call.collective, algorithm))
     sizes = set(topology.host_partition.sizes)
     load: float = max(sizes)
     if algorithm.name == "mesh" and call.collective in ROOTED:
@@ -135,5 +156,6 @@ def register_all() -> None:
                     algorithm.in_order,
                     one_rank if algorithm is direct else None,
                     automatic=algorithm.name not in TWO_WAY,
+                    chains=collective in SCANS and algorithm.name == "ring",
                 )
             )

@@ -69,6 +69,7 @@ COUNTERPARTS = (
     Counterpart("ScatterComm", _C.SCATTER, "nhr"),
     Counterpart("ScatterMesh", _C.SCATTER, "hierarchical", level0="mesh"),
     Counterpart("ScatterRing", _C.SCATTER, "hierarchical", level0="ring"),
+    Counterpart("ScatterRingFor91093", _C.SCATTER, "hierarchical", level0="ring"),
 )
 
 

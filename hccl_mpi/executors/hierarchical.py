@@ -1,4 +1,5 @@
 """The executor `hierarchical`: one algorithm inside hosts, one between them, one between pods.
+`nested` is the same, with further tiers inside each host.
 
 Slices in flight are at different levels, so the levels overlap.
 """
@@ -15,8 +16,9 @@ from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors import cost, flat, hccl_names
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
-from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy
+from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy_of
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
+from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
@@ -29,6 +31,8 @@ from hccl_mpi.topology import Topology
 
 _C = Collective
 _WIDE = (_C.ALLREDUCE, _C.ALLTOALL, *ALLGATHERS, *REDUCE_SCATTERS)
+# Blocks that go to one rank each cross no level more often when they go there directly.
+_DEALT = (_C.SCATTER, _C.GATHER, _C.ALLTOALL)
 # They pass blocks through every host on the way, and the cost model sees only the busiest link.
 _RELAYS = ("ring", "chain")
 # A lone leader sums every block of every rank on its host, and its plan names each one.
@@ -60,18 +64,26 @@ class Level(NamedTuple):
 def recipes(call: Call, pins: Pins, hierarchies: Sequence[Hierarchy] | None = None) -> list[Recipe]:
     """For each hierarchy and each algorithm at its top, with the best ones below."""
     found = []
-    for each in hierarchies or _hierarchies(call, pins):
-        options = [_options(call, each, level, pins) for level in range(each.depth)]
+    for each in hierarchies or _hierarchies(call, pins, nested=False):
+        options = [_options(call, each, tier, pins) for tier in range(each.depth)]
         if all(options):
-            inner = [min(level, key=partial(_rough_seconds, call)) for level in options[:-1]]
-            found += [_recipe(call, each, [*inner, top]) for top in options[-1]]
+            inner = [min(tier, key=partial(_rough_seconds, call)) for tier in options[:-1]]
+            least = min(top.stage.cost.volume for top in options[-1])
+            for top in options[-1]:
+                is_wasteful = call.nbytes >= cost.LARGE_CALL and top.stage.cost.volume > least
+                follows = each.follows_levels and not is_wasteful and call.collective not in _DEALT
+                found.append(_recipe(call, each, [*inner, top])._replace(follows_levels=follows))
     return found
+
+
+def nested_recipes(call: Call, pins: Pins) -> list[Recipe]:
+    return recipes(call, pins, list(_hierarchies(call, pins, nested=True)))
 
 
 def allowed(call: Call, table: Mapping[str, Algorithm[Any]], level: int, pins: Pins) -> list[str]:
     if level in pins:
         return hccl_names.family(pins[level], list(table))
-    if level == 0 and call.shared_memory:
+    if level == 0 and call.shared_memory and not is_wired(call.topology):
         # A root stages its data once, however many ranks read it.
         word = "mesh_one_shot" if call.collective is _C.BCAST else "mesh"
         return hccl_names.family(word, list(table))
@@ -81,52 +93,62 @@ def allowed(call: Call, table: Mapping[str, Algorithm[Any]], level: int, pins: P
     return [name for name in table if name not in unwanted]
 
 
-def _hierarchies(call: Call, pins: Pins) -> Iterator[Hierarchy]:
+def _hierarchies(call: Call, pins: Pins, nested: bool) -> Iterator[Hierarchy]:
     topology = call.topology
-    depths = [3] if 2 in pins else [2]
-    if 2 not in pins and topology.pod_count > 1 and call.collective is not _C.ALLTOALL:
-        # Blocks handed over inside an uneven pod would cross the network once too often.
-        blockwise = call.collective not in SINGLE_BLOCK and call.collective not in ROOTED
-        depths += [] if blockwise and not hierarchy(topology, 3, True).even_pods else [3]
-    for depth in depths:
-        narrow = hierarchy(topology, depth, False)
-        widens = call.collective in _WIDE and prod(hierarchy(topology, depth, True).widths[:-1]) > 1
+    has_pods = topology.pod_count > 1 and call.collective is not _C.ALLTOALL
+    for pods in [True] if 2 in pins else [False, True][: 1 + has_pods]:
+        narrow, wide = (hierarchy_of(topology, pods, each, nested) for each in (False, True))
+        widens = call.collective in _WIDE and prod(wide.widths[:-1]) > 1
         summed = call.size * narrow.sizes[0] if call.collective in REDUCE_SCATTERS else 0
         if not widens or summed <= MOST_LEADER_BLOCKS:
             yield narrow
         if widens:
-            yield hierarchy(topology, depth, True)
+            yield wide
 
 
-def _options(call: Call, levels: Hierarchy, level: int, pins: Pins) -> list[Level]:
-    table, top = flat.algorithms(call.collective), level == levels.depth - 1
+def _options(call: Call, hierarchy: Hierarchy, tier: int, pins: Pins) -> list[Level]:
+    table, top = flat.algorithms(call.collective), tier == hierarchy.depth - 1
     if not top and call.collective in (_C.ALLREDUCE, _C.BARRIER):
         table = UP_AND_DOWN if call.collective is _C.ALLREDUCE else _ARRIVE_AND_LEAVE
-    names = allowed(call, table, level, pins)
-    if call.collective is _C.ALLTOALL and (call.topology.uneven_hosts or not (top or levels.wide)):
+    names = allowed(call, table, hierarchy.level(tier), pins)
+    if call.collective is _C.ALLTOALL and (
+        call.topology.uneven_hosts or not (top or hierarchy.wide)
+    ):
         names = [name for name in names if name != "bruck"]  # Its slices must be equal.
-    return [_level(call, levels, level, table[name]) for name in names]
+    return [_level(call, hierarchy, tier, table[name]) for name in names]
 
 
-def _level(call: Call, levels: Hierarchy, level: int, algorithm: Algorithm[Any]) -> Level:
-    size, top = levels.sizes[level], level == levels.depth - 1
-    vectors = _vectors(call, levels, level)
-    planes = levels.widths[0] if level else 1
+def _level(call: Call, hierarchy: Hierarchy, tier: int, algorithm: Algorithm[Any]) -> Level:
+    size, top = hierarchy.sizes[tier], tier == hierarchy.depth - 1
+    vectors = _vectors(call, hierarchy, tier)
+    link, planes = hierarchy.link(tier)
     share = vectors * planes
     if top and call.collective in (_C.SCATTER, _C.GATHER):
         # However uneven the groups, the root's link carries the blocks of all but its own.
-        groups = call.topology.host_partition if level == 1 else call.topology.pod_partition
-        share = _share_without(len(groups.group_with(call.root)), call, size)
+        share = _share_without(
+            len(hierarchy.partitions[tier - 1].group_with(call.root)), call, size
+        )
     elif call.collective in (_C.SCATTER, _C.GATHER):
         share = min(share, 1)
-    elif top and algorithm.name == "ring" and call.collective in (*ALLGATHERS, *REDUCE_SCATTERS):
+    elif algorithm.name == "ring" and call.collective in (*ALLGATHERS, *REDUCE_SCATTERS):
         # However uneven the slices, a ring's link carries each of them once at most.
-        share = min(share, _share_without(levels.widths[0], call, size))
+        share = min(share, _share_without(planes if top else 0, call, size))
+    elif algorithm.name == "ring" and call.collective is _C.ALLREDUCE:
+        share = min(share, _share_without(0, call, size))
     one = algorithm.cost(size)
-    spans_pods = top and level and call.topology.pod_count > 1
-    stage = Stage(2 if spans_pods else level, one, share, planes)
+    stage = Stage(link, one, share, 1 if link == cost.BETWEEN_DIES else planes)
+    if tier == hierarchy.host_tier == 0 and size > 1 and call.collective is not _C.BARRIER:
+        stage = stage._replace(share=share * _inside_host(call, algorithm.name))
     # Messages hold several chunks here, so both directions may need room for packing.
     return Level(algorithm, stage, algorithm.parts(size), vectors * (one.scratch + 2 * one.volume))
+
+
+def _inside_host(call: Call, name: str) -> float:
+    """By how much the host's wires or its shared memory change what an algorithm moves."""
+    collective = _C.REDUCE_SCATTER_BLOCK if call.collective is _C.ALLREDUCE else call.collective
+    algorithm = flat.algorithms(collective)[name]
+    nominal = algorithm.cost(max(call.topology.host_partition.sizes))
+    return flat.cost_in_host(call, collective, algorithm).volume / nominal.volume
 
 
 def _share_without(blocks: int, call: Call, size: int) -> float:
@@ -134,48 +156,49 @@ def _share_without(blocks: int, call: Call, size: int) -> float:
     return size / max(size - 1, 1) * (1 - blocks / call.size)
 
 
-def _vectors(call: Call, levels: Hierarchy, level: int) -> float:
-    """The vector of a level's algorithm, taking every slice to be as long as the longest."""
-    size = levels.sizes[level]
+def _vectors(call: Call, hierarchy: Hierarchy, tier: int) -> float:
+    """The vector of a tier's algorithm, taking every slice to be as long as the longest."""
+    size = hierarchy.sizes[tier]
     if call.collective is _C.ALLREDUCE:
-        return levels.vector_share(level) * size / levels.widths[level]
+        return hierarchy.vector_share(tier) * size / hierarchy.widths[tier]
     if call.collective in SINGLE_BLOCK:
         return 1
     if call.collective in ROOTED:
-        return size * levels.most_held(level) / call.size
-    sources = levels.sizes[0] if call.collective is _C.ALLTOALL and level else 1
-    return size * sources * levels.most_covered(level) / call.size
+        return size * hierarchy.most_held(tier) / call.size
+    sources = hierarchy.sizes[0] if call.collective is _C.ALLTOALL and tier else 1
+    return size * sources * hierarchy.most_covered(tier) / call.size
 
 
 def _rough_seconds(call: Call, level: Level) -> float:
     return cost.seconds(call, [level.stage], max(1, call.nbytes // cost.SLICE_BYTES))
 
 
-def _recipe(call: Call, levels: Hierarchy, chosen: Sequence[Level]) -> Recipe:
+def _recipe(call: Call, hierarchy: Hierarchy, chosen: Sequence[Level]) -> Recipe:
     parts = lcm(*(level.parts for level in chosen))
     stages = [level.stage for level in chosen]
     scratch = sum(level.scratch for level in chosen)
     if call.collective is _C.ALLREDUCE:
-        parts *= prod(levels.widths[:-1])
+        parts *= prod(hierarchy.widths[:-1])
     elif call.collective in _WIDE:
-        stages += _hand_overs(call, levels)
+        stages += _hand_overs(call, hierarchy)
     if call.collective not in (*ALLGATHERS, _C.BCAST):
         scratch += 1  # What waits at one level while the next one runs.
-    write = partial(_write, levels, [level.algorithm.run for level in chosen])
-    names = tuple(level.algorithm.name for level in chosen)
-    return Recipe(names, parts, multiple(call, scratch), tuple(stages), write)
+    write = partial(_write, hierarchy, [level.algorithm.run for level in chosen])
+    names, outside = [level.algorithm.name for level in chosen], hierarchy.host_tier + 1
+    levels = "/".join(names[:outside]), *names[outside:]
+    return Recipe(levels, parts, multiple(call, scratch), tuple(stages), write)
 
 
-def _hand_overs(call: Call, levels: Hierarchy) -> Iterator[Stage]:
-    for level in range(levels.depth - 1):
-        if riders := (levels.sizes[level] - 1) // levels.widths[level]:
-            blocks = call.size if call.collective is _C.ALLTOALL else levels.most_held(level)
-            yield Stage(level, Cost(1, riders, riders * blocks / call.size, 0))
+def _hand_overs(call: Call, hierarchy: Hierarchy) -> Iterator[Stage]:
+    for tier in range(hierarchy.depth - 1):
+        if riders := (hierarchy.sizes[tier] - 1) // hierarchy.widths[tier]:
+            blocks = call.size if call.collective is _C.ALLTOALL else hierarchy.most_held(tier)
+            yield Stage(hierarchy.link(tier)[0], Cost(1, riders, riders * blocks / call.size, 0))
 
 
-def _write(levels: Hierarchy, runs: Sequence[Any], schedule: ScheduleBuilder) -> None:
+def _write(hierarchy: Hierarchy, runs: Sequence[Any], schedule: ScheduleBuilder) -> None:
     collective, rank = schedule.collective, schedule.rank
-    tiers = levels.tiers(schedule, schedule.root if collective in ROOTED else 0)
+    tiers = hierarchy.tiers(schedule, schedule.root if collective in ROOTED else 0)
     if collective is _C.ALLREDUCE:
         schedule.output(tiered.allreduce(tiers, runs[:-1], runs[-1], schedule.input()))
     elif collective is _C.BARRIER:
@@ -196,7 +219,7 @@ def _write(levels: Hierarchy, runs: Sequence[Any], schedule: ScheduleBuilder) ->
     elif collective in REDUCE_SCATTERS:
         schedule.output(tiered.reduce_scatter(tiers, runs, all_inputs(schedule)), rank)
     else:
-        hosts = levels.topology.hosts
+        hosts = hierarchy.topology.hosts
         output_all(schedule, tiered.alltoall(tiers, runs, hosts, all_inputs(schedule)))
 
 
@@ -210,13 +233,13 @@ def output_all(schedule: ScheduleBuilder, blocks: tiered.Blocks) -> None:
 
 
 @lru_cache(maxsize=16)
-def _neighbourhoods(topology: Topology) -> list[list[int]]:
-    """The runs of consecutive ranks on one host. A scan can only join those."""
+def consecutive_runs(topology: Topology) -> list[list[int]]:
+    """The runs of consecutive ranks on one host. A sum in rank order can only join those."""
     return [list(run) for _, run in groupby(range(topology.size), topology.host_of)]
 
 
 def scan_recipes(call: Call, pins: Pins) -> list[Recipe]:
-    runs = _neighbourhoods(call.topology)
+    runs = consecutive_runs(call.topology)
     longest, per_host = max(map(len, runs)), -(-len(runs) // call.topology.host_count)
     found = []
     for inner in allowed(call, catalog.SCAN, 0, pins):

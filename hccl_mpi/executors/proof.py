@@ -15,7 +15,8 @@ def prove(call: Call, executor: Executor, recipe: Recipe) -> None:
     ]
     for schedule in schedules:
         recipe.write(schedule)
-    scratch = verify(schedules, call.strict or bool(executor.in_order))
+    in_order = call.strict or bool(executor.in_order) or executor.chains
+    scratch = verify(schedules, in_order, chains=executor.chains)
     if scratch > recipe.multiple * recipe.parts:
         raise InputError(
             f"it needs {scratch} chunks of scratch, but declares {recipe.multiple * recipe.parts}"

@@ -22,6 +22,7 @@ class Recipe(NamedTuple):
     multiple: int  # Scratch for one slice, in windows of one block.
     stages: tuple[Stage, ...]
     write: Callable[[ScheduleBuilder], None]
+    follows_levels: bool = False  # It has a step for each level, and wastes no bytes on it.
 
 
 class Restriction(NamedTuple):
@@ -37,6 +38,11 @@ class Executor(NamedTuple):
     restriction: Restriction | None = None
     depth: int = 1  # The most levels that it has.
     automatic: bool = True  # The cost model and the tuner may pick it.
+    chains: bool = False  # It sums in rank order too, but passes the running total on.
+
+    def keeps_order(self, call: Call) -> bool:
+        """Whether it may serve the call in strict mode."""
+        return self.in_order is not False or (self.chains and not call.needs_one_pass)
 
 
 _executors: dict[Collective, dict[str, Executor]] = {collective: {} for collective in Collective}

@@ -12,7 +12,8 @@ from hccl_mpi.executors import hccl_names, hierarchical
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN, all_inputs, output_all
-from hccl_mpi.executors.hierarchy import hierarchy
+from hccl_mpi.executors.hierarchy import hierarchy_of
+from hccl_mpi.executors.pod_ahc import ahc_over_pods
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import ALLGATHERS, Collective
@@ -31,11 +32,13 @@ def _across(call: Call) -> str:
 def broke_recipes(call: Call, pins: Pins) -> list[Recipe]:
     """AHC_BROKE is the wide hierarchy, with HCCL's algorithms."""
     levels = {0: _inner(call, pins), 1: _across(call)}
-    return hierarchical.recipes(call, levels, [hierarchy(call.topology, 2, True)])
+    return hierarchical.recipes(call, levels, [hierarchy_of(call.topology, False, True)])
 
 
 def ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
     topology, across = call.topology, _across(call)
+    if topology.pod_count > 1 and call.collective is Collective.ALLREDUCE:
+        return ahc_over_pods(call, _inner(call, pins))
     hosts, sizes = topology.host_count, set(topology.host_partition.sizes)
     whole = call.collective is Collective.ALLREDUCE
     parts = topology.lcm_of_host_sizes * (hosts if whole else 1)

@@ -44,6 +44,12 @@ ENGINE_SETTINGS = {
 }
 
 
+class RetryLimits(NamedTuple):
+    most: int = 1
+    hold_seconds: float = 5.0  # Before the first retry.
+    interval_seconds: float = 1.0  # Before each later one.
+
+
 class Options(NamedTuple):
     algo: Forced | None = None
     engine: EngineSetting = ENGINE_SETTINGS["auto"]
@@ -57,6 +63,8 @@ class Options(NamedTuple):
     checks_signatures: bool = True
     logs_entries: bool = False
     debug_topics: frozenset[str] = frozenset()
+    retry_levels: frozenset[int] = frozenset()
+    retry_limits: RetryLimits = RetryLimits()
 
     def shared(self) -> dict[str, str]:
         """What must be the same on all ranks. Files are compared by their contents instead."""
@@ -132,7 +140,7 @@ def _links(value: Any) -> str:
 
 
 def _deterministic(value: Any) -> bool | str:
-    meanings: dict[str, bool | str] = {**_SWITCH_WORDS, "strict": "strict"}
+    meanings: dict[str, bool | str] = {**_SWITCH_WORDS, "strict": "strict", "2": "strict"}
     return _word(value, meanings)
 
 
@@ -177,6 +185,36 @@ def _debug_topics(text: str) -> frozenset[str]:
     if not words <= set(_DEBUG_TOPICS):
         raise _Expected("a comma list of ALG, TASK and RESOURCE; a leading ^ means all but those")
     return frozenset(_DEBUG_TOPICS) - words if text.startswith("^") else words
+
+
+def _settings(text: str, ranges: Mapping[str, range], example: str) -> dict[str, int]:
+    """Of a list such as `a:1,b:2`."""
+    found: dict[str, int] = {}
+    for entry in filter(None, "".join(text.lower().split()).replace(";", ",").split(",")):
+        key, _, word = entry.partition(":")
+        number = int(word) if word.isdecimal() and len(word) < 10 else -1
+        if number not in ranges.get(key, ()) or found.setdefault(key, number) != number:
+            raise _Expected(example)
+    return found
+
+
+def _retry_levels(text: str) -> frozenset[int]:
+    example = "some of L0, L1 and L2, each once with :0 or :1, such as L1:1,L2:0"
+    switches = _settings(text, dict.fromkeys(("l0", "l1", "l2"), range(2)), example)
+    return frozenset(int(key[1]) for key, is_on in switches.items() if is_on)
+
+
+def _retry_limits(text: str) -> RetryLimits:
+    ranges = {"maxcnt": range(1, 11), "holdtime": range(60001), "intervaltime": range(60001)}
+    example = (
+        "MaxCnt:1 to 10, HoldTime:0 to 60000 and IntervalTime:0 to 60000 ms, each once at most"
+    )
+    given, usual = _settings(text, ranges, example), RetryLimits()
+    return RetryLimits(
+        given.get("maxcnt", usual.most),
+        given.get("holdtime", 1000 * usual.hold_seconds) / 1000,
+        given.get("intervaltime", 1000 * usual.interval_seconds) / 1000,
+    )
 
 
 # HCCL's other keys govern hardware that is not here. They are accepted so that scripts carry over.
@@ -226,6 +264,8 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "checks_signatures": ("HCCL_DFS_CONFIG", _checks_signatures),
     "logs_entries": ("HCCL_ENTRY_LOG_ENABLE", _switch),
     "debug_topics": ("HCCL_DEBUG_CONFIG", _debug_topics),
+    "retry_levels": ("HCCL_OP_RETRY_ENABLE", _retry_levels),
+    "retry_limits": ("HCCL_OP_RETRY_PARAMS", _retry_limits),
 }
 _READ_ELSEWHERE = "HCCL_MPI_SUMMARY", "HCCL_TOPO_FILE_PATH"
 # Job scripts for NPUs export these, and they mean nothing on CPUs.

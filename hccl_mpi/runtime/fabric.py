@@ -13,9 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.executors.profile import Profile, assumed_profile
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.runtime import job, machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
+from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.exchange import allgather
 
@@ -48,6 +50,7 @@ class Fabric:
         self.place_on_host = {member: place for place, member in enumerate(host)}
         segments, trouble = _make_segments(len(host)) if wants_sharing else (None, "")
         members: list[Member] = allgather(self.data, _introduce(segments))
+        self.profile = _assume_profile(self.data, self.topology)
         self.name = members[0].name
         self.pids = [member.pid for member in members]
         self.has_threads = [member.has_threads for member in members]
@@ -124,6 +127,17 @@ def find_fabric(group: MPI.Group, wants_sharing: bool) -> tuple[Fabric, list[int
         if suits and (ranks := fabric.ranks_of(group)) is not None:
             return fabric, ranks
     return None
+
+
+def _assume_profile(comm: MPI.Intracomm, topology: Topology) -> Profile:
+    """The slowest host sets the pace."""
+    if topology.host_count == 1:
+        return Profile()
+    from hccl_mpi.runtime.network import own_network
+
+    speaks = topology.host_partition.group_with(comm.Get_rank())[0] == comm.Get_rank()
+    networks = list(filter(None, allgather(comm, own_network() if speaks else None)))
+    return assumed_profile(min(networks).gbits, all(each.has_rdma for each in networks))
 
 
 def _make_segments(local_size: int) -> tuple[Segments | None, str]:

@@ -36,7 +36,7 @@ def random_name() -> int:
 
 def own_share(root: Path = Path("/")) -> Share:
     quota, cgroup = min(_cpu_limits(root), default=(math.inf, ""))
-    kernel = _read(root / "proc/sys/kernel/random/boot_id")
+    kernel = read_word(root / "proc/sys/kernel/random/boot_id")
     return Share(kernel, frozenset(os.sched_getaffinity(0)), cgroup, quota)
 
 
@@ -44,7 +44,7 @@ def memory_limit(root: Path = Path("/")) -> int:
     """The bytes that this process could hold at most."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for home in _cgroups(root, "memory"):
-        word = _read(home / "memory.max") or _read(home / "memory.limit_in_bytes")
+        word = read_word(home / "memory.max") or read_word(home / "memory.limit_in_bytes")
         limits += [int(word)] if word.isdigit() else []
     return min(limits)
 
@@ -64,7 +64,7 @@ def has_spare_core(own: Share, shares: Sequence[Share]) -> bool:
     return len(own.cores) > rivals and wait_policy(shares) == DEDICATED
 
 
-def _read(path: Path) -> str:
+def read_word(path: Path) -> str:
     try:
         return path.read_text().strip()
     except OSError:
@@ -73,7 +73,7 @@ def _read(path: Path) -> str:
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
     """The directories of this process's cgroup and of those above it, in either version."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_word(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             own = Path(path.lstrip("/"))
@@ -82,9 +82,9 @@ def _cgroups(root: Path, controller: str) -> Iterator[Path]:
 
 def _cpu_limits(root: Path) -> Iterator[tuple[float, str]]:
     for home in _cgroups(root, "cpu"):
-        words = _read(home / "cpu.max").split() or [
-            _read(home / "cpu.cfs_quota_us"),
-            _read(home / "cpu.cfs_period_us"),
+        words = read_word(home / "cpu.max").split() or [
+            read_word(home / "cpu.cfs_quota_us"),
+            read_word(home / "cpu.cfs_period_us"),
         ]
         if all(word.isdigit() for word in words):
             # Containers see their own cgroups under one path, so the inode tells them apart.

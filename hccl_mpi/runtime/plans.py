@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hccl_mpi.errors import BadValue
 from hccl_mpi.executors import Call
+from hccl_mpi.executors.profile import Profile
 from hccl_mpi.executors.registry import Executor
 from hccl_mpi.native import lib
 from hccl_mpi.observe.logs import log_plan
@@ -36,6 +37,7 @@ class PlanContext:
     options: Options
     tuning: "Tuning | None" = None
     mpi_splits_user_ops: bool = False
+    profile: Profile = Profile()  # noqa: RUF009
 
     def call(
         self,
@@ -56,6 +58,7 @@ class PlanContext:
             self.options.buffer_size,
             op_kind,
             self.mpi_splits_user_ops,
+            self.profile,
         )
 
     def decide(self, call: Call, operator: Executor | None = None) -> Decision:

@@ -10,7 +10,7 @@ from hccl_mpi.runtime.config import Options
 from hccl_mpi.runtime.engines import choose_engine
 from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.plans import PlanContext, shared_plans
-from hccl_mpi.runtime.shared_memory import RING_SIZES
+from hccl_mpi.runtime.shared_memory import usual_ring_bytes
 from hccl_mpi.topology import Topology
 
 if TYPE_CHECKING:
@@ -47,6 +47,7 @@ class Setup:
             options,
             tuning,
             _mpi_splits_user_ops(self.size),
+            fabric.profile.with_measured(dict(tuning.profile)) if tuning else fabric.profile,
         )
         self.plans = shared_plans(context, self.rank)
         is_fast = options.engine.replays and not options.logs_entries
@@ -88,7 +89,8 @@ class Setup:
         if self.why_unshared:
             return f"off, because {self.why_unshared}"
         ring = self.fabric.smallest_ring
-        shrunk = f", with rings shrunk to {ring >> 10} KiB" if ring < RING_SIZES[0] else ""
+        is_shrunk = ring < usual_ring_bytes(len(self.fabric.place_on_host))
+        shrunk = f", with rings shrunk to {ring >> 10} KiB" if is_shrunk else ""
         reads = "on" if self.fabric.single_copy else "not permitted here"
         return f"on{shrunk}; single-copy reads are {reads}"
 

@@ -13,6 +13,16 @@ from hccl_mpi.native import ffi, lib
 from hccl_mpi.runtime.machine import random_name
 
 RING_SIZES = (1 << 20, 256 << 10, 64 << 10, 16 << 10)
+SEGMENT_BUDGET = 4 << 20
+MOST_RANKS_WITH_FULL_RINGS = 33
+
+
+def usual_ring_bytes(local_size: int) -> int:
+    """The queues grow with the host, so on a large one the rings give way."""
+    if local_size <= MOST_RANKS_WITH_FULL_RINGS:
+        return RING_SIZES[0]
+    room = (SEGMENT_BUDGET - lib.hccl_segment_bytes(local_size, 0)) // lib.HCCL_MAX_LANES
+    return max(RING_SIZES[1], int(room) & -4096)
 
 
 class Mapping(NamedTuple):
@@ -38,6 +48,15 @@ class OwnFile:
         except OSError:
             self.close()
             raise
+
+    def replace_pages(self, address: int) -> None:
+        """Takes the place and the contents of private pages. Raises OSError."""
+        own, target = self.mapping, ffi.cast("char *", address)
+        if not lib.hccl_replace_pages(target, *own):
+            error = ffi.errno
+            own.unmap()
+            raise OSError(error, os.strerror(error))
+        self.mapping = Mapping(target, own.nbytes)
 
     def close(self) -> None:
         if self.descriptor >= 0:
@@ -77,7 +96,7 @@ class Segments:
 
     def __init__(self, local_size: int) -> None:
         """Makes this rank's own, with smaller rings if memory is short. Raises OSError."""
-        for ring_bytes in RING_SIZES:
+        for ring_bytes in usual_ring_bytes(local_size), *RING_SIZES[1:]:
             try:
                 self._file = OwnFile(lib.hccl_segment_bytes(local_size, ring_bytes))
                 break

@@ -1,6 +1,7 @@
 """What the verifier computes with: sums as symbols, and a rank's memory holding them."""
 
 from collections.abc import Hashable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from hccl_mpi.formatting import format_ranks
@@ -26,6 +27,7 @@ class CallShape(NamedTuple):
     root: int = 0
     parts: int = 1
     sources: tuple[int, ...] = ()  # A user's operator: for each rank, the bits of those it sums.
+    chains: bool = False  # A sum of several counts as the same as adding them one by one.
 
 
 class Term(NamedTuple):
@@ -82,10 +84,12 @@ class Sums:
                     raise InputError(f"{where} is not summed in one pass in rank order")
 
     def _tree(self, branches: tuple[int, ...]) -> int:
+        if self.shape.chains and len(branches) > 2:
+            return reduce(lambda total, next_: self._tree((total, next_)), branches)
         return self._trees.setdefault(branches, self.shape.size + len(self._trees))
 
     def _expected(self, rank: int, chunk: int) -> tuple[int, int]:
-        collective, size, root, parts, sources = self.shape
+        collective, size, root, parts, sources, _ = self.shape
         block, part = divmod(chunk, parts)
         if sources:
             return chunk, sources[rank]
@@ -106,7 +110,7 @@ class SymbolicMemory:
     def __init__(self, sums: Sums, rank: int, slots: int, in_place: bool) -> None:
         self._sums, self._rank, self._slots, self._in_place = sums, rank, slots, in_place
         self._shape = sums.shape
-        collective, size, root, parts, _ = sums.shape
+        collective, size, root, parts, *_ = sums.shape
         if collective in PAIR_COUNTS and parts != 1:
             raise InputError(f"{collective.method} cannot cut its blocks into {parts} parts")
         self._readable = input_blocks(collective, rank, size, root)
@@ -121,7 +125,7 @@ class SymbolicMemory:
 
     def length(self, place: Place) -> Hashable:
         """A symbol for the number of bytes at a place: equal only if they are in every call."""
-        collective, _, root, parts, _ = self._shape
+        collective, _, root, parts, *_ = self._shape
         if collective is _C.ALLTOALLV:
             sent = place.space is Space.INPUT
             return (self._rank, place.chunk) if sent else (place.chunk, self._rank)

@@ -26,14 +26,17 @@ _BOTH = False, True
 
 
 def verify(
-    schedules: Sequence[ScheduleBuilder], strict: bool = False, sources: tuple[int, ...] = ()
+    schedules: Sequence[ScheduleBuilder],
+    strict: bool = False,
+    sources: tuple[int, ...] = (),
+    chains: bool = False,
 ) -> int:
     """Checks every lowering of these schedules, one for each rank, or raises an InputError.
 
     Returns the most scratch chunks that any of the programs needs.
     """
     first = schedules[0]
-    shape = CallShape(first.collective, first.size, first.root, first.parts, sources)
+    shape = CallShape(first.collective, first.size, first.root, first.parts, sources, chains)
     scratch = 0
     for in_place in (True,) if first.collective is Collective.BCAST else _BOTH:
         checked = []

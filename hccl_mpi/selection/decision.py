@@ -49,6 +49,7 @@ class Decision:
     slice_bytes: int
     lanes: int
     reason: str = ""
+    is_by_rule: bool = False
     # Ranks the other ways to run the call. Only explanations pay for that.
     rivals: Callable[[], list["Decision"]] = field(default=list, compare=False, repr=False)
 
@@ -106,6 +107,12 @@ class Decision:
         others.pop((self.executor.name, self.levels), None)
         return tuple(RunnerUp(*key, seconds) for key, seconds in others.items())[:RUNNERS_UP]
 
+    @property
+    def full_reason(self) -> str:
+        if self.is_by_rule and any(each.seconds < 0.99 * self.seconds for each in self.runners_up):
+            return f"{self.reason}; this rule was measured, and the model knows no caches or cores"
+        return self.reason
+
     def schedule(self, rank: int) -> ScheduleBuilder:
         call = self.call
         schedule = ScheduleBuilder(call.collective, rank, call.size, call.root, self.parts)
@@ -133,7 +140,7 @@ class Decision:
                 f"{format_count(self.parts, 'part')}, "
                 f"{self.lanes} in flight, at most {format_bytes(scratch)} of scratch",
             ),
-            ("reason", self.reason),
+            ("reason", self.full_reason),
         ]
         for number, other in enumerate(self.runners_up):
             levels = f" ({', '.join(other.levels)})" if other.levels != (other.executor,) else ""

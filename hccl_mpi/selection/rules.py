@@ -109,14 +109,17 @@ _THROUGH_SHARED_MEMORY = (
     Rule(SCANS, "mesh", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB), ranks=FEW),
     Rule(SCANS, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
     Rule(SCANS, "ring", SHARED, PIPELINE, 64 * KIB, 4),
-    Rule(BARRIER, "dissemination", SHARED, FEW_MESSAGES, ranks=MANY, oversubscribed=False),
+    Rule(BARRIER, "star", SHARED, FEW_TURNS, ranks=MANY, oversubscribed=True),
     Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, 2, at_least(512 * KIB), at_least(3)),
     Rule([C.SCATTER, C.GATHER], "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 256 * KIB, 1, ranks=PAIR),
     # What a rank stages in one round must fit its ring of 1 MiB.
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=up_to(9)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=up_to(33)),
-    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 8 * KIB),
+    # On larger hosts the rings are smaller.
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 8 * KIB, ranks=up_to(72)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 3 * KIB, ranks=up_to(128)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, KIB),
 )
 
 _POINT_TO_POINT = (

@@ -1,22 +1,26 @@
 """Decides how a call runs: as forced, else as tuned, else by the rules, else by the cost model."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from hccl_mpi.executors import hccl_names
+from hccl_mpi.executors.across_hosts import NESTED
 from hccl_mpi.executors.call import KIB, Call
-from hccl_mpi.executors.cost import CHUNK_BYTES, NETWORK_CHUNK_BYTES, SLICE_BYTES
+from hccl_mpi.executors.cost import CHUNK_BYTES, LARGE_CALL, SLICE_BYTES, network_chunk_bytes
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
+from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.native import lib
 from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
 from hccl_mpi.result_codes import Fallback, InputError, Result
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, Collective
+from hccl_mpi.schedule.collectives import ALLGATHERS, PAIR_COUNTS, REDUCING, ROOTED, Collective
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
 from hccl_mpi.selection.overrides import Forced, Request, resolve
-from hccl_mpi.selection.rules import RULES
+from hccl_mpi.selection.rules import RULES, Rule
+from hccl_mpi.topology.matcher import LARGEST_CELL, partitions_inside_hosts
 
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
@@ -131,21 +135,62 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
             return replace(decision, reason="the tuning file says so")
         except InputError as problem:
             note = f"; the tuning file's choice cannot run: {problem}"
-    for rule in RULES if call.topology.host_count == 1 else ():
-        if rule.covers(call):
-            executor = find(call.collective, rule.executor)
-            with suppress(InputError):
-                decision = _decide(call, executor, choice=rule.choice)
-                return replace(decision, reason=rule.reason + note)
-    ranking = _ranking(call)
+    ranking, among = [], " among those that sum in rank order" if call.needs_order else ""
+    if _must_follow_levels(call):
+        ranking = [each for each in _ranking(call) if each.recipe.follows_levels]
+    elif _must_spare_the_network(call):
+        ranking = [each for each in _ranking(call) if each.executor.depth > 1]
+    if ranking:
+        among = " among those that go level by level"
+    for rule in () if ranking else _rules(call):
+        with suppress(InputError):
+            decision = _decide(call, find(call.collective, rule.executor), choice=rule.choice)
+            return replace(decision, reason=rule.reason + note, is_by_rule=True)
+    ranking = ranking or _ranking(call)
     if not ranking:
         raise InputError(
             f"buffer_size is {call.buffer_size}, too small for any executor of "
             f"{call.collective.method} on {call.size} ranks",
             Result.MEMORY,
         )
-    among = " among those that sum in rank order" if call.needs_order else ""
     return replace(ranking[0], reason=f"the least time in the cost model{among}{note}")
+
+
+def _rules(call: Call) -> Iterator[Rule]:
+    """They were measured on a plain host."""
+    is_plain = call.topology.host_count == 1 and not is_wired(call.topology)
+    return (rule for rule in RULES if is_plain and rule.covers(call))
+
+
+def _must_follow_levels(call: Call) -> bool:
+    """On a large host even a small call does, so that no rank polls all the others. But where
+    ranks share cores, each step costs all of them a turn."""
+    topology = call.topology
+    if call.whole_blocks or not (partitions_inside_hosts(topology) or topology.pod_count > 1):
+        return False
+    is_large_host = max(topology.host_partition.sizes) > LARGEST_CELL
+    return call.nbytes >= LARGE_CALL or (is_large_host and not call.oversubscribed)
+
+
+def _must_spare_the_network(call: Call) -> bool:
+    """A flat algorithm sends a large vector over a host's link several times. The model may rate
+    that well on a fast network, but it does not know who else uses the switches."""
+    topology = call.topology
+    is_combined = call.collective in (*REDUCING, *ALLGATHERS, Collective.BCAST)
+    shares_links = 1 < topology.host_count < topology.size
+    is_free = not (call.whole_blocks or call.needs_order)
+    return is_combined and shares_links and is_free and call.nbytes >= LARGE_CALL
+
+
+def _is_eligible(call: Call, executor: Executor) -> bool:
+    topology = call.topology
+    if executor.name == NESTED:
+        return bool(partitions_inside_hosts(topology))
+    if executor.name == "double_ring":
+        return is_wired(topology) and topology.host_count == 1
+    if executor.chains and executor.depth > 1 and not call.needs_order:
+        return False
+    return executor.automatic and (topology.host_count > 1 or executor.depth == 1)
 
 
 def _at_present_levels(call: Call, request: Request) -> Request:
@@ -194,7 +239,7 @@ def _ranking(call: Call) -> list[Decision]:
     """Every recipe that can run, the fastest first; in a tie, the first registered."""
     found: list[Decision] = []
     for executor in executors(call.collective):
-        if executor.automatic and (call.topology.host_count > 1 or executor.depth == 1):
+        if _is_eligible(call, executor):
             with suppress(InputError):
                 found += _decisions(call, executor)
     return sorted(found, key=lambda decision: decision.seconds)
@@ -217,8 +262,8 @@ def _decisions(
         raise InputError(
             f"{executor.name} needs {needs}; the job has {call.size} ranks", Result.NOT_SUPPORT
         )
-    if call.needs_order and executor.in_order is False:
-        able = ", ".join(each.name for each in executors(call.collective) if each.in_order)
+    if call.needs_order and not executor.keeps_order(call):
+        able = ", ".join(each.name for each in executors(call.collective) if each.keeps_order(call))
         raise InputError(
             f"{executor.name} does not sum in rank order, as strict mode demands; "
             f"for {call.collective.method} these do: {able}",
@@ -248,7 +293,7 @@ def _decisions(
 
 def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
     one_host = call.topology.host_count == 1
-    rule = next((rule for rule in RULES if one_host and rule.covers(call)), None)
+    rule = next(_rules(call), None)
     if rule and rule.executor == executor.name:
         return rule.choice
     link = rule.link if rule else LinkKind.shared_memory if call.shared_memory else LinkKind.p2p
@@ -256,6 +301,9 @@ def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:
     if call.collective in PAIR_COUNTS:
         window = SLICE_BYTES
     if not one_host:
-        window = min(window, NETWORK_CHUNK_BYTES * recipe.parts)
+        chunk = network_chunk_bytes(call)
+        window = min(window, chunk * recipe.parts) if chunk < SLICE_BYTES else chunk * recipe.parts
+    elif executor.name == NESTED:
+        window = SLICE_BYTES // call.blocks  # What a round stages must fit a large host's ring.
     lanes = 1 if call.collective is Collective.BARRIER else 2 if one_host else MAX_LANES
     return Choice(executor.name, link, window, lanes)

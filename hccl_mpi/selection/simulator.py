@@ -1,8 +1,8 @@
 """Predicts a call's time and traffic by replaying every rank's schedule against the cost model.
 
-Each host has one network link, which carries one message at a time in each direction; inside a
-host each rank is its own link. Sends do not wait for their receiver, and ranks never wait for a
-core. The byte and message counts are exact; the time is only as good as the model.
+Each host has one network link, which carries one message at a time in each direction, and so has
+each die; inside a die each rank is its own link. Sends do not wait for their receiver, and ranks
+never wait for a core. The byte and message counts are exact; the time is only as good as the model.
 """
 
 import heapq
@@ -14,9 +14,11 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from hccl_mpi.executors import cost
+from hccl_mpi.executors.profile import Layer
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape, Transfer, Value
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.decision import ALIGNMENT, Decision
+from hccl_mpi.topology import Topology
 
 # Past this many slices the pipeline is steady, and its pace is extrapolated.
 MOST_SLICES = 16
@@ -25,7 +27,10 @@ MOST_SLICES = 16
 @dataclass
 class Prediction:
     seconds: float = 0
-    nbytes: Counter[int] = field(default_factory=Counter)  # By level, as are the messages.
+    rounds: int = 0  # Of one slice, on the rank with the most.
+    most_peers: int = 0  # That a rank waits for in one round.
+    # By level. What crosses between dies also counts as inside a host.
+    nbytes: Counter[int] = field(default_factory=Counter)
     messages: Counter[int] = field(default_factory=Counter)
     sent: Counter[int] = field(default_factory=Counter)  # Over the network, by host.
     received: Counter[int] = field(default_factory=Counter)
@@ -37,7 +42,7 @@ class _Round(NamedTuple):
 
 
 def simulate(
-    decision: Decision, block_bytes: int, layers: Sequence[cost.Layer] | None = None
+    decision: Decision, block_bytes: int, layers: Sequence[Layer] | None = None
 ) -> Prediction:
     """For blocks of `block_bytes` each."""
     window = decision.slice_bytes
@@ -116,13 +121,24 @@ def _messages(decision: Decision, transfers: Sequence[Transfer]) -> Sequence[Tra
     return [each._replace(data=[chunk]) for each in transfers for chunk in each.data]
 
 
+def _link_between(topology: Topology, rank: int, peer: int) -> int:
+    """Its index in `cost.layers`."""
+    in_two_dies = topology.die_of(rank) != topology.die_of(peer)
+    return topology.level_between(rank, peer) or (cost.BETWEEN_DIES if in_two_dies else 0)
+
+
 def _count(decision: Decision, rounds: list[list[_Round]], times: int, into: Prediction) -> None:
     topology = decision.call.topology
     for rank, of_rank in enumerate(rounds):
+        into.rounds = max(into.rounds, len(of_rank))
+        into.most_peers = max([into.most_peers, *(len(set(each.sources)) for each in of_rank)])
         for peer, nbytes, _ in (send for round_ in of_rank for send in round_.sends):
             level = topology.level_between(rank, peer)
             into.nbytes[level] += times * nbytes
             into.messages[level] += times
+            if _link_between(topology, rank, peer) == cost.BETWEEN_DIES:
+                into.nbytes[cost.BETWEEN_DIES] += times * nbytes
+                into.messages[cost.BETWEEN_DIES] += times
             if level:
                 into.sent[topology.host_of(rank)] += times * nbytes
                 into.received[topology.host_of(peer)] += times * nbytes
@@ -147,13 +163,13 @@ class _Message(NamedTuple):
 
 class _Replay:
     def __init__(
-        self, decision: Decision, slices: list[list[list[_Round]]], layers: Sequence[cost.Layer]
+        self, decision: Decision, slices: list[list[list[_Round]]], layers: Sequence[Layer]
     ) -> None:
         self.topology, self.lanes = decision.call.topology, decision.lanes
         self.slices, self.layers = slices, layers
         self.events: list[tuple[float, int, _Lane | _Message]] = []
         self.order = count()
-        self.busy_until: defaultdict[tuple[str, int], float] = defaultdict(float)
+        self.busy_until: defaultdict[tuple[str, str, int], float] = defaultdict(float)
         self.arrivals: defaultdict[tuple[int, int, int], deque[float]] = defaultdict(deque)
         self.waiting: dict[tuple[int, int, int], _Lane] = {}
 
@@ -170,6 +186,11 @@ class _Replay:
                 self._arrive(now, event)
         return now
 
+    def _port(self, level: int, rank: int) -> tuple[str, int]:
+        if level == cost.BETWEEN_DIES:
+            return "die", self.topology.die_of(rank)
+        return ("host", self.topology.host_of(rank)) if level else ("rank", rank)
+
     def _at(self, time: float, event: _Lane | _Message) -> None:
         heapq.heappush(self.events, (time, next(self.order), event))
 
@@ -181,9 +202,9 @@ class _Replay:
                 self._at(now, _Lane(lane.rank, lane.slice + self.lanes, clock=now))
             return
         for peer, nbytes, staged in rounds[lane.round].sends:
-            level = self.topology.level_between(lane.rank, peer)
+            level = _link_between(self.topology, lane.rank, peer)
             duration = self.layers[level].per_message + nbytes * self.layers[level].per_byte
-            link = ("host out", self.topology.host_of(lane.rank)) if level else ("out", lane.rank)
+            link = "out", *self._port(level, lane.rank)
             self.busy_until[link] = sent = max(now, self.busy_until[link]) + (
                 0 if staged else duration
             )
@@ -194,7 +215,7 @@ class _Replay:
 
     def _arrive(self, now: float, message: _Message) -> None:
         target = message.channel[1]
-        link = ("host in", self.topology.host_of(target)) if message.level else ("in", target)
+        link = "in", *self._port(message.level, target)
         self.busy_until[link] = max(now, self.busy_until[link] + message.duration)
         arrival = self.busy_until[link] + self.layers[message.level].latency
         self.arrivals[message.channel].append(arrival)

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hccl_mpi.executors import Call, names
+from hccl_mpi.executors.profile import Layer, Profile
 from hccl_mpi.formatting import format_count
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective
@@ -24,11 +25,13 @@ from hccl_mpi.topology import Topology
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field, read_json
 
 FORMAT = "hccl-mpi tuning"
-VERSION = 1
+VERSION = 2
 MAX_FILE_BYTES = 4 << 20
 MAX_ENTRIES = 4096
 ANY_SIZE = 1 << 62
 MAX_LANES = 64  # Of the format. The selector cuts lanes and slices down to what it can run.
+FIGURES = 1e-6, 1e9  # The range of those in a profile.
+_LAYER_KEYS = "latency_us", "message_us", "gbits"
 # Their ranks know no common size, so one choice serves all their calls.
 UNSIZED = frozenset({*PAIR_COUNTS, Collective.BARRIER})
 
@@ -56,11 +59,18 @@ class Entry(NamedTuple):
 class Tuning:
     shape: Shape
     entries: tuple[Entry, ...]
+    profile: tuple[tuple[str, Layer], ...] = ()  # By the fields of `Profile`.
+    serves_any_job: bool = False  # From version 2 on.
 
     @cached_property
     def digest(self) -> str:
         """Of the meaning, so that ranks may hold differently saved copies."""
-        meaning = self.shape, [entry.as_json() for entry in sorted(self.entries)]
+        meaning = (
+            self.shape,
+            self.serves_any_job,
+            [entry.as_json() for entry in sorted(self.entries)],
+            self.profile,
+        )
         return hashlib.sha256(json.dumps(meaning).encode()).hexdigest()
 
     def preset(self, call: Call) -> Choice | None:
@@ -71,9 +81,9 @@ class Tuning:
         return None
 
     def check_job(self, path: str, topology: Topology, world_size: int) -> None:
-        """The file must be for this communicator, or for the job of which it is a part."""
-        shape = shape_of(topology)
-        if shape != self.shape and not topology.size < world_size == sum(self.shape):
+        """Version 1 must be for this communicator, or for the job of which it is a part."""
+        shape, is_part = shape_of(topology), topology.size < world_size == sum(self.shape)
+        if not (self.serves_any_job or is_part or shape == self.shape):
             raise InputError(
                 f"{path}: was tuned for {_describe(self.shape)}, but the communicator has "
                 f"{_describe(shape)}; run `hccl-mpi tune` on this job, or do without the file"
@@ -90,19 +100,39 @@ def _describe(shape: Shape) -> str:
 
 
 def tuning_text(
-    shape: Shape, gains: Iterable[tuple[Entry, float]], measured_on: Mapping[str, Any]
+    shape: Shape,
+    gains: Iterable[tuple[Entry, float]],
+    measured_on: Mapping[str, Any],
+    profile: Mapping[str, Layer],
 ) -> str:
     """With one choice to a line, for people who edit or compare such files."""
-    head = {"format": FORMAT, "version": VERSION, "ranks_per_host": shape}
-    members = [
-        f"  {json.dumps(key)}: {json.dumps(value)}"
-        for key, value in (head | {"measured_on": measured_on}).items()
-    ]
+    head = {"format": FORMAT, "version": VERSION, "measured_on": measured_on}
+    members = [f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in head.items()]
+    layers = ",".join(f'\n    "{name}": {json.dumps(_as_json(it))}' for name, it in profile.items())
     choices = ",".join(
         f"\n    {json.dumps(entry.as_json() | {'speedup': round(gain, 2)})}"
         for entry, gain in gains
     )
-    return "{\n" + ",\n".join([*members, f'  "choices": [{choices}\n  ]']) + "\n}\n"
+    members += (
+        f'  "profile": {{{layers}\n  }}',
+        f'  "ranks_per_host": {json.dumps(shape)}',
+        f'  "choices": [{choices}\n  ]',
+    )
+    return "{\n" + ",\n".join(members) + "\n}\n"
+
+
+def _as_json(layer: Layer) -> dict[str, float]:
+    figures = layer.latency * 1e6, layer.per_message * 1e6, layer.gbits
+    return {key: float(f"{each:.4g}") for key, each in zip(_LAYER_KEYS, figures, strict=True)}
+
+
+def _profile(field: Field | None) -> tuple[tuple[str, Layer], ...]:
+    layers = []
+    for name in Profile._fields:
+        if given := field and field.get(name):
+            latency, message, gbits = (given[key].number(*FIGURES) for key in _LAYER_KEYS)
+            layers.append((name, Layer(latency / 1e6, message / 1e6, 8e-9 / gbits)))
+    return tuple(layers)
 
 
 def load_tuning(path: str) -> Tuning:
@@ -115,13 +145,18 @@ def load_tuning(path: str) -> Tuning:
             "upgrade it, or run `hccl-mpi tune` again",
             Result.NOT_SUPPORT,
         )
-    hosts = [n.integer(MAX_RANKS, lowest=1) for n in document["ranks_per_host"].entries(MAX_RANKS)]
-    fields = {_entry(field): field for field in document["choices"].entries(MAX_ENTRIES, least=0)}
+    if version == 1 or document.get("choices"):
+        listed = document["ranks_per_host"].entries(MAX_RANKS)
+        hosts = [each.integer(MAX_RANKS, lowest=1) for each in listed]
+        fields = {_entry(each): each for each in document["choices"].entries(MAX_ENTRIES, least=0)}
+    else:
+        hosts, fields = [], {}
     entries = sorted(fields)
     for first, second in pairwise(entries):
         if first.collective is second.collective and second.min_bytes <= first.max_bytes:
             raise fields[second].problem(f"overlaps the sizes of {fields[first].path}")
-    return Tuning(tuple(sorted(hosts, reverse=True)), tuple(entries))
+    profile = _profile(document.get("profile")) if version > 1 else ()
+    return Tuning(tuple(sorted(hosts, reverse=True)), tuple(entries), profile, version > 1)
 
 
 def _entry(field: Field) -> Entry:

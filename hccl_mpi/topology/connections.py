@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 CLOS = "CLOS"
 MESH = "1DMESH"
+FAST_PROTOCOLS = frozenset({"HCCS", "SIO", "UB_CTP", "UB_TP", "UB_MEM"})
 
 
 class Edge(NamedTuple):

@@ -209,7 +209,14 @@ class Topology:
         wires = None
         if self.connections and self.connections.edges:
             wires = self.connections.edges, [device.local_id for device in self.connections.devices]
-        return repr((self.layer_ids, groupings, wires))
+        devices = self.connections.devices if self.connections else ()
+        trunks = [
+            (rank, address.layer, len(address.ports))
+            for rank, device in enumerate(devices)
+            for address in device.addresses
+            if address.layer and len(address.ports) > 1
+        ]
+        return repr((self.layer_ids, groupings, wires, trunks))
 
     @cached_property
     def digest(self) -> str:

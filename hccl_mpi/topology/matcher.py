@@ -1,7 +1,7 @@
-"""Which ranks run an algorithm together at each level of a hierarchy.
+"""Which ranks run an algorithm together at each tier of a hierarchy.
 
-Level 0 is inside a host, level 1 between the hosts of a pod, level 2 between pods.
-A *plane* is the ordered ranks of one such run; a rank's *position* is its index in its host.
+A hierarchy is a list of nested partitions, such as dies, hosts, pods and the whole job.
+A *plane* is the ordered ranks of one run of an algorithm.
 """
 
 from bisect import bisect_left
@@ -9,81 +9,74 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from itertools import pairwise
+from math import isqrt
 from typing import NamedTuple
 
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition, Ranks
 
-LEVELS = (0, 1, 2)
+LARGEST_CELL = 16
 
 
 class Matcher:
-    """A grid of ranks by pod, host and position, in which a plane varies one coordinate.
+    """A grid with one coordinate for each tier, in which a plane varies one of them.
 
-    A plane has a member in every host of its pod, or in every pod. So on an uneven grid only the
-    first `width` ranks of each host have a level 1 plane, and only those in the first `height`
-    hosts of each pod have a level 2 plane.
+    A plane has a member in every child of its group. So on an uneven grid only the first
+    `widths[tier]` members of each group go on to the next tier.
     """
 
-    def __init__(self, hosts: Partition, pods: Partition) -> None:
-        self._hosts = hosts
-        self._pods = pods
-        self._pod_hosts = pods.children(hosts)
-        self.width = min(hosts.sizes)
-        self.height = min(map(len, self._pod_hosts))
-        extents = max(hosts.sizes), max(map(len, self._pod_hosts)), len(pods)
-        self.levels = tuple(level for level in LEVELS if extents[level] > 1)
+    def __init__(self, partitions: Sequence[Partition]) -> None:
+        self._partitions = partitions
+        # By tier and group: its ranks, or the numbers of its groups in the tier below.
+        self._children = [
+            partitions[0].groups,
+            *(outer.children(inner) for inner, outer in pairwise(partitions)),
+        ]
+        self.widths = tuple(min(map(len, groups)) for groups in self._children)
+        self.sizes = tuple(max(map(len, groups)) for groups in self._children)
 
-    def coordinates(self, rank: int) -> tuple[int, int, int]:
-        """The rank's index at each level: position, host within its pod, and pod."""
-        host, pod = self._hosts.group_of[rank], self._pods.group_of[rank]
-        position = bisect_left(self._hosts.groups[host], rank)
-        return position, bisect_left(self._pod_hosts[pod], host), pod
+    def coordinates(self, rank: int) -> tuple[int, ...]:
+        """At each tier, the index of the rank or its group within the next larger group."""
+        path = [rank, *(partition.group_of[rank] for partition in self._partitions)]
+        return tuple(
+            bisect_left(groups[parent], child)
+            for groups, (child, parent) in zip(self._children, pairwise(path), strict=True)
+        )
 
-    def rank_at(self, position: int, host: int, pod: int) -> int:
-        """The inverse of `coordinates`. Indices wrap round in a smaller host or pod."""
-        hosts = self._pod_hosts[pod]
-        ranks = self._hosts.groups[hosts[host % len(hosts)]]
-        return ranks[position % len(ranks)]
+    def rank_at(self, *coordinates: int) -> int:
+        """The inverse of `coordinates`. Indices wrap round in a smaller group."""
+        member = 0
+        for groups, index in zip(self._children[::-1], coordinates[::-1], strict=True):
+            member = groups[member][index % len(groups[member])]
+        return member
 
-    def plane(self, level: int, rank: int) -> Ranks:
-        """The plane that holds `rank`, at index `coordinates(rank)[level]`; empty if none does."""
-        position, host, pod = self.coordinates(rank)
-        if level == 0:
-            return self._hosts.group_with(rank)
-        if position >= self.width or (level == 2 and host >= self.height):
+    def plane(self, tier: int, rank: int) -> Ranks:
+        """The plane that holds `rank`, at index `coordinates(rank)[tier]`; empty if none does."""
+        at = self.coordinates(rank)
+        if any(index >= width for index, width in zip(at[:tier], self.widths, strict=False)):
             return ()
-        if level == 1:
-            return tuple(self._hosts.groups[other][position] for other in self._pod_hosts[pod])
-        return tuple(self._hosts.groups[hosts[host]][position] for hosts in self._pod_hosts)
+        size = len(self._children[tier][self._partitions[tier].group_of[rank]])
+        return tuple(self.rank_at(*at[:tier], index, *at[tier + 1 :]) for index in range(size))
 
-    def planes(self, level: int) -> tuple[Ranks, ...]:
-        ranks = range(len(self._hosts.group_of))
-        firsts = (rank for rank in ranks if self.coordinates(rank)[level] == 0)
-        return tuple(plane for rank in firsts if (plane := self.plane(level, rank)))
-
-    def sub_root_beside_root(self, level: int, rank: int, root: int) -> int:
-        """The rank in the root's host (level 1) or pod (level 2) that stands where `rank` does."""
-        return self.rank_at(*self.coordinates(rank)[:level], *self.coordinates(root)[level:])
-
-    def sub_root_beside_rank(self, level: int, rank: int, root: int) -> int:
-        """The rank in `rank`'s host (level 1) or pod (level 2) that stands where the root does."""
-        return self.sub_root_beside_root(level, root, rank)
+    def sub_root(self, tier: int, rank: int, root: int) -> int:
+        """The rank that stands where the root does below this tier, and else where `rank` does."""
+        return self.rank_at(*self.coordinates(root)[:tier], *self.coordinates(rank)[tier:])
 
 
 @lru_cache(maxsize=16)
-def match(topology: Topology, *, pods: bool = True) -> Matcher:
-    """The planes of a topology, uneven pods being recut to their GCD where dies are even.
-
-    Without `pods`, level 1 spans all hosts.
-    """
-    hosts = topology.host_partition
-    if not pods:
-        return Matcher(hosts, Partition.whole(topology.size))
-    pod_of = {
-        host: pod for pod, members in enumerate(topology.logical_pod_hosts) for host in members
-    }
-    return Matcher(hosts, Partition.by_label(pod_of[host] for host in hosts.group_of))
+def partitions_inside_hosts(topology: Topology) -> tuple[Partition, ...]:
+    """Cells, which keep a rank of a large die from talking to all the others, and then dies.
+    Either is left out where it would not help."""
+    dies, found = topology.die_partition, []
+    if max(dies.sizes) > LARGEST_CELL:
+        cells: dict[int, tuple[int, int]] = {}
+        for die, ranks in enumerate(dies.groups):
+            count = isqrt(len(ranks))
+            cells |= {rank: (die, at * count // len(ranks)) for at, rank in enumerate(ranks)}
+        found.append(Partition.by_label(map(cells.__getitem__, range(topology.size))))
+    if topology.host_count < len(dies) < topology.size:
+        found.append(dies)
+    return tuple(found)
 
 
 class Team(NamedTuple):

@@ -89,4 +89,15 @@ def test_tune_replaces_a_file_only_when_it_succeeds(mpi_job, tmp_path):
     assert failed.returncode and "links is 'fast'" in failed.stderr and path.read_text() == "old"
     job = mpi_job(2, *tune, "p2p", env={"HCCL_MPI_TUNING": path})
     assert job.returncode == 0 and "[2/2] Barrier" in job.stdout, job.stderr
-    assert load_tuning(str(path)).shape == (2,)
+    tuning = load_tuning(str(path))
+    assert [name for name, _ in tuning.profile] == ["shared_memory", "local_p2p"]
+    explained = mpi_job(1, *TOOL, "explain", "Bcast", "--hosts", "5x3", "--tuning", path)
+    assert explained.returncode == 0, explained.stderr
+
+
+def test_one_report_has_the_checks_and_both_suites(mpi_job, tmp_path):
+    job = mpi_job(2, *TOOL, "report", "-t", 0.001, "-o", tmp_path / "report", timeout=120)
+    assert job.returncode == 0, job.stderr
+    report = (tmp_path / "report").read_text()
+    for words in "All results were right", "Exscan", "32 MiB", "slab transpose", "2 ranks":
+        assert words in report

@@ -35,6 +35,19 @@ def test_on_several_hosts(on_hosts, placement, name):
     assert_passed(on_hosts(placement), name)
 
 
+def test_every_layered_executor_runs_on_stated_dies(mpi_job, tmp_path):
+    job = mpi_job(6, *ON_HOSTS, tmp_path, "stated_dies")
+    assert job.returncode == 0 and "passed: stated_dies" in job.stdout, job.stderr
+
+
+def test_the_network_is_seen_as_the_system_limits_it():
+    program = "import hccl_mpi as h; print(h.COMM_WORLD._session.plans.context.profile[3].gbits)"
+    assert [round(float(each)) for each in cluster_job("1,1", "-c", program).stdout.split()] == [
+        1,
+        1,
+    ]
+
+
 def test_strict_sums_on_one_host_have_the_same_bits(mpi_job, tmp_path):
     job = mpi_job(4, *ON_HOSTS, tmp_path, "strict")
     assert job.returncode == 0 and "passed: strict" in job.stdout, job.stderr

@@ -98,3 +98,32 @@ def test_misuse_is_refused():
         stencil(comm_with(), MPI.IN_PLACE, OnDevice(np.zeros(1)))
     with pytest.raises(Exception, match="clashes with the operator 'shift'"):
         hccl_mpi.operator(neighbourhood, name="shift")(write_shift)
+
+
+def next_rank(rank, size):
+    return [(rank + 1) % size]
+
+
+lasting = hccl_mpi.operator(
+    lambda rank, size: [(rank - 1) % size], name="lasting", workspace=80_000, channels=next_rank
+)(write_shift)
+astray = hccl_mpi.operator(
+    lambda rank, size: [(rank - 1) % size], name="astray", channels=lambda rank, size: []
+)(write_shift)
+
+
+@needs_peers
+def test_an_operator_keeps_its_workspace_and_has_channels():
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD)
+    for _ in range(SIZE):
+        kept = lasting.resources(comm).workspace.view(float)
+        kept += RANK
+        lasting(comm, MPI.IN_PLACE, kept)
+    assert (kept == sum(range(SIZE))).all()
+    channels = lasting.resources(comm).channels
+    assert set(channels) == {(RANK - 1) % SIZE, (RANK + 1) % SIZE}
+    for peer, channel in channels.items():
+        channel.exchange(np.array(RANK), heard := np.array(-1))
+        assert heard == peer
+    with pytest.raises(ValueError, match="rank 0 has no channel to rank 1"):
+        astray(comm, MPI.IN_PLACE, kept)

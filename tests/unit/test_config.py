@@ -76,7 +76,7 @@ def test_a_keyword_beats_even_a_bad_variable():
         ("rank_table", ""),
         ("HCCL_OP_EXPANSION_MODE", "CCU"),
         *(("HCCL_BUFFSIZE", each) for each in ("0", "-1", "1.5", "200M", "9" * 100)),
-        ("HCCL_DETERMINISTIC", "2"),
+        ("HCCL_DETERMINISTIC", "3"),
         ("HCCL_EXEC_TIMEOUT", "30s"),
         ("HCCL_DFS_CONFIG", "inconsistent_check"),
         ("HCCL_DFS_CONFIG", "inconsistent_check:on,inconsistent_check:off"),

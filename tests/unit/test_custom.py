@@ -104,4 +104,4 @@ def test_the_verify_command_reports_a_faulty_one(tmp_path, capsys):
         "algorithm('Allreduce', name='lazy')(lambda s: s.output(s.input()))\n"
     )
     assert main(["verify", "--load", str(source), "--executor", "lazy"]) == 1
-    assert "FAILED   Allreduce lazy in 20 of 21 cases" in capsys.readouterr().out
+    assert "FAILED   Allreduce lazy in 21 of 22 cases" in capsys.readouterr().out

@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from hccl_mpi.native import lib
 from hccl_mpi.runtime.machine import (
     CPU_QUOTA,
     DEDICATED,
@@ -13,6 +14,8 @@ from hccl_mpi.runtime.machine import (
     own_share,
     wait_policy,
 )
+from hccl_mpi.runtime.network import own_network
+from hccl_mpi.runtime.shared_memory import usual_ring_bytes
 
 
 def version_1(home, quota):
@@ -90,3 +93,31 @@ def test_tasks_below_one_limited_cgroup_share_its_limits(tmp_path):
         shares.append(own_share(tmp_path)._replace(cores=frozenset(range(8))))
     assert wait_policy(shares) == CPU_QUOTA
     assert memory_limit(tmp_path) == 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, (100, False)),
+        ({"net/eno7/speed": "1000", "net/docker7/speed": "10000"}, (1, False)),
+        ({"net/eno7/speed": "1000", "net/eno8/speed": "-1"}, (100, False)),
+        ({"net/eno7/speed": "25000", "infiniband/a/ports/1/state": "1: DOWN"}, (25, False)),
+        (
+            {"infiniband/a/ports/1/state": "4: ACTIVE", "infiniband/a/ports/1/rate": "200 Gb/sec"},
+            (200, True),
+        ),
+    ],
+)
+def test_the_network_is_that_of_the_fastest_real_link(tmp_path, files, expected):
+    for name, text in files.items():
+        (path := tmp_path / "sys/class" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.with_name("operstate").write_text("up")
+        if "eno" in name:
+            path.with_name("device").mkdir()
+    assert own_network(tmp_path) == expected
+
+
+@pytest.mark.parametrize("ranks", [34, 64, 128, 170])
+def test_a_rank_of_a_large_host_shares_4_mib_at_most(ranks):
+    assert lib.hccl_segment_bytes(ranks, usual_ring_bytes(ranks)) <= 4 << 20

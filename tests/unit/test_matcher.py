@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hccl_mpi.topology import Topology
-from hccl_mpi.topology.matcher import ahc_teams, match, peers_by_link
+from hccl_mpi.topology.matcher import Matcher, ahc_teams, peers_by_link
+from hccl_mpi.topology.partition import Partition
 
 GRID = Topology.from_hosts("aabbccdd", pods="xxxxyyyy")
 placements = st.lists(st.integers(0, 7), min_size=1, max_size=24).map(
@@ -13,25 +14,30 @@ placements = st.lists(st.integers(0, 7), min_size=1, max_size=24).map(
 )
 
 
+def match(topology):
+    return Matcher(
+        [topology.host_partition, topology.pod_partition, Partition.whole(topology.size)]
+    )
+
+
+def planes(topology, tier):
+    return sorted({match(topology).plane(tier, rank) for rank in range(topology.size)} - {()})
+
+
 def test_planes_of_an_even_grid():
-    matcher = match(GRID)
-    assert matcher.planes(0) == ((0, 1), (2, 3), (4, 5), (6, 7))
-    assert matcher.planes(1) == ((0, 2), (1, 3), (4, 6), (5, 7))
-    assert matcher.planes(2) == ((0, 4), (1, 5), (2, 6), (3, 7))
-    assert matcher.levels == (0, 1, 2)
-    assert match(GRID, pods=False).planes(1) == ((0, 2, 4, 6), (1, 3, 5, 7))
+    assert planes(GRID, 0) == [(0, 1), (2, 3), (4, 5), (6, 7)]
+    assert planes(GRID, 1) == [(0, 2), (1, 3), (4, 6), (5, 7)]
+    assert planes(GRID, 2) == [(0, 4), (1, 5), (2, 6), (3, 7)]
 
 
-def test_planes_of_round_robin_and_uneven_hosts():
-    assert match(Topology.from_hosts("ababab")).planes(1) == ((0, 1), (2, 3), (4, 5))
-    uneven = match(Topology.from_hosts("aaabbc"))
-    assert (uneven.planes(1), uneven.plane(1, 4)) == (((0, 3, 5),), ())
+def test_planes_of_round_robin_and_uneven_hosts_and_pods():
+    assert planes(Topology.from_hosts("ababab"), 1) == [(0, 1), (2, 3), (4, 5)]
+    assert planes(Topology.from_hosts("aaabbc"), 1) == [(0, 3, 5)]
+    assert planes(Topology.from_hosts(range(6), pods="xxxxyy"), 2) == [(0, 4), (1, 5)]
 
 
 def test_sub_roots():
-    matcher = match(GRID)
-    assert [matcher.sub_root_beside_root(level, rank=1, root=6) for level in (1, 2)] == [7, 5]
-    assert [matcher.sub_root_beside_rank(level, rank=1, root=6) for level in (1, 2)] == [0, 2]
+    assert [match(GRID).sub_root(tier, rank=1, root=6) for tier in (1, 2)] == [0, 2]
 
 
 @given(placements)
@@ -41,18 +47,11 @@ def test_rank_maps_and_planes_agree_on_any_placement(topology):
     for rank in range(topology.size):
         coordinates = matcher.coordinates(rank)
         assert matcher.rank_at(*coordinates) == rank
-        for level in range(3):
-            plane = matcher.plane(level, rank)
-            assert not plane or plane[coordinates[level]] == rank
-            assert all(matcher.plane(level, member) == plane for member in plane)
-        assert matcher.sub_root_beside_root(1, rank, root) in topology.hosts[topology.host_of(root)]
-        assert matcher.sub_root_beside_rank(2, rank, root) in topology.pods[topology.pod_of(rank)]
-
-
-def test_uneven_pods_are_recut_to_their_gcd():
-    matcher = match(Topology.from_hosts(range(6), pods="xxxxyy"))
-    assert matcher.planes(1) == ((0, 1), (2, 3), (4, 5))
-    assert matcher.planes(2) == ((0, 2, 4), (1, 3, 5))
+        for tier in range(3):
+            plane = matcher.plane(tier, rank)
+            assert not plane or plane[coordinates[tier]] == rank
+            assert all(matcher.plane(tier, member) == plane for member in plane)
+        assert matcher.sub_root(2, rank, root) in topology.pods[topology.pod_of(rank)]
 
 
 def test_ahc_teams_of_two_and_three():

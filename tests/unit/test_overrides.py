@@ -115,7 +115,10 @@ def test_the_reason_says_where_something_else_runs():
         "does not apply" in forced("alltoall=level0:NA;level1:pipeline", C.ALLTOALL, HOSTS).reason
     )
     decision = forced("level0:NA;level1:NHR", topology=HOSTS, strict=True)
-    assert decision.executor.in_order and "algo level1:nhr cannot run" in decision.reason
+    assert (
+        decision.executor.keeps_order(decision.call)
+        and "algo level1:nhr cannot run" in decision.reason
+    )
 
 
 @pytest.mark.parametrize("each", COUNTERPARTS, ids=lambda each: each.hccl_name)

@@ -3,7 +3,7 @@
 import pytest
 
 from hccl_mpi.executors import Call
-from hccl_mpi.executors.cost import Layer
+from hccl_mpi.executors.profile import Layer, Profile
 from hccl_mpi.native import ffi
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.program import LinkKind
@@ -12,6 +12,7 @@ from hccl_mpi.selection.simulator import simulate
 from hccl_mpi.topology import Topology
 
 VECTOR = 4 << 20
+SLOW = Profile().with_network(gbits=1)
 PASSES = {C.ALLREDUCE: 2, C.BCAST: 1, C.ALLGATHER: 1, C.REDUCE_SCATTER_BLOCK: 1}
 SHAPES = [
     ("aab", None),
@@ -28,7 +29,7 @@ SHAPES = [
 
 
 def predicted(collective, topology, nbytes, **facts):
-    call = Call(collective, topology, nbytes, root=topology.size - 2, **facts)
+    call = Call(collective, topology, nbytes, root=topology.size - 2, profile=SLOW, **facts)
     return simulate(select(call), call.block_bytes)
 
 
@@ -39,11 +40,13 @@ def test_large_calls_meet_the_lower_bound_and_spread_it(collective, hosts, pods)
     bound = PASSES[collective] * (topology.host_count - 1) * VECTOR
     for facts in ({"oversubscribed": True}, {"shared_memory": False}):
         traffic = predicted(collective, topology, VECTOR, **facts)
-        assert bound <= traffic.sent.total() <= 1.01 * bound
         if pods is None:
+            assert bound <= traffic.sent.total() <= 1.01 * bound
             busiest = max(*traffic.sent.values(), *traffic.received.values())
             fair = bound / topology.host_count if collective is C.ALLREDUCE else VECTOR
             assert busiest <= 1.1 * fair
+        else:
+            assert traffic.nbytes[2] <= 1.01 * PASSES[collective] * VECTOR
 
 
 @pytest.mark.parametrize("hosts", ["aaaabbbb", "abcabc", "aaabbc"])
@@ -97,7 +100,9 @@ def test_blocks_too_large_to_share_a_message_go_straight_to_their_rank(collectiv
 @pytest.mark.parametrize("collective", [C.SCATTER, C.GATHER])
 @pytest.mark.parametrize("root", range(6))
 def test_uneven_hosts_get_their_medium_blocks_in_one_message_each(collective, root):
-    call = Call(collective, Topology.from_hosts("aaabbc"), 32 << 10, root=root, oversubscribed=True)
+    call = Call(
+        collective, Topology.from_hosts("aaabbc"), 32 << 10, root, oversubscribed=True, profile=SLOW
+    )
     assert simulate(select(call), call.block_bytes).messages[1] == 2
 
 

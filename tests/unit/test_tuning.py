@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from hccl_mpi.executors import Call
+from hccl_mpi.executors.profile import Profile
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.program import LinkKind
@@ -72,12 +73,26 @@ def test_files_load_alike_however_they_were_saved(tmp_path):
         sample(choices=sample()["choices"] * 2),
         first_choice(collective=" allreduce", executor="Ring", link="P2P", lanes="2"),
         first_choice(slice_bytes=3072.0, speedup=None),
-        tuning_text(clean.shape, [(entry, 1.5) for entry in clean.entries], {}).encode(),
     ]:
         loaded = load(tmp_path, content)
         assert (loaded, hash(loaded), loaded.digest) == (clean, hash(clean), clean.digest)
     assert load(tmp_path, first_choice(lanes=3)).digest != clean.digest
-    assert load(tmp_path, tuning_text((3,), [], {}).encode()).entries == ()
+
+
+def test_version_2_keeps_its_meaning(tmp_path):
+    tuning = load_tuning(str(SAMPLE.with_name("tuning_version_2.json")))
+    profile = Profile().with_measured(dict(tuning.profile))
+    assert profile.shared_memory == pytest.approx((0.25e-6, 0.125e-6, 8 / 160e9))
+    assert profile.between_hosts == pytest.approx((40e-6, 8e-6, 8 / 2e9))
+    assert profile.between_pods.gbits < 2 and profile.local_p2p == Profile().local_p2p
+    expected = Choice("nested", LinkKind.shared_memory, 4096, 2)
+    assert tuning.preset(Call(C.ALLREDUCE, Topology.from_hosts("aba"), 16384)) == expected
+    tuning.check_job("f", THREE, 3)
+    assert tuning.preset(Call(C.ALLREDUCE, THREE, 16384)) is None
+    gains = [(entry, 1.5) for entry in tuning.entries]
+    written = tuning_text(tuning.shape, gains, {}, dict(tuning.profile))
+    assert load(tmp_path, written.encode()) == tuning
+    assert load(tmp_path, tuning_text((3,), [], {}, {}).encode()).entries == ()
 
 
 @pytest.mark.parametrize(
@@ -88,8 +103,12 @@ def test_files_load_alike_however_they_were_saved(tmp_path):
         (b" " * (MAX_FILE_BYTES + 1), "larger than the limit of 4 MiB"),
         ([], "the top level must be an object"),
         (sample(format="hccl-mpi bench"), "format must be hccl-mpi tuning"),
-        (sample(version=2, choices="new"), "has version 2, but .* reads up to version 1"),
+        (sample(version=3, choices="new"), "has version 3, but .* reads up to version 2"),
         (sample(ranks_per_host=[3, 0]), r"ranks_per_host\[1\] must be a whole number from 1"),
+        (
+            sample(version=2, profile={"between_hosts": {"latency_us": "NaN"}}),
+            "profile.between_hosts.latency_us must be a number from",
+        ),
         (sample(choices=None), "choices is missing"),
         (first_choice(collective="Allsum"), r"choices\[0\].collective must be Allreduce or"),
         (first_choice(executor="rnig"), r"choices\[0\].executor must be .*ring.*, not 'rnig'"),

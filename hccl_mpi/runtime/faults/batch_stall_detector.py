@@ -9,6 +9,7 @@ from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import control, stall_detector
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.journals import Journal
+from hccl_mpi.runtime.faults.retries import Retries
 from hccl_mpi.runtime.faults.transfers import describe_wait
 from hccl_mpi.runtime.session_base import SessionBase
 from hccl_mpi.schedule.collectives import Batch
@@ -19,6 +20,7 @@ class BatchStallDetector:
         self.progress = -1  # When last seen.
         self.stalled_since = self.next_query = self.next_report = math.inf
         self.unanswered: dict[int, int] = {}  # The rank by the query's serial.
+        self.retries = Retries()
         self.left: set[int] = set()
         self.left_at_last_query: set[int] = set()
 
@@ -31,7 +33,7 @@ class BatchStallDetector:
             self.progress, self.stalled_since = activity.batch_progress, now
             self.next_query = now + stall_detector.FIRST_QUERY_AFTER
             self.next_report = stall_detector.REPORT_AFTER
-            self.left_at_last_query = set()
+            self.left_at_last_query, self.retries = set(), Retries()
             return None
         marks = [ffi.new("bool[]", session.size) for _ in range(2)]
         lib.hccl_list_batch_peers(session.comm, *marks)
@@ -40,7 +42,8 @@ class BatchStallDetector:
             return None
         name, waited = Batch(activity.batch), now - self.stalled_since
         message = describe_wait(name, session.rank, waited, absent or awaited, bool(absent))
-        if waited > (session.options.timeout or math.inf):
+        limit = (session.options.timeout or math.inf) + self.retries.extra_seconds
+        if waited > limit and not self.retries.grant(session, absent or awaited, message):
             return Diagnosis("timeout", message, Result.TIMEOUT, tuple(absent or awaited))
         if waited > self.next_report:
             self.next_report *= 2

@@ -20,6 +20,7 @@ from hccl_mpi.runtime.faults.diagnosis import (
     yet_to_come,
 )
 from hccl_mpi.runtime.faults.journals import Journal, State
+from hccl_mpi.runtime.faults.retries import Retries
 from hccl_mpi.runtime.session_base import SessionBase
 
 # In seconds.
@@ -53,6 +54,7 @@ class StallDetector:
         self.has_news = False
         self.trouble: Trouble | None = None
         self.trouble_since = math.inf
+        self.retries = Retries()
         self.leaver: int | None = None  # A rank that will not resume.
 
     def receive(self, journal: Journal, now: float) -> None:
@@ -110,7 +112,7 @@ class StallDetector:
     def _restart(self, activity: Any, now: float) -> None:
         self.mark = activity.call, activity.progress
         self.stalled_since, self.next_query = now, now + FIRST_QUERY_AFTER
-        self.is_asking_all, self.next_report = False, REPORT_AFTER
+        self.is_asking_all, self.next_report, self.retries = False, REPORT_AFTER, Retries()
         if activity.call != self.subject:
             self._turn_to(activity.call)
 
@@ -120,7 +122,10 @@ class StallDetector:
         self.unanswered.clear()
 
     def _time_limit(self, session: SessionBase) -> float:
-        return min(session.options.timeout or math.inf, self.next_report)
+        return min(self._timeout(session), self.next_report)
+
+    def _timeout(self, session: SessionBase) -> float:
+        return (session.options.timeout or math.inf) + self.retries.extra_seconds
 
     def _due(self, session: SessionBase) -> float:
         time_is_up = self.stalled_since + self._time_limit(session) - ALL_ARE_ASKED_EARLY
@@ -166,8 +171,13 @@ class StallDetector:
         if own is None or own.finished >= self.subject:
             return None
         diagnosis = report_absence(self.journals, session.size, session.rank, self.subject, waited)
-        timed_out = waited >= (session.options.timeout or math.inf)
-        return diagnosis if timed_out else diagnosis._replace(kind="report")
+        if waited < self._timeout(session):
+            return diagnosis._replace(kind="report")
+        cause = diagnosis.message.partition("\n")[0]
+        if self.retries.grant(session, diagnosis.missing_ranks, cause):
+            control.notify_others(session, "retry", self.subject, self.retries.count, cause)
+            return None
+        return diagnosis
 
     def _ask(self, session: SessionBase, ranks: Iterable[int]) -> None:
         for rank in set(ranks) - set(self.unanswered.values()):

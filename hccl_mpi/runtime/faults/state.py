@@ -53,7 +53,7 @@ class MonitoredSession(SessionBase):
         lib.hccl_comm_fail(self.comm)
         for each in list(self.subsessions):
             each.fail(diagnosis)
-        for handler in self.abort_handlers:
+        for handler in list(self.abort_handlers):  # One may remove itself.
             try:
                 handler(diagnosis.error())
             except Exception:

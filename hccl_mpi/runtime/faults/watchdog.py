@@ -121,6 +121,9 @@ def _apply(session: MonitoredSession, notification: list[Any]) -> None:
     match notification:
         case ["left", rank]:
             session.stall_detector.leaver = rank
+        case ["retry", call, count, cause]:
+            if session.stall_detector.subject == call:
+                session.stall_detector.retries.note(session, count, cause)
         case [kind, message, code, missing]:
             _accept(session, Diagnosis(kind, message, code, tuple(missing)))
 

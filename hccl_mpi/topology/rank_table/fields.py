@@ -1,6 +1,7 @@
 """JSON values that know their place in a file, so that every error names file and field."""
 
 import json
+import math
 import re
 import reprlib
 import unicodedata
@@ -75,6 +76,15 @@ class Field:
             number = int(found[1])
         if type(number) is not int or not lowest <= number <= highest:
             raise self.must_be(f"a whole number from {lowest} to {highest}")
+        return number
+
+    def number(self, lowest: float, highest: float) -> float:
+        try:
+            number = float(self.value) if type(self.value) in (str, int, float) else math.nan
+        except (ValueError, OverflowError):
+            number = math.nan
+        if not lowest <= number <= highest:
+            raise self.must_be(f"a number from {lowest:g} to {highest:g}")
         return number
 
     def name(self) -> str:

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from hccl_mpi.topology.connections import CLOS, MESH, Edge
+from hccl_mpi.topology.connections import CLOS, FAST_PROTOCOLS, MESH, Edge
 from hccl_mpi.topology.rank_table.fields import Field, read_json
 
 MAX_LAYER = 7
 MAX_PEERS = 1024
 MAX_EDGES = 1 << 16
 MAX_PORTS = 16
-FAST_PROTOCOLS = frozenset({"HCCS", "SIO", "UB_CTP", "UB_TP", "UB_MEM"})
 PROTOCOLS = tuple(sorted(FAST_PROTOCOLS | {"PCIE", "ROCE", "TCP", "UBOE"}))
 
 

@@ -192,6 +192,10 @@ def another_thread_aborts_and_handlers_run_once(blocking):
     comm, heard = new_comm(blocking), []
     comm.add_abort_handler(lambda error: 1 / 0)
     comm.add_abort_handler(lambda error: (time.sleep(0.05), heard.append(str(error))))
+    comm.add_abort_handler(heard.append)
+    comm.remove_abort_handler(heard.append)
+    with raises(ValueError, "was not added"):
+        comm.remove_abort_handler(heard.append)
     for attempt in 1, 2:
         meet()
         if RANK == 1:

@@ -16,7 +16,9 @@ from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.placement import place
 
 sys.path.append(str(Path(__file__).parents[3] / "ci"))
+sys.path.append(str(Path(__file__).parents[2]))
 from network_bytes import bytes_sent, hosts, leaders, ratios
+from rank_tables import layered
 
 world = MPI.COMM_WORLD
 rank, size = world.rank, world.size
@@ -85,6 +87,32 @@ def strict():
         assert found.tobytes() == expected.tobytes()
         comm.Reduce_scatter_block(inputs[rank], found[0])
         assert found[0].tobytes() == expected[rank].tobytes()
+        comm.Reduce(inputs[rank], found, root=1)
+        assert rank != 1 or found.tobytes() == expected.tobytes()
+        comm.Scan(inputs[rank], found)
+        assert found.tobytes() == reduce(np.add, inputs[: rank + 1]).tobytes()
+        halves = inputs.astype(np.float16)
+        comm.Allreduce(MPI.IN_PLACE, own := halves[rank].copy())
+        assert own.tobytes() == reduce(np.add, halves.astype("f")).astype(np.float16).tobytes()
+
+
+def stated_dies():
+    """Two dies of unequal size in each of two pods, on this one host."""
+    path, half = directory / f"dies{rank}.json", size // 2
+    hosts = "a" * half + "b" * (size - half)
+    listed = layered(hosts, hosts, "x" * size)
+    for each in listed["rank_list"]:
+        each["local_id"] %= half
+    fast = {"net_layer": 0, "link_type": "PEER2PEER", "protocols": ["HCCS"]}
+    wires = {"peer_list": [{"local_id": each} for each in range(half)]}
+    wires["edge_list"] = [fast | {"local_a": 0, "local_b": 1}]
+    path.write_text(json.dumps(listed))
+    path.with_suffix(".topo.json").write_text(json.dumps(wires))
+    for algo in None, "nested", "ars", "ahc", "parallel", "ordered_chain":
+        comm = hccl_mpi.Comm(world, rank_table=path, algo=algo)
+        assert comm.topology.ranks_per_die == (2, 1, 2, 1)
+        assert comm.explain("allreduce", 4 << 20).executor == (algo or "nested")
+        check_collectives(comm, 20_011, size - 1)
 
 
 def peers():

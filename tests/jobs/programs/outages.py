@@ -1,5 +1,6 @@
 """The last rank drops out in the middle of a call, and comes back: `outages.py stop|cut`."""
 
+import logging
 import os
 import signal
 import socket
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from logging.handlers import BufferingHandler
 
 import numpy as np
 from staging import RANK, SIZE, WORLD, check_sum, meet, new_comm, raises
@@ -76,9 +78,35 @@ def reach_a_stopped_rank(comm):
     comm.resume()
 
 
+def go_on_by_itself(outage, level):
+    """The outage is five times as long as the timeout. Retries of another level do not help."""
+    os.environ["HCCL_OP_RETRY_PARAMS"] = "MaxCnt:10, HoldTime:300, IntervalTime:200"
+    os.environ["HCCL_OP_RETRY_ENABLE"] = f"L{level}:1"
+    comm = new_comm(timeout=0.3)
+    logging.getLogger("hccl_mpi").addHandler(log := BufferingHandler(100))
+    check_sum(comm)
+    meet()
+    if RANK != 0:
+        time.sleep(0.2)
+    outage(True)
+    threading.Timer(1.5, outage, [False]).start()
+    check_sum(comm)
+    assert RANK or "retry 1 of 10: rank" in log.buffer[0].getMessage()
+    os.environ["HCCL_OP_RETRY_ENABLE"] = f"L{level}:0, L2:1"
+    other = new_comm(timeout=0.3)
+    if RANK != VICTIM:
+        with raises(CollectiveTimeout):
+            other.Barrier()
+    meet()
+    other.resume()
+    del os.environ["HCCL_OP_RETRY_ENABLE"]
+
+
 if sys.argv[1] == "cut":
     survive(cut, new_comm(timeout=1))
+    go_on_by_itself(cut, 1)
 else:
+    go_on_by_itself(stop, 0)
     survive(stop, new_comm(timeout=1, links="auto", engine="aicpu"))
     survive(stop, new_comm(timeout=1, links="p2p"))
     reach_a_stopped_rank(new_comm(timeout=0.5))
