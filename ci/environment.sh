@@ -81,19 +81,23 @@ use_mpi() {
 }
 
 # provide NAME REQUIREMENT...: a second Python in .env/NAME, with mpi4py from PyPI and those.
-# The one named torch has torch, from conda-forge if possible: PyPI's brings gigabytes of CUDA.
+# torch and torch-new have torch, from conda-forge if possible: PyPI's brings gigabytes of CUDA.
 provide() {
-    local prefix=$environments/$1 wanted=(cffi mpi4py "${@:2}") conda
+    local prefix=$environments/$1 wanted=(cffi mpi4py "${@:2}") conda torch= from_conda
+    case $1 in
+        torch) torch=2.10 from_conda=(python=3.11 'torchvision=*=cpu*' scipy) ;;
+        torch-new) torch=2.14 from_conda=(python=3.13 numpy) ;;
+    esac
     grep -qsxF "${wanted[*]}" "$prefix/installed" && return
     announce "Installing $* in $prefix"
     if [[ ! -f $prefix/installed ]]; then
         rm -rf "$prefix"
-        if [[ $1 == torch ]] && conda=$(type -P micromamba || type -P conda); then
+        if [[ $torch ]] && conda=$(type -P micromamba || type -P conda); then
             "$conda" create --quiet --yes --prefix "$prefix" --override-channels \
-                --channel conda-forge python=3.11 pip pytorch-cpu=2.10 'torchvision=*=cpu*' scipy
+                --channel conda-forge pip "pytorch-cpu=$torch" "${from_conda[@]}"
         else
             "${PYTHON:-python3}" -m venv "$prefix"
-            [[ $1 != torch ]] || "$prefix/bin/python" -m pip install --quiet numpy torch
+            [[ ! $torch ]] || "$prefix/bin/python" -m pip install --quiet numpy "torch==$torch.*"
         fi
     fi
     "$prefix/bin/python" -m pip install --quiet "${wanted[@]}"

@@ -1,6 +1,7 @@
 """Tests in mpi/ run on every rank of `mpiexec python -m pytest --with-mpi tests/mpi`.
 
 Those in unit/ and jobs/ run in one plain process, and the latter start jobs through `mpi_job`.
+torch_ranks/ and torch_jobs/ are like mpi/ and jobs/, but need torch: ci/check-torch runs them.
 """
 
 import io
@@ -12,7 +13,8 @@ import hypothesis
 import launch
 import pytest
 
-MPI_TESTS = Path(__file__).parent / "mpi"
+MPI_TESTS = {Path(__file__).parent / name for name in ("mpi", "torch_ranks")}
+TORCH_JOBS = Path(__file__).parent / "torch_jobs"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -25,7 +27,9 @@ def mpi_job():
 
 def pytest_ignore_collect(collection_path, config):
     # Merely importing those tests would start MPI.
-    if collection_path == MPI_TESTS and not config.getoption("--with-mpi"):
+    if collection_path in MPI_TESTS and not config.getoption("--with-mpi"):
+        return True
+    if collection_path == TORCH_JOBS and not config.getoption("file_or_dir"):
         return True
     return None
 

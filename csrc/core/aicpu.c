@@ -32,7 +32,7 @@ static struct {
     _Atomic bool running, stopping, has_spare_core;
     _Atomic int64_t alarm_delay; /* With which the alarm was set; 0 if it is off. */
     _Atomic int64_t grace;
-    _Atomic int calls_until_trusted;
+    _Atomic int calls_until_trusted, sleepers;
 } aicpu = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .grace = SHORTEST_GRACE,
            .calls_until_trusted = 1};
 
@@ -140,18 +140,37 @@ void aicpu_cancel_wake(void) {
     pthread_mutex_unlock(&aicpu.mutex);
 }
 
+void hccl_postpone_aicpu(void) {
+    pthread_mutex_lock(&aicpu.mutex);
+    if (aicpu.alarm_delay && !aicpu.stopping && !aicpu.has_spare_core && !aicpu.sleepers) {
+        set_alarm(ADOPTS_AFTER);
+    }
+    pthread_mutex_unlock(&aicpu.mutex);
+}
+
 bool aicpu_is_running(void) { return aicpu.running; }
 
 bool aicpu_await(const hccl_call *call, int64_t timeout_ns) {
+    aicpu.sleepers++;
     pthread_mutex_lock(&aicpu.mutex);
     for (int64_t end = now_ns() + timeout_ns; !hccl_has_ended(call) && now_ns() < end;) {
         wait_at_most(&aicpu.call_ended, &aicpu.mutex, end - now_ns());
     }
     pthread_mutex_unlock(&aicpu.mutex);
+    aicpu.sleepers--;
     return hccl_has_ended(call);
 }
 
+bool hccl_sleep_until_ended(const hccl_call *call, int64_t timeout_ns) {
+    aicpu_wake(true);
+    return aicpu.running ? aicpu_await(call, timeout_ns) : hccl_wait(call, timeout_ns);
+}
+
 void aicpu_announce_end(void) {
+    /* Not a plain load: either this sees the sleeper, or the sleeper sees the outcome. */
+    if (!atomic_fetch_add(&aicpu.sleepers, 0)) {
+        return;
+    }
     pthread_mutex_lock(&aicpu.mutex);
     pthread_cond_broadcast(&aicpu.call_ended);
     pthread_mutex_unlock(&aicpu.mutex);

@@ -42,13 +42,13 @@ static void count_load(const hccl_call *call, int change) {
 
 /* The call's owner may free it as soon as the outcome is stored. */
 static void publish(hccl_call *call, hccl_outcome outcome) {
-    bool has_sleeper = !call->nonblocking && call->engine == HCCL_AICPU;
+    bool may_have_sleeper = call->nonblocking || call->engine == HCCL_AICPU;
     mpi_grequest *grequest = call->grequest;
     atomic_store_explicit(&call->outcome, outcome, memory_order_release);
     if (grequest && !engine.is_finalizing) {
         mpi_complete_grequest(grequest, outcome == CALL_FAILED);
     }
-    if (has_sleeper) {
+    if (may_have_sleeper) {
         aicpu_announce_end();
     }
 }

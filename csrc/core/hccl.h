@@ -409,6 +409,8 @@ void hccl_set_spare_core(bool has_one);
 /* Returns whether the thread runs. */
 bool hccl_start_aicpu(void);
 void hccl_stop_aicpu(void);
+/* For a caller that will soon wait. With no spare core, the thread would only take its turns. */
+void hccl_postpone_aicpu(void);
 /* Advances once every call that no thread waits for. Returns whether anything moved. */
 bool hccl_progress(void);
 /* While `is_unsafe` says so, our own threads enter MPI only to serve a call. It is lock-free. */
@@ -525,6 +527,8 @@ bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request);
    `timeout_ns`. */
 bool hccl_test(const hccl_call *call);
 bool hccl_wait(const hccl_call *call, int64_t timeout_ns);
+/* Likewise, but it leaves the work to the AICPU thread, and takes no core. */
+bool hccl_sleep_until_ended(const hccl_call *call, int64_t timeout_ns);
 
 /* For each nonblocking call: whether its caller ended it by hccl_wait, and not MPI's Waitall.
    It is lock-free, and calls of it must not overlap. */

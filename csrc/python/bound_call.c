@@ -313,6 +313,14 @@ static PyObject *wait_at_most(PyObject *self, PyObject *limit) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
 
+static PyObject *sleep_until_ended(PyObject *self, PyObject *Py_UNUSED(none)) {
+    Py_BEGIN_ALLOW_THREADS
+    while (!hccl_sleep_until_ended(call_of(self), SECOND / 2)) {
+    }
+    Py_END_ALLOW_THREADS
+    Py_RETURN_NONE;
+}
+
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
@@ -325,6 +333,7 @@ static PyMethodDef methods[] = {
     {"run", run, METH_NOARGS, "Runs it as a blocking call."},
     {"wait", wait_for, METH_NOARGS, "Waits for a launched call, and raises its error."},
     {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
+    {"sleep_until_ended", sleep_until_ended, METH_NOARGS, "For a thread that must take no core."},
     {"poll", poll_once, METH_NOARGS, "Advances all calls once; returns whether this one ended."},
     {0},
 };

@@ -216,3 +216,23 @@ bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spe
     spec->blocks.has_gaps |= buffer->memory.array != NULL;
     return may_reach(&buffer->memory, spec->reach, spec->has_derived_type || form->neighbours);
 }
+
+static bool a_block_meets(const buffer_spec *spec, byte_range addresses) {
+    const hccl_blocks *blocks = &spec->blocks;
+    if (!blocks->offsets || blocks->has_gaps) {
+        return true;
+    }
+    for (int i = 0; i < blocks->count; i++) {
+        int64_t start = (intptr_t)blocks->base + blocks->offsets[i];
+        if (ranges_meet((byte_range){start, start + blocks->lengths[i]}, addresses)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool specs_meet(const buffer_spec *one, const buffer_spec *other) {
+    byte_range first = addresses_of(&one->buffer.memory, one->reach);
+    byte_range second = addresses_of(&other->buffer.memory, other->reach);
+    return ranges_meet(first, second) && a_block_meets(one, second) && a_block_meets(other, first);
+}

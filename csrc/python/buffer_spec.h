@@ -31,7 +31,5 @@ static inline bool is_sparse(const buffer_spec *spec) {
     return blocks->has_gaps || (blocks->count > 1 && blocks->stride != blocks->length);
 }
 
-static inline bool specs_meet(const buffer_spec *one, const buffer_spec *other) {
-    return ranges_meet(addresses_of(&one->buffer.memory, one->reach),
-                       addresses_of(&other->buffer.memory, other->reach));
-}
+/* Whether they may share a byte. */
+bool specs_meet(const buffer_spec *one, const buffer_spec *other);

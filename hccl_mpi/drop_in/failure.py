@@ -1,5 +1,6 @@
 """Ends the whole job when one rank cannot go on: the others would wait for it for ever."""
 
+import io
 import os
 import signal
 import sys
@@ -35,6 +36,9 @@ def _has_peers(mpi: ModuleType) -> bool:
 
 
 def _save_output() -> None:
+    if isinstance(sys.stderr, io.StringIO) and sys.__stderr__:  # Inside torch's excepthook.
+        sys.__stderr__.write(sys.stderr.getvalue())
+        sys.stderr = sys.__stderr__
     for stream in sys.stdout, sys.stderr:
         with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
             stream.flush()

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import importlib.util
-import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -11,10 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from hccl_mpi.drop_in.failure import end_job_on_exceptions
-from hccl_mpi.result_codes import InputError
+from hccl_mpi.drop_in.switches import wanted_summary
 
 MPI_MODULE = "mpi4py.MPI"
-_SUMMARIES = {"": "", "0": "", "false": "", "1": "first", "true": "first", "all": "all"}
 
 _installed = False
 _summary = ""
@@ -27,13 +25,7 @@ def install(summary: bool | str | None = None) -> None:
     with "all", every rank does. HCCL_MPI_SUMMARY is the default.
     """
     global _installed, _summary
-    name, value = "summary", summary
-    if summary is None:
-        name, value = "HCCL_MPI_SUMMARY", os.environ.get("HCCL_MPI_SUMMARY", "")
-    word = str(value).strip().lower()
-    if word not in _SUMMARIES:
-        raise InputError(f"{name} is {value!r:.80}, expected one of 0, 1, false, true, all")
-    _summary = _SUMMARIES[word] or _summary
+    _summary = wanted_summary(summary) or _summary
     if not _installed:
         end_job_on_exceptions()
     if MPI_MODULE in sys.modules:

@@ -1,0 +1,26 @@
+"""The settings that count before MPI starts."""
+
+import os
+from collections.abc import Mapping
+from typing import TypeVar
+
+from hccl_mpi.result_codes import InputError
+
+T = TypeVar("T")
+
+_SUMMARIES = {"": "", "0": "", "false": "", "1": "first", "true": "first", "all": "all"}
+
+
+def wanted_summary(given: bool | str | None) -> str:
+    """Who prints one: "first", "all" or no one."""
+    if given is None:
+        return _meaning("HCCL_MPI_SUMMARY", os.environ.get("HCCL_MPI_SUMMARY", ""), _SUMMARIES)
+    return _meaning("summary", given, _SUMMARIES)
+
+
+def _meaning(name: str, value: object, meanings: Mapping[str, T]) -> T:
+    word = str(value).strip().lower()
+    if word not in meanings:
+        expected = ", ".join(sorted(filter(None, meanings), key=lambda each: (each == "all", each)))
+        raise InputError(f"{name} is {value!r:.80}, expected one of {expected}")
+    return meanings[word]

@@ -1,0 +1,43 @@
+"""Makes the communicator behind one of torch's process groups."""
+
+import os
+from functools import cache
+from typing import Any
+
+import torch.distributed as dist
+from mpi4py import MPI
+
+from hccl_mpi.api.comm import Comm
+from hccl_mpi.drop_in.failure import end_job_on_exceptions
+from hccl_mpi.drop_in.summary import print_at_exit
+from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.runtime.config import read_options
+from hccl_mpi.torch.process_group import ProcessGroup
+from hccl_mpi.torch.rendezvous import check_place
+
+
+def make_group(options: Any) -> ProcessGroup:
+    """Only the group's members call it."""
+    if dist.is_initialized():
+        check_place(dist.get_rank(), dist.get_world_size())
+    else:
+        check_place(options.group_rank, options.group_size)
+    _join_job()
+    world = MPI.Intracomm(MPI.COMM_WORLD)
+    everyone = world.Get_group()
+    members = everyone.Incl(options.global_ranks_in_group or range(world.size))
+    plain = world.Create_group(members)
+    members.Free()
+    everyone.Free()
+    plain.Set_errhandler(MPI.ERRORS_RETURN)
+    # torch always gives a timeout, so the variable could otherwise never count.
+    limits = options.timeout.total_seconds(), read_options({}, os.environ).timeout
+    comm = Comm(plain, timeout=min(filter(None, limits), default=0))
+    return ProcessGroup(options.store, comm)
+
+
+@cache
+def _join_job() -> None:
+    end_job_on_exceptions()  # As torchrun would.
+    if summary := wanted_summary(None):
+        print_at_exit(on_all_ranks=summary == "all")

@@ -1,0 +1,90 @@
+"""torch's sends and receives. They have tags and may come from anyone, so they are MPI's own."""
+
+import os
+import threading
+import time
+
+from mpi4py import MPI
+
+from hccl_mpi.api.comm import Comm
+from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
+from hccl_mpi.runtime.job import tag_limit
+from hccl_mpi.torch.tensors import Tensor
+
+SPIN_SECONDS = 1e-3
+LONGEST_NAP = 1e-3
+
+
+class Message:
+    """`peer` is None for any source, until the message has come."""
+
+    def __init__(self, comm: Comm, tensor: Tensor, peer: int | None, tag: int, sends: bool) -> None:
+        if not 0 <= tag <= tag_limit():
+            raise BadValue(f"the tag is {tag}, expected 0 to {tag_limit()} on this MPI")
+        if peer is not None and not 0 <= peer < comm.size:
+            raise BadValue(f"the peer is rank {peer}, expected 0 to {comm.size - 1}")
+        self.peer, self._tensor, self._sends, self._tag = peer, tensor, sends, tag
+        self._timeout = comm._session.options.timeout
+        self._lock = threading.Lock()  # Two threads may not test one request.
+        self._error: Exception | None = None
+        start, memory = comm.Isend if sends else comm.Irecv, tensor.data_ptr()
+        buffer = MPI.buffer.fromaddress(memory, tensor.nbytes)
+        self._request = start(buffer, MPI.ANY_SOURCE if peer is None else peer, tag)
+
+    def poll(self) -> bool:
+        with self._lock:
+            if self._request and not self._error:
+                self._test()
+            return bool(self._error or not self._request)
+
+    def _test(self) -> None:
+        status, expected = MPI.Status(), self._tensor.nbytes
+        try:
+            if not self._request.Test(status) or self._sends:
+                return
+            sent = str(status.Get_count())
+        except MPI.Exception as error:
+            if error.Get_error_class() != MPI.ERR_TRUNCATE:
+                raise
+            sent = f"more than {expected}"
+        self.peer = status.Get_source()
+        if sent != str(expected):
+            self._error = MismatchError(
+                f"rank {self.peer} sent {sent} bytes with tag {self._tag}, "
+                f"where this rank receives {expected}"
+            )
+
+    def wait_at_most(self, seconds: float, spin_seconds: float = SPIN_SECONDS) -> bool:
+        began = time.monotonic()
+        while not self.poll():
+            waited = time.monotonic() - began
+            if waited > seconds:
+                return False
+            if waited < spin_seconds:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 32, LONGEST_NAP))
+        return True
+
+    def wait(self) -> None:
+        self._await(SPIN_SECONDS)
+        if self._error:
+            raise self._error
+
+    def sleep_until_ended(self) -> None:
+        self._await(0)
+
+    def _await(self, spin_seconds: float) -> None:
+        if not self.wait_at_most(self._timeout or float("inf"), spin_seconds):
+            who = "no rank sent" if self.peer is None else f"rank {self.peer} did not send"
+            who = f"rank {self.peer} did not receive" if self._sends else who
+            self._error = CollectiveTimeout(
+                f"{who} the message with tag {self._tag} within {self._timeout:g} s",
+                missing_ranks=[] if self.peer is None else [self.peer],
+            )
+
+    @property
+    def is_in_flight(self) -> bool:
+        """MPI may still use the tensor, even after a timeout."""
+        self.poll()
+        return bool(self._request)

@@ -1,0 +1,116 @@
+"""What torch gets back for a call."""
+
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from types import FrameType
+from typing import Any, Protocol
+
+import torch
+import torch.distributed as dist
+
+from hccl_mpi.errors import CollectiveTimeout
+from hccl_mpi.native import lib
+from hccl_mpi.torch.tensors import Step, Tensor
+
+# A future's callback may wait for another future, so one thread would not do. They start on demand.
+_completers = ThreadPoolExecutor(64, "hccl-torch")
+
+
+class Pending(Protocol):
+    """A bound call, or a message."""
+
+    def poll(self) -> bool: ...
+    def wait(self) -> None: ...
+    def wait_at_most(self, seconds: float, /) -> bool: ...
+    def sleep_until_ended(self) -> None: ...
+
+
+def _is_ddps_own_hook(caller: FrameType | None) -> bool:
+    """That is C++ inside a node of the backward pass, and needs its futures only after the pass.
+    The pass can then complete them as it ends, which spares it the turns of another thread."""
+    is_native = caller is not None and caller.f_code.co_name == "_engine_run_backward"
+    return is_native and torch._C._current_autograd_node() is not None
+
+
+class Work(dist.Work):  # type: ignore[misc]
+    """`after` has what is left to do once the calls have ended."""
+
+    uses_network = False
+
+    def __init__(self, calls: Sequence[Pending], after: list[Step], result: list[Tensor]) -> None:
+        super().__init__()
+        self.calls, self._after, self._result = calls, after, result
+        self._lock = threading.Lock()
+        self._error: Exception | None = None
+        self._future: Any = None
+        self._unset: Any = None  # The future that `_future` follows, until it has its value.
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout and not all(call.wait_at_most(timeout.total_seconds()) for call in self.calls):
+            raise CollectiveTimeout(f"the call timed out after {timeout.total_seconds():g} s")
+        self.complete()
+        if self._error:
+            raise self._error
+        return True
+
+    def complete(self) -> None:
+        """Keeps any error for `wait`."""
+        try:
+            for call in self.calls:
+                call.wait()
+            if self._after:
+                with self._lock, torch.inference_mode():
+                    while self._after:
+                        self._after[0]()
+                        del self._after[0]
+        except Exception as error:
+            self._error = self._error or error
+        with self._lock:
+            unset, self._unset = self._unset, None
+        if unset:
+            unset.set_result(None)
+
+    def is_completed(self) -> bool:
+        if has_ended := all(call.poll() for call in self.calls):
+            self.complete()
+        return has_ended
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> Exception | None:
+        self.is_completed()
+        return self._error
+
+    def result(self) -> list[Tensor]:
+        if self._error:
+            raise self._error
+        return self._result
+
+    def get_future(self) -> Any:
+        if self._future is not None:
+            return self._future
+        # Only an error that a callback raises is one for C++ too, and so for DDP.
+        unset = torch.futures.Future()
+        self._future, self._unset = unset.then(lambda _: self.result()), unset
+        if _is_ddps_own_hook(sys._getframe().f_back):
+            torch.autograd.Variable._execution_engine.queue_callback(self.complete)
+            if not self.uses_network:
+                lib.hccl_postpone_aicpu()
+        elif not self.is_completed():
+            _completers.submit(self._complete_in_background)
+        return self._future
+
+    def _complete_in_background(self) -> None:
+        for call in self.calls:
+            call.sleep_until_ended()
+        self.complete()
+
+    def _source_rank(self) -> int:
+        self.wait()
+        return int(self.calls[0].peer)  # type: ignore[attr-defined]
+
+    source_rank = _source_rank
