@@ -7,7 +7,13 @@ from cffi import FFI
 
 SOURCES = Path("csrc")
 # Python sees these headers, in this order, up to any part for C only.
-EXPORTED_HEADERS = ["kernels/exact_sum.h", "kernels/reduce.h", "core/hccl.h", "python/entry.h"]
+EXPORTED_HEADERS = [
+    "kernels/exact_sum.h",
+    "kernels/reduce.h",
+    "core/hccl.h",
+    "python/entry.h",
+    "compiled/door.h",
+]
 FOR_C_ONLY = "/* ---- From here on for C only"
 
 
@@ -21,7 +27,7 @@ builder.cdef("".join(map(declarations, EXPORTED_HEADERS)))
 builder.set_source(
     "hccl_mpi.native._extension",
     "".join(f'#include "{header}"\n' for header in EXPORTED_HEADERS),
-    sources=sorted(map(str, SOURCES.glob("*/*.c"))),
+    sources=sorted(str(each) for each in SOURCES.glob("*/*.c") if each.parent.name != "interpose"),
     depends=sorted(map(str, SOURCES.glob("*/*.h"))),
     include_dirs=[str(SOURCES), *sorted({str(each.parent) for each in SOURCES.glob("*/*.h")})],
     define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None)],
@@ -32,5 +38,5 @@ builder.set_source(
         "-fvisibility=hidden",
         "-pthread",
     ],
-    extra_link_args=["-pthread", "-ldl"],
+    extra_link_args=["-pthread", "-ldl", "-lm"],
 )

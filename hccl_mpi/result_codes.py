@@ -4,7 +4,7 @@
 MPI; a communicator turns each InputError into one of them.
 """
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 
 
 class Result(IntEnum):
@@ -32,8 +32,21 @@ class InputError(ValueError):
         self.code = code
 
 
+class Reason(StrEnum):
+    """Why calls go to MPI, where compiled code's may. The names are those of `hccl_reason`."""
+
+    UNKNOWN_COMM = "compiled code's call on a communicator that is not served"
+    NO_THREADS = "no MPI_THREAD_MULTIPLE"
+    NO_KERNEL = "predefined datatype with no kernel"
+    OTHER_PAIR = "MINLOC or MAXLOC of another datatype than MPI's six pairs"
+    OP_IS_SPLIT = "user-defined op on a long vector, which this MPI splits"
+    OP_LACKS_SCRATCH = "user-defined op on a vector too long for buffer_size"
+    AFTER_ERROR = "compiled code's call on a suspended communicator"
+    BAD_ARGUMENTS = "compiled code's call with bad arguments"
+
+
 class Fallback(Exception):
     """Only MPI can run this call. `reason` is its key in `stats().handed_to_mpi`."""
 
     def __init__(self, reason: str, op: int) -> None:
-        self.reason, self.op = reason, op
+        self.reason, self.op = str(reason), op

@@ -39,9 +39,9 @@ static struct {
 void hccl_set_spare_core(bool has_one) { aicpu.has_spare_core = has_one; }
 
 void hccl_note_caller(bool waited_here) {
-    if (!waited_here || aicpu.calls_until_trusted) {
-        aicpu.calls_until_trusted =
-            waited_here ? aicpu.calls_until_trusted - 1 : CALLS_TO_REGAIN_TRUST;
+    int left = aicpu.calls_until_trusted;
+    if (!waited_here || left) {
+        aicpu.calls_until_trusted = waited_here ? left - 1 : CALLS_TO_REGAIN_TRUST;
     }
 }
 

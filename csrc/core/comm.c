@@ -70,6 +70,9 @@ static void retire(const hccl_status *status) {
         registry.retired.bytes[i] += status->bytes[i];
         registry.retired.nanoseconds[i] += status->nanoseconds[i];
     }
+    for (int i = 0; i < HCCL_REASON_COUNT; i++) {
+        registry.retired.handed_over[i] += status->handed_over[i];
+    }
     registry.retired.fast_launches += status->fast_launches;
     registry.retired.aicpu_calls += status->aicpu_calls;
     registry.retired.scratch_bytes = larger(registry.retired.scratch_bytes, status->scratch_bytes);
@@ -96,6 +99,12 @@ void hccl_comm_free(hccl_comm *comm) {
     free(registry.recycled);
     registry.recycled = *place;
     *place = comm;
+    engine_unlock();
+}
+
+void hccl_count_hand_over(hccl_comm *comm, hccl_reason reason) {
+    engine_lock();
+    (comm ? &comm->owner->status : &registry.retired)->handed_over[reason]++;
     engine_unlock();
 }
 

@@ -1,4 +1,5 @@
 /* MPI's datatypes, flattened once into layouts. */
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "layout_tree.h"
@@ -8,7 +9,7 @@ typedef struct record {
     hccl_datatype public;
     piece instance;
     atomic_long owners;  /* The attribute and each acquirer. Predefined records never end. */
-    bool described;      /* Open MPI names datatypes that it lacks, and fails if asked of them. */
+    atomic_bool described; /* Open MPI names datatypes that it lacks, and fails if asked. */
     struct record *next; /* In a bucket of `predefined`. */
 } record;
 
@@ -17,9 +18,10 @@ enum { BUCKET_BITS = 8 };
 static hccl_datatype_facts facts;
 
 static struct {
-    record *predefined[1 << BUCKET_BITS];
+    pthread_mutex_t mutex; /* Describing a datatype acquires its parts. */
+    record *_Atomic predefined[1 << BUCKET_BITS];
     int keyval; /* Of the attribute that holds any other datatype's record. */
-} cache;
+} cache = {.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 
 /* ---- Asking MPI ---- */
 
@@ -391,7 +393,7 @@ static record *new_record(hccl_named_datatype given) {
     return it;
 }
 
-static record **bucket_of(hccl_handle handle) {
+static record *_Atomic *bucket_of(hccl_handle handle) {
     return &cache.predefined[handle * UINT64_C(0x9E3779B97F4A7C15) >> (64 - BUCKET_BITS)];
 }
 
@@ -411,18 +413,35 @@ static record *first_acquire(hccl_handle handle) {
     return it;
 }
 
-const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {
-    for (record *it = *bucket_of(handle); it; it = it->next) {
-        if (it->public.handle == handle) {
-            return it->described || describe(it) ? &it->public : NULL;
-        }
+static record *find_predefined(hccl_handle handle) {
+    record *it = *bucket_of(handle);
+    while (it && it->public.handle != handle) {
+        it = it->next;
     }
-    record *it = read_attribute(handle);
-    if (!it) {
-        return (hccl_datatype *)first_acquire(handle);
+    return it;
+}
+
+/* Needs the mutex. */
+static record *acquire(hccl_handle handle) {
+    record *it = find_predefined(handle);
+    if (it) {
+        return it->described || describe(it) ? it : NULL;
+    }
+    if (!(it = read_attribute(handle))) {
+        return first_acquire(handle);
     }
     it->owners++;
-    return &it->public;
+    return it;
+}
+
+const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {
+    record *it = find_predefined(handle);
+    if (!it || !it->described) {
+        pthread_mutex_lock(&cache.mutex);
+        it = acquire(handle);
+        pthread_mutex_unlock(&cache.mutex);
+    }
+    return (hccl_datatype *)it;
 }
 
 void hccl_release_datatype(const hccl_datatype *datatype) {

@@ -46,6 +46,10 @@ bool hccl_op_commutes(hccl_handle op);
 int hccl_dup_datatype(hccl_handle datatype, hccl_handle *copy);
 /* Does nothing once MPI has ended. */
 void hccl_free_datatype(hccl_handle datatype);
+/* A persistent request of MPI's that does nothing. */
+int hccl_make_idle_request(hccl_handle *request);
+/* With a new error code that has this text. Returns the code, if the handler returns. */
+int hccl_call_error_handler(hccl_handle comm, const char *message);
 
 /* ---- Layouts: data with gaps, copied as if it were packed, from any byte (layout*.c) ---- */
 
@@ -94,9 +98,8 @@ typedef struct hccl_datatype {
 } hccl_datatype;
 
 /* Returns NULL without memory, or if MPI cannot describe it. The handle must not be the null one.
-   Calls must not overlap. The record outlives MPI_Type_free until it is released. */
+   The record outlives MPI_Type_free until it is released. */
 const hccl_datatype *hccl_acquire_datatype(hccl_handle handle);
-/* From any thread. */
 void hccl_release_datatype(const hccl_datatype *datatype);
 
 /* MPI's constants, and the codes of elements.py. */
@@ -325,7 +328,21 @@ typedef struct {
     hccl_transfer_header own, theirs;
 } hccl_transfer_mismatch;
 
+/* Why a call of compiled code went to MPI. `Reason` in result_codes.py has the words. */
+typedef enum {
+    HCCL_UNKNOWN_COMM,
+    HCCL_NO_THREADS,
+    HCCL_NO_KERNEL,
+    HCCL_OTHER_PAIR,
+    HCCL_OP_IS_SPLIT,
+    HCCL_OP_LACKS_SCRATCH,
+    HCCL_AFTER_ERROR,
+    HCCL_BAD_ARGUMENTS,
+    HCCL_REASON_COUNT
+} hccl_reason;
+
 typedef struct {
+    uint64_t handed_over[HCCL_REASON_COUNT];
     uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
     uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only while the profiler is on. */
     uint64_t fast_launches, aicpu_calls, scratch_bytes;
@@ -349,6 +366,8 @@ uint64_t hccl_comm_key(const hccl_comm *comm);
 uint64_t hccl_child_key(const hccl_comm *parent, uint64_t serial, const hccl_comm_settings *child);
 
 hccl_status hccl_comm_status(hccl_comm *comm);
+/* Without a communicator, it counts among those that are gone. */
+void hccl_count_hand_over(hccl_comm *comm, hccl_reason reason);
 /* The counts of all the communicators that are gone. */
 hccl_status hccl_retired_status(void);
 /* Refuses new calls and lets the queued ones finish. */
@@ -509,6 +528,7 @@ typedef struct hccl_call {
     const struct hccl_call *event;
     hccl_engine engine;
     bool fast, nonblocking;
+    bool reports_own_failure; /* Its MPI request then ends with no error. */
     /* It may read these. */
     bool began; /* False in a call that the communicator refused. */
     _Atomic hccl_outcome outcome;
@@ -531,7 +551,7 @@ bool hccl_wait(const hccl_call *call, int64_t timeout_ns);
 bool hccl_sleep_until_ended(const hccl_call *call, int64_t timeout_ns);
 
 /* For each nonblocking call: whether its caller ended it by hccl_wait, and not MPI's Waitall.
-   It is lock-free, and calls of it must not overlap. */
+   It is lock-free. */
 void hccl_note_caller(bool waited_here);
 
 static inline bool hccl_has_ended(const hccl_call *call) {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "mpi_library.h"
@@ -10,7 +11,8 @@
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
     X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval) X(Comm_set_attr)       \
     X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
-    X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized) X(Comm_free)
+    X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized) X(Comm_free) X(Recv_init)       \
+    X(Add_error_class) X(Add_error_code) X(Add_error_string) X(Comm_call_errhandler)
 
 #define DECLARE(name) void *name;
 static struct {
@@ -28,8 +30,9 @@ typedef struct {
 } status;
 
 void *mpi_function(const char *name) {
-    void *function = dlsym(RTLD_DEFAULT, name);
-    return function ? function : dlsym(library.handle, name);
+    char direct[64]; /* Past our own interposer, and any other. */
+    snprintf(direct, sizeof direct, "P%s", name);
+    return dlsym(library.handle, direct) ?: dlsym(RTLD_DEFAULT, direct);
 }
 
 const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts) {
@@ -151,6 +154,36 @@ void hccl_free_datatype(hccl_handle datatype) {
         if (!ask(&has_ended) && !has_ended) {
             release(&freed);
         })
+}
+
+int hccl_make_idle_request(hccl_handle *request) {
+    WITH_HANDLES(
+        int (*make)(void *, int, H, int, int, H, H *) = library.Recv_init;
+        H made = 0;
+        int error = make(NULL, 0, (H)mpi.byte, mpi.proc_null, 0, (H)mpi.comm_self, &made);
+        *request = (hccl_handle)made;
+        return error;)
+}
+
+static int error_code_for(const char *message) {
+    static int error_class;
+    int (*add_class)(int *) = library.Add_error_class;
+    int (*add_code)(int, int *) = library.Add_error_code;
+    int (*add_string)(int, const char *) = library.Add_error_string;
+    char start[255]; /* Open MPI takes no more. */
+    snprintf(start, sizeof start, "%s", message);
+    int code;
+    bool failed = (!error_class && add_class(&error_class)) || add_code(error_class, &code) ||
+                  add_string(code, start);
+    return failed ? mpi.failure_code : code;
+}
+
+int hccl_call_error_handler(hccl_handle comm, const char *message) {
+    int code = error_code_for(message);
+    WITH_HANDLES(
+        int (*call)(H, int) = library.Comm_call_errhandler;
+        call((H)comm, code);
+        return code;)
 }
 
 /* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */

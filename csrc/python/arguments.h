@@ -2,8 +2,8 @@
    hccl_mpi/arguments then takes it with full checks. Needs the GIL. */
 #pragma once
 
+#include "call_form.h"
 #include "entry.h"
-#include "hccl.h"
 #include "held.h"
 
 typedef struct {
@@ -20,8 +20,3 @@ bool read_neighbor_arguments(const hccl_neighborhood *neighborhood, const given_
                              hccl_arguments *arguments, held_resources *held);
 bool read_batch_arguments(const hccl_comm_settings *settings, hccl_collective name, PyObject *sends,
                           PyObject *receives, hccl_arguments *arguments, held_resources *held);
-
-static inline const hccl_plan *neighbor_plan(const hccl_neighborhood *neighborhood,
-                                             hccl_collective collective) {
-    return collective < HCCL_NEIGHBOR_ALLTOALL ? neighborhood->allgather : neighborhood->alltoall;
-}

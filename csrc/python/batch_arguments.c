@@ -30,9 +30,9 @@ static bool read_items(const hccl_comm_settings *settings, PyObject *pairs, int 
             !read_buffer_spec(&form, item(pair, 0), &spec, held)) {
             return false;
         }
-        list->addresses[list->count] = addresses_of(&spec.buffer.memory, spec.reach);
+        list->addresses[list->count] = addresses_of(&spec.given.memory, spec.laid.reach);
         list->items[list->count++] =
-            (hccl_batch_item){spec.blocks, peer, number, spec.buffer.type.element, sending, false};
+            (hccl_batch_item){spec.laid.blocks, peer, number, spec.laid.type->element, sending, 0};
     }
     return true;
 }

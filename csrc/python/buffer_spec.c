@@ -2,36 +2,6 @@
 
 #include <stdlib.h>
 
-static bool scale(int64_t count, int64_t unit, int64_t *product) {
-    return !__builtin_mul_overflow(count, unit, product) && -LARGEST_NUMBER < *product &&
-           *product < LARGEST_NUMBER;
-}
-
-/* Adds `count` instances at `offset` to the buffer's reach, and finds their length. */
-static bool cover(buffer_spec *spec, const hccl_datatype *type, int64_t offset, int64_t count,
-                  int64_t *length) {
-    int64_t last;
-    if (count < 0 || !scale(count, type->size, length) || !scale(count - 1, type->extent, &last)) {
-        return false;
-    }
-    if (*length) {
-        spec->reach.low = smaller(spec->reach.low, offset + type->true_start + smaller(last, 0));
-        spec->reach.high = larger(spec->reach.high, offset + type->true_end + larger(last, 0));
-        spec->has_derived_type |= !type->predefined || !type->one_run;
-    }
-    spec->total += *length;
-    return spec->total < LARGEST_NUMBER;
-}
-
-/* NULL if so many instances are one run, and `offset` then moves to its start. */
-static const hccl_layout *find_layout(const hccl_datatype *type, int64_t count, int64_t *offset) {
-    if (count && !(type->one_run && (count == 1 || type->extent == type->size))) {
-        return type->layout;
-    }
-    *offset += type->true_start;
-    return NULL;
-}
-
 static bool count_instances(const user_buffer *buffer, int64_t offset, int64_t *count) {
     if (buffer->counts) {
         return read_integer(buffer->counts, count);
@@ -44,12 +14,12 @@ static bool count_instances(const user_buffer *buffer, int64_t offset, int64_t *
     return *count * extent == bytes;
 }
 
-static bool lay_out_evenly(buffer_spec *spec, int blocks) {
-    const user_buffer *buffer = &spec->buffer;
-    const hccl_datatype *type = &buffer->type;
-    int64_t offset = 0, count, all, bytes;
+static bool read_even_blocks(buffer_spec *spec) {
+    const user_buffer *buffer = &spec->given;
+    int blocks = spec->laid.blocks.count;
+    int64_t offset = 0, count;
     if ((buffer->displacements && !(read_integer(buffer->displacements, &offset) && offset >= 0 &&
-                                    scale(offset, type->extent, &offset))) ||
+                                    scale(offset, buffer->type.extent, &offset))) ||
         !count_instances(buffer, offset, &count)) {
         return false;
     }
@@ -59,15 +29,7 @@ static bool lay_out_evenly(buffer_spec *spec, int blocks) {
         }
         count /= blocks;
     }
-    if (!scale(count, blocks, &all) || !cover(spec, type, offset, all, &bytes)) {
-        return false;
-    }
-    spec->longest = spec->blocks.length = count * type->size;
-    spec->blocks.stride = blocks > 1 ? count * type->extent : 0;
-    spec->blocks.layout = find_layout(type, count, &offset);
-    spec->blocks.offset = offset;
-    spec->blocks.has_gaps = spec->blocks.layout;
-    return true;
+    return lay_out_evenly(&spec->laid, offset, count);
 }
 
 /* ---- Blocks with counts of their own ---- */
@@ -118,41 +80,35 @@ static bool read_displacements(const spec_form *form, const user_buffer *buffer,
     return llabs(next) < LARGEST_NUMBER;
 }
 
-static bool lay_out_by_counts(const spec_form *form, buffer_spec *spec, held_resources *held) {
-    const user_buffer *buffer = &spec->buffer;
+static bool read_counted_blocks(const spec_form *form, buffer_spec *spec, held_resources *held) {
+    const user_buffer *buffer = &spec->given;
     int blocks = form->block_count;
     bool is_typed = form->role == TYPED_BLOCKS;
     /* The first two tables hold counts and displacements until they are turned into bytes. */
-    int64_t *lengths = hold(held, free, malloc(3 * blocks * sizeof *lengths));
-    if (!lengths || (is_typed && sequence_size(buffer->datatypes) != blocks)) {
+    int64_t *counts = hold(held, free, malloc(BLOCK_TABLES * blocks * sizeof *counts));
+    if (!counts || (is_typed && sequence_size(buffer->datatypes) != blocks)) {
         return false;
     }
-    int64_t *offsets = lengths + blocks;
-    const hccl_layout **layouts = (const hccl_layout **)(offsets + blocks);
-    if (!read_counts(form, buffer, lengths) ||
-        !read_displacements(form, buffer, lengths, offsets)) {
+    int64_t *displacements = counts + blocks;
+    if (!read_counts(form, buffer, counts) ||
+        !read_displacements(form, buffer, counts, displacements)) {
         return false;
     }
+    set_tables(&spec->laid, counts);
     hccl_datatype type = buffer->type;
     PyObject *described = NULL;
     for (int i = 0; i < blocks; i++) {
-        int64_t count = form->neighbours && form->neighbours[i] < 0 ? 0 : lengths[i];
+        int64_t count = form->neighbours && form->neighbours[i] < 0 ? 0 : counts[i], offset;
         if (is_typed && count && item(buffer->datatypes, i) != described &&
             !((described = item(buffer->datatypes, i)) &&
               describe_datatype(described, &type, held))) {
             return false;
         }
-        if (!scale(offsets[i], is_typed ? 1 : type.extent, &offsets[i]) ||
-            !cover(spec, &type, offsets[i], count, &lengths[i])) {
+        if (!scale(displacements[i], is_typed ? 1 : type.extent, &offset) ||
+            !lay_out_block(&spec->laid, i, &type, offset, count)) {
             return false;
         }
-        spec->longest = larger(spec->longest, lengths[i]);
-        layouts[i] = find_layout(&type, count, &offsets[i]);
-        spec->blocks.has_gaps |= layouts[i] != NULL;
     }
-    spec->blocks.lengths = lengths;
-    spec->blocks.offsets = offsets;
-    spec->blocks.layouts = layouts;
     return true;
 }
 
@@ -193,46 +149,24 @@ static bool blocks_are_apart(const hccl_blocks *blocks) {
 
 bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spec *spec,
                       held_resources *held) {
-    user_buffer *buffer = &spec->buffer;
+    user_buffer *buffer = &spec->given;
+    call_buffer *laid = &spec->laid;
     buffer->memory.is_on_device = false;
     if (!(form->role == TYPED_BLOCKS ? read_typed_buffer
                                      : read_buffer)(specification, form->written, buffer, held)) {
         return false;
     }
     int blocks = form->role == ONE_BLOCK ? 1 : form->block_count;
-    spec->blocks = (hccl_blocks){
-        .base = buffer->memory.address, .array = buffer->memory.array, .count = blocks};
-    spec->longest = spec->total = 0;
-    spec->reach = (byte_range){INT64_MAX, INT64_MIN};
-    spec->has_derived_type = false;
+    begin_buffer(laid, buffer->memory.address, &buffer->type, blocks);
+    laid->blocks.array = buffer->memory.array;
     bool has_counts = form->role >= COUNTED_BLOCKS;
-    if (!(has_counts ? lay_out_by_counts(form, spec, held) : lay_out_evenly(spec, blocks))) {
+    if (!(has_counts ? read_counted_blocks(form, spec, held) : read_even_blocks(spec))) {
         return false;
     }
-    if (has_counts && form->written && !form->neighbours && !spec->blocks.has_gaps &&
-        !blocks_are_apart(&spec->blocks)) {
+    if (has_counts && form->written && !form->neighbours && !laid->blocks.has_gaps &&
+        !blocks_are_apart(&laid->blocks)) {
         return false;
     }
-    spec->blocks.has_gaps |= buffer->memory.array != NULL;
-    return may_reach(&buffer->memory, spec->reach, spec->has_derived_type || form->neighbours);
-}
-
-static bool a_block_meets(const buffer_spec *spec, byte_range addresses) {
-    const hccl_blocks *blocks = &spec->blocks;
-    if (!blocks->offsets || blocks->has_gaps) {
-        return true;
-    }
-    for (int i = 0; i < blocks->count; i++) {
-        int64_t start = (intptr_t)blocks->base + blocks->offsets[i];
-        if (ranges_meet((byte_range){start, start + blocks->lengths[i]}, addresses)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-bool specs_meet(const buffer_spec *one, const buffer_spec *other) {
-    byte_range first = addresses_of(&one->buffer.memory, one->reach);
-    byte_range second = addresses_of(&other->buffer.memory, other->reach);
-    return ranges_meet(first, second) && a_block_meets(one, second) && a_block_meets(other, first);
+    laid->blocks.has_gaps |= buffer->memory.array != NULL;
+    return may_reach(&buffer->memory, laid->reach, laid->has_derived_type || form->neighbours);
 }

@@ -3,9 +3,6 @@
 
 #include "buffers.h"
 
-/* How much of a collective's vector one of its buffers holds. */
-typedef enum { UNUSED, ONE_BLOCK, EVEN_BLOCKS, COUNTED_BLOCKS, TYPED_BLOCKS } buffer_role;
-
 typedef struct {
     buffer_role role;
     int block_count; /* Unless it is one block. */
@@ -15,21 +12,14 @@ typedef struct {
 } spec_form;
 
 typedef struct {
-    user_buffer buffer;
-    hccl_blocks blocks;
-    int64_t longest, total;
-    byte_range reach; /* The offsets between which its data lies. */
-    bool has_derived_type;
+    user_buffer given;
+    call_buffer laid;
 } buffer_spec;
 
 bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spec *spec,
                       held_resources *held);
 
-/* Whether there is more than its data between the ends of its reach, counted blocks aside. */
-static inline bool is_sparse(const buffer_spec *spec) {
-    const hccl_blocks *blocks = &spec->blocks;
-    return blocks->has_gaps || (blocks->count > 1 && blocks->stride != blocks->length);
+static inline bool specs_meet(const buffer_spec *one, const buffer_spec *other) {
+    return buffers_meet(&one->laid, addresses_of(&one->given.memory, one->laid.reach), &other->laid,
+                        addresses_of(&other->given.memory, other->laid.reach));
 }
-
-/* Whether they may share a byte. */
-bool specs_meet(const buffer_spec *one, const buffer_spec *other);

@@ -3,9 +3,6 @@
 
 #include "user_memory.h"
 
-/* Sums of many such numbers still fit an int64_t. */
-#define LARGEST_NUMBER (INT64_C(1) << 48)
-
 typedef struct {
     user_memory memory;
     hccl_datatype type; /* What one count stands for; bytes where each block has its own. */

@@ -3,6 +3,7 @@
    replaced. */
 #include "bound_call.h"
 #include "fallback.h"
+#include "served_comms.h"
 #include "user_memory.h"
 #include "user_ops.h"
 
@@ -72,7 +73,7 @@ static PyObject *all_arguments(void *context) {
 }
 
 /* With a reason, `method` is MPI's and the call is counted. */
-static PyObject *pass_on(PyObject *method, PyObject *reason, const python_call *call) {
+static PyObject *forward(PyObject *method, PyObject *reason, const python_call *call) {
     PyObject *positional = as_tuple(call, call->positional), *result = NULL;
     PyObject *keywords = call->keywords ? PyDict_New() : NULL;
     bool ready = positional && (keywords || !call->keywords);
@@ -91,7 +92,7 @@ static PyObject *pass_on(PyObject *method, PyObject *reason, const python_call *
 
 static PyObject *hand_over(const entry_point *entry, const prepared_call *prepared,
                            const python_call *call) {
-    return pass_on(entry->mpis_method, prepared->reason ? prepared->reason : methods.on_device,
+    return forward(entry->mpis_method, prepared->reason ? prepared->reason : methods.on_device,
                    call);
 }
 
@@ -99,14 +100,14 @@ static PyObject *run_blocking(const entry_point *entry, session *session, given_
                               python_call *call) {
     prepared_call prepared;
     if (!sort_arguments(entry, call, given->values) || !prepare_call(session, given, &prepared)) {
-        return pass_on(entry->checked_method, NULL, call);
+        return forward(entry->checked_method, NULL, call);
     }
     if (prepared.call.arguments.handed_over && !prepared.reason) {
         PyObject *agreed = PyObject_CallMethod((PyObject *)session, "all_are_on_devices", NULL);
         Py_XDECREF(agreed);
         if (agreed != Py_True) {
             release_held(&prepared.held);
-            return agreed ? pass_on(entry->checked_method, NULL, call) : NULL;
+            return agreed ? forward(entry->checked_method, NULL, call) : NULL;
         }
     }
     bool succeeded = complete_call(session, &prepared.call, true, all_arguments, call);
@@ -139,14 +140,14 @@ static bool may_compare_in_background(const prepared_call *prepared) {
 static PyObject *run_nonblocking(const entry_point *entry, session *session, given_call *given,
                                  python_call *call) {
     if (session->suspended || !sort_arguments(entry, call, given->values)) {
-        return pass_on(entry->checked_method, NULL, call);
+        return forward(entry->checked_method, NULL, call);
     }
     if (session->settings->nonblocking_engine == HCCL_MPI_ITSELF) {
-        return pass_on(entry->mpis_method, methods.no_threads, call);
+        return forward(entry->mpis_method, methods.no_threads, call);
     }
     PyObject *bound = bind_arguments(session, given), *result = NULL;
     if (bound == Py_None) {
-        result = pass_on(entry->checked_method, NULL, call);
+        result = forward(entry->checked_method, NULL, call);
     } else if (bound && !prepared_in(bound)->call.arguments.handed_over) {
         result = launch_as_request(bound);
     } else if (bound && (!may_compare_in_background(prepared_in(bound)) ||
@@ -161,12 +162,12 @@ static PyObject *enter(bool nonblocking, bool is_typed, hccl_collective collecti
                        python_call call) {
     const entry_point *entry = &methods.entry_points[nonblocking][is_typed][collective];
     if (hccl_has_finalized()) {
-        return pass_on(entry->mpis_method, methods.after_finalize, &call);
+        return forward(entry->mpis_method, methods.after_finalize, &call);
     }
     given_call given = {.collective = collective, .is_typed = is_typed};
     PyObject *opened = PyObject_GetAttr(call.self, methods.session_name), *result = NULL;
     if (opened == Py_None) {
-        result = pass_on(entry->checked_method, NULL, &call);
+        result = forward(entry->checked_method, NULL, &call);
     } else if (opened) {
         result =
             (nonblocking ? run_nonblocking : run_blocking)(entry, (session *)opened, &given, &call);
@@ -253,7 +254,8 @@ void hccl_add_entry(uintptr_t module) {
     methods.session_name = PyUnicode_InternFromString("_opened");
     methods.call_name = PyUnicode_InternFromString("_call");
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
-        add_fallback(entry) || add_known_objects(entry) || add_memory_names()) {
+        add_fallback(entry) || add_known_objects(entry) || add_memory_names() ||
+        add_served_comms(entry)) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

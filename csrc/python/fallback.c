@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <structmember.h>
 
+#include "door.h"
+
 static PyObject *counts_name, *bound_method_type;
 
 static bool count(PyObject *comm, PyObject *reason) {
@@ -17,7 +19,9 @@ static bool count(PyObject *comm, PyObject *reason) {
 }
 
 PyObject *call_counted(PyObject *method, PyObject *reason, PyObject *args, PyObject *keywords) {
+    calls_mpi_itself++;
     PyObject *result = PyObject_Call(method, args, keywords);
+    calls_mpi_itself--;
     if (result && !count(PyTuple_GetItem(args, 0), reason)) {
         Py_CLEAR(result);
     }

@@ -164,7 +164,6 @@ static PyObject *learn_objects(PyObject *Py_UNUSED(module), PyObject *objects) {
     Py_RETURN_NONE;
 }
 
-/* Through cffi it would run without the GIL, which keeps such calls from overlapping. */
 static PyObject *acquire_datatype(PyObject *Py_UNUSED(module), PyObject *datatype) {
     return PyLong_FromVoidPtr((void *)hccl_acquire_datatype(handle_of(datatype)));
 }

@@ -2,9 +2,6 @@
 
 #include "last_calls.h"
 
-/* How often a long wait lets Python run signal handlers and look for the cause. */
-static const int64_t ATTENTION_INTERVAL = 50 * MILLISECOND;
-
 /* Making an int takes as long as the look-up, and the last key usually comes again. */
 static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t key) {
     static struct {
@@ -21,26 +18,19 @@ static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t
 }
 
 /* Returns the plan, or the reason why MPI runs such calls, or NULL. */
-static PyObject *hold_plan(session *session, prepared_call *prepared, hccl_signature signature,
-                           bool in_place) {
+static PyObject *hold_plan(session *session, prepared_call *prepared, bool in_place) {
     const hccl_arguments *arguments = &prepared->call.arguments;
-    int ranks = session->settings->size;
-    uint64_t size = hccl_size_class(signature.collective, ranks, arguments->longest_block);
-    uint64_t key = hccl_plan_key(signature.collective, signature.root, in_place,
-                                 hccl_kind_of_op(arguments), size);
-    return hold_object(&prepared->held,
-                       Py_XNewRef(find_plan(session->fast_plans, signature.collective, key)));
+    uint64_t key = plan_key_of(arguments, session->settings->size, in_place);
+    PyObject *plan = find_plan(session->fast_plans, arguments->signature.collective, key);
+    return hold_object(&prepared->held, Py_XNewRef(plan));
 }
 
 /* What runs here first is a barrier, which compares the signatures. */
 static bool hand_over(session *session, prepared_call *prepared) {
-    hccl_signature signature = prepared->call.arguments.signature;
-    prepared->call.arguments = (hccl_arguments){
-        .signature = {0, signature.root, signature.collective, .op = signature.op},
-        .handed_over = true,
-    };
-    PyObject *plan =
-        hold_plan(session, prepared, (hccl_signature){.collective = HCCL_BARRIER}, false);
+    hccl_arguments *arguments = &prepared->call.arguments;
+    hccl_signature signature = arguments->signature;
+    describe_hand_over(arguments, signature.collective, signature.root, signature.op);
+    PyObject *plan = hold_plan(session, prepared, false);
     prepared->call.plan = plan ? (const hccl_plan *)PyBytes_AsString(plan) : NULL;
     return plan && session->settings->checks_signatures;
 }
@@ -55,7 +45,7 @@ static bool take_plan(session *session, const given_call *given, prepared_call *
         prepared->call.plan = neighbor_plan(session->neighborhood, given->collective);
         return true;
     }
-    PyObject *plan = hold_plan(session, prepared, arguments->signature, in_place);
+    PyObject *plan = hold_plan(session, prepared, in_place);
     if (!plan) {
         return false;
     }

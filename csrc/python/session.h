@@ -6,6 +6,9 @@
 
 #include "hccl.h"
 
+/* How often a long wait lets Python run signal handlers and look for the cause. */
+#define ATTENTION_INTERVAL (50 * MILLISECOND)
+
 typedef struct session {
     PyObject base;
     hccl_comm *comm;

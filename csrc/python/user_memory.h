@@ -2,6 +2,7 @@
    returning false, perhaps with an exception set. */
 #pragma once
 
+#include "call_buffer.h"
 #include "known_objects.h"
 
 /* The start of NumPy's array object. Compiled extensions rely on it, so it is the same in
@@ -19,15 +20,6 @@ enum { C_ORDER = 0x1, FORTRAN_ORDER = 0x2, WRITABLE = 0x400 }; /* Among its flag
 
 static inline const numpy_array *as_array(PyObject *object) {
     return object && PyObject_TypeCheck(object, known.array_type) ? (numpy_array *)object : NULL;
-}
-
-/* From `low` up to `high`: addresses, or offsets from one. */
-typedef struct {
-    int64_t low, high;
-} byte_range;
-
-static inline bool ranges_meet(byte_range one, byte_range other) {
-    return larger(one.low, other.low) < smaller(one.high, other.high);
 }
 
 typedef struct {

@@ -21,7 +21,7 @@ from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives, reductions
 from hccl_mpi.api.objects.exclusive import exclusive
 from hccl_mpi.errors import BadType, BadValue, HcclError
-from hccl_mpi.native import lib
+from hccl_mpi.native import entry, lib
 from hccl_mpi.observe.stats import Stats
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.bootstrap import open_session
@@ -140,7 +140,8 @@ class Comm(BaseComm):
         """Collective. A service for puts into and gets from the memory that ranks register."""
         from hccl_mpi.api.one_sided import OneSided
 
-        return OneSided(self._session, MPI.Intracomm(self))
+        service: OneSided = entry.past_door(OneSided, self._session, MPI.Intracomm(self))
+        return service
 
     # ---- Errors and recovery ----
 
@@ -183,7 +184,7 @@ class Comm(BaseComm):
 
     def resume(self) -> None:
         """Collective. Discards the traffic of failed calls and makes the communicator ready."""
-        recovery.resume(self._session, MPI.Intracomm(self))
+        entry.past_door(recovery.resume, self._session, MPI.Intracomm(self))
 
     # ---- Constructors ----
 

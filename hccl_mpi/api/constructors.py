@@ -12,6 +12,7 @@ from hccl_mpi.native import entry
 F = TypeVar("F", bound=Callable[..., Any])
 
 _new = MPI.Intracomm.__new__
+_past_door = entry.past_door  # The interposer would make a second session for the child.
 has_connected = False  # To other processes, which may wait for this one.
 
 
@@ -20,7 +21,7 @@ def duplicator(make: F) -> F:
 
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        made = make(self, *args, **kwargs)
+        made = _past_door(make, self, *args, **kwargs)
         if parent := self._opened or self._ancestor:
             made._opened = parent.duplicate(made)
         else:
@@ -33,9 +34,10 @@ def duplicator(make: F) -> F:
 def nonblocking_duplicator(make: F) -> F:
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        made, request = make(self, *args, **kwargs)
+        made, request = _past_door(make, self, *args, **kwargs)
         if parent := self._opened or self._ancestor:
             made._opened = parent.duplicate(None)
+            made._opened.serve(made.handle)
         else:
             made._set_up_alone(at_once=False)
         return made, request
@@ -48,7 +50,7 @@ def constructor(make: F, by_all_ranks: bool = True) -> F:
 
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        plain = make(self, *args, **kwargs)
+        plain = _past_door(make, self, *args, **kwargs)
         made = _new(counterparts[type(plain)], plain)
         if not (parent := self._opened or self._ancestor):
             made._set_up_alone()

@@ -63,7 +63,7 @@ def _mpis_own(comm: MPI.Intracomm, form: Form, name: str, call: Invocation) -> A
         form, name = collectives.Alltoallv, name.replace("AllVC", "allv").replace("allvc", "allv")
     given = {"buf": call.recvbuf, **call._asdict()}
     arguments = [given[parameter] for parameter in _parameters(form)]
-    return partial(getattr(MPI.Topocomm, name), comm, *arguments)
+    return partial(entry.past_door, getattr(MPI.Topocomm, name), comm, *arguments)
 
 
 def _run_blocking(comm: BaseComm, form: Form, call: Invocation) -> None:
@@ -92,7 +92,7 @@ def _blocking(form: Form) -> Callable[..., None]:
 def _private_duplicate(comm: BaseComm) -> MPI.Intracomm:
     """It is freed with the last reference to it."""
     plain = MPI.Topocomm if isinstance(comm, MPI.Topocomm) else MPI.Intracomm
-    made = plain(comm).Dup()
+    made: MPI.Intracomm = entry.past_door(plain(comm).Dup)
     weakref.finalize(made, plain(made).free).atexit = False
     return made
 

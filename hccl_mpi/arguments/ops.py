@@ -10,7 +10,7 @@ from hccl_mpi.arguments.known_objects import OPS_THAT_DO_NOT_REDUCE
 from hccl_mpi.errors import BadOp, BadType
 from hccl_mpi.native import elements, lib
 from hccl_mpi.native.elements import KERNEL_OPS, PREDEFINED_OPS, Element
-from hccl_mpi.result_codes import Fallback
+from hccl_mpi.result_codes import Fallback, Reason
 
 _CODES = {getattr(MPI, name).handle: code for code, name in enumerate(PREDEFINED_OPS)}
 
@@ -34,7 +34,7 @@ def check_kernel(spec: BufferSpec, op: int) -> None:
     named = spec.unit.flattened
     is_unknown = element == elements.STRUCTURED and named is not None and named.predefined
     if is_unknown and named.pair_value == lib.HCCL_NOT_A_PAIR:
-        raise Fallback("predefined datatype with no kernel", op)
+        raise Fallback(Reason.NO_KERNEL, op)
     if spec.total and not lib.hccl_find_kernel(element.code, op):
         able = [
             name for code, name in enumerate(KERNEL_OPS) if lib.hccl_find_kernel(element.code, code)
@@ -50,7 +50,7 @@ def pair_element(spec: BufferSpec, op: int) -> Element:
     """For MINLOC and MAXLOC: the code of the value, and the size of a value with its index."""
     flattened = spec.unit.flattened
     if flattened is None or flattened.pair_value == lib.HCCL_NOT_A_PAIR:
-        raise Fallback("MINLOC or MAXLOC of another datatype than MPI's six pairs", op)
+        raise Fallback(Reason.OTHER_PAIR, op)
     return Element(flattened.pair_value, lib.hccl_pair_bytes(flattened.pair_value))
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import HcclError
+from hccl_mpi.native import entry
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.runtime.machine import own_share
 from hccl_mpi.version import VERSION
@@ -42,7 +43,7 @@ def on_rank_0(action: Callable[[], object]) -> None:
 def run_together(command: str, work: Callable[[], int]) -> int:
     """Reports once what all ranks raise, and ends the job on what only some may have raised."""
     try:
-        return work()
+        return int(entry.past_door(work))  # MPI's side must be MPI's, under the launcher too.
     except (InputError, HcclError) as error:
         if WORLD.rank == 0:
             print(f"hccl-mpi {command}: {error}", file=sys.stderr, flush=True)

@@ -18,13 +18,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="hccl-mpi", description="Tools of hccl_mpi.")
     parser.add_argument("--version", action="version", version=VERSION)
     subcommands = parser.add_subparsers(dest="subcommand", required=True)
-    for found in pkgutil.iter_modules(__path__):
-        if not found.name.startswith("_"):
-            module = importlib.import_module(f"{__name__}.{found.name}")
-            summary = (module.__doc__ or "").partition("\n")[0]
-            subparser = subcommands.add_parser(found.name, help=summary, description=summary)
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run)
+    words = sys.argv[1:] if argv is None else argv
+    names = [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
+    # Importing the others would add to the start of every job under `run`.
+    for name in [each for each in words[:1] if each in names] or names:
+        module = importlib.import_module(f"{__name__}.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        subparser = subcommands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(subparser)
+        subparser.set_defaults(run=module.run)
     arguments = parser.parse_args(argv)
     try:
         return int(arguments.run(arguments))

@@ -1,16 +1,20 @@
 """`install()`. It never imports mpi4py.MPI itself: the program may yet set `mpi4py.rc`."""
 
+import atexit
 import ctypes
 import gc
 import importlib.util
+import os
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from hccl_mpi.drop_in.failure import end_job_on_exceptions
+from hccl_mpi.drop_in.failure import end_job, end_job_on_exceptions, exit_code
+from hccl_mpi.drop_in.interposer import interpose
 from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.runtime import interposition
 
 MPI_MODULE = "mpi4py.MPI"
 
@@ -35,6 +39,34 @@ def install(summary: bool | str | None = None) -> None:
     _installed = True
 
 
+def install_for_all_languages(summary: str | None) -> None:
+    """The launcher's form. It comes before any library, so it can take compiled code's calls."""
+    interpose(_after_init)
+    install(summary)
+    if _summary:
+        atexit.register(_note_missing_summary, os.getpid())
+
+
+def _after_init() -> None:
+    """MPI_Init has returned, whoever called it."""
+    if any(isinstance(each, _ImportWatcher) and each.is_importing for each in sys.meta_path):
+        return
+    try:
+        importlib.import_module(MPI_MODULE)
+        importlib.import_module("hccl_mpi.drop_in.replacements").set_up()
+    except BaseException as error:  # The caller may be C, which could not pass it on.
+        sys.excepthook(type(error), error, error.__traceback__)
+        end_job(exit_code(error))
+        os._exit(exit_code(error))
+
+
+def _note_missing_summary(pid: int) -> None:
+    fabric = sys.modules.get("hccl_mpi.runtime.fabric")
+    if os.getpid() == pid and not (fabric and fabric.fabrics):
+        why = interposition.why_not or "no MPI_Init was seen"
+        print(f"hccl_mpi summary: no call ran here, because {why}", file=sys.stderr)
+
+
 def _take_over(sets_up_now: bool = True) -> None:
     was_collecting = gc.isenabled()
     gc.disable()  # Imports make no garbage, and looking for it was a fifth of their time.
@@ -51,6 +83,7 @@ def _take_over(sets_up_now: bool = True) -> None:
 class _ImportWatcher:
     """Lets the usual finder and loader import mpi4py.MPI, and then takes over."""
 
+    is_importing = False
     _searching = False
     _loader: Any = None
 
@@ -76,6 +109,7 @@ class _ImportWatcher:
         # If another library has started MPI, only some ranks may be importing mpi4py.
         was_started = ctypes.c_int()
         ctypes.CDLL(module.__spec__.origin).MPI_Initialized(ctypes.byref(was_started))
+        self.is_importing = True
         self._loader.exec_module(module)
         sys.meta_path.remove(self)
         _take_over(sets_up_now=not was_started.value)

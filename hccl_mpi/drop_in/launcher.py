@@ -10,14 +10,14 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from hccl_mpi.drop_in.failure import end_job, exit_code
-from hccl_mpi.drop_in.installation import install
+from hccl_mpi.drop_in.installation import install_for_all_languages
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.version import VERSION
 
 USAGE = """\
 usage: python -m hccl_mpi [--summary[=all]] (script | -m module | -c command) [argument ...]
 
-Runs an unchanged mpi4py program with its collectives on hccl_mpi.
+Runs an unchanged program with its collectives on hccl_mpi, those of its C extensions too.
 
   --summary      at exit, rank 0 prints what ran here and what went to MPI
   --summary=all  every rank does
@@ -47,7 +47,7 @@ def main() -> None:
     if not arguments:
         _refuse("expected a script, -m and a module, or -c and a command")
     try:
-        install(summary)
+        install_for_all_languages(summary)
     except InputError as problem:
         _refuse(str(problem))
     try:

@@ -11,27 +11,35 @@ from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.request_classes import replace_request_classes
 
+_predefined: dict[str, Comm] = {}
+
 
 def replace(sets_up_now: bool) -> None:
     if isinstance(MPI.COMM_WORLD, Comm):
         return
-    world = _replace_predefined("COMM_WORLD")
+    _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
     copyreg.pickle(MPI.Intracomm, _reduce_plain)
     replace_request_classes("Request", "Prequest")
     if not MPI.Is_initialized():
         for name in "Init", "Init_thread":
-            setattr(MPI, name, _then_set_up(getattr(MPI, name), world))
+            setattr(MPI, name, _then_set_up(getattr(MPI, name)))
     elif sets_up_now and not MPI.Is_finalized():
-        world._session  # noqa: B018
+        set_up()
 
 
-def _replace_predefined(name: str) -> Comm:
+def set_up() -> None:
+    """Collective, the first time."""
+    if _predefined["COMM_WORLD"]._session.setup.serves_compiled_code:
+        _predefined["COMM_SELF"]._session  # noqa: B018
+
+
+def _replace_predefined(name: str) -> None:
     comm: Comm = counterparts[MPI.Intracomm]._over(getattr(MPI, name))
     comm._set_up_alone(at_once=False)
     comm.__module__, comm._global_name = MPI.__name__, name
     setattr(MPI, name, comm)
-    return comm
+    _predefined[name] = comm
 
 
 def _reduce_plain(comm: MPI.Intracomm) -> Any:
@@ -42,11 +50,11 @@ def _reduce_plain(comm: MPI.Intracomm) -> Any:
     return comm.__reduce__()
 
 
-def _then_set_up(start: Callable[..., Any], world: Comm) -> Callable[..., Any]:
+def _then_set_up(start: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(start)
     def start_and_set_up(*args: Any, **kwargs: Any) -> Any:
         result = start(*args, **kwargs)
-        world._session  # noqa: B018
+        set_up()
         return result
 
     return start_and_set_up

@@ -3,32 +3,44 @@
 import atexit
 import os
 import sys
+from functools import cache
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.stats import Stats, retired
-from hccl_mpi.runtime.fabric import fabrics
+from hccl_mpi.runtime import interposition
+from hccl_mpi.runtime.fabric import Fabric, fabrics
 from hccl_mpi.runtime.faults import watchdog
 
 _on_all_ranks: bool | None = None
+_RANKS_PID = os.getpid()
 
 
 def print_at_exit(on_all_ranks: bool) -> None:
     global _on_all_ranks
     if _on_all_ranks is None:
         lib.hccl_start_profiler(ffi.NULL, 0)
-        atexit.register(_print, os.getpid())
+        atexit.register(print_now)
     _on_all_ranks = on_all_ranks
 
 
-def _print(pid: int) -> None:
-    if not fabrics or pid != os.getpid():
+@cache
+def print_now() -> None:
+    """If one was asked for. Under `hccl-mpi run`, MPI_Finalize calls it."""
+    if _on_all_ranks is None or not fabrics or os.getpid() != _RANKS_PID:
         return
     world = max(fabrics, key=lambda fabric: fabric.topology.size)  # MPI may have ended by now.
     if _on_all_ranks or world.rank == 0:
         live = [session.stats() for session in watchdog.sessions()]
         heading = f"hccl_mpi summary of rank {world.rank} of {world.topology.size}"
-        sys.stderr.write(f"{heading}\n{describe(sum(live, retired()))}")
+        sys.stderr.write(f"{heading}\n{describe(sum(live, retired()))}{_note_on(world)}")
         sys.stderr.flush()
+
+
+def _note_on(world: Fabric) -> str:
+    if world.interposes or not (interposition.address or interposition.why_not):
+        return ""
+    why = interposition.why_not or "another rank does not take them"
+    return f"  Calls of compiled code stay with MPI and are not counted, because {why}\n"
 
 
 def describe(stats: Stats) -> str:

@@ -9,6 +9,7 @@ from hccl_mpi.result_codes import InputError
 T = TypeVar("T")
 
 _SUMMARIES = {"": "", "0": "", "false": "", "1": "first", "true": "first", "all": "all"}
+_SWITCHES = {"": None, "0": False, "false": False, "1": True, "true": True}
 
 
 def wanted_summary(given: bool | str | None) -> str:
@@ -16,6 +17,11 @@ def wanted_summary(given: bool | str | None) -> str:
     if given is None:
         return _meaning("HCCL_MPI_SUMMARY", os.environ.get("HCCL_MPI_SUMMARY", ""), _SUMMARIES)
     return _meaning("summary", given, _SUMMARIES)
+
+
+def wanted_interposition() -> bool | None:
+    """None unless HCCL_MPI_INTERPOSE is set."""
+    return _meaning("HCCL_MPI_INTERPOSE", os.environ.get("HCCL_MPI_INTERPOSE", ""), _SWITCHES)
 
 
 def _meaning(name: str, value: object, meanings: Mapping[str, T]) -> T:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hccl_mpi.native import lib
+from hccl_mpi.result_codes import Reason
 from hccl_mpi.schedule.collectives import CALL_KINDS
 
 
@@ -85,7 +86,12 @@ def stats_of(status: Any) -> Stats:
         if (calls := status.calls[kind])
     }
     counts = sum(status.calls), status.fast_launches, status.aicpu_calls, status.scratch_bytes
-    return Stats(*counts, by_collective)
+    handed_over = {
+        reason.value: calls
+        for reason in Reason
+        if (calls := status.handed_over[getattr(lib, f"HCCL_{reason.name}")])
+    }
+    return Stats(*counts, by_collective, handed_over)
 
 
 _retired_counts = Stats()

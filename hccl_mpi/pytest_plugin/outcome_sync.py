@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.drop_in.failure import end_job
-from hccl_mpi.native import lib
+from hccl_mpi.native import entry, lib
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery, watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
@@ -25,7 +25,7 @@ _INTERRUPTION = "interrupted, because the test has failed on rank"
 class OutcomeSync:
     def __init__(self, patience: float) -> None:
         """Collective."""
-        self._comm = MPI.Intracomm(MPI.COMM_WORLD).Dup()
+        self._comm: MPI.Intracomm = entry.past_door(MPI.Intracomm(MPI.COMM_WORLD).Dup)
         self._rank, self._patience = self._comm.Get_rank(), patience
 
     def compare(self, value: T) -> list[T]:

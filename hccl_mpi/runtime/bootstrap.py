@@ -56,6 +56,7 @@ class Offer(NamedTuple):
     config: int  # A digest; 0 from a rank that has a problem.
     fabric: int = 0
     key: int = 0
+    is_common: int = 0
 
 
 def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
@@ -68,8 +69,15 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
         config = CommConfig(options, _load_table(plain, options), tuning)
     except InputError as problem:
         config = problem
-    session = _open(plain, config)
+    # Keywords are one caller's wishes, which must not reach others' code on the same handle.
+    is_common = all(value is None for value in keywords.values())
+    session: Session = entry.past_door(_open, plain, config, is_common)
     _check_tuning(session)
+    if session.setup.serves_compiled_code:
+        from hccl_mpi.runtime.compiled_calls import open_door
+
+        open_door()
+        session.serve(plain.handle)
     return session
 
 
@@ -106,7 +114,7 @@ def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
     return topology_for(options.rank_table, job.ranks_in_job(comm), job.everyone().Get_size())
 
 
-def _open(comm: MPI.Intracomm, config: CommConfig | InputError) -> Session:
+def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool) -> Session:
     mpi_loader.load_mpi()
     entry.release_ended()  # A call whose request was dropped keeps its communicator alive.
     watchdog.attend()  # A notification may rule out the context of a freed communicator.
@@ -114,14 +122,15 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError) -> Session:
     group = comm.Get_group()
     found = find_fabric(group, wants_sharing)
     group.Free()
-    own = Offer(_digest(config), found[0].name if found else 0, random_name())
+    own = Offer(_digest(config), found[0].name if found else 0, random_name(), is_common)
     offers = _exchange(comm, config, own)
     assert isinstance(config, CommConfig)
     if found is None or any(each.fabric != own.fabric for each in offers):
         leave_idle_fabrics()
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
-    session = Session(Setup(found[0], tuple(found[1]), *config), offers[0].key)
+    serves = found[0].interposes and all(each.is_common for each in offers)
+    session = Session(Setup(found[0], tuple(found[1]), *config, serves), offers[0].key)
     uses_mpi = len(session.setup.local_ranks) < session.size
     contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
     if config.options.logs_entries or config.options.debug_topics:

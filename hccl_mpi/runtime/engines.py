@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from hccl_mpi.native import lib
+from hccl_mpi.result_codes import Reason
 from hccl_mpi.runtime.config import EngineSetting
 
-NO_THREADS_REASON = "no MPI_THREAD_MULTIPLE"
+NO_THREADS_REASON = Reason.NO_THREADS.value
 _CODES = {"host": lib.HCCL_HOST, "aicpu": lib.HCCL_AICPU, "mpi": lib.HCCL_MPI_ITSELF}
 
 

@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 from hccl_mpi.executors.profile import Profile, assumed_profile
 from hccl_mpi.native import entry, ffi, lib
-from hccl_mpi.runtime import job, machine
+from hccl_mpi.runtime import interposition, job, machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
@@ -35,6 +35,7 @@ class Member(NamedTuple):
     name: int
     segment: SegmentOffer | None
     has_threads: bool
+    interposes: bool
 
 
 class Fabric:
@@ -57,6 +58,8 @@ class Fabric:
         self.tag_bits = (min(member.tag_limit for member in members) + 1).bit_length() - 1
         self.oversubscribed = _set_wait_policy(members, self.rank)
         joins_jobs = MPI.UNDEFINED in job.ranks_in_job(comm)
+        # A served session lives as long as its handle, which would keep two jobs joined.
+        self.interposes = all(member.interposes for member in members) and not joins_jobs
         self.transports = lib.hccl_add_fabric(
             self.data.handle, self.control.handle, self.tag_bits, joins_jobs
         )
@@ -162,7 +165,14 @@ def _introduce(segments: Segments | None) -> Member:
     # A thread that failed to start only later would leave MPI's own Waitall waiting for good.
     has_threads = job.threads_may_call_mpi() and lib.hccl_start_aicpu()
     return Member(
-        os.getpid(), machine.own_share(), *proof, job.tag_limit(), name, offer, has_threads
+        os.getpid(),
+        machine.own_share(),
+        *proof,
+        job.tag_limit(),
+        name,
+        offer,
+        has_threads,
+        bool(interposition.address),
     )
 
 

@@ -84,7 +84,14 @@ class Session(RecoverableSession):
             from hccl_mpi.observe import tracing
 
             tracing.name_tracks(child.key, child.rank, child.size, comm.Get_name() if comm else "")
+        if self.setup.serves_compiled_code and comm:
+            child.serve(comm.handle)
         return child
+
+    def serve(self, handle: int) -> None:
+        """Compiled code's calls on that handle run in this session from now on, if any run here."""
+        if self.setup.serves_compiled_code:
+            entry.serve(self, handle, self.fast_plans is self.setup.plans.by_key)
 
     # ---- Calls ----
 

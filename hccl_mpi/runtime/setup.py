@@ -27,11 +27,13 @@ class Setup:
         options: Options,
         table: Topology | None,
         tuning: "Tuning | None",
+        serves_compiled_code: bool,
     ) -> None:
         """`members` has each rank's rank in the fabric. `table` replaces the true topology."""
         self.fabric, self.members, self.options = fabric, members, options
         self.rank, self.size = members.index(fabric.rank), len(members)
         self._table, self._tuning = table, tuning
+        self.serves_compiled_code = serves_compiled_code
         actual = fabric.topology.subset(members)
         topology = table or actual
         self.why_unshared = _why_unshared(fabric, actual, options)
@@ -103,7 +105,8 @@ def _subset(parent: Setup, members: tuple[int, ...]) -> Setup:
     if table:
         ranks = {member: rank for rank, member in enumerate(parent.members)}
         table = table.subset([ranks[member] for member in members])
-    return Setup(parent.fabric, members, parent.options, table, parent._tuning)
+    inherited = parent._tuning, parent.serves_compiled_code
+    return Setup(parent.fabric, members, parent.options, table, *inherited)
 
 
 def _mpi_splits_user_ops(size: int) -> bool:

@@ -14,7 +14,7 @@ from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find,
 from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.native import lib
 from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
-from hccl_mpi.result_codes import Fallback, InputError, Result
+from hccl_mpi.result_codes import Fallback, InputError, Reason, Result
 from hccl_mpi.schedule.collectives import ALLGATHERS, PAIR_COUNTS, REDUCING, ROOTED, Collective
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
@@ -87,13 +87,13 @@ def _for_a_users_op(call: Call, forced: Forced | None) -> Decision:
     op = USER_OP if commutes else ORDERED_USER_OP
     is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
     if is_long and commutes and call.mpi_splits_user_ops and not call.strict:
-        raise Fallback("user-defined op on a long vector, which this MPI splits", op)
+        raise Fallback(Reason.OP_IS_SPLIT, op)
     for wish, strict in product((forced, None), (call.strict, True)):
         with suppress(InputError):
             decision = _among_registered(call._replace(strict=strict), wish, None)
             if commutes or strict or (decision.executor.name in _JOIN_NEIGHBOURS and not call.root):
                 return decision
-    raise Fallback("user-defined op on a vector too long for buffer_size", op)
+    raise Fallback(Reason.OP_LACKS_SCRATCH, op)
 
 
 def obstacle(call: Call, name: str) -> str | None:

@@ -19,6 +19,7 @@ from hccl_mpi.arguments.serialization import (
     serialize,
     serialize_operand,
 )
+from hccl_mpi.native import entry
 
 Operator = MPI.Op | Callable[[Any, Any], Any]
 
@@ -66,7 +67,7 @@ def allreduce(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
             self._Allreduce(sendobj.ravel("A"), result.ravel("A"), op)
             return result
     if _is_too_much(self, buffers):
-        return MPI.Intracomm.allreduce(self, sendobj, op)
+        return entry.past_door(MPI.Intracomm.allreduce, self, sendobj, op)
     return collectives.bcast(self, _fold_at(self, buffers, payload, op, 0))
 
 
@@ -86,7 +87,7 @@ def reduce(self: BaseComm, sendobj: Any, op: Operator = _SUM, root: int = 0) -> 
         self._Reduce(sendobj.ravel("A"), None if result is None else result.ravel("A"), op, root)
         return result
     if _is_too_much(self, buffers):
-        return MPI.Intracomm.reduce(self, sendobj, op, root)
+        return entry.past_door(MPI.Intracomm.reduce, self, sendobj, op, root)
     if not 0 <= root < buffers.size:
         self._Bcast(b"", root)  # It raises the error for a bad root.
     return _fold_at(self, buffers, payload, op, root)

@@ -1,0 +1,34 @@
+#include "constructors.h"
+
+#include "served_comms.h"
+
+int construct_comm(mpi_function_id function, const word *arguments) {
+    served_comm *parent = find_served(as_handle(arguments[0]));
+    int error = pass_on(function, arguments);
+    if (error || !parent) {
+        return error;
+    }
+    bool has_request = function == CALL_Comm_idup || function == CALL_Comm_idup_with_info;
+    hccl_handle child = read_handle(arguments[ARITIES[function] - 1 - has_request], 0);
+    const char *service = function < CALL_Comm_create_group    ? "duplicate"
+                          : function == CALL_Comm_create_group ? "subset_by_tag"
+                                                               : "subset";
+    int tag = function == CALL_Comm_create_group ? (int)arguments[2] : 0;
+    answer made = ask(service, parent->session, child, tag);
+    return made.error ? report_answer(parent, made) : 0;
+}
+
+/* An attribute's callback may still make calls on it, so it is served to the end. */
+int free_comm(mpi_function_id function, const word *arguments) {
+    served_comm *comm = arguments[0] ? find_served(read_handle(arguments[0], 0)) : NULL;
+    if (!comm) {
+        return pass_on(function, arguments);
+    }
+    comm->owners++;
+    int error = pass_on(function, arguments);
+    if (!error) {
+        stop_serving(comm);
+    }
+    release_served(comm);
+    return error;
+}

@@ -1,0 +1,6 @@
+/* The calls that take requests, ours beside MPI's own. */
+#pragma once
+
+#include "door.h"
+
+call_handler handle_requests;

@@ -1,0 +1,156 @@
+#include "linking.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "import_table.h"
+
+#define FUNCTION(name, arity) "MPI_" #name,
+const char *const NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};
+#undef FUNCTION
+
+void *_Atomic next_functions[FUNCTION_COUNT];
+
+static struct {
+    pthread_mutex_t mutex;
+    void *own_library, *mpi_library;
+    void *direct_init; /* The PMPI_Init of the program's MPI. */
+    unsigned long long loads;
+} seen = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static void *own_function(int function) {
+    Dl_info own;
+    if (!seen.own_library && dladdr(&seen, &own)) {
+        seen.own_library = dlopen(own.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    }
+    return dlsym(seen.own_library, NAMES[function]);
+}
+
+/* -1 for one that is not defined here. */
+static int function_named(const char *name) {
+    int function = FUNCTION_COUNT - 1;
+    while (function >= 0 && strcmp(NAMES[function], name)) {
+        function--;
+    }
+    return function;
+}
+
+/* ---- Where a library's calls should go ---- */
+
+/* mpi4py tells by a weak symbol whether MPI has a newer function. */
+static void *hide_what_mpi_lacks(const char *name, void *now, bool is_weak, void *unused) {
+    (void)unused;
+    int function = is_weak ? function_named(name) : -1;
+    return function >= 0 && !next_functions[function] ? NULL : now;
+}
+
+/* Fortran's bindings call PMPI_* for what the program called as MPI_*. */
+static void *take_direct_calls(const char *name, void *now, bool is_weak, void *unused) {
+    (void)is_weak, (void)unused;
+    int function = *name == 'P' ? function_named(name + 1) : -1;
+    return function >= 0 ? own_function(function) : now;
+}
+
+/* A library with an MPI of its own, such as the stubs of a serial build, keeps it. */
+static void *give_calls_back(const char *name, void *now, bool is_weak, void *library) {
+    (void)is_weak;
+    return function_named(name) >= 0 ? dlsym(library, name) : now;
+}
+
+static bool is_fortran_binding(const char *path) {
+    static const char *const STARTS[] = {"libmpi_mpifh", "libmpi_usempi", "libmpifort",
+                                         "libmpichfort"};
+    bool found = false;
+    for (size_t i = 0; i < sizeof STARTS / sizeof *STARTS; i++) {
+        found |= strncmp(basename(path), STARTS[i], strlen(STARTS[i])) == 0;
+    }
+    return found;
+}
+
+/* ---- Looking at libraries ---- */
+
+/* RTLD_NEXT, if this library was preloaded, finds the other preloaded tools first. */
+static void take_functions_from(void *library) {
+    seen.mpi_library = library;
+    seen.direct_init = dlsym(library, "PMPI_Init");
+    for (int function = 0; function < FUNCTION_COUNT; function++) {
+        next_functions[function] = dlsym(library, NAMES[function]);
+    }
+}
+
+static void inspect(const struct dl_phdr_info *info) {
+    void *library = *info->dlpi_name ? dlopen(info->dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *init = library ? dlsym(library, "MPI_Init") : NULL;
+    if (init && init != own_function(CALL_Init)) {
+        void *direct_init = dlsym(library, "PMPI_Init");
+        if (direct_init && !seen.mpi_library) {
+            take_functions_from(dlopen(info->dlpi_name, RTLD_LAZY | RTLD_NOLOAD));
+        }
+        if (direct_init && direct_init == seen.direct_init) {
+            bool is_binding = is_fortran_binding(info->dlpi_name);
+            redirect_imports(info, is_binding ? take_direct_calls : hide_what_mpi_lacks, NULL);
+        } else if (seen.mpi_library != RTLD_NEXT) {
+            redirect_imports(info, give_calls_back, library);
+        }
+    }
+    if (library) {
+        dlclose(library);
+    }
+}
+
+typedef struct {
+    struct dl_phdr_info *each;
+    size_t count;
+} library_list;
+
+/* dlopen may not be called from in here. */
+static int list_library(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    library_list *list = context;
+    struct dl_phdr_info *grown =
+        info->dlpi_adds == seen.loads ? NULL : realloc(list->each, (list->count + 1) * sizeof *info);
+    if (grown) {
+        (list->each = grown)[list->count++] = *info;
+    }
+    return !grown;
+}
+
+void hccl_inspect_libraries(void) {
+    pthread_mutex_lock(&seen.mutex);
+    if (!seen.mpi_library && dlsym(RTLD_NEXT, "MPI_Init")) {
+        take_functions_from(RTLD_NEXT);
+    }
+    library_list list = {0};
+    dl_iterate_phdr(list_library, &list);
+    if (list.count) { /* The new ones come last. */
+        size_t added = list.each->dlpi_adds - seen.loads;
+        seen.loads += added;
+        for (size_t i = added < list.count ? list.count - added : 0; i < list.count; i++) {
+            inspect(&list.each[i]);
+        }
+    }
+    free(list.each);
+    dlerror(); /* The program would take our failed look-ups for its own. */
+    pthread_mutex_unlock(&seen.mutex);
+}
+
+void *hccl_in_place_of(const char *name, void *found) {
+    int function = function_named(name);
+    return function >= 0 && found == next_functions[function] ? own_function(function) : found;
+}
+
+const char *hccl_mpi_library(void) {
+    Dl_info mpi;
+    return seen.direct_init && dladdr(seen.direct_init, &mpi) ? mpi.dli_fname : NULL;
+}
+
+const char *hccl_shadowed_function(void) {
+    for (int function = 0; function < FUNCTION_COUNT; function++) {
+        if (dlsym(RTLD_DEFAULT, NAMES[function]) != own_function(function)) {
+            return NAMES[function];
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,21 @@
+/* Finds the program's MPI, and mends the calls that the dynamic linker sends the wrong way. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "interposer.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+extern interposer hccl_interposer;
+extern const char *const NAMES[FUNCTION_COUNT];
+extern void *_Atomic next_functions[FUNCTION_COUNT]; /* NULL for one that MPI lacks. */
+
+/* Looks at the libraries that were loaded since the last time. */
+EXPORTED void hccl_inspect_libraries(void);
+/* What a caller gets in place of `function`, which it has looked up by this name. */
+EXPORTED void *hccl_in_place_of(const char *name, void *function);
+/* The path of the program's MPI, or NULL if it has none with the profiling interface. */
+EXPORTED const char *hccl_mpi_library(void);
+/* The name of a function whose calls go elsewhere first, or NULL. */
+EXPORTED const char *hccl_shadowed_function(void);

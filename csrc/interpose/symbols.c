@@ -1,0 +1,96 @@
+/* The definitions of MPI's functions. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "embedding.h"
+#include "linking.h"
+
+#define EACH_0(X)
+#define EACH_1(X) X(0)
+#define EACH_2(X) EACH_1(X), X(1)
+#define EACH_3(X) EACH_2(X), X(2)
+#define EACH_4(X) EACH_3(X), X(3)
+#define EACH_5(X) EACH_4(X), X(4)
+#define EACH_6(X) EACH_5(X), X(5)
+#define EACH_7(X) EACH_6(X), X(6)
+#define EACH_8(X) EACH_7(X), X(7)
+#define EACH_9(X) EACH_8(X), X(8)
+#define EACH_10(X) EACH_9(X), X(9)
+#define EACH_11(X) EACH_10(X), X(10)
+#define PARAMETER(i) word argument_##i
+#define ARGUMENT(i) argument_##i
+#define FROM_ARRAY(i) arguments[i]
+#define TYPE(i) word
+
+static void *next_function(mpi_function_id function) {
+    if (!next_functions[function]) {
+        hccl_inspect_libraries();
+    }
+    if (!next_functions[function]) {
+        fprintf(stderr, "hccl_mpi: the program called %s, which its MPI lacks\n", NAMES[function]);
+        abort();
+    }
+    return next_functions[function];
+}
+
+static int pass_on(mpi_function_id function, const word *arguments) {
+    void *next = next_function(function);
+#define WITH_ARITY(n) \
+    case n:           \
+        return ((int (*)(EACH_##n(TYPE)))next)(EACH_##n(FROM_ARRAY));
+    switch (ARITIES[function]) {
+        WITH_ARITY(1) WITH_ARITY(2) WITH_ARITY(3) WITH_ARITY(4) WITH_ARITY(5) WITH_ARITY(6)
+        WITH_ARITY(7) WITH_ARITY(8) WITH_ARITY(9) WITH_ARITY(10) WITH_ARITY(11)
+    default:
+        return ((int (*)(void))next)();
+    }
+}
+
+EXPORTED interposer hccl_interposer = {.handle = pass_on, .pass_on = pass_on};
+
+static bool goes_straight_on(mpi_function_id function) {
+    return function >= CALL_Wait && function <= CALL_Op_free && !hccl_interposer.request_count &&
+           next_functions[function];
+}
+
+#define FUNCTION(name, arity)                                                             \
+    EXPORTED int MPI_##name(EACH_##arity(PARAMETER)) {                                    \
+        if (goes_straight_on(CALL_##name)) {                                              \
+            int (*next)(EACH_##arity(TYPE)) = next_functions[CALL_##name];                \
+            return next(EACH_##arity(ARGUMENT));                                          \
+        }                                                                                 \
+        return hccl_interposer.handle(CALL_##name, (word[]){EACH_##arity(ARGUMENT)});     \
+    }
+HANDLED_FUNCTIONS
+#undef FUNCTION
+
+/* One of the two may call the other. */
+static int initialize(mpi_function_id function, const word *arguments) {
+    static bool has_begun;
+    if (has_begun) {
+        return pass_on(function, arguments);
+    }
+    has_begun = true;
+    leave_children_alone();
+    int error = pass_on(function, arguments);
+    if (!error && hccl_interposer.after_init) {
+        hccl_interposer.after_init();
+    }
+    return error;
+}
+
+EXPORTED int MPI_Init(EACH_2(PARAMETER)) {
+    return initialize(CALL_Init, (word[]){EACH_2(ARGUMENT)});
+}
+
+EXPORTED int MPI_Init_thread(EACH_4(PARAMETER)) {
+    return initialize(CALL_Init_thread, (word[]){EACH_4(ARGUMENT)});
+}
+
+EXPORTED int MPI_Finalize(void) {
+    int error = pass_on(CALL_Finalize, NULL);
+    if (hccl_interposer.after_finalize) {
+        hccl_interposer.after_finalize();
+    }
+    return error;
+}

@@ -1,0 +1,84 @@
+"""What the Python that `hccl-mpi run` starts inside a compiled program does."""
+
+import ctypes
+import gc
+import importlib.util
+import os
+import signal  # noqa: F401  Its first import takes SIGINT, which only now is given back.
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hccl_mpi.drop_in import interposer
+from hccl_mpi.drop_in.switches import wanted_summary
+
+FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"
+
+
+def start() -> None:
+    files = os.environ.pop(FILES_VARIABLE, "").splitlines()
+    mpi_library = os.fsdecode(interposer.library().hccl_mpi_library())
+    gc.disable()  # Imports make no garbage.
+    settings = {"MPI4PY_LIBMPI": mpi_library, "MPI4PY_RC_ERRORS": "default"}
+    with _variables(**settings, OPENBLAS_NUM_THREADS="1"):
+        if _mpi4py_is_for_another_mpi():
+            why = f"mpi4py is built for another MPI than {mpi_library}"
+            print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
+        else:
+            interposer.library().hccl_inspect_libraries()
+            _set_up(files)
+    gc.enable()
+
+
+def _set_up(files: list[str]) -> None:
+    from mpi4py import MPI
+
+    from hccl_mpi.drop_in.failure import end_job
+    from hccl_mpi.drop_in.summary import print_at_exit
+    from hccl_mpi.errors import HcclError
+    from hccl_mpi.runtime.bootstrap import open_session
+
+    for path in files:
+        importlib.import_module("runpy").run_path(path)
+    if summary := wanted_summary(None):
+        print_at_exit(on_all_ranks=summary == "all")
+    interposer.offer_to_serve()
+    handlers = [(comm, comm.Get_errhandler()) for comm in (MPI.COMM_WORLD, MPI.COMM_SELF)]
+    for comm, _ in handlers:
+        comm.Set_errhandler(MPI.ERRORS_RETURN)  # Set-up asks of datatypes that MPI may lack.
+    try:
+        for comm, _ in handlers:
+            open_session(comm, {})
+    except HcclError as error:
+        print(f"hccl_mpi: {error}", file=sys.stderr)
+        end_job(2)
+        os._exit(2)
+    for comm, handler in handlers:
+        comm.Set_errhandler(handler)
+        handler.Free()
+
+
+def finish() -> None:
+    if summary := sys.modules.get("hccl_mpi.drop_in.summary"):
+        summary.print_now()
+
+
+def _mpi4py_is_for_another_mpi() -> bool:
+    """Its calls would reach the program's MPI with the other's handles."""
+    spec = importlib.util.find_spec("mpi4py.MPI")
+    assert spec
+    own, programs = (ctypes.CDLL(path).PMPI_Init for path in (spec.origin, None))
+    return ctypes.cast(own, ctypes.c_void_p).value != ctypes.cast(programs, ctypes.c_void_p).value
+
+
+@contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    """The program and its children must not see them."""
+    earlier = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(earlier)

@@ -1,0 +1,197 @@
+"""C and Fortran programs under `hccl-mpi run`, and C libraries under the launcher."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from functools import cache
+
+import pytest
+from launch import EXAMPLES, PROGRAMS, mpi_job, run_job
+
+RUN = "-m", "hccl_mpi.cli", "run"
+LAUNCHER = "-m", "hccl_mpi"
+SHARED = "-shared", "-fPIC"
+# conda's wrappers name compilers that they do not bring.
+COMPILERS = {"MPICH_CC": "gcc", "MPICH_FC": "gfortran", "OMPI_CC": "gcc", "OMPI_FC": "gfortran"}
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    @cache
+    def compiled(source, *flags, compiler="mpicc"):
+        """`source` is a file among the programs, or C text."""
+        if not shutil.which(compiler) or (compiler == "mpif90" and not shutil.which("gfortran")):
+            pytest.skip(f"there is no working {compiler}")
+        folder, path = tmp_path_factory.mktemp("build"), PROGRAMS / source[:40]
+        if "(" in source:
+            (path := folder / "source.c").write_text(source)
+        command = [compiler, path, *flags, "-lm", "-o", folder / "built"]
+        result = subprocess.run(
+            command, cwd=folder, env=COMPILERS | os.environ, capture_output=True, text=True
+        )
+        if re.search(r"mpif?\.h: No such|Cannot (read|open) module file", result.stderr):
+            pytest.skip(f"this MPI lacks headers or modules for {compiler}")
+        assert result.returncode == 0, result.stderr
+        return folder / "built"
+
+    return compiled
+
+
+def counts_in(job):
+    """The calls that ran here, and those that went to MPI."""
+    assert job.returncode == 0, job.stderr
+    return tuple(map(int, re.search(r"(\d+) calls ran here and (\d+) went", job.stderr).groups()))
+
+
+@pytest.mark.parametrize(
+    ("ranks", "links", "level"), [(3, "auto", ""), (4, "auto", "threads"), (3, "p2p", "threads")]
+)
+def test_every_collective_gives_mpis_bytes(build, ranks, links, level):
+    command = *RUN, "--summary", build("collectives.c"), *level.split()
+    job = mpi_job(ranks, *command, env={"HCCL_MPI_LINKS": links})
+    here, handed_over = counts_in(job)
+    assert f"{here + handed_over} calls were right" in job.stdout
+    assert handed_over == (0 if level else 1)
+
+
+@pytest.mark.parametrize("binding", ["INCLUDED", "MODULE", "F08"])
+def test_fortrans_bindings(build, binding):
+    flags = f"-D{binding}", "-fallow-argument-mismatch"
+    job = mpi_job(3, *RUN, "--summary", build("bindings.F90", *flags, compiler="mpif90"))
+    assert counts_in(job) == (4, 1) and "1 for MINLOC or MAXLOC" in job.stderr
+
+
+def test_a_fortran_library_under_the_launcher(build):
+    flags = "-DINCLUDED", "-DLIBRARY", "-fallow-argument-mismatch", *SHARED
+    library = build("bindings.F90", *flags, compiler="mpif90")
+    program = f"import ctypes; ctypes.CDLL('{library}').solve()"
+    assert counts_in(mpi_job(2, *LAUNCHER, "--summary", "-c", program)) == (4, 1)
+
+
+def test_a_mismatch_ends_the_job_and_names_the_rank(build):
+    job = mpi_job(3, *RUN, build("situations.c"), "mismatch")
+    assert job.returncode and "went on" not in job.stdout
+    assert "count: 3 on ranks 0-1, 4 on rank 2" in job.stderr
+
+
+@pytest.mark.parametrize("situation", ["handler", "nonblocking"])
+def test_the_communicators_handler_gets_the_error_and_mpi_takes_over(build, situation):
+    job = mpi_job(3, *RUN, "--summary", build("situations.c"), situation)
+    assert len(re.findall("handler: .*4 on rank 2", job.stdout)) == 3
+    assert job.stdout.count("failed on 3 ranks") == 3 and counts_in(job) == (0, 1)
+
+
+def test_a_timeout_names_the_absent_rank(build):
+    job = mpi_job(3, *RUN, build("situations.c"), "absent", env={"HCCL_EXEC_TIMEOUT": 0.5})
+    assert job.returncode and "rank 1 did not" in job.stderr
+
+
+def test_the_program_and_its_children_see_nothing_of_python(build):
+    command = "env", "-u", "LC_CTYPE", "LANG=C", "LD_PRELOAD=libm.so.6"
+    plain, ours = (
+        run_job(["mpiexec", "-n", 1, *command, *run, build("situations.c"), "surroundings"], {}, 60)
+        for run in ((), (sys.executable, *RUN))
+    )
+    assert (ours.stdout, ours.returncode) == (plain.stdout, 7), ours.stderr
+    assert "fatal 1" in ours.stdout and "LD_PRELOAD=libm.so.6\n" in ours.stdout
+
+
+def test_settings_traces_and_own_algorithms_apply_behind_a_wrapper(build, tmp_path):
+    settings = {"HCCL_ALGO": "allreduce=swing", "HCCL_MPI_TRACE": tmp_path / "trace.json"}
+    options = "--summary=all", "--load", EXAMPLES / "swing_allreduce.py"
+    job = mpi_job(2, *RUN, *options, "sh", "-c", f"{build('situations.c')} sum; true", env=settings)
+    assert counts_in(job) == (1, 0) and job.stderr.count("summary of rank") == 2
+    assert "swing" in (tmp_path / "trace.json").read_text() and "no call ran" not in job.stderr
+
+
+def test_a_bad_setting_ends_the_job(build):
+    job = mpi_job(2, *RUN, build("situations.c"), "sum", env={"HCCL_BUFFSIZE": "much"})
+    assert job.returncode and "HCCL_BUFFSIZE is 'much'" in job.stderr and "sum" not in job.stdout
+
+
+TOOL = """#include <mpi.h>
+#include <stdio.h>
+int MPI_Finalize(void) { puts("the tool ran"); return PMPI_Finalize(); }
+"""
+
+
+def test_another_tool_is_chained(build):
+    preload = f"LD_PRELOAD={build(TOOL, *SHARED)}"
+    command = "env", preload, sys.executable, *RUN, "--summary", build("situations.c"), "sum"
+    job = run_job(["mpiexec", "-n", 2, *command], {}, 60)
+    assert counts_in(job) == (1, 0) and job.stdout.count("the tool ran") == 2
+
+
+DIRECT = "#include <mpi.h>\nint main(void) { PMPI_Init(0, 0); return PMPI_Finalize(); }"
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "compiler", "words"),
+    [
+        ("int main(void) { return 0; }", ["-static"], "gcc", "is linked statically"),
+        (DIRECT, [], "mpicc", "no MPI_Init was seen"),
+        (TOOL + DIRECT.replace("PMPI", "MPI"), [], "mpicc", "has its own MPI_Finalize"),
+    ],
+    ids=["static", "direct", "wrapped"],
+)
+def test_what_cannot_be_interposed_runs_and_says_so(build, source, flags, compiler, words):
+    job = mpi_job(1, *RUN, build(source, *flags, compiler=compiler))
+    assert job.returncode == 0 and words in job.stderr
+
+
+def test_a_program_may_start_its_own_python_afterwards(build):
+    source = """#include <mpi.h>
+void Py_Initialize(void), Py_Finalize(void);
+int PyRun_SimpleString(const char *);
+int main(void) {
+    MPI_Init(0, 0), Py_Initialize(), MPI_Barrier(MPI_COMM_WORLD);
+    PyRun_SimpleString("print(6 * 7)"), Py_Finalize();
+    return MPI_Barrier(MPI_COMM_WORLD) + MPI_Finalize();
+}"""
+    folder, version = map(sysconfig.get_config_var, ("LIBDIR", "LDVERSION"))
+    program = build(source, f"{folder}/libpython{version}.so.1.0", f"-Wl,-rpath,{folder}")
+    job = mpi_job(2, *RUN, "--summary", program)
+    assert counts_in(job) == (1, 0) and job.stdout.count("42") == 2
+
+
+def test_all_doors_meet(build):
+    job = mpi_job(3, *LAUNCHER, PROGRAMS / "doors.py", build("situations.c", *SHARED))
+    assert job.returncode == 0 and job.stdout.count("all met") == 3, job.stderr
+
+
+@pytest.mark.parametrize("setting", ["", "0"])
+def test_the_launcher_has_a_summary_without_mpi4py(build, setting):
+    program = f"import ctypes; ctypes.CDLL('{build('situations.c', *SHARED)}').whole_program()"
+    job = mpi_job(2, *LAUNCHER, "--summary", "-c", program, env={"HCCL_MPI_INTERPOSE": setting})
+    assert job.returncode == 0 and job.stdout.count("sum 2") == 2
+    assert ("HCCL_MPI_INTERPOSE is 0" if setting else "1 calls ran here") in job.stderr
+
+
+def test_a_serial_library_keeps_its_stubs(build):
+    stubs = """int MPI_Init(void *count, void *words) { return 0; }
+int MPI_Barrier(int comm) { return 42; }
+int solve(void) { return MPI_Init(0, 0) + MPI_Barrier(0); }"""
+    program = f"""import ctypes
+from mpi4py import MPI
+assert ctypes.CDLL('{build(stubs, *SHARED, compiler="gcc")}').solve() == 42"""
+    job = mpi_job(2, *LAUNCHER, "-c", program)
+    assert job.returncode == 0, job.stderr
+
+
+def test_a_signal_handlers_exception_waits_for_the_end_of_a_call_from_c(build):
+    program = f"""import ctypes, signal, time
+from mpi4py import MPI
+world, sum_in_c = MPI.COMM_WORLD, ctypes.CDLL('{build("situations.c", *SHARED)}').sum_in_c
+signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+try:
+    time.sleep(0.5) if world.rank else signal.setitimer(signal.ITIMER_REAL, 0.1)
+    sum_in_c(world.py2f(), 1)
+    time.sleep(0)
+except ZeroDivisionError:
+    print("raised after", world.stats().calls, "call")
+assert sum_in_c(world.py2f(), 1) == 2"""
+    job = mpi_job(2, *LAUNCHER, "-c", program)
+    assert job.returncode == 0 and "raised after 1 call" in job.stdout, job.stderr
