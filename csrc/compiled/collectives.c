@@ -3,13 +3,13 @@
 #include <stdlib.h>
 
 #include "call_form.h"
+#include "repeats.h"
 #include "requests.h"
 
 /* A call as MPI was given it. */
 typedef struct {
     mpi_function_id function;
     const word *arguments;
-    given_collective given;
 } mpi_call;
 
 static int hand_over(const mpi_call *it, const served_comm *comm, hccl_reason reason) {
@@ -41,8 +41,9 @@ static int find_plan(served_comm *comm, read_call *call) {
 }
 
 /* Decides how the call runs. What goes to MPI becomes a barrier that compares the signatures. */
-static int prepare(served_comm *comm, const given_collective *given, read_call *call,
-                   verdict *how) {
+static int prepare(const mpi_call *it, served_comm *comm, read_call *call, verdict *how) {
+    given_collective sorted, *given = &sorted;
+    sort_parameters(it->function, it->arguments, given);
     hccl_arguments *arguments = &call->call.arguments;
     bool has_neighbors = is_neighborhood(given->collective);
     if (has_neighbors && !comm->neighborhood) {
@@ -51,8 +52,6 @@ static int prepare(served_comm *comm, const given_collective *given, read_call *
         free(found.error); /* MPI will say that it has no topology. */
     }
     *how = read_collective(comm, given, call);
-    call->call.comm = comm->session->comm;
-    call->call.event = NULL;
     if (*how >= OWN_BLOCK_DIFFERS) {
         return report_error(comm, *how == CANNOT_BE_READ
                                       ? "ran out of memory, or MPI cannot describe the datatype"
@@ -88,33 +87,45 @@ static bool compares_first(const served_comm *comm, const read_call *call, call_
 
 /* ---- The three forms ---- */
 
+static int run_to_end(const served_comm *comm, hccl_call *call) {
+    call->comm = comm->session->comm;
+    call->event = NULL;
+    call->nonblocking = false;
+    call->engine = comm->session->settings->blocking_engine;
+    hccl_submit(&call, 1, NULL);
+    await_call(comm, call);
+    return outcome_of(comm, call);
+}
+
 static int run_blocking(const mpi_call *it, served_comm *comm) {
     read_call call;
+    if (recall_call(it->function, it->arguments, comm, &call.call)) {
+        return run_to_end(comm, &call.call);
+    }
     verdict how;
-    int error = prepare(comm, &it->given, &call, &how);
-    if (!error &&
-        (how == RUNS_HERE || (how == GOES_TO_MPI && compares_first(comm, &call, BLOCKING_FORM)))) {
-        call.call.nonblocking = false;
-        call.call.engine = comm->session->settings->blocking_engine;
-        hccl_submit(&(hccl_call *){&call.call}, 1, NULL);
-        await_call(comm, &call.call);
-        error = outcome_of(comm, &call.call);
+    int error = prepare(it, comm, &call, &how);
+    if (!error && how == RUNS_HERE) {
+        remember_read_call(it->function, it->arguments, comm, &call);
+        error = run_to_end(comm, &call.call);
+    } else if (!error && how == GOES_TO_MPI && compares_first(comm, &call, BLOCKING_FORM)) {
+        error = run_to_end(comm, &call.call);
     }
     release_call(&call);
     return error || how == RUNS_HERE ? error : hand_over(it, comm, call.reason);
 }
 
 static int make_request(const mpi_call *it, served_comm *comm) {
-    call_form form = it->given.form;
+    call_form form = form_of(it->function);
     request *made = new_request(comm);
     if (!made) {
         return report_error(comm, "ran out of memory");
     }
     verdict how;
-    int error = prepare(comm, &it->given, &made->call, &how);
+    int error = prepare(it, comm, &made->call, &how);
     hccl_reason reason = made->call.reason;
     if (!error && how == RUNS_HERE) {
-        return publish_request(made, form == PERSISTENT_FORM, it->given.request);
+        word address = it->arguments[ARITIES[it->function] - 1];
+        return publish_request(made, form == PERSISTENT_FORM, address);
     }
     if (!error && how == GOES_TO_MPI && compares_first(comm, &made->call, form)) {
         start_unattended(made);
@@ -134,23 +145,20 @@ static int make_persistent_request(const mpi_call *it, const served_comm *parent
 }
 
 int run_collective(mpi_function_id function, const word *arguments) {
-    mpi_call it;
-    it.function = function;
-    it.arguments = arguments;
-    sort_parameters(function, arguments, &it.given);
-    served_comm *comm = find_served(it.given.comm);
+    mpi_call it = {function, arguments};
+    call_form form = form_of(function);
+    served_comm *comm = find_served(comm_among(function, arguments));
     if (!comm) {
         return hand_over(&it, NULL, HCCL_UNKNOWN_COMM);
     }
     if (comm->session->suspended && ask("is_given_up", comm->session, 0, 0).number) {
         return hand_over(&it, comm, HCCL_AFTER_ERROR);
     }
-    if (it.given.form == BLOCKING_FORM) {
+    if (form == BLOCKING_FORM) {
         return run_blocking(&it, comm);
     }
     if (comm->session->settings->nonblocking_engine == HCCL_MPI_ITSELF) {
         return hand_over(&it, comm, HCCL_NO_THREADS);
     }
-    return (it.given.form == PERSISTENT_FORM ? make_persistent_request(&it, comm)
-                                             : make_request(&it, comm));
+    return form == PERSISTENT_FORM ? make_persistent_request(&it, comm) : make_request(&it, comm);
 }

@@ -56,7 +56,6 @@ static given_buffer buffer_at(const word *arguments, buffer_places places) {
 void sort_parameters(mpi_function_id function, const word *arguments, given_collective *given) {
     const parameter_places *places = &PLACES[function / FORMS_IN_ALL];
     given->collective = places->collective;
-    given->form = function % FORM_COUNT;
     given->is_typed = places->is_typed;
     given->has_large_counts = function % FORMS_IN_ALL >= FORM_COUNT;
     given->has_large_displacements =
@@ -65,7 +64,4 @@ void sort_parameters(mpi_function_id function, const word *arguments, given_coll
     given->buffers[1] = buffer_at(arguments, places->received);
     given->op = as_handle(at(arguments, places->op));
     given->root = at(arguments, places->root);
-    /* The communicator ends the blocking form, and the request the others. */
-    given->comm = as_handle(at(arguments, ARITIES[function - given->form]));
-    given->request = at(arguments, ARITIES[function]);
 }

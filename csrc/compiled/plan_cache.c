@@ -46,4 +46,5 @@ void clear_plans(plan_cache *cache) {
         }
     }
     cache->bytes = 0;
+    cache->flushes++;
 }

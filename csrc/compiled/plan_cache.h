@@ -18,6 +18,7 @@ enum { PLAN_BUCKET_BITS = 6 };
 typedef struct {
     cached_plan *buckets[1 << PLAN_BUCKET_BITS];
     size_t bytes;
+    uint64_t flushes;
 } plan_cache;
 
 /* Returns NULL without memory. */

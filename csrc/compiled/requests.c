@@ -17,6 +17,7 @@ request *new_request(served_comm *comm) {
         comm->owners++;
         it->comm = comm;
         it->running = door.null_request;
+        it->call.call.comm = comm->session->comm;
         it->call.call.nonblocking = it->call.call.reports_own_failure = true;
         it->call.call.engine = comm->session->settings->nonblocking_engine;
     }

@@ -54,6 +54,7 @@ void release_served(served_comm *comm) {
     if (comm && atomic_fetch_sub(&comm->owners, 1) == 1) {
         clear_plans(&comm->plans);
         release_session(comm->session);
+        free(comm->repeats);
         free(comm);
     }
 }

@@ -10,6 +10,7 @@ typedef struct served_comm {
     bool keeps_plans; /* Else Python wants to see every call. */
     const hccl_neighborhood *neighborhood;
     plan_cache plans;
+    struct repeat *repeats;
     atomic_int owners; /* The table, and each request. */
     struct served_comm *next;
 } served_comm;

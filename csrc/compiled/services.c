@@ -85,7 +85,9 @@ answer ask(const char *service, session *session, long long first, long long sec
         Py_DECREF(result);
     } else {
         postpone_exception(&state);
-        read.error = strdup("the call was interrupted by an exception in Python");
+        result = PyUnicode_FromFormat("Python raised %R", state.postponed);
+        read = result ? read_answer(result) : (answer){.error = strdup("Python raised an error")};
+        Py_XDECREF(result);
     }
     leave_python(&state);
     return read;

@@ -13,19 +13,19 @@ enum { SHORT_LIST = 16, MOST_ARGUMENTS = 6 };
 /* The requests of one call. */
 typedef struct {
     int count;
-    request **ours;  /* NULL for each of MPI's, and for an inactive one. */
-    word for_mpi;    /* The array that MPI gets. */
+    request **ours; /* NULL for each of MPI's. */
+    word for_mpi;   /* The array that MPI gets. An inactive request of ours is null there. */
     request *first;
 } request_list;
 
-static request *running_request(hccl_handle handle) {
-    request *it = find_request(handle);
+static request *running_request(const request_list *list, int index) {
+    request *it = list->ours[index];
     return it && it->running != door.null_request ? it : NULL;
 }
 
 static void advance(const request_list *list, bool waits) {
     for (int i = 0; i < list->count; i++) {
-        const request *it = list->ours[i];
+        const request *it = running_request(list, i);
         if (it && waits) {
             await_call(it->comm, &it->call.call);
             hccl_note_caller(true);
@@ -61,7 +61,7 @@ static int finish_completed(const request_list *list, word handles) {
         if (!it || !it->is_persistent) {
             write_handle(handles, i, now);
         }
-        if (it && now == door.null_request) {
+        if (running_request(list, i) && now == door.null_request) {
             error = finish_request(it) ?: error;
         }
     }
@@ -72,7 +72,7 @@ static int finish_completed(const request_list *list, word handles) {
 static int complete(mpi_function_id function, const word *arguments, int place, word handles,
                     request_list *list) {
     for (int i = 0; i < list->count; i++) {
-        request *it = list->ours[i] = running_request(read_handle(handles, i));
+        request *it = list->ours[i] = find_request(read_handle(handles, i));
         list->first = list->first ?: it;
         write_handle(list->for_mpi, i, it ? it->running : read_handle(handles, i));
     }

@@ -3,6 +3,7 @@
 #include "aicpu.h"
 #include "batch.h"
 #include "journal.h"
+#include "link_race.h"
 #include "profiler.h"
 #include "slice_loop.h"
 #include "transport.h"
@@ -131,13 +132,25 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
             note_fault(comm, HCCL_OUT_OF_MEMORY);
             return false;
         }
+        short_outcome outcome = shm_run_short(comm, call);
+        if (outcome == SHORT_DONE) {
+            comm->journal.progress++;
+            return *complete = true;
+        }
         comm->running = call;
         slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
+        comm->run.has_sent = outcome == SHORT_HAS_SENT;
+        if (call->plan->races_links) {
+            begin_link_trial(&comm->run);
+        }
     }
     bool moved = slices_advance(&comm->run);
     comm->journal.progress += moved;
     if ((*complete = !is_stopped(comm) && !comm->run.lanes_left)) {
         slices_finish(&comm->run);
+        if (call->plan->races_links) {
+            end_link_trial(&comm->run);
+        }
     }
     return moved;
 }

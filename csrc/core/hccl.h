@@ -181,6 +181,7 @@ typedef struct {
 typedef struct {
     int64_t slice_bytes;
     int32_t label; /* Names the decision in a trace. */
+    int32_t races_links; /* Single copies replace shared memory where they are faster. */
     int32_t link, streaming, parts, lanes, slots;
     int32_t round_count, message_count, fold_count, widest_round, widest_fold;
 } hccl_plan;

@@ -72,8 +72,11 @@ static void yield_or_nap(int64_t idle_ns) {
     }
 }
 
+static _Thread_local int eager_waits_left;
+
+bool expects_prompt_peers(void) { return wait_policy.yield_after_ns && !eager_waits_left; }
+
 static bool run_on_host(const hccl_call *call, int64_t timeout_ns) {
-    static _Thread_local int eager_waits_left;
     bool is_eager = eager_waits_left > 0;
     eager_waits_left -= is_eager;
     /* Most small calls end within these passes, and so never pay for a look at the clock. */

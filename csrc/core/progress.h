@@ -15,6 +15,8 @@ typedef struct hccl_waiter {
 bool progress_until_over(hccl_waiter *waiter, int64_t timeout_ns);
 
 bool may_poll_in_background(void);
+/* Whether a wait of this thread should spin for a moment before it does anything else. */
+bool expects_prompt_peers(void);
 
 /* After how long without progress a wait starts to yield, and to sleep. */
 typedef struct {

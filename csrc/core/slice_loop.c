@@ -46,7 +46,7 @@ static void post_round(hccl_lane *lane) {
             transfer->previous = previous->transport ? previous : previous->previous;
         }
         /* The first slice sends empty messages too: they carry the call's hash. */
-        if (!transfer->bytes && lane->offset) {
+        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->has_sent)) {
             continue;
         }
         if (!is_transfer(run)) {
@@ -296,6 +296,8 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->arguments = arguments;
     run->input = arguments->input;
     run->traffic = traffic;
+    run->link = plan->link;
+    run->has_sent = false;
     run->rounds = rounds_of(plan);
     run->messages = messages_of(plan);
     run->folds = folds_of(plan);

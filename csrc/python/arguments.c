@@ -43,7 +43,8 @@ static bool choose_forms(const hccl_comm_settings *settings, const given_call *g
     bool is_root = settings->rank == root;
     bool is_one_buffer =
         form->reduces && form->send == ONE_BLOCK && given->values[SEND] == given->values[RECEIVE];
-    bool omits_a_buffer = is_one_buffer || is_in_place(given->values[omissible_buffer(collective)]);
+    PyObject *omissible = given->values[omissible_buffer(collective)];
+    bool omits_a_buffer = omissible && (is_one_buffer || is_in_place(omissible));
     buffer_role roles[2];
     bool in_place = choose_roles(collective, given->is_typed, is_root, omits_a_buffer, roles);
     for (int i = SEND; i <= RECEIVE; i++) {

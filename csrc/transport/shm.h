@@ -9,6 +9,7 @@
 
 /* ---- Sending (shm_send.c) ---- */
 
+bool shm_has_free_descriptor(shm_channel *channel);
 void shm_post(hccl_lane *lane, hccl_transfer *transfer);
 bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer);
 bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer);
@@ -64,6 +65,10 @@ static inline void take(shm_channel *channel, uint32_t ticket) {
 static inline void write_ack(shm_channel *channel, uint32_t ticket) {
     atomic_store_explicit(&channel->ours->acks[ticket % HCCL_QUEUE_DEPTH], ticket,
                           memory_order_release);
+}
+
+static inline void claim_next_descriptor(const shm_channel *channel) {
+    claim_lines(&channel->ours->descriptors[(channel->sends_announced + 1) % HCCL_QUEUE_DEPTH], 1);
 }
 
 /* What was read counts only if its owner was still in the call afterwards. */

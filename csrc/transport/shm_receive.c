@@ -11,7 +11,7 @@ enum { LARGEST_PREPARED_REPLY = 2 << 10 };
 static void prepare_reply(hccl_lane *lane, const hccl_transfer *transfer, shm_channel *channel) {
     hccl_shm *shm = shm_of(lane->comm);
     size_t bytes = transfer->bytes;
-    claim_lines(&channel->ours->descriptors[(channel->sends_announced + 1) % HCCL_QUEUE_DEPTH], 1);
+    claim_next_descriptor(channel);
     if (bytes > INLINE_BYTES && bytes <= LARGEST_PREPARED_REPLY && lane->comm->settings.size == 2) {
         const shm_ring *ring = &shm->rings[lane->number];
         char *own = (char *)shm->peers[shm->own].segment;

@@ -52,8 +52,9 @@ typedef struct {
     };
 } shm_descriptor;
 
-static inline uint64_t label_of(uint64_t stream, const hccl_transfer *sent) {
-    return stream << 20 | sent->dtype << 12 | sent->protocol << 8 | (uint8_t)sent->ticket;
+static inline uint64_t label_of(uint64_t stream, uint8_t dtype, shm_protocol protocol,
+                                uint32_t ticket) {
+    return stream << 20 | dtype << 12 | protocol << 8 | (uint8_t)ticket;
 }
 
 static inline uint64_t stream_in(uint64_t label) { return label >> 20; }

@@ -13,7 +13,7 @@ static void collect_acks(shm_channel *channel) {
     }
 }
 
-static bool has_free_descriptor(shm_channel *channel) {
+bool shm_has_free_descriptor(shm_channel *channel) {
     if (channel->sends_announced - channel->sends_confirmed == HCCL_QUEUE_DEPTH) {
         collect_acks(channel);
     }
@@ -117,7 +117,7 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
         return SHM_REGISTERED;
     }
     if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
-        lane->run->plan->link == HCCL_SINGLE_COPY) {
+        lane->run->link == HCCL_SINGLE_COPY) {
         return SHM_SINGLE_COPY;
     }
     hccl_transfer *first = first_with_same_data(lane, transfer);
@@ -208,7 +208,8 @@ static void announce(hccl_lane *lane, hccl_transfer *transfer, shm_channel *chan
     descriptor->call_hash = transfer->call_hash;
     descriptor->bytes = transfer->bytes;
     uint64_t stream = stream_of(comm->journal.key, lane->run->traffic);
-    atomic_store_explicit(&descriptor->label, label_of(stream, transfer), memory_order_release);
+    uint64_t label = label_of(stream, transfer->dtype, transfer->protocol, transfer->ticket);
+    atomic_store_explicit(&descriptor->label, label, memory_order_release);
 }
 
 static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
@@ -219,7 +220,7 @@ static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
 }
 
 static bool has_room_in_queue(const hccl_lane *lane, shm_channel *channel) {
-    if (has_free_descriptor(channel)) {
+    if (shm_has_free_descriptor(channel)) {
         publish_blocked_streams(channel, 0); /* Those that still wait will say so again. */
         return true;
     }

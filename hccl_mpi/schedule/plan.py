@@ -25,6 +25,7 @@ def pack(
     lanes: int = 1,
     label: int = 0,
     streaming: bool = False,
+    races_links: bool = False,
 ) -> bytes:
     tables = _Tables(parts, program.slots)
     for round_ in program.rounds:
@@ -34,6 +35,7 @@ def pack(
         "label": label,
         "link": _LINKS[link],
         "streaming": streaming,
+        "races_links": races_links,
         "parts": parts,
         "lanes": lanes,
         "slots": tables.slots,

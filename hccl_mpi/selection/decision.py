@@ -12,7 +12,7 @@ from hccl_mpi.formatting import format_bytes, format_count
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder
-from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
+from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED, Collective
 from hccl_mpi.schedule.lowering import lower
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.schedule.program import LinkKind
@@ -23,6 +23,7 @@ RUNNERS_UP = 3
 # A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
 PACKING_ROOMS = 2
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
+RACED_BYTES = 64 << 10
 STREAMING_BYTES = 8 << 20
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
 
@@ -123,7 +124,16 @@ class Decision:
         is_large = self.call.nbytes >= STREAMING_BYTES
         streaming = is_large and self.link is not LinkKind.p2p and not in_place
         program = lower(self.schedule(rank), in_place, streaming, self.separates_chunks)
-        return pack(program, self.parts, self.link, self.slice_bytes, self.lanes, label, streaming)
+        slicing = self.parts, self.link, self.slice_bytes, self.lanes
+        return pack(program, *slicing, label, streaming, self.races_links)
+
+    @property
+    def races_links(self) -> bool:
+        """Each rank of these sends and receives alike, so its own time tells which link wins."""
+        call = self.call
+        is_exchange = call.collective in (Collective.ALLGATHER, Collective.ALLTOALL)
+        has_choice = self.is_by_rule and call.single_copy and self.link is LinkKind.shared_memory
+        return is_exchange and has_choice and call.size == 2 and call.nbytes >= RACED_BYTES
 
     def __str__(self) -> str:
         call, hosts = self.call, self.call.topology.host_count

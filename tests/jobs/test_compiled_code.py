@@ -14,6 +14,7 @@ from launch import EXAMPLES, PROGRAMS, mpi_job, run_job
 RUN = "-m", "hccl_mpi.cli", "run"
 LAUNCHER = "-m", "hccl_mpi"
 SHARED = "-shared", "-fPIC"
+LACKS_FILES = re.compile(r"mpif?\.h: No such|Cannot (read|open) module file|Nonexistent include")
 # conda's wrappers name compilers that they do not bring.
 COMPILERS = {"MPICH_CC": "gcc", "MPICH_FC": "gfortran", "OMPI_CC": "gcc", "OMPI_FC": "gfortran"}
 
@@ -32,7 +33,7 @@ def build(tmp_path_factory):
         result = subprocess.run(
             command, cwd=folder, env=COMPILERS | os.environ, capture_output=True, text=True
         )
-        if re.search(r"mpif?\.h: No such|Cannot (read|open) module file", result.stderr):
+        if LACKS_FILES.search(result.stderr):
             pytest.skip(f"this MPI lacks headers or modules for {compiler}")
         assert result.returncode == 0, result.stderr
         return folder / "built"

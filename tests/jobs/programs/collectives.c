@@ -96,7 +96,9 @@ static void check_reductions(MPI_Comm comm, int n, MPI_Datatype type, MPI_Op op)
     for (int i = 0; i < size; i++) {
         counts[i] = n * (i % 3);
     }
-    CHECK(Allreduce, Iallreduce, input, out, n, type, op, comm);
+    for (int again = 0; again < 2; again++) {
+        CHECK(Allreduce, Iallreduce, input, out, n, type, op, comm);
+    }
     CHECK(Allreduce, Iallreduce, MPI_IN_PLACE, out, n, type, op, comm);
     CHECK(Reduce, Ireduce, input, rank == root ? out : NULL, n, type, op, root, comm);
     CHECK(Reduce, Ireduce, rank ? input : MPI_IN_PLACE, out, n, type, op, 0, comm);
