@@ -76,20 +76,25 @@ static void release_latest(void) {
     parked.is_releasing = false;
 }
 
-/* Releasing can run any Python, which may come back here: so the list is taken away first. */
+/* Releasing can run any Python, which may come back here: so it comes last. The order is kept, or
+   a failed call that stays for long would hide later ones from `release_latest`. */
 static void sweep(void) {
-    call_record *record = parked.latest;
-    parked.latest = NULL;
-    parked.count = 0;
-    for (call_record *next; record; record = next) {
-        next = record->next_parked;
+    call_record *ended = NULL;
+    for (call_record **link = &parked.latest, *record; (record = *link);) {
         if (is_needed(record)) {
-            park(record);
+            link = &record->next_parked;
         } else {
-            release(record);
+            *link = record->next_parked;
+            record->next_parked = ended;
+            ended = record;
+            parked.count--;
         }
     }
     parked.next_sweep_at = 2 * parked.count;
+    for (call_record *next; ended; ended = next) {
+        next = ended->next_parked;
+        release(ended);
+    }
 }
 
 static PyObject *release_ended(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {

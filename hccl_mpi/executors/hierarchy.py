@@ -11,7 +11,8 @@ from hccl_mpi.algorithms.tiered import Tier
 from hccl_mpi.executors.cost import BETWEEN_DIES
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.topology import Topology
-from hccl_mpi.topology.matcher import Matcher, partitions_inside_hosts
+from hccl_mpi.topology.cells import partitions_inside_hosts
+from hccl_mpi.topology.matcher import Matcher
 from hccl_mpi.topology.partition import Partition
 
 _Key = tuple[int, ...]

@@ -20,7 +20,7 @@ from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
 from hccl_mpi.selection.overrides import Forced, Request, resolve
 from hccl_mpi.selection.rules import RULES, Rule
-from hccl_mpi.topology.matcher import LARGEST_CELL, partitions_inside_hosts
+from hccl_mpi.topology.cells import LARGEST_CELL, partitions_inside_hosts
 
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB

@@ -7,15 +7,11 @@ A *plane* is the ordered ranks of one run of an algorithm.
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from functools import lru_cache
 from itertools import pairwise
-from math import isqrt
 from typing import NamedTuple
 
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition, Ranks
-
-LARGEST_CELL = 16
 
 
 class Matcher:
@@ -61,22 +57,6 @@ class Matcher:
     def sub_root(self, tier: int, rank: int, root: int) -> int:
         """The rank that stands where the root does below this tier, and else where `rank` does."""
         return self.rank_at(*self.coordinates(root)[:tier], *self.coordinates(rank)[tier:])
-
-
-@lru_cache(maxsize=16)
-def partitions_inside_hosts(topology: Topology) -> tuple[Partition, ...]:
-    """Cells, which keep a rank of a large die from talking to all the others, and then dies.
-    Either is left out where it would not help."""
-    dies, found = topology.die_partition, []
-    if max(dies.sizes) > LARGEST_CELL:
-        cells: dict[int, tuple[int, int]] = {}
-        for die, ranks in enumerate(dies.groups):
-            count = isqrt(len(ranks))
-            cells |= {rank: (die, at * count // len(ranks)) for at, rank in enumerate(ranks)}
-        found.append(Partition.by_label(map(cells.__getitem__, range(topology.size))))
-    if topology.host_count < len(dies) < topology.size:
-        found.append(dies)
-    return tuple(found)
 
 
 class Team(NamedTuple):

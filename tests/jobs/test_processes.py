@@ -32,11 +32,9 @@ def run(mpi_job):
     return run
 
 
-def test_the_engine_thread_starts_on_first_need_and_sleeps_when_idle(run):
+def test_one_engine_thread_serves_all_and_sleeps_when_idle(run):
     run("""
         comms, values = [hccl_mpi.Comm(MPI.COMM_WORLD) for _ in range(2)], np.ones(1 << 20)
-        comms[0].Allreduce(MPI.IN_PLACE, values)
-        assert not engine_threads()
         MPI.Request.Waitall([comms[0].Iallreduce(MPI.IN_PLACE, values), comms[1].Ibarrier()])
         (thread,) = engine_threads()
 

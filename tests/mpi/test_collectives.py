@@ -95,8 +95,11 @@ def test_the_fast_and_the_checked_path_agree(method, in_place):
             assert comm.stats().fast_launches == before.fast_launches + (slow_rank != RANK)
 
 
+UNFIT = {"ars"} if SIZE == 1 else {"ars", "single"}  # jobs/programs/on_hosts.py runs ars.
+
+
 @pytest.mark.parametrize("link", LINK_ENGINES)
-@pytest.mark.parametrize("executor", [name for name in EXECUTORS if name != "single" or SIZE == 1])
+@pytest.mark.parametrize("executor", [name for name in EXECUTORS if name not in UNFIT])
 def test_every_executor(executor, link):
     comm = on_link(link, algo=executor, buffer_size=SMALL_BUFFER * SIZE)
     for collective in Collective:

@@ -106,7 +106,7 @@ def the_tuner_runs_each_choice_and_keeps_a_clear_winner():
         finding = tuner.Tuner(comm, Rigged(world, 1)).tune(spans[0])
     assert (finding.entry.choice, finding.gain) == (ring, 2)
     path = Path(sys.argv[1], f"tuned{world.rank}.json")
-    path.write_text(tuning_text((3,), [(finding.entry, finding.gain)], {}))
+    path.write_text(tuning_text((3,), [(finding.entry, finding.gain)], {}, {}))
     tuned = Comm(world, tuning=path)
     reasons = [tuned.explain("Allreduce", nbytes).reason for nbytes in (1024, 1025, 4096, 4097)]
     assert ["tuning file" in reason for reason in reasons] == [False, True, True, False]
