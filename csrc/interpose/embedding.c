@@ -81,18 +81,19 @@ static void start_python(void) {
     free(locale);
 }
 
-/* The interpreter is never ended: the program may still be using it. */
+/* We never end the interpreter: the program may still be using it. */
 static void print_summary(void) {
-    if (python && PYTHON_FUNCTION(python, Py_IsInitialized, int, void)()) {
+    if (python) {
         int state = PYTHON_FUNCTION(python, PyGILState_Ensure, int, void)();
         run_python("__import__('hccl_mpi').drop_in.embedded.finish()");
         PYTHON_FUNCTION(python, PyGILState_Release, void, int)(state);
     }
 }
 
-/* A program that starts Python after us expects to hold the GIL then. */
+/* ---- A program that starts or ends Python itself expects to hold the GIL then ---- */
+
 EXPORTED void Py_InitializeEx(int installs_signal_handlers) {
-    if (python && PYTHON_FUNCTION(python, Py_IsInitialized, int, void)()) {
+    if (python) {
         PYTHON_FUNCTION(python, PyGILState_Ensure, int, void)();
     } else {
         PYTHON_FUNCTION(RTLD_NEXT, Py_InitializeEx, void, int)(installs_signal_handlers);
@@ -100,6 +101,20 @@ EXPORTED void Py_InitializeEx(int installs_signal_handlers) {
 }
 
 EXPORTED void Py_Initialize(void) { Py_InitializeEx(true); }
+
+/* It prints the summary, and all later calls stay with MPI. */
+EXPORTED int Py_FinalizeEx(void) {
+    if (python) {
+        PYTHON_FUNCTION(python, PyGILState_Ensure, int, void)();
+        hccl_interposer.handle = hccl_interposer.pass_on;
+        python = NULL;
+    }
+    return PYTHON_FUNCTION(RTLD_NEXT, Py_FinalizeEx, int, void)();
+}
+
+EXPORTED void Py_Finalize(void) { Py_FinalizeEx(); }
+
+/* ---- The process ---- */
 
 void leave_children_alone(void) {
     if (!settings[PYTHON] || !getenv(VARIABLES[PYTHON])) {

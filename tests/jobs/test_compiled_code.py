@@ -143,19 +143,22 @@ def test_what_cannot_be_interposed_runs_and_says_so(build, source, flags, compil
     assert job.returncode == 0 and words in job.stderr
 
 
-def test_a_program_may_start_its_own_python_afterwards(build):
+@pytest.mark.parametrize("starts", [0, 1])
+def test_a_program_may_start_and_end_its_own_python(build, starts):
     source = """#include <mpi.h>
 void Py_Initialize(void), Py_Finalize(void);
 int PyRun_SimpleString(const char *);
 int main(void) {
-    MPI_Init(0, 0), Py_Initialize(), MPI_Barrier(MPI_COMM_WORLD);
-    PyRun_SimpleString("print(6 * 7)"), Py_Finalize();
+    MPI_Init(0, 0);
+    if (STARTS) Py_Initialize(), PyRun_SimpleString("print(6 * 7)");
+    MPI_Barrier(MPI_COMM_WORLD), Py_Finalize();
     return MPI_Barrier(MPI_COMM_WORLD) + MPI_Finalize();
 }"""
     folder, version = map(sysconfig.get_config_var, ("LIBDIR", "LDVERSION"))
-    program = build(source, f"{folder}/libpython{version}.so.1.0", f"-Wl,-rpath,{folder}")
+    library = f"{folder}/libpython{version}.so.1.0"
+    program = build(source, f"-DSTARTS={starts}", library, f"-Wl,-rpath,{folder}")
     job = mpi_job(2, *RUN, "--summary", program)
-    assert counts_in(job) == (1, 0) and job.stdout.count("42") == 2
+    assert counts_in(job) == (1, 0) and job.stdout.count("42") == 2 * starts
 
 
 def test_all_doors_meet(build):
