@@ -43,17 +43,14 @@ def main() -> None:
     is_python = os.path.basename(program).startswith("python")
     ours = [program, "-m", "hccl_mpi", *rest] if is_python else ["hccl-mpi", "run", *plain]
     times: dict[bool, list[float]] = {False: [], True: []}
-    shares = []
     for turn in range(2 * arguments.pairs):
         is_ours = turn % 4 in (1, 2)
-        command = ours if is_ours else plain
-        seconds, text = run(arguments.ranks, command, arguments.check, HCCL_MPI_SUMMARY="1")
-        times[is_ours].append(seconds)
-        if is_ours:
-            rows = re.findall(r"^  [A-Z]\w+ +\d+ +\d+ +([\d.]+)$", text, re.MULTILINE)
-            shares.append(sum(map(float, rows)) / seconds)
-            counts = re.findall(r"\d+ calls ran here.*", text)
-    before, after, share = map(statistics.median, (times[False], times[True], shares))
+        times[is_ours].append(run(arguments.ranks, ours if is_ours else plain, arguments.check)[0])
+    before, after = map(statistics.median, times.values())
+    # A run of its own, since a summary times every call.
+    seconds, text = run(arguments.ranks, ours, arguments.check, HCCL_MPI_SUMMARY="1")
+    rows = re.findall(r"^  [A-Z]\w+ +\d+ +\d+ +([\d.]+)$", text, re.MULTILINE)
+    share, counts = sum(map(float, rows)) / seconds, re.findall(r"\d+ calls ran here.*", text)
     print(f"MPI {before:.2f} s, ours {after:.2f} s, speed-up {before / after:.2f};", end=" ")
     print(f"{share:.0%} of our run in collectives; {counts[0]}")
 

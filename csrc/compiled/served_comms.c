@@ -83,7 +83,8 @@ int report_error(const served_comm *comm, const char *message) {
     fprintf(stderr, "hccl_mpi: rank %d: %s\n", comm->session->settings->rank, message);
     nap(TIME_FOR_OUTPUT);
     bool was_freed = !find_served(comm->handle);
-    return hccl_call_error_handler(was_freed ? hccl_loaded_mpi()->comm_self : comm->handle, message);
+    hccl_handle handle = was_freed ? hccl_loaded_mpi()->comm_self : comm->handle;
+    return hccl_call_error_handler(handle, message);
 }
 
 int report_answer(const served_comm *comm, answer failed) {

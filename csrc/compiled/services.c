@@ -19,7 +19,7 @@ typedef struct {
     PyGILState_STATE gil;
     fenv_t floating_point;
     exception earlier;
-    PyObject *postponed; /* A signal handler's exception waits until the caller is back in Python. */
+    PyObject *postponed; /* A signal handler's exception waits until the caller is in Python. */
 } callers_state;
 
 static int raise_postponed(void *error) {

@@ -41,7 +41,8 @@ static int wait_for_some(mpi_function_id function, const word *given, const requ
     word any[] = {given[0], given[1], given[2], (word)&flag, given[3]};
     for (int64_t attended = now_ns();; sched_yield()) {
         advance(list, false);
-        error = function == CALL_Waitany ? pass_on(CALL_Testany, any) : pass_on(CALL_Testsome, given);
+        error = function == CALL_Waitany ? pass_on(CALL_Testany, any)
+                                         : pass_on(CALL_Testsome, given);
         if (error || (function == CALL_Waitany ? flag : *(int *)given[2])) {
             return error;
         }
@@ -103,7 +104,8 @@ static int wait_or_test(mpi_function_id function, const word *arguments) {
     if (count <= 0 || !handles) {
         return pass_on(function, arguments);
     }
-    word room[2 * SHORT_LIST], *memory = count > SHORT_LIST ? malloc(2 * count * sizeof *room) : room;
+    word room[2 * SHORT_LIST];
+    word *memory = count > SHORT_LIST ? malloc(2 * count * sizeof *room) : room;
     if (!memory) {
         return hccl_call_error_handler(hccl_loaded_mpi()->comm_self, "hccl_mpi ran out of memory");
     }
@@ -150,7 +152,8 @@ int handle_requests(mpi_function_id function, const word *arguments) {
     if (function == CALL_Request_free && arguments[0]) {
         return free_request(arguments[0]);
     }
-    if (function == CALL_Op_free && arguments[0] && postpone_freeing(read_handle(arguments[0], 0))) {
+    if (function == CALL_Op_free && arguments[0] &&
+        postpone_freeing(read_handle(arguments[0], 0))) {
         write_handle(arguments[0], 0, door.null_op);
         return 0;
     }

@@ -46,7 +46,7 @@ static void *find_python(void) {
     }
     const char *version = PYTHON_FUNCTION(RTLD_DEFAULT, Py_GetVersion, const char *, void)();
     return strncmp(version, settings[PYTHON_VERSION], strlen(settings[PYTHON_VERSION]))
-               ? decline("hccl_mpi is not installed for the Python that the program links: ", version)
+               ? decline("hccl_mpi is not installed for the program's own Python, ", version)
                : dlopen(NULL, RTLD_NOW);
 }
 

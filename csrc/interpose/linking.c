@@ -109,8 +109,9 @@ typedef struct {
 static int list_library(struct dl_phdr_info *info, size_t size, void *context) {
     (void)size;
     library_list *list = context;
+    bool any_is_new = info->dlpi_adds != seen.loads;
     struct dl_phdr_info *grown =
-        info->dlpi_adds == seen.loads ? NULL : realloc(list->each, (list->count + 1) * sizeof *info);
+        any_is_new ? realloc(list->each, (list->count + 1) * sizeof *info) : NULL;
     if (grown) {
         (list->each = grown)[list->count++] = *info;
     }
