@@ -1,6 +1,7 @@
 """Makes the communicator behind one of torch's process groups."""
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,11 @@ from hccl_mpi.api.comm import Comm
 from hccl_mpi.drop_in.failure import end_job_on_exceptions
 from hccl_mpi.drop_in.summary import print_at_exit
 from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.errors import CollectiveTimeout
+from hccl_mpi.formatting import format_ranks
 from hccl_mpi.runtime.config import read_options
+from hccl_mpi.runtime.faults.limited_calls import LimitedCall
+from hccl_mpi.runtime.job import threads_may_call_mpi
 from hccl_mpi.torch.process_group import ProcessGroup
 from hccl_mpi.torch.rendezvous import check_place
 
@@ -23,17 +28,31 @@ def make_group(options: Any) -> ProcessGroup:
     else:
         check_place(options.group_rank, options.group_size)
     _join_job()
+    # torch always gives a timeout, so the variable could otherwise never count.
+    limits = options.timeout.total_seconds(), read_options({}, os.environ).timeout
+    timeout = min(filter(None, limits), default=0)
+    ranks = options.global_ranks_in_group or range(MPI.COMM_WORLD.size)
+    return ProcessGroup(options.store, Comm(_comm_in_time(ranks, timeout), timeout=timeout))
+
+
+def _comm_in_time(ranks: Sequence[int], timeout: float) -> MPI.Intracomm:
+    if not (timeout and threads_may_call_mpi()):
+        return _comm_of(ranks)
+    making = LimitedCall(lambda: _comm_of(ranks))
+    if not making.ends_within(timeout):
+        raise CollectiveTimeout(f"not all of {format_ranks(ranks)} made the group in {timeout:g} s")
+    return making.result()
+
+
+def _comm_of(ranks: Sequence[int]) -> MPI.Intracomm:
     world = MPI.Intracomm(MPI.COMM_WORLD)
     everyone = world.Get_group()
-    members = everyone.Incl(options.global_ranks_in_group or range(world.size))
+    members = everyone.Incl(ranks)
     plain = world.Create_group(members)
     members.Free()
     everyone.Free()
     plain.Set_errhandler(MPI.ERRORS_RETURN)
-    # torch always gives a timeout, so the variable could otherwise never count.
-    limits = options.timeout.total_seconds(), read_options({}, os.environ).timeout
-    comm = Comm(plain, timeout=min(filter(None, limits), default=0))
-    return ProcessGroup(options.store, comm)
+    return plain
 
 
 @cache

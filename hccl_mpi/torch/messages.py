@@ -1,5 +1,6 @@
 """torch's sends and receives. They have tags and may come from anyone, so they are MPI's own."""
 
+import math
 import os
 import threading
 import time
@@ -8,6 +9,9 @@ from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
+from hccl_mpi.runtime.faults import watchdog
+from hccl_mpi.runtime.faults.leavers import LeaverWatch
+from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
 from hccl_mpi.runtime.job import tag_limit
 from hccl_mpi.torch.tensors import Tensor
 
@@ -24,7 +28,7 @@ class Message:
         if peer is not None and not 0 <= peer < comm.size:
             raise BadValue(f"the peer is rank {peer}, expected 0 to {comm.size - 1}")
         self.peer, self._tensor, self._sends, self._tag = peer, tensor, sends, tag
-        self._timeout = comm._session.options.timeout
+        self._session, self._room = comm._session, tensor.nbytes
         self._lock = threading.Lock()  # Two threads may not test one request.
         self._error: Exception | None = None
         start, memory = comm.Isend if sends else comm.Irecv, tensor.data_ptr()
@@ -38,21 +42,20 @@ class Message:
             return bool(self._error or not self._request)
 
     def _test(self) -> None:
-        status, expected = MPI.Status(), self._tensor.nbytes
+        status = MPI.Status()
         try:
-            if not self._request.Test(status) or self._sends:
+            if not self._request.Test(status):
                 return
-            sent = str(status.Get_count())
         except MPI.Exception as error:
             if error.Get_error_class() != MPI.ERR_TRUNCATE:
                 raise
-            sent = f"more than {expected}"
-        self.peer = status.Get_source()
-        if sent != str(expected):
             self._error = MismatchError(
-                f"rank {self.peer} sent {sent} bytes with tag {self._tag}, "
-                f"where this rank receives {expected}"
+                f"rank {status.Get_source()} sent more bytes with tag {self._tag} "
+                f"than the {self._room} that this rank receives"
             )
+        self._tensor = None
+        if not self._sends:
+            self.peer = status.Get_source()
 
     def wait_at_most(self, seconds: float, spin_seconds: float = SPIN_SECONDS) -> bool:
         began = time.monotonic()
@@ -75,13 +78,24 @@ class Message:
         self._await(0)
 
     def _await(self, spin_seconds: float) -> None:
-        if not self.wait_at_most(self._timeout or float("inf"), spin_seconds):
-            who = "no rank sent" if self.peer is None else f"rank {self.peer} did not send"
-            who = f"rank {self.peer} did not receive" if self._sends else who
-            self._error = CollectiveTimeout(
-                f"{who} the message with tag {self._tag} within {self._timeout:g} s",
-                missing_ranks=[] if self.peer is None else [self.peer],
-            )
+        timeout, began = self._session.options.timeout or math.inf, time.monotonic()
+        if self.wait_at_most(min(timeout, FIRST_QUERY_AFTER), spin_seconds):
+            return
+        others = set(range(self._session.size)) - {self._session.rank}
+        peers, watch = others if self.peer is None else {self.peer}, LeaverWatch(began)
+        while not self.wait_at_most(watchdog.TICK_SECONDS, 0):
+            if time.monotonic() - began > timeout:
+                missing = [] if self.peer is None else [self.peer]
+                message = f"{self._describe_absence()} within {timeout:g} s"
+                self._error = CollectiveTimeout(message, missing_ranks=missing)
+            elif peers and watchdog.find_ended(self._session, watch, peers) == peers:
+                message = f"{self._describe_absence()} before it ended or destroyed the group"
+                self._error = MismatchError(message)
+
+    def _describe_absence(self) -> str:
+        who = "no rank sent" if self.peer is None else f"rank {self.peer} did not send"
+        who = f"rank {self.peer} did not receive" if self._sends else who
+        return f"{who} the message with tag {self._tag}"
 
     @property
     def is_in_flight(self) -> bool:

@@ -1,11 +1,14 @@
 """The process group. It translates each of torch's calls into the communicator's."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from mpi4py import MPI
+from torch.distributed.distributed_c10d import AllgatherOptions
 
 from hccl_mpi.api import collectives
 from hccl_mpi.api.collectives import Form
@@ -13,6 +16,7 @@ from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.methods import bind
 from hccl_mpi.errors import BadValue
 from hccl_mpi.native import BoundCall, entry
+from hccl_mpi.torch.entry_points import never_compiled, short_form
 from hccl_mpi.torch.messages import Message
 from hccl_mpi.torch.reductions import sum_sparse, translate
 from hccl_mpi.torch.tensors import (
@@ -34,7 +38,7 @@ Lists = list[Tensors]
 
 # For callers that leave the options out.
 _ALLREDUCE, _REDUCE_SCATTER = dist.AllreduceOptions(), dist.ReduceScatterOptions()
-_ANY = dist.BarrierOptions()
+_ASYNC = dist.BarrierOptions()  # Where only `asyncOp` is read.
 
 
 def _only(listed: Sequence[Any]) -> Any:
@@ -43,6 +47,7 @@ def _only(listed: Sequence[Any]) -> Any:
     return listed[0]
 
 
+@never_compiled
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     """The methods' names and parameters are torch's. `comm` has the statistics."""
 
@@ -56,7 +61,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self._has_threads = not comm._why_nonblocking_goes_to_mpi()
         self._spans_hosts = self._session.plans.context.topology.host_count > 1
         self._name = self._description = ""
-        self._unfinished: list[Work] = []  # They have steps left that no one may wait for.
+        self._unfinished: dict[Work, None] = {}  # They have steps left that no one may wait for.
         self._messages: list[Message] = []  # Their tensors must live, even if their Work does not.
         self._next_sweep_at = 0
 
@@ -71,8 +76,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             work = Work(calls, after, result)
             work.uses_network = self._spans_hosts
             if after:
-                self._track(work)
+                self._track(work, after)
             return work
+        return self._run_to_end(calls, after, result)
+
+    def _run_to_end(self, calls: list[BoundCall], after: list[Step], result: Tensors) -> Work:
         for call in calls:
             call.run()
         work = Work((), after, result)
@@ -80,19 +88,16 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             work.wait()
         return work
 
-    def _track(self, work: Work) -> None:
-        while self._unfinished and self._unfinished[0].is_completed():
-            del self._unfinished[:1]
-        self._unfinished.append(work)
+    def _track(self, work: Work, after: list[Step]) -> None:
+        for earlier in list(takewhile(Work.is_completed, list(self._unfinished))):
+            self._unfinished.pop(earlier, None)  # A failed one has not taken itself out.
+        self._unfinished[work] = None
+        after.append(partial(self._unfinished.pop, work, None))
 
     # ---- Reductions ----
 
-    def allreduce(self, tensors: Tensors, opts: Any = _ALLREDUCE) -> Work:
-        if isinstance(tensors, torch.Tensor):
-            tensors = [tensors]
-        if not hasattr(opts, "reduceOp"):  # The op alone.
-            op, opts = opts, dist.AllreduceOptions()
-            opts.reduceOp = op
+    @short_form(dist.AllreduceOptions, (1,), "op", "timeout")
+    def allreduce(self, tensors: Tensors, opts: Any) -> Work:
         _only(tensors)
         return self.allreduce_coalesced(tensors, opts)
 
@@ -108,6 +113,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             calls.append(self._bind(collectives.Allreduce, MPI.IN_PLACE, TensorBuffer(data), op))
         return self._run(calls, after, tensors, opts)
 
+    @short_form(dist.ReduceOptions, (1,), "root", "op", "timeout")
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
         after: list[Step] = []
         root, tensor = opts.rootRank, _only(tensors)
@@ -120,7 +126,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             call = self._bind(collectives.Reduce, TensorBuffer(readable(tensor)), None, op, root)
         return self._run([call], after, tensors, opts)
 
-    def reduce_scatter(self, outputs: Tensors, inputs: Lists, opts: Any = _REDUCE_SCATTER) -> Work:
+    @short_form(dist.ReduceScatterOptions, (1, 2), "op", "timeout")
+    def reduce_scatter(self, outputs: Tensors, inputs: Lists, opts: Any) -> Work:
         calls: list[BoundCall] = []
         after: list[Step] = []
         for output, blocks in zip(outputs, inputs, strict=True):
@@ -151,23 +158,21 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     # ---- Moving data ----
 
+    @short_form(dist.BroadcastOptions, (1,), "root", "timeout")
     def broadcast(self, tensors: Tensors, opts: Any) -> Work:
         after: list[Step] = []
-        if isinstance(tensors, torch.Tensor):
-            tensors = [tensors]
-        root, opts = (opts, _ANY) if isinstance(opts, int) else (opts.rootRank, opts)
+        root = opts.rootRank
         data = readable(_only(tensors)) if self._rank == root else writable(_only(tensors), after)
         call = self._bind(collectives.Bcast, TensorBuffer(data), root)
         return self._run([call], after, tensors, opts)
 
-    def allgather(self, outputs: Lists, inputs: Tensors, opts: Any = _ANY) -> Work:
-        if isinstance(inputs, torch.Tensor):
-            outputs, inputs = [outputs], [inputs]
+    @short_form(AllgatherOptions, (2, 1), "timeout")
+    def allgather(self, outputs: Lists, inputs: Tensors, opts: Any) -> Work:
         after: list[Step] = []
         call = self._bind_allgather(_only(outputs), _only(inputs), after)
         return self._run([call], after, outputs[0], opts)
 
-    def allgather_coalesced(self, outputs: Lists, inputs: Tensors, opts: Any = _ANY) -> Work:
+    def allgather_coalesced(self, outputs: Lists, inputs: Tensors, opts: Any = _ASYNC) -> Work:
         """`outputs` has a list for each rank."""
         after: list[Step] = []
         pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
@@ -181,11 +186,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         source = TensorBuffer(apart(readable(own), targets))
         return self._bind(collectives.Allgatherv, source, as_blocks(targets, self._size))
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = _ANY) -> Work:
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = _ASYNC) -> Work:
         return self.all_gather_single_coalesced([output], [input], opts)
 
     def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = _ANY
+        self, outputs: Tensors, inputs: Tensors, opts: Any = _ASYNC
     ) -> Work:
         calls: list[BoundCall] = []
         after: list[Step] = []
@@ -197,6 +202,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             calls.append(self._bind(collectives.Allgather, own, TensorBuffer(target)))
         return self._run(calls, after, outputs, opts)
 
+    @short_form(dist.GatherOptions, (2, 1), "root", "timeout")
     def gather(self, outputs: Lists, inputs: Tensors, opts: Any) -> Work:
         after: list[Step] = []
         result = _only(outputs) if self._rank == opts.rootRank else []
@@ -214,6 +220,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         call = self._bind(collectives.Gather, source, whole, opts.rootRank)
         return self._run([call], after, [output], opts)
 
+    @short_form(dist.ScatterOptions, (1, 2), "root", "timeout")
     def scatter(self, outputs: Tensors, inputs: Lists, opts: Any) -> Work:
         after: list[Step] = []
         target, blocks = writable(_only(outputs), after), None
@@ -223,7 +230,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         call = self._bind(collectives.Scatterv, blocks, TensorBuffer(target), opts.rootRank)
         return self._run([call], after, outputs, opts)
 
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = _ANY) -> Work:
+    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = _ASYNC) -> Work:
         after: list[Step] = []
         targets = writable_list(outputs, after)
         sources = [apart(readable(each), targets) for each in inputs]
@@ -236,7 +243,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         input: Tensor,
         output_split_sizes: Sequence[int],
         input_split_sizes: Sequence[int],
-        opts: Any = _ANY,
+        opts: Any = _ASYNC,
     ) -> Work:
         """Always a V call: one rank may give splits where another gives none."""
         after: list[Step] = []
@@ -245,15 +252,19 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         received = split_rows(target, output_split_sizes, self._size)
         return self._run([self._bind(collectives.Alltoallv, sent, received)], after, [output], opts)
 
-    def barrier(self, opts: Any = _ANY) -> Work:
-        """As in Gloo, the collectives before it are complete when it is."""
-        after: list[Step] = [each.complete for each in self._unfinished]
+    @short_form(dist.BarrierOptions, (), "timeout")
+    def barrier(self, opts: Any) -> Work:
+        """As in Gloo, the collectives before it are complete when it is. With a timeout of its own
+        it blocks."""
+        after: list[Step] = [each.complete for each in list(self._unfinished)]
         call = self._bind(collectives.Barrier)
-        if opts.asyncOp or not self._has_threads or opts.timeout.total_seconds() <= 0:
+        if (timeout := opts.timeout.total_seconds()) <= 0:
             return self._run([call], after, [], opts)
-        work = self._run([call], after, [], _ANY)
-        work.wait(opts.timeout)
-        return work
+        self._session.stall_detector.timeout_of_call = timeout
+        try:
+            return self._run_to_end([call], after, [])
+        finally:
+            self._session.stall_detector.timeout_of_call = 0
 
     # ---- Messages ----
 
@@ -263,7 +274,8 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def recv(self, tensors: Tensors, srcRank: int | None, tag: int) -> Work:
         after: list[Step] = []
-        message = Message(self.comm, writable(_only(tensors), after), srcRank, tag, sends=False)
+        target = writable(_only(tensors), after, is_read=True)  # A short message fills the front.
+        message = Message(self.comm, target, srcRank, tag, sends=False)
         return self._posted(message, after, tensors)
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
@@ -283,8 +295,9 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
             mark = entry.bind_event(self._session)
             self._session.launch((mark,))
             Work([mark], [], []).complete()
-        for work in self._unfinished:
+        for work in list(self._unfinished):
             work.complete()
+        # MPI may still use their tensors.
         entry.keep_forever([each for each in self._messages if each.is_in_flight] or None)
         self.comm.free()
 

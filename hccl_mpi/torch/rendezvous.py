@@ -1,5 +1,6 @@
 """Lets `init_process_group` start under mpirun, where torch's own variables are not set."""
 
+import atexit
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -61,7 +62,8 @@ def _from_mpi(known: dict[str, str], timeout: timedelta) -> Iterator[tuple[Any, 
 
 
 def _new_file() -> str:
-    _kept.append(folder := TemporaryDirectory(prefix="hccl_mpi-"))
+    folder = TemporaryDirectory(prefix="hccl_mpi-")
+    atexit.register(folder.cleanup)
     return os.path.join(folder.name, "store")
 
 

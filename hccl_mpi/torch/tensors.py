@@ -124,11 +124,11 @@ def as_blocks(tensors: Sequence[Tensor], size: int) -> list[Any]:
 
 def split_rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[Any]:
     """The buffer of a V collective, for `splits` rows to each rank or else equal shares."""
-    rows = len(tensor)
+    rows, splits = len(tensor), [int(each) for each in splits]
     if not splits and rows % size == 0:
         splits = [rows // size] * size
     if len(splits) != size or sum(splits) != rows or min(splits) < 0:
-        cut = f"into {list(splits)}" if splits else "evenly"
+        cut = f"into {splits}" if splits else "evenly"
         raise BadValue(f"the tensor's {rows} rows cannot be split {cut} among {size} ranks")
     buffer = TensorBuffer(tensor)
     row = buffer.tensor.numel() // rows if rows else 0

@@ -13,6 +13,7 @@ import torch.distributed as dist
 
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.native import lib
+from hccl_mpi.torch.entry_points import never_compiled
 from hccl_mpi.torch.tensors import Step, Tensor
 
 # A future's callback may wait for another future, so one thread would not do. They start on demand.
@@ -35,6 +36,7 @@ def _is_ddps_own_hook(caller: FrameType | None) -> bool:
     return is_native and torch._C._current_autograd_node() is not None
 
 
+@never_compiled
 class Work(dist.Work):  # type: ignore[misc]
     """`after` has what is left to do once the calls have ended."""
 

@@ -52,3 +52,19 @@ for _ in range(2):
 """
     job = mpi_job(2, "-c", START + program, env={"MPI4PY_RC_THREAD_LEVEL": "funneled"})
     assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("dist.recv(torch.zeros(1), 1)", "rank 1 did not send the message with tag 0 before it"),
+        ("dist.new_group(timeout=timedelta(seconds=1))", "not all of ranks 0-1 made the group"),
+    ],
+)
+def test_a_rank_that_exits_early_hangs_no_other(call, words):
+    program = f"""from datetime import timedelta
+dist.init_process_group("hccl_mpi")
+{call} if dist.get_rank() == 0 else exit()
+"""
+    job = mpi_job(2, "-c", START + program)
+    assert job.returncode and words in job.stderr

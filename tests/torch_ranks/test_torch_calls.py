@@ -1,6 +1,8 @@
 import time
+import weakref
 from datetime import timedelta
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -203,13 +205,67 @@ def test_messages_meet_by_tag(laid, rank, size):
         assert dist.recv(sender := torch.tensor([0]), tag=7) == sender.item()
 
 
-@pytest.mark.parametrize("length", [2, 4])
-def test_a_message_of_another_size_is_named(rank, length):
+def test_a_short_message_fills_the_front_and_a_long_one_is_named(laid, rank):
     if rank == 0:
-        dist.send(torch.zeros(length), 1)
+        dist.send(torch.zeros(1, 3), 1)
+        dist.send(torch.zeros(4), 1)
     elif rank == 1:
-        with pytest.raises(hccl_mpi.MismatchError, match=r"rank 0 sent .* receives 12"):
+        dist.recv(found := laid(torch.ones(2, 3)), 0)
+        assert found.tolist() == [[0, 0, 0], [1, 1, 1]]
+        with pytest.raises(hccl_mpi.MismatchError, match=r"rank 0 sent more .* than the 12"):
             dist.recv(torch.zeros(3), 0)
+
+
+def test_the_short_forms_of_a_groups_methods(ours, rank, size, gloo):
+    def results(group):
+        found, last = [values(rank + each) for each in range(8)], size - 1
+        blocks = [[values(rank + each) for each in range(size)] for _ in range(3)]
+        group.allreduce([found[0]], op=ReduceOp.MAX).wait()
+        group.allreduce(found[1], ReduceOp.MIN).wait()
+        group.allreduce(tensors=[found[2]]).wait()
+        group.broadcast([found[3]]).wait()
+        group.broadcast(found[4], root=last).wait()
+        group.reduce(found[5], last).wait()
+        group.allgather(blocks[0], values(rank)).wait()
+        group.gather(blocks[1] if rank == 0 else [], values(rank), 0).wait()
+        group.scatter(found[6], blocks[2] if rank == last else [], last).wait()
+        group.reduce_scatter(found[7], blocks[2]).wait()
+        group.barrier().wait()
+        return [*found[:5], *found[5 + (rank != last) :], *blocks[0], *blocks[1]]
+
+    assert_same(results(ours), results(gloo))
+
+
+def test_splits_may_be_arrays(rank, size):
+    splits = np.ones(size, int)
+    dist.all_to_all_single(
+        found := torch.zeros(size), torch.full((size,), 1.0 * rank), splits, splits
+    )
+    assert found.tolist() == list(range(size))
+
+
+def test_finished_calls_let_go_of_their_tensors(rank, size):
+    tensors = [torch.ones(3) for _ in range(3)]
+    dist.all_reduce(tensors[0], ReduceOp.AVG, async_op=True).wait()
+    sending = dist.isend(tensors[1], (rank + 1) % size)
+    dist.recv(tensors[2], (rank - 1) % size)
+    sending.wait()
+    alive = [weakref.ref(each) for each in tensors]
+    del tensors, sending
+    assert [each() for each in alive] == [None] * 3
+
+
+def test_a_barriers_own_timeout_may_be_longer_or_shorter(rank, size):
+    group, options = dist.new_group(timeout=timedelta(seconds=1)), dist.BarrierOptions()
+    options.timeout = timedelta(seconds=30)
+    time.sleep(2 if rank == 0 else 0)
+    group.barrier(options).wait()
+    group, options.timeout = dist.new_group(), timedelta(seconds=0.3)
+    if rank:
+        with pytest.raises(hccl_mpi.CollectiveTimeout, match="rank 0 did not come"):
+            group.barrier(options).wait()
+    MPI.COMM_WORLD.Barrier()
+    group.comm.resume()
 
 
 def test_a_call_ends_while_its_caller_sleeps(ours, rank, size):

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import time
 
 import pytest
 import torch
@@ -16,6 +17,8 @@ from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tenso
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
+
+import hccl_mpi.torch
 
 pytestmark = pytest.mark.mpi
 
@@ -46,6 +49,11 @@ def ddp_with_a_hook(group):
     model, optimizer = ddp(group)
     model.register_comm_hook(group, fp16_compress_hook)
     return model, optimizer
+
+
+def compiled_ddp(group):
+    model, optimizer = ddp(group)
+    return torch.compile(model, backend="eager"), optimizer
 
 
 def zero(group):
@@ -82,7 +90,7 @@ def losses(model, optimizer, seed):
     return found
 
 
-DDPS = ddp, ddp_with_small_buckets, ddp_with_a_static_graph, ddp_with_a_hook
+DDPS = ddp, ddp_with_small_buckets, ddp_with_a_static_graph, ddp_with_a_hook, compiled_ddp
 
 
 @pytest.mark.parametrize("make", [*DDPS, zero, fsdp, fsdp2, tensor_parallel])
@@ -134,3 +142,12 @@ def test_a_loader_forks_its_workers_while_a_call_runs(size):
         dist.all_reduce(total := batch.clone())
         assert torch.equal(total, size * batch)
     assert work.wait() and (large == size).all()
+
+
+def test_ddps_own_hook_needs_no_thread(monkeypatch):
+    """It is recognised by the name of a function of torch's."""
+    monkeypatch.setattr(hccl_mpi.torch.work, "_completers", None)
+    model, _ = ddp(None)
+    time.sleep(0.05 * dist.get_rank())
+    model(torch.ones(1, 10)).sum().backward()
+    assert (model.module[2].bias.grad == 1).all()

@@ -6,9 +6,9 @@ from typing import Any
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.faults import control, stall_detector
+from hccl_mpi.runtime.faults import stall_detector
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.faults.journals import Journal
+from hccl_mpi.runtime.faults.leavers import Leavers, LeaverWatch
 from hccl_mpi.runtime.faults.retries import Retries
 from hccl_mpi.runtime.faults.transfers import describe_wait
 from hccl_mpi.runtime.session_base import SessionBase
@@ -18,22 +18,16 @@ from hccl_mpi.schedule.collectives import Batch
 class BatchStallDetector:
     def __init__(self) -> None:
         self.progress = -1  # When last seen.
-        self.stalled_since = self.next_query = self.next_report = math.inf
-        self.unanswered: dict[int, int] = {}  # The rank by the query's serial.
+        self.stalled_since = self.next_report = math.inf
         self.retries = Retries()
-        self.left: set[int] = set()
-        self.left_at_last_query: set[int] = set()
-
-    def receive(self, journal: Journal) -> None:
-        if (rank := self.unanswered.pop(journal.serial, None)) is not None and journal.has_left:
-            self.left.add(rank)
+        self.leavers, self.watch = Leavers(), LeaverWatch(math.inf)
 
     def step(self, session: SessionBase, activity: Any, now: float) -> Diagnosis | None:
         if self.progress != activity.batch_progress:
             self.progress, self.stalled_since = activity.batch_progress, now
-            self.next_query = now + stall_detector.FIRST_QUERY_AFTER
+            self.watch = LeaverWatch(now + stall_detector.FIRST_QUERY_AFTER)
             self.next_report = stall_detector.REPORT_AFTER
-            self.left_at_last_query, self.retries = set(), Retries()
+            self.retries = Retries()
             return None
         marks = [ffi.new("bool[]", session.size) for _ in range(2)]
         lib.hccl_list_batch_peers(session.comm, *marks)
@@ -48,22 +42,10 @@ class BatchStallDetector:
         if waited > self.next_report:
             self.next_report *= 2
             logger.warning("%s; it keeps waiting", message)
-        return self._find_leavers(session, name, set(absent), now)
-
-    def _find_leavers(
-        self, session: SessionBase, name: Batch, absent: set[int], now: float
-    ) -> Diagnosis | None:
-        if now < self.next_query:
-            return None
-        # What a peer sent before it left has had the time between two queries to come.
-        if gone := absent & self.left_at_last_query:
+        if gone := self.watch.find(session, self.leavers, set(absent), now):
             message = (
                 f"{name.method}: rank {session.rank} lists a transfer with rank {min(gone)}, "
                 "which has ended or freed the communicator"
             )
             return Diagnosis("mismatch", message, Result.PARA)
-        self.next_query = now + stall_detector.LONGEST_BETWEEN_QUERIES
-        self.left_at_last_query = set(self.left)
-        for rank in absent - set(self.unanswered.values()):
-            self.unanswered[control.ask(session, rank, 0)] = rank
         return None

@@ -97,12 +97,13 @@ def yet_to_come(journals: Journals, size: int, call: int) -> list[int]:
 
 
 def report_absence(
-    journals: Journals, size: int, rank: int, call: int, seconds: float
+    journals: Journals, unaware: set[int], size: int, rank: int, call: int, seconds: float
 ) -> Diagnosis:
     """Ranks that wait in some other call are only stuck, unless no one else is to blame."""
-    late = sorted(other for other, each in journals.items() if each.submitted < call)
-    silent = [other for other in range(size) if other not in journals]
-    idle = [other for other in late if not journals[other].in_any_call]
+    unaware = unaware - set(journals)
+    late = sorted({other for other, each in journals.items() if each.submitted < call} | unaware)
+    silent = [other for other in range(size) if other not in journals and other not in unaware]
+    idle = [other for other in late if other in unaware or not journals[other].in_any_call]
     absent = idle if idle or silent else late
     faults = (absent, "did not come"), (silent, "did not answer")
     blame = " and ".join(f"{format_ranks(ranks)} {fault}" for ranks, fault in faults if ranks)
@@ -112,6 +113,7 @@ def report_absence(
     ]
     missing = {*absent, *silent}
     places = {other: _whereabouts(each) for other, each in journals.items()}
+    places |= dict.fromkeys(sorted(unaware), "has not made the communicator or request yet")
     places |= dict.fromkeys(
         silent, "no answer (stopped, cut off, or busy without a watchdog thread)"
     )

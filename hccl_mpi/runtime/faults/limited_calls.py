@@ -23,7 +23,7 @@ class LimitedCall(Generic[T]):
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work, self._outcome = work, Future[T]()
-        self._thread = threading.Thread(target=self._run, name="hccl-one-sided", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="hccl-limited", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
@@ -32,12 +32,16 @@ class LimitedCall(Generic[T]):
         except Exception as error:
             self._outcome.set_exception(error)
 
+    def ends_within(self, seconds: float | None) -> bool:
+        self._thread.join(seconds)
+        if is_left_behind := self._thread.is_alive():
+            entry.keep_forever(self._work)  # MPI may still use its buffers.
+        return not is_left_behind
+
     def finish(self, session: RecoverableSession, wait: str, peers: tuple[int, ...]) -> None:
         """Fails the communicator unless the work ends in time."""
         limit = session.options.timeout
-        self._thread.join(limit)
-        if self._thread.is_alive():
-            entry.keep_forever(self._work)  # MPI may still use its buffers.
+        if not self.ends_within(limit):
             message = f"rank {session.rank} waited {limit:g} s {wait}"
             session.abort(Diagnosis("timeout", message, Result.TIMEOUT, peers))
             session.raise_failure(None)

@@ -51,15 +51,19 @@ class StallDetector:
         self.last_heard = 0.0
         self.unanswered: dict[int, int] = {}  # The rank by the query's serial.
         self.journals: dict[int, Journal] = {}
+        self.unaware: set[int] = set()  # Ranks that have yet to make this communicator or queue.
         self.has_news = False
         self.trouble: Trouble | None = None
         self.trouble_since = math.inf
         self.retries = Retries()
+        self.timeout_of_call = 0.0  # If the running call has one of its own.
         self.leaver: int | None = None  # A rank that will not resume.
 
     def receive(self, journal: Journal, now: float) -> None:
         rank = self.unanswered.pop(journal.serial, None)
-        if rank is not None and journal.state is not State.UNKNOWN:
+        if rank is not None and journal.state is State.UNKNOWN:
+            self.unaware.add(rank)
+        elif rank is not None:
             if rank not in self.journals:
                 self.last_heard = now
             self.journals[rank], self.has_news = journal, True
@@ -120,12 +124,15 @@ class StallDetector:
         self.subject = call
         self.journals.clear()
         self.unanswered.clear()
+        self.unaware.clear()
 
     def _time_limit(self, session: SessionBase) -> float:
         return min(self._timeout(session), self.next_report)
 
     def _timeout(self, session: SessionBase) -> float:
-        return (session.options.timeout or math.inf) + self.retries.extra_seconds
+        return (
+            self.timeout_of_call or session.options.timeout or math.inf
+        ) + self.retries.extra_seconds
 
     def _due(self, session: SessionBase) -> float:
         time_is_up = self.stalled_since + self._time_limit(session) - ALL_ARE_ASKED_EARLY
@@ -170,7 +177,9 @@ class StallDetector:
         own = self.journals.get(session.rank)
         if own is None or own.finished >= self.subject:
             return None
-        diagnosis = report_absence(self.journals, session.size, session.rank, self.subject, waited)
+        diagnosis = report_absence(
+            self.journals, self.unaware, session.size, session.rank, self.subject, waited
+        )
         if waited < self._timeout(session):
             return diagnosis._replace(kind="report")
         cause = diagnosis.message.partition("\n")[0]

@@ -15,6 +15,7 @@ from hccl_mpi.observe.logs import logger
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.journals import Journal
+from hccl_mpi.runtime.faults.leavers import LeaverWatch
 from hccl_mpi.runtime.faults.state import MonitoredSession
 
 TICK_SECONDS = 0.04
@@ -53,6 +54,13 @@ def find_leaver(session: MonitoredSession) -> int | None:
     with lock:
         session.stall_detector.look_for_leaver(session, time.monotonic())
         return session.stall_detector.leaver
+
+
+def find_ended(session: MonitoredSession, watch: LeaverWatch, ranks: set[int]) -> set[int]:
+    """For a wait for MPI's own messages from those ranks."""
+    attend()
+    with lock:
+        return watch.find(session, session.batch_stall_detector.leavers, ranks, time.monotonic())
 
 
 def attend() -> bool:
@@ -106,7 +114,7 @@ def _read_messages() -> None:
                 lib.hccl_retire_context(key)
         elif session := entry.session_with_key((journal := Journal(body)).key):
             session.stall_detector.receive(journal, time.monotonic())
-            session.batch_stall_detector.receive(journal)
+            session.batch_stall_detector.leavers.receive(journal)
 
 
 def _deliver(key: int, notification: list[Any]) -> bool:
