@@ -544,6 +544,10 @@ typedef struct hccl_call {
    once if it is not ready. With `request`, gives an MPI request that ends with the last call, or
    returns false if MPI cannot make one. */
 bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request);
+/* To learn later whether MPI has freed the call's request. Hold it before passing the handle on. */
+struct mpi_grequest *hccl_hold_request(const hccl_call *call);
+bool hccl_request_was_freed(const struct mpi_grequest *held);
+void hccl_release_request(struct mpi_grequest *held);
 /* These two advance the call and return whether it has ended: after one step, or after at most
    `timeout_ns`. */
 bool hccl_test(const hccl_call *call);

@@ -187,10 +187,22 @@ int hccl_call_error_handler(hccl_handle comm, const char *message) {
 }
 
 /* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */
-static int let_go(void *grequest) {
-    if (atomic_fetch_sub(&((mpi_grequest *)grequest)->owners, 1) == 1) {
+void hccl_release_request(mpi_grequest *grequest) {
+    if (grequest && atomic_fetch_sub(&grequest->owners, 1) == 1) {
         free(grequest);
     }
+}
+
+mpi_grequest *hccl_hold_request(const hccl_call *call) {
+    call->grequest->owners++;
+    return call->grequest;
+}
+
+bool hccl_request_was_freed(const mpi_grequest *grequest) { return grequest->was_freed; }
+
+static int note_freeing(void *grequest) {
+    ((mpi_grequest *)grequest)->was_freed = true;
+    hccl_release_request(grequest);
     return 0;
 }
 
@@ -199,7 +211,7 @@ static int let_go(void *grequest) {
 static int error_of(mpi_grequest *grequest) {
     grequest->owners++;
     int error = grequest->error;
-    let_go(grequest);
+    hccl_release_request(grequest);
     return error;
 }
 
@@ -222,7 +234,7 @@ mpi_grequest *mpi_start_grequest(void) {
     WITH_HANDLES(
         int (*start)(void *, void *, void *, void *, H *) = library.Grequest_start;
         H made = 0;
-        if (!grequest || start(report_status, let_go, ignore_cancel, grequest, &made)) {
+        if (!grequest || start(report_status, note_freeing, ignore_cancel, grequest, &made)) {
             free(grequest);
             return NULL;
         }
@@ -234,7 +246,7 @@ mpi_grequest *mpi_start_grequest(void) {
 void mpi_complete_grequest(mpi_grequest *grequest, bool failed) {
     hccl_handle handle = grequest->handle;
     grequest->error = failed ? mpi.failure_code : 0;
-    let_go(grequest);
+    hccl_release_request(grequest);
     WITH_HANDLES(
         int (*complete)(H) = library.Grequest_complete;
         complete((H)handle);)

@@ -21,6 +21,7 @@ typedef struct mpi_grequest {
     hccl_handle handle;
     _Atomic int error;
     _Atomic int owners; /* At first the engine and MPI. */
+    _Atomic bool was_freed;
 } mpi_grequest;
 
 mpi_grequest *mpi_start_grequest(void);

@@ -85,6 +85,9 @@ bool read_arguments(const hccl_comm_settings *settings, const given_call *given,
     spec_form forms[2];
     spec_pair pair;
     *in_place = choose_forms(settings, given, root, forms);
+    if (forms[SEND].role && is_in_place(given->values[SEND])) { /* It would read as empty. */
+        return false;
+    }
     if (!read_pair(forms, given, &pair, held)) {
         return hand_over(&pair, arguments, collective, root);
     }

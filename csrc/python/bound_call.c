@@ -11,6 +11,7 @@ typedef struct call_record {
     PyObject *owners;
     uint64_t key; /* The communicator's at the launch. Resuming changes it. */
     bool awaits_caller; /* It was launched, and no one has waited for it here. */
+    struct mpi_grequest *held_request;
     struct call_record *next_parked;
 } call_record;
 
@@ -49,6 +50,7 @@ static void note_caller(call_record *record, bool waited_here) {
 static void release(call_record *record) {
     note_caller(record, false);
     release_held(&record->prepared.held);
+    hccl_release_request(record->held_request);
     Py_XDECREF(record->owners);
     Py_DECREF(record->session);
     free(record);
@@ -326,6 +328,18 @@ static PyObject *sleep_until_ended(PyObject *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *hold_request(PyObject *self, PyObject *Py_UNUSED(none)) {
+    call_record *record = ((bound_call *)self)->record;
+    hccl_release_request(record->held_request);
+    record->held_request = hccl_hold_request(call_of(self));
+    Py_RETURN_NONE;
+}
+
+static PyObject *get_request_was_freed(PyObject *self, void *Py_UNUSED(closure)) {
+    const struct mpi_grequest *held = ((bound_call *)self)->record->held_request;
+    return PyBool_FromLong(held && hccl_request_was_freed(held));
+}
+
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
@@ -340,12 +354,14 @@ static PyMethodDef methods[] = {
     {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
     {"sleep_until_ended", sleep_until_ended, METH_NOARGS, "For a thread that must take no core."},
     {"poll", poll_once, METH_NOARGS, "Advances all calls once; returns whether this one ended."},
+    {"hold_request", hold_request, METH_NOARGS, "Right after a launch, for `request_was_freed`."},
     {0},
 };
 
 static PyGetSetDef properties[] = {
     {.name = "ended", .get = get_ended},
     {.name = "failed", .get = get_failed},
+    {.name = "request_was_freed", .get = get_request_was_freed},
     {0},
 };
 

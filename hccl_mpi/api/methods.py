@@ -13,6 +13,7 @@ from hccl_mpi.api import collectives, requests
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.collectives import Form
 from hccl_mpi.api.request_classes import replace_request_classes
+from hccl_mpi.arguments.buffer_spec import BufferSpec
 from hccl_mpi.arguments.calls import Invocation
 from hccl_mpi.arguments.counts import as_alltoallv, with_recvcounts
 from hccl_mpi.arguments.memory import ON_DEVICE_REASON
@@ -39,15 +40,20 @@ entry.learn_methods(
 )
 
 
+def _spelled_out(comm: BaseComm, session: Session, form: Form, call: Invocation) -> Invocation:
+    if form is collectives.AlltoAllVC:
+        return as_alltoallv(call, session.rank, session.size)
+    if call.collective is Collective.REDUCE_SCATTER and call.recvcounts is None:
+        return with_recvcounts(call, session.size, lambda gather: session.bind(gather).run())
+    if isinstance(call.collective, Neighborhood):
+        session.find_neighbors(comm)
+    return call
+
+
 def bind(comm: BaseComm, session: Session, form: Form, call: Invocation) -> BoundCall:
     """Raises Fallback if only MPI can run the call."""
     try:
-        if form is collectives.AlltoAllVC:
-            call = as_alltoallv(call, session.rank, session.size)
-        elif call.collective is Collective.REDUCE_SCATTER and call.recvcounts is None:
-            call = with_recvcounts(call, session.size, lambda gather: session.bind(gather).run())
-        elif isinstance(call.collective, Neighborhood):
-            session.find_neighbors(comm)
+        call = _spelled_out(comm, session, form, call)
         if bound := entry.bind_common(session, *call):
             return bound  # type: ignore[no-any-return]
         return session.bind(call)
@@ -75,10 +81,16 @@ def _run_blocking(comm: BaseComm, form: Form, call: Invocation) -> None:
     if fallback.reason == ON_DEVICE_REASON and not session.all_are_on_devices():
         from hccl_mpi.api.device_staging import run_on_host_copies
 
-        return run_on_host_copies(call, partial(_run_blocking, comm, form))
+        return run_on_host_copies(call, partial(_run_staged, comm, form))
     session.compare_signatures(call, fallback)
     comm._handed_to_mpi[fallback.reason] += 1
     _mpis_own(comm, form, form.__name__, call)()
+
+
+def _run_staged(comm: BaseComm, form: Form, call: Invocation) -> BufferSpec | None:
+    call = _spelled_out(comm, comm._session, form, call)
+    _run_blocking(comm, collectives.Alltoallv if form is collectives.AlltoAllVC else form, call)
+    return comm._session.output_of(call)
 
 
 def _blocking(form: Form) -> Callable[..., None]:
@@ -108,6 +120,8 @@ def _starter(
             return partial(requests.launch, session, (bind(comm, session, form, call),))
         except Fallback as fallback:
             reason, refusal = fallback.reason, fallback.with_traceback(None)
+    if is_persistent and refusal and reason == ON_DEVICE_REASON:
+        session.compare_signatures(call, refusal)  # A rank with host memory would not join the Dup.
     # MPI matches nonblocking calls as they start, so a persistent one gets a communicator for them.
     runner = _private_duplicate(comm) if is_persistent else comm
     start_in_mpi = _mpis_own(runner, form, f"I{form.__name__.lower()}", call)

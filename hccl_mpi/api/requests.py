@@ -136,16 +136,24 @@ class Prequest(StartMethods, MPI.Prequest):
     def Start(self) -> None:
         if self._begin is None:
             raise BadValue("the request has been freed", error_class=MPI.ERR_REQUEST)
-        if self.handle != _NULL:
+        if self._is_active():
             raise BadValue(
                 "the request is active, expected Wait first", error_class=MPI.ERR_REQUEST
             )
         self._running = self._begin()
+        if call := getattr(self._running, "_call", None):
+            call.hold_request()
         self._follow()
 
     @property
     def _call(self) -> BoundCall | None:
-        return getattr(self._running, "_call", None)
+        return getattr(self._running, "_call", None) if self._is_active() else None
+
+    def _is_active(self) -> bool:
+        """A wait for a copy of the handle frees it, and leaves this one stale."""
+        if (call := getattr(self._running, "_call", None)) and call.request_was_freed:
+            copy_handle(MPI.REQUEST_NULL, self)
+        return self.handle != _NULL
 
     def _follow(self) -> None:
         """Takes the running request's handle."""
@@ -154,7 +162,7 @@ class Prequest(StartMethods, MPI.Prequest):
 
     def _finish(self, method: str, status: MPI.Status | None) -> Any:
         # MPI's Waitall may have ended the call, and then the running request's handle is stale.
-        if self.handle == _NULL:
+        if not self._is_active():
             return getattr(_NativeRequest, method)(self, status)
         try:
             return getattr(self._running, method)(status)

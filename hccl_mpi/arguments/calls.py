@@ -103,11 +103,8 @@ def check_call(call: Invocation, rank: int, size: int) -> CheckedCall:
     root = check_root(call.root, size)
     op = ops.read_op(call.op) if collective in REDUCING else NO_OP
     checked = CheckedCall(collective, root, op)
-    if collective is C.BCAST:
-        spec = even_blocks("buf", call.recvbuf, writable=rank != root)
-        checked.input, checked.output = (spec, None) if rank == root else (None, spec)
-    elif collective is not C.BARRIER:
-        checked.input, checked.output = _read_buffers(call, rank == root, size)
+    if collective is not C.BARRIER:
+        checked.input, checked.output = read_buffers(call, rank == root, size)
         if collective in REDUCING & SINGLE_BLOCK and _are_one_buffer(checked.input, checked.output):
             checked.input = checked.output  # As in mpi4py 4.2.
         if checked.input and checked.output and not checked.in_place:
@@ -142,10 +139,14 @@ def _check_reduction(call: CheckedCall, op: MPI.Op) -> None:
             ops.check_kernel(spec, call.op)
 
 
-def _read_buffers(
+def read_buffers(
     call: Invocation, is_root: bool, size: int
 ) -> tuple[BufferSpec | None, BufferSpec | None]:
+    """The input and the output."""
     collective = call.collective
+    if collective is C.BCAST:
+        spec = even_blocks("buf", call.recvbuf, writable=not is_root)
+        return (spec, None) if is_root else (None, spec)
 
     def one_block(name: str, given: Any, writable: bool) -> BufferSpec:
         return even_blocks(name, given, writable)

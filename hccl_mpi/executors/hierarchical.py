@@ -70,7 +70,10 @@ def recipes(call: Call, pins: Pins, hierarchies: Sequence[Hierarchy] | None = No
             inner = [min(tier, key=partial(_rough_seconds, call)) for tier in options[:-1]]
             least = min(top.stage.cost.volume for top in options[-1])
             for top in options[-1]:
-                is_wasteful = call.nbytes >= cost.LARGE_CALL and top.stage.cost.volume > least
+                # A Reduce in parts sends the sums on to the root, past the busiest link's volume.
+                resends = call.collective is _C.REDUCE and top.parts > 1
+                sends_more = top.stage.cost.volume > least or resends
+                is_wasteful = call.nbytes >= cost.LARGE_CALL and sends_more
                 follows = each.follows_levels and not is_wasteful and call.collective not in _DEALT
                 found.append(_recipe(call, each, [*inner, top])._replace(follows_levels=follows))
     return found

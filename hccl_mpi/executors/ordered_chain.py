@@ -11,6 +11,7 @@ from hccl_mpi.executors.hierarchical import all_inputs, consecutive_runs
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, Collective
+from hccl_mpi.topology.cells import partitions_inside_hosts
 
 MOST_CARRIERS = 8  # More would only shorten the messages.
 
@@ -26,7 +27,9 @@ def recipes(call: Call, pins: Pins) -> list[Recipe]:
     parts = 1 if call.collective in REDUCE_SCATTERS else width
     held = -(-call.blocks * parts // width) / (call.blocks * parts)  # The longest slice.
     scratch = multiple(call, 3 + (longest + 2) * held * (1 + (parts == 1)))
-    return [Recipe(("mesh", "ring"), parts, scratch, stages, partial(_write, runs, width))]
+    follows_levels = len(runs) == topology.host_count and not partitions_inside_hosts(topology)
+    write = partial(_write, runs, width)
+    return [Recipe(("mesh", "ring"), parts, scratch, stages, write, follows_levels)]
 
 
 def _write(runs: list[list[int]], width: int, schedule: ScheduleBuilder) -> None:

@@ -2,18 +2,16 @@
 
 import os
 import sys
-import time
 import zlib
 from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.errors import BadValue, CollectiveTimeout, HcclError, MismatchError
+from hccl_mpi.errors import BadValue, HcclError, MismatchError
 from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
-from hccl_mpi.native import entry, lib
+from hccl_mpi.native import entry
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, job, mpi_loader
@@ -21,6 +19,7 @@ from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.machine import random_name
+from hccl_mpi.runtime.offers import Offer, exchange_offers
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.runtime.setup import Setup
 from hccl_mpi.topology import Topology
@@ -29,8 +28,6 @@ from hccl_mpi.version import VERSION
 
 if TYPE_CHECKING:
     from hccl_mpi.selection.tuning import Tuning
-
-OFFER_WORDS = 7  # It never changes: other versions must be able to read the exchange.
 
 
 class CommConfig(NamedTuple):
@@ -48,15 +45,6 @@ class CommConfig(NamedTuple):
             "rank_table": f"contents {self.table.digest[:8]}" if self.table else "none",
             "tuning": f"contents {self.tuning.digest[:8]}" if self.tuning else "none",
         }
-
-
-class Offer(NamedTuple):
-    """One rank's entry in the exchange."""
-
-    config: int  # A digest; 0 from a rank that has a problem.
-    fabric: int = 0
-    key: int = 0
-    is_common: int = 0
 
 
 def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
@@ -154,31 +142,11 @@ def _digest(config: CommConfig | InputError) -> int:
 
 
 def _exchange(comm: MPI.Intracomm, config: CommConfig | InputError, offer: Offer) -> list[Offer]:
-    table = np.zeros((comm.Get_size(), OFFER_WORDS), "<i8")
-    table[comm.Get_rank(), : len(offer)] = offer
     timeout = config.options.timeout if isinstance(config, CommConfig) else None
-    _wait(comm.Iallgather(MPI.IN_PLACE, [table, MPI.BYTE]), table, timeout)
-    if offer.config and (table[:, 0] == offer.config).all():
-        return [Offer(*row) for row in table[:, : len(offer)].tolist()]
+    if offers := exchange_offers(comm, offer, timeout):
+        return offers
     own = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
     raise _refusal(allgather(comm, own))
-
-
-def _wait(request: MPI.Request, table: Any, timeout: float | None) -> None:
-    began = time.monotonic()
-    while not request.Test():
-        waited = time.monotonic() - began
-        if timeout and waited > timeout:
-            entry.keep_forever([request, table])  # MPI cannot cancel a collective.
-            lib.hccl_limit_finalize(max(finalize.SECONDS_AFTER_TIMEOUT, timeout))
-            raise CollectiveTimeout(
-                f"not all ranks came within {timeout:g} s to set the communicator up. Every rank "
-                "must call hccl_mpi.Comm(), or be started by the launcher"
-            )
-        if waited > 0.001:
-            time.sleep(min(waited / 32, 0.01))
-        else:
-            os.sched_yield()
 
 
 def _refusal(reports: list[Any]) -> HcclError:

@@ -99,9 +99,16 @@ def misspelt_variables(environment: Mapping[str, str]) -> Iterator[tuple[str, st
         if name.upper().startswith("HCCL_") and name not in known:
             from difflib import get_close_matches
 
-            for close in get_close_matches(name.upper(), known, 1, cutoff=0.85):
-                if close not in INERT_VARIABLES:
-                    yield name, close
+            close = get_close_matches(name.upper(), known, 1, cutoff=0.85)
+            close += [each for each in known if _ends_alike(name.upper(), each)]
+            if close and close[0] not in INERT_VARIABLES:
+                yield name, close[0]
+
+
+def _ends_alike(name: str, known: str) -> bool:
+    """Whether `name` has only the last word of `known`, or a longer form of it."""
+    word = name.removeprefix("HCCL_").removeprefix("MPI_")
+    return "_" not in word and word.startswith(known.rpartition("_")[2])
 
 
 class _Expected(Exception):

@@ -68,7 +68,7 @@ def _last_calls() -> str:
     return "".join(calls)
 
 
-def _uncaught_exception() -> BaseException | None:
+def uncaught_exception() -> BaseException | None:
     """pytest and debuggers set `sys.last_value` too, but from deeper in the stack."""
     traceback = getattr(sys, "last_traceback", None)
     return getattr(sys, "last_value", None) if traceback and not traceback.tb_frame.f_back else None
@@ -80,7 +80,7 @@ def _limit_finalize() -> None:
         for each in failed_sessions
         if each.diagnosis and each.diagnosis.kind == "timeout" and not each.parent
     ]
-    uncaught = _uncaught_exception()
+    uncaught = uncaught_exception()
     if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):
         lib.hccl_limit_finalize(SECONDS_AFTER_UNCAUGHT_ERROR)
     elif timeouts:

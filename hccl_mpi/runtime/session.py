@@ -9,7 +9,8 @@ from typing import Self
 from mpi4py import MPI
 
 from hccl_mpi.arguments.binding import Binding, bind, signature_only
-from hccl_mpi.arguments.calls import Invocation, check_call, check_root
+from hccl_mpi.arguments.buffer_spec import BufferSpec
+from hccl_mpi.arguments.calls import Invocation, check_call, check_root, read_buffers
 from hccl_mpi.arguments.known_objects import mpi_locks_in_ops
 from hccl_mpi.arguments.neighbors import check_neighbor_call
 from hccl_mpi.errors import BadValue
@@ -28,7 +29,6 @@ from hccl_mpi.schedule.collectives import Collective, Neighborhood, UserDefined
 
 class Session(RecoverableSession):
     _neighbor_plans: NeighborPlans | None = None
-    _subsessions_made = 0
     stages_device_memory = False
 
     @cached_property
@@ -70,8 +70,8 @@ class Session(RecoverableSession):
     def subsession(self, serial: int | None = None) -> Self:
         """A queue of its own on this communicator, whose calls may overtake all others. Ranks must
         give it the same serial, or else make them in the same order."""
-        self._subsessions_made += serial is None
-        made = self._child(self.derive(self.setup, serial or -self._subsessions_made), None)
+        self.subsessions_made += serial is None
+        made = self._child(self.derive(self.setup, serial or -self.subsessions_made), None)
         lib.hccl_comm_set_owner(made.comm, self.comm)
         made.parent, made.plans, made.fast_plans = self, self.plans, self.fast_plans
         self.subsessions.add(made)
@@ -131,6 +131,12 @@ class Session(RecoverableSession):
         kind = call.collective, binding.arguments.longest_block, checked.root, checked.in_place
         plan = self.plans.find(*kind, operator, lib.hccl_kind_of_op(binding.arguments))
         return self._bound(plan, binding)
+
+    def output_of(self, call: Invocation) -> BufferSpec | None:
+        if isinstance(call.collective, Neighborhood):
+            assert self._neighbor_plans is not None
+            return check_neighbor_call(call, self._neighbor_plans.neighbors).output
+        return read_buffers(call, self.rank == call.root, self.size)[1]
 
     def _logged(self, binding: Binding) -> Binding:
         if self.options.logs_entries:

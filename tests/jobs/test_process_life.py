@@ -35,7 +35,12 @@ def test_only_one_rank_imports_mpi4py_after_another_library_has_started_mpi(mpi_
 
 
 def test_set_up_times_out(mpi_job):
-    assert "done" in mpi_job(2, LIFE, "set_up_times_out", timeout=20).stdout
+    job = mpi_job(2, LIFE, "set_up_times_out", timeout=20)
+    assert job.returncode and "not all ranks came within 0.2 s" in job.stderr
+
+
+def test_a_rank_that_is_too_late_for_set_up_raises_too_and_all_may_try_again(mpi_job):
+    assert_done(mpi_job(2, LIFE, "a_rank_is_too_late_for_set_up", timeout=20))
 
 
 def test_no_thread_can_start(mpi_job):

@@ -222,6 +222,18 @@ def test_inactive_persistent_requests_equal_only_themselves(comm):
     assert first == MPI.REQUEST_NULL
 
 
+@pytest.mark.parametrize("copy", [MPI.Request, lambda request: MPI.Request.f2py(request.py2f())])
+def test_a_persistent_request_may_be_waited_for_through_a_copy(comm, copy):
+    request = comm.Allreduce_init(np.ones(3), total := np.zeros(3))
+    for _ in range(3):
+        total[:] = 0
+        request.Start()
+        copy(request).Wait()
+        assert (total == SIZE).all()
+    assert request.Test()
+    request.Free()
+
+
 def test_mpis_own_startall_works_or_fails_loudly(comm):
     case = Case("Allreduce", 5)
     request = comm.Allreduce_init(*case.arguments)

@@ -1,12 +1,23 @@
 """Types, ops and reproducibility."""
 
 import math
+import time
 from functools import reduce
 
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import LAST, RANK, RANKS, SHARES_MEMORY, SIZE, OnDevice, assert_same, comm_with
+from cases import (
+    LAST,
+    RANK,
+    RANKS,
+    SHARES_MEMORY,
+    SIZE,
+    OnDevice,
+    assert_same,
+    comm_with,
+    needs_peers,
+)
 from mpi4py import MPI
 
 import hccl_mpi
@@ -148,4 +159,19 @@ def test_host_memory_on_one_rank_meets_device_memory_on_the_others(host):
     comm.Allreduce(MPI.IN_PLACE, OnDevice(total))
     comm.Iallreduce(MPI.IN_PLACE, OnDevice(total)).Wait()
     assert total[0] == SIZE**3
+    comm.Free()
+
+
+@needs_peers
+def test_a_call_on_host_copies_writes_only_its_own_elements():
+    comm, values = hccl_mpi.Comm(MPI.COMM_WORLD.Dup()), np.full(6, RANK)
+    evens = MPI.LONG.Create_vector(3, 1, 2).Commit()
+    if RANK == 0:
+        time.sleep(0.2)
+        MPI.COMM_WORLD.Ssend(np.array([77]), LAST)
+    meanwhile = MPI.COMM_WORLD.Irecv(values[1:2], 0) if RANK == LAST else MPI.Request()
+    comm.Bcast([OnDevice(values) if RANK else values, 1, evens], 0)
+    meanwhile.Wait()
+    assert values.tolist() == [0, 77 if RANK == LAST else RANK, 0, RANK, 0, RANK]
+    evens.Free()
     comm.Free()

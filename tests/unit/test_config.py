@@ -101,6 +101,9 @@ def test_a_misspelt_variable_is_matched_with_the_right_one():
     names = "HCCL_BUFSIZE", "hccl_algo", "HCCL_ALGO", "HCCL_IF_IP", "HCCL_RDMA_TC", "PATH"
     found = misspelt_variables(dict.fromkeys(names, "1"))
     assert list(found) == [("HCCL_BUFSIZE", "HCCL_BUFFSIZE"), ("hccl_algo", "HCCL_ALGO")]
+    meant = {"HCCL_ALGORITHM": "HCCL_ALGO", "HCCL_MPI_ALGO": "HCCL_ALGO"}
+    meant |= {"HCCL_TIMEOUT": "HCCL_EXEC_TIMEOUT", "HCCL_TUNING": "HCCL_MPI_TUNING"}
+    assert dict(misspelt_variables(meant)) == meant
 
 
 def test_ranks_may_mix_true_and_false_for_deterministic():

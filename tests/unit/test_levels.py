@@ -55,6 +55,13 @@ def test_no_rank_of_a_large_host_polls_all_the_others(collective, nbytes):
     assert found.most_peers <= 16 and found.rounds <= 4
 
 
+@pytest.mark.parametrize("size", [1, 4])
+def test_strict_sums_and_reduce_spare_the_links_between_pods(size):
+    topology = hosts_of(size, 13, pods=[rank >= 7 * size for rank in range(13 * size)])
+    assert traffic(C.ALLREDUCE, topology, strict=True).nbytes[2] <= 3 * VECTOR
+    assert traffic(C.REDUCE, topology).nbytes[2] == VECTOR
+
+
 def test_strict_mode_chains_the_hosts_unless_each_step_would_round():
     topology = hosts_of(8, 4)
     assert traffic(C.ALLREDUCE, topology, strict=True).nbytes[1] == 6 * VECTOR

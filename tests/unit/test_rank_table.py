@@ -254,3 +254,10 @@ def test_a_table_of_empty_objects_is_refused_before_it_is_parsed(tmp_path):
     (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + b"{}," * 10_000_000 + b"{}]}")
     with pytest.raises(InputError, match="more than the limit of 4194304 objects"):
         load_rank_table(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize("entry", [b"{},", b'{"a":1},'])
+def test_parsing_stops_early_among_objects_that_are_no_ranks(tmp_path, entry):
+    (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + entry * 3_000_000 + b"not reached")
+    with pytest.raises(InputError, match="more than the limit of 262144 objects"):
+        load_rank_table(tmp_path / "t.json")

@@ -26,6 +26,8 @@ _LINGERING = "MPI cannot cancel a receive that has begun: leave its buffer alone
 class RecoverableSession(MonitoredSession):
     """C calls `attend`, `interrupted` and the two methods that raise."""
 
+    subsessions_made = 0  # Their keys follow from it.
+
     def check_ready(self) -> None:
         if self.suspended:
             self.raise_failure(None)
@@ -96,8 +98,10 @@ def resume(session: RecoverableSession, comm: MPI.Intracomm) -> None:
     family = {each.key: each for each in (session, *session.subsessions)}
     _until(session, lambda: not any(lib.hccl_comm_status(e.comm).busy for e in family.values()))
     _meet(session, comm)
-    # A request that some rank has freed can never run again.
-    shared = set(family).intersection(*allgather(comm, list(family)))
+    keys, counts = zip(*allgather(comm, (list(family), session.subsessions_made)), strict=True)
+    session.subsessions_made = max(counts)
+    # A request that some rank has freed, or never made, can never run again.
+    shared = set(family).intersection(*keys)
     resumed = [family[key] for key in sorted(shared)]
     for each in resumed:
         _discard_stale_messages(each, each.exchange_contexts(comm))

@@ -5,7 +5,7 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,8 @@ MAX_FILE_BYTES = 256 << 20
 MAX_RANKS = 1 << 17
 MAX_NESTING = 32
 MAX_CONTAINERS = 1 << 22  # Objects and lists. Parsing takes 100 bytes for each, even an empty one.
+# A topo file needs the first at most, and a rank with every level and address the second.
+MAX_OBJECTS_WITHOUT_RANKS, MAX_OBJECTS_PER_RANK = 1 << 18, 256
 MAX_NAME_LENGTH = 1024
 _WHOLE_NUMBER = re.compile(r"\s*\+?([0-9]{1,18})(\.0*)?\s*")
 _REPEATED = object()
@@ -129,14 +131,34 @@ def read_json(path: Path, most_bytes: int | None = None) -> Field:
     if content.count(b"{") + content.count(b"[") > MAX_CONTAINERS:
         raise InputError(f"{path}: has more than the limit of {MAX_CONTAINERS} objects and lists")
     try:
-        document = json.loads(content, object_pairs_hook=_object)
+        document = json.loads(content, object_pairs_hook=_counting_objects(path))
     except RecursionError:
         raise too_deep from None
+    except InputError:
+        raise
     except ValueError as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None
     if _nests_too_deeply(document):
         raise too_deep
     return Field(document, str(path))
+
+
+def _counting_objects(path: Path) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:
+    """Stops the parser early in a large file that is no table."""
+    room = MAX_OBJECTS_WITHOUT_RANKS
+
+    def counted(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal room
+        members = _object(pairs)
+        room += MAX_OBJECTS_PER_RANK if "rank_id" in members else -1
+        if room < 0:
+            raise InputError(
+                f"{path}: has more than the limit of {MAX_OBJECTS_WITHOUT_RANKS} objects, "
+                f"and {MAX_OBJECTS_PER_RANK} more for each rank_id"
+            )
+        return members
+
+    return counted
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

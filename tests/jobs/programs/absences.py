@@ -241,6 +241,30 @@ def a_rank_frees_the_communicator_early(blocking):
 
 
 @scenario
+def a_persistent_call_with_device_memory_on_one_rank(_):
+    comm, values = new_comm(), np.ones(1)
+    on_device = SimpleNamespace(__cuda_array_interface__=values.__array_interface__)
+    with raises(MismatchError, "op: SUM on ranks 0-2, any, on device buffers on rank 3"):
+        request = comm.Allreduce_init(MPI.IN_PLACE, on_device if RANK == 3 else values)
+        request.Start()
+        request.Wait()
+    recover(comm)
+
+
+@scenario
+def a_rank_that_is_late_for_a_persistent_calls_init(_):
+    comm = timed_comm(True)
+    if RANK != 3:
+        with raises(CollectiveTimeout, "rank 3 did not come"):
+            (request := comm.Barrier_init()).Start()
+            request.Wait()
+    meet()
+    comm.resume()
+    (request := comm.Barrier_init()).Start()
+    request.Wait()
+
+
+@scenario
 def a_nonblocking_call_that_one_rank_hands_to_mpi(_):
     comm, values = new_comm(), np.ones(1)
     on_device = SimpleNamespace(__cuda_array_interface__=values.__array_interface__)

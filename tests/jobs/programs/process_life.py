@@ -93,15 +93,23 @@ def set_up_times_out():
 
     import hccl_mpi
 
-    comm = MPI.COMM_WORLD.Dup()
-    if comm.rank == 0:
-        try:
-            hccl_mpi.Comm(comm, timeout=0.2)
-        except hccl_mpi.CollectiveTimeout:
-            print("done\ndone", flush=True)
-            time.sleep(0.2)
-            comm.Abort(0)
+    if MPI.COMM_WORLD.rank == 0:
+        hccl_mpi.Comm(MPI.COMM_WORLD, timeout=0.2)
     time.sleep(60)
+
+
+def a_rank_is_too_late_for_set_up():
+    from mpi4py import MPI
+
+    import hccl_mpi
+
+    MPI.COMM_WORLD.Barrier()
+    time.sleep(MPI.COMM_WORLD.rank)
+    try:
+        hccl_mpi.Comm(MPI.COMM_WORLD, timeout=None if MPI.COMM_WORLD.rank else 0.2)
+    except hccl_mpi.CollectiveTimeout:
+        assert hccl_mpi.Comm(MPI.COMM_WORLD).allreduce(1) == 2
+        print("done")
 
 
 def only_a_session():

@@ -1,0 +1,79 @@
+"""The first messages of a set-up. Ranks that may give up learn here whether any has."""
+
+import atexit
+import os
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+from mpi4py import MPI
+
+from hccl_mpi.errors import CollectiveTimeout
+from hccl_mpi.formatting import format_ranks
+from hccl_mpi.native import entry, lib
+from hccl_mpi.runtime import finalize, job
+from hccl_mpi.runtime.fabric import fabrics
+
+OFFER_WORDS = 7  # It never changes: other versions must be able to read the exchange.
+
+
+class Offer(NamedTuple):
+    """One rank's entry in the exchange."""
+
+    config: int  # A digest; 0 from a rank that has a problem.
+    fabric: int = 0
+    key: int = 0
+    is_common: int = 0
+    has_timeout: int = 0
+
+
+def exchange_offers(comm: MPI.Intracomm, offer: Offer, timeout: float | None) -> list[Offer] | None:
+    """None unless all ranks have the same configuration."""
+    table = np.zeros((comm.Get_size(), OFFER_WORDS), "<i8")
+    table[comm.Get_rank(), : len(offer)] = offer._replace(has_timeout=bool(timeout))
+    gave_up = np.zeros(comm.Get_size(), bool)
+    requests = [comm.Iallgather(MPI.IN_PLACE, [table, MPI.BYTE])]
+    gave_up[comm.Get_rank()] = timed_out = not _ends_within(requests[0], timeout)
+    if not timed_out and not (offer.config and (table[:, 0] == offer.config).all()):
+        return None
+    offers = [Offer(*row) for row in table[:, : len(offer)].tolist()]
+    if timed_out or any(each.has_timeout for each in offers):
+        # A latecomer would else go on to calls that block, with no one to meet it.
+        requests.append(comm.Iallgather(MPI.IN_PLACE, [gave_up, MPI.BYTE]))
+        if timed_out or not _ends_within(requests[1], timeout):
+            raise _give_up([requests, table, gave_up], timeout or 0)
+    if gave_up.any():
+        ranks = format_ranks(np.flatnonzero(gave_up).tolist())
+        message = f"{ranks} timed out before all ranks came to set the communicator up"
+        raise CollectiveTimeout(message)
+    return offers
+
+
+def _ends_within(request: MPI.Request, timeout: float | None) -> bool:
+    began = time.monotonic()
+    while not request.Test():
+        waited = time.monotonic() - began
+        if timeout and waited > timeout:
+            return False
+        if waited > 0.001:
+            time.sleep(min(waited / 32, 0.01))
+        else:
+            os.sched_yield()
+    return True
+
+
+def _give_up(in_use: list[Any], timeout: float) -> CollectiveTimeout:
+    entry.keep_forever(in_use)  # MPI cannot cancel a collective.
+    lib.hccl_limit_finalize(max(finalize.SECONDS_AFTER_TIMEOUT, timeout))
+    atexit.register(_abort_if_left_alone, in_use[0][-1])
+    return CollectiveTimeout(
+        f"not all ranks came within {timeout:g} s to set the communicator up. Every rank "
+        "must call hccl_mpi.Comm(), or be started by the launcher"
+    )
+
+
+def _abort_if_left_alone(last_request: MPI.Request) -> None:
+    """With no fabric, nothing of ours limits the wait in MPI_Finalize."""
+    is_exposed = finalize.uncaught_exception() and not fabrics and not MPI.Is_finalized()
+    if is_exposed and not _ends_within(last_request, finalize.SECONDS_AFTER_UNCAUGHT_ERROR):
+        (MPI.COMM_WORLD if MPI.Is_initialized() else job.own_process()).Abort(1)
