@@ -43,6 +43,7 @@ class Reason(StrEnum):
     OP_LACKS_SCRATCH = "user-defined op on a vector too long for buffer_size"
     AFTER_ERROR = "compiled code's call on a suspended communicator"
     BAD_ARGUMENTS = "compiled code's call with bad arguments"
+    FORTRAN_REQUEST = "Alltoallw with a request, from Open MPI's Fortran"
 
 
 class Fallback(Exception):

@@ -83,7 +83,8 @@ static bool read_buffer(reader *it, int side, buffer_role role, int blocks, cons
                         ? number_in(from->counts, rank, given->has_large_counts)
                     : given->has_large_counts ? (int64_t)from->counts
                                               : (int)from->counts;
-    return !(count && type == &PLAIN_BYTE) && lay_out_evenly(&it->buffers[side], 0, count);
+    bool lacks_memory = type == &PLAIN_BYTE || (!from->address && type->predefined);
+    return !(count && lacks_memory) && lay_out_evenly(&it->buffers[side], 0, count);
 }
 
 static buffer_pair buffers_in(const reader *it, const buffer_role roles[2]) {
@@ -120,7 +121,7 @@ static verdict read_among_all(reader *it, const hccl_comm_settings *settings) {
     int rank = settings->rank, root = given->root;
     int op = FORMS[collective].reduces ? read_op(given->op) : HCCL_NO_OP;
     if (root < 0 || root >= settings->size || (FORMS[collective].reduces && op == HCCL_NO_OP)) {
-        return IS_FOR_MPI_ALONE;
+        return HAS_BAD_ARGUMENTS;
     }
     buffer_role roles[2];
     bool omits_a_buffer = given->buffers[omissible_buffer(collective)].address == door.in_place;
@@ -173,7 +174,7 @@ verdict read_collective(const served_comm *comm, const given_collective *given, 
     reader it;
     it.given = given;
     it.call = call;
-    it.trouble = IS_FOR_MPI_ALONE;
+    it.trouble = HAS_BAD_ARGUMENTS;
     call->plan = NULL;
     call->op = door.null_op;
     for (int side = SENT; side <= RECEIVED; side++) {
@@ -184,7 +185,7 @@ verdict read_collective(const served_comm *comm, const given_collective *given, 
     if (!is_neighborhood(given->collective)) {
         return read_among_all(&it, comm->session->settings);
     }
-    return comm->neighborhood ? read_among_neighbors(&it, comm->neighborhood) : IS_FOR_MPI_ALONE;
+    return comm->neighborhood ? read_among_neighbors(&it, comm->neighborhood) : it.trouble;
 }
 
 void release_call(read_call *call) {

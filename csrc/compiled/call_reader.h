@@ -20,10 +20,10 @@ typedef struct {
 
 typedef enum {
     RUNS_HERE,
-    GOES_TO_MPI,      /* On all ranks. */
-    IS_FOR_MPI_ALONE, /* The arguments are bad, and MPI will say so. */
+    GOES_TO_MPI,       /* On all ranks. */
+    HAS_BAD_ARGUMENTS, /* It goes to MPI on this rank alone, and MPI says what is wrong. */
     OWN_BLOCK_DIFFERS,
-    CANNOT_BE_READ    /* For lack of memory. */
+    CANNOT_BE_READ     /* For lack of memory. */
 } verdict;
 
 /* Whatever it returns, the call must be released. */

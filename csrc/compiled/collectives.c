@@ -71,7 +71,7 @@ static int prepare(const mpi_call *it, served_comm *comm, read_call *call, verdi
     if (*how == GOES_TO_MPI) {
         describe_hand_over(arguments, given->collective, given->root, arguments->signature.op);
         error = find_plan(comm, call);
-    } else if (*how == IS_FOR_MPI_ALONE) {
+    } else if (*how == HAS_BAD_ARGUMENTS) {
         call->reason = HCCL_BAD_ARGUMENTS;
     }
     return error;
@@ -161,4 +161,9 @@ int run_collective(mpi_function_id function, const word *arguments) {
         return hand_over(&it, comm, HCCL_NO_THREADS);
     }
     return form == PERSISTENT_FORM ? make_persistent_request(&it, comm) : make_request(&it, comm);
+}
+
+int hand_over_for_fortran(mpi_function_id function, const word *arguments) {
+    const served_comm *comm = find_served(comm_among(function, arguments));
+    return hand_over(&(mpi_call){function, arguments}, comm, HCCL_FORTRAN_REQUEST);
 }

@@ -4,3 +4,4 @@
 #include "door.h"
 
 call_handler run_collective;
+int hand_over_for_fortran(mpi_function_id function, const word *arguments);

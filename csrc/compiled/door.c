@@ -12,17 +12,17 @@ interposer *door_interposer;
 _Thread_local int calls_mpi_itself;
 
 static int handle(mpi_function_id function, const word *arguments) {
-    if (function >= CALL_Wait && function <= CALL_Op_free) {
+    if (concerns_requests(function)) {
         return handle_requests(function, arguments);
     }
-    if (function >= CALL_Comm_free) {
+    if (frees_comm(function)) {
         return free_comm(function, arguments);
     }
-    /* Libraries end MPI after Python has ended, on all ranks alike. */
+    /* Libraries end MPI after Python has ended. We count on all ranks doing so alike. */
     if (calls_mpi_itself || !Py_IsInitialized() || hccl_has_finalized()) {
         return pass_on(function, arguments);
     }
-    return (function < CALL_Wait ? run_collective : construct_comm)(function, arguments);
+    return (is_collective(function) ? run_collective : construct_comm)(function, arguments);
 }
 
 void hccl_open_door(uintptr_t interposer, uintptr_t services, const hccl_door_facts *facts) {
@@ -30,4 +30,5 @@ void hccl_open_door(uintptr_t interposer, uintptr_t services, const hccl_door_fa
     set_services((PyObject *)services);
     door_interposer = (void *)interposer;
     door_interposer->handle = handle;
+    door_interposer->hand_over = hand_over_for_fortran;
 }

@@ -37,6 +37,7 @@ void discard_request(request *it) {
     if (it->kept_datatype) {
         hccl_free_datatype(it->kept_datatype);
     }
+    hccl_release_request(it->grequest);
     release_plan(it->owns_plan ? it->call.plan : NULL);
     release_call(&it->call);
     release_served(it->comm);
@@ -49,13 +50,18 @@ static request *_Atomic *bucket_for(hccl_handle handle) {
     return &table.buckets[bucket_of(handle, BUCKET_BITS)];
 }
 
+/* MPI may give a freed handle to another thread before its last owner has retired it. */
+static bool has_handle(const request *it, hccl_handle handle) {
+    return it->handle == handle && !(it->grequest && hccl_request_was_freed(it->grequest));
+}
+
 request *find_request(hccl_handle handle) {
     if (!*bucket_for(handle)) {
         return NULL;
     }
     pthread_mutex_lock(&table.mutex);
     request *it = *bucket_for(handle);
-    while (it && it->handle != handle) {
+    while (it && !has_handle(it, handle)) {
         it = it->next;
     }
     pthread_mutex_unlock(&table.mutex);
@@ -105,15 +111,19 @@ int start_request(request *it) {
 int publish_request(request *it, bool is_persistent, word address) {
     keep_plan(it);
     it->is_persistent = is_persistent;
-    /* The program may free the datatype that its op is called with. A duplicate keeps it. */
+    /* The program may free the datatype that its op is called with. */
     const hccl_datatype *type = it->call.call.arguments.user_datatype;
-    int error = type && !type->predefined ? hccl_dup_datatype(type->handle, &it->kept_datatype) : 0;
+    int error =
+        type && !type->predefined ? hccl_keep_datatype(type->handle, &it->kept_datatype) : 0;
     error = error ?: is_persistent ? hccl_make_idle_request(&it->handle) : start_request(it);
     if (error) {
         discard_request(it);
         return error;
     }
-    it->handle = is_persistent ? it->handle : it->running;
+    if (!is_persistent) {
+        it->handle = it->running;
+        it->grequest = hccl_hold_request(&it->call.call);
+    }
     write_handle(address, 0, it->handle);
     pthread_mutex_lock(&table.mutex);
     it->next = *bucket_for(it->handle);

@@ -9,6 +9,7 @@ typedef struct request {
     /* A persistent call's is an idle request of MPI's. Another's is `running` itself. */
     hccl_handle handle;
     hccl_handle running; /* The generalized request that ends with the call, or the null one. */
+    struct mpi_grequest *grequest; /* Unless it is persistent. */
     hccl_handle kept_datatype;
     bool is_persistent, owns_plan, op_was_freed;
     struct request *next;

@@ -1,10 +1,16 @@
 #include "services.h"
 
+#include <errno.h>
 #include <fenv.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "plan_cache.h"
+
+enum { SECONDS_BEFORE_WARNING = 5 };
 
 static PyObject *services;
 
@@ -38,9 +44,33 @@ static void postpone_exception(callers_state *state) {
     state->postponed = raised.value;
 }
 
+static void *warn_unless_posted(void *has_gil) {
+    struct timespec end = {time(NULL) + SECONDS_BEFORE_WARNING, 0};
+    if (sem_timedwait(has_gil, &end) && errno == ETIMEDOUT) {
+        fputs("hccl_mpi: a thread of compiled code needs Python's GIL to plan a collective. If the "
+              "GIL's holder waits for that thread, release it there or set HCCL_MPI_INTERPOSE=0\n",
+              stderr);
+    }
+    return NULL;
+}
+
+/* A thread that Python does not know may be working for one that keeps the GIL until it is done. */
+static PyGILState_STATE take_gil(void) {
+    sem_t has_gil;
+    pthread_t warner;
+    bool warns = !PyGILState_GetThisThreadState() && !sem_init(&has_gil, 0, 0) &&
+                 !pthread_create(&warner, NULL, warn_unless_posted, &has_gil);
+    PyGILState_STATE gil = PyGILState_Ensure();
+    if (warns) {
+        sem_post(&has_gil);
+        pthread_join(warner, NULL);
+    }
+    return gil;
+}
+
 static void enter_python(callers_state *state) {
     feholdexcept(&state->floating_point);
-    state->gil = PyGILState_Ensure();
+    state->gil = take_gil();
     PyErr_Fetch(&state->earlier.type, &state->earlier.value, &state->earlier.traceback);
     state->postponed = NULL;
     while (Py_MakePendingCalls()) {

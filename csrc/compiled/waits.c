@@ -37,13 +37,14 @@ static void advance(const request_list *list, bool waits) {
 
 /* Waitany and Waitsome, as tests in a loop. */
 static int wait_for_some(mpi_function_id function, const word *given, const request_list *list) {
+    enum { COUNT, REQUESTS, INDEX, STATUS, COUNT_DONE = INDEX };
     int error, flag = 0;
-    word any[] = {given[0], given[1], given[2], (word)&flag, given[3]};
+    word any[] = {given[COUNT], given[REQUESTS], given[INDEX], (word)&flag, given[STATUS]};
     for (int64_t attended = now_ns();; sched_yield()) {
         advance(list, false);
         error = function == CALL_Waitany ? pass_on(CALL_Testany, any)
                                          : pass_on(CALL_Testsome, given);
-        if (error || (function == CALL_Waitany ? flag : *(int *)given[2])) {
+        if (error || (function == CALL_Waitany ? flag : *(int *)given[COUNT_DONE])) {
             return error;
         }
         if (now_ns() - attended > ATTENTION_INTERVAL) {
@@ -90,12 +91,12 @@ static int complete(mpi_function_id function, const word *arguments, int place, 
         advance(list, function == CALL_Wait || function == CALL_Waitall);
         error = pass_on(function, changed);
     }
-    bool only_looks = function >= CALL_Request_get_status;
-    return only_looks ? error : finish_completed(list, handles) ?: error;
+    return only_gets_status(function) ? error : finish_completed(list, handles) ?: error;
 }
 
 static int wait_or_test(mpi_function_id function, const word *arguments) {
-    bool is_single = function <= CALL_Test || function == CALL_Request_get_status;
+    bool is_single =
+        function == CALL_Wait || function == CALL_Test || function == CALL_Request_get_status;
     int count = is_single ? 1 : (int)arguments[0], place = !is_single;
     word by_value = 0, handles = arguments[place];
     if (function == CALL_Request_get_status) {
@@ -140,7 +141,7 @@ static int free_request(word address) {
 }
 
 int handle_requests(mpi_function_id function, const word *arguments) {
-    if (function < CALL_Start) {
+    if (waits_or_tests(function)) {
         return wait_or_test(function, arguments);
     }
     if (function == CALL_Startall && arguments[1]) {

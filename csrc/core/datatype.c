@@ -1,6 +1,7 @@
 /* MPI's datatypes, flattened once into layouts. */
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "layout_tree.h"
 #include "mpi_library.h"
@@ -27,7 +28,7 @@ static struct {
 
 static struct {
     void *get_envelope, *get_contents, *get_size, *get_extent, *get_true_extent;
-    void *get_attr, *set_attr, *free_type;
+    void *get_attr, *set_attr, *get_name, *free_type;
     bool has_large_counts;
 } library;
 
@@ -293,12 +294,24 @@ static const uint8_t *f90_elements(int combiner) {
                                            : NULL;
 }
 
-static void find_f90_element(hccl_datatype *it, const uint8_t *elements) {
+static void find_element_by_size(hccl_datatype *it, const uint8_t *elements, int64_t bytes) {
     for (size_t log2 = 0; log2 < sizeof facts.real_elements; log2++) {
-        if (it->size == 1 << log2 && elements[log2] != facts.structured_element) {
+        if (bytes == 1 << log2 && elements[log2] != facts.structured_element) {
             it->element = elements[log2];
-            it->element_bytes = it->size;
+            it->element_bytes = bytes;
         }
+    }
+}
+
+/* mpi4py does not list MPI_2INTEGER, MPI_2REAL and MPI_2DOUBLE_PRECISION. */
+static void find_element_of_fortran_pair(hccl_datatype *it) {
+    char name[256] = "";
+    int length;
+    WITH_HANDLES(((int (*)(H, char *, int *))library.get_name)((H)it->handle, name, &length);)
+    if (strncmp(name, "MPI_2", 5) == 0 && name[5] != 'C' /* Complex. */) {
+        bool is_integer = name[5] == 'I';
+        find_element_by_size(it, is_integer ? facts.integer_elements : facts.real_elements,
+                             it->size / 2);
     }
 }
 
@@ -363,9 +376,11 @@ static bool describe(record *it) {
     if (datatype->pair_value != HCCL_NOT_A_PAIR) {
         instance = flatten_pair(datatype, sizeof(int));
     } else if (f90_elements(sizes.combiner)) {
-        find_f90_element(datatype, f90_elements(sizes.combiner));
+        find_element_by_size(datatype, f90_elements(sizes.combiner), datatype->size);
     } else if (sizes.combiner != facts.named) {
         instance = decode(datatype, &sizes);
+    } else if (datatype->element == facts.structured_element) {
+        find_element_of_fortran_pair(datatype);
     }
     if (instance.size != datatype->size ||
         (instance.size > 0 &&
@@ -493,12 +508,13 @@ bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_dat
         either_function("MPI_Type_get_true_extent_c", "MPI_Type_get_true_extent_x");
     library.get_attr = mpi_function("MPI_Type_get_attr");
     library.set_attr = mpi_function("MPI_Type_set_attr");
+    library.get_name = mpi_function("MPI_Type_get_name");
     library.free_type = mpi_function("MPI_Type_free");
     int (*create_keyval)(void *, void *, int *, void *) = mpi_function("MPI_Type_create_keyval");
     bool is_narrow = mpi.handle_bytes == sizeof(int);
     return library.get_envelope && library.get_contents && library.get_size && library.get_extent &&
            library.get_true_extent && library.get_attr && library.set_attr && library.free_type &&
-           create_keyval &&
+           library.get_name && create_keyval &&
            !create_keyval(is_narrow ? (void *)on_copy_narrow : on_copy_wide,
                           is_narrow ? (void *)on_delete_narrow : on_delete_wide, &cache.keyval,
                           NULL);

@@ -146,7 +146,8 @@ static void disconnect_other_jobs(void) {
     }
 }
 
-static void finalize(void) {
+static void finalize(hccl_handle comm_self) {
+    (void)comm_self;
     if (ending.is_forked_child) {
         return;
     }
@@ -178,5 +179,7 @@ static void after_fork(void) {
 bool is_forked_child(void) { return ending.is_forked_child; }
 
 bool prepare_finalize(void) {
-    return !mpi_before_finalize(finalize) && !pthread_atfork(NULL, NULL, after_fork);
+    int keyval = 0;
+    return !hccl_when_freed(hccl_loaded_mpi()->comm_self, &keyval, finalize) &&
+           !pthread_atfork(NULL, NULL, after_fork);
 }

@@ -43,11 +43,15 @@ const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts);
 /* Lock-free, like the functions on layouts and datatypes below. */
 const hccl_mpi_facts *hccl_loaded_mpi(void);
 bool hccl_op_commutes(hccl_handle op);
-int hccl_dup_datatype(hccl_handle datatype, hccl_handle *copy);
+/* Makes a datatype that refers to this one, and so keeps it alive. Unlike a duplicate, it runs no
+   attribute's callback. */
+int hccl_keep_datatype(hccl_handle datatype, hccl_handle *keeper);
 /* Does nothing once MPI has ended. */
 void hccl_free_datatype(hccl_handle datatype);
 /* A persistent request of MPI's that does nothing. */
 int hccl_make_idle_request(hccl_handle *request);
+/* `keyval` is 0 at first, and belongs to this callback. MPI_Finalize begins with MPI_COMM_SELF. */
+int hccl_when_freed(hccl_handle comm, int *keyval, void (*callback)(hccl_handle));
 /* With a new error code that has this text. Returns the code, if the handler returns. */
 int hccl_call_error_handler(hccl_handle comm, const char *message);
 
@@ -339,6 +343,7 @@ typedef enum {
     HCCL_OP_LACKS_SCRATCH,
     HCCL_AFTER_ERROR,
     HCCL_BAD_ARGUMENTS,
+    HCCL_FORTRAN_REQUEST,
     HCCL_REASON_COUNT
 } hccl_reason;
 

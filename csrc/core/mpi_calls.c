@@ -11,7 +11,7 @@
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
     X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval) X(Comm_set_attr)       \
     X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
-    X(Op_commutative) X(Type_dup) X(Type_free) X(Finalized) X(Comm_free) X(Recv_init)       \
+    X(Op_commutative) X(Type_contiguous) X(Type_free) X(Finalized) X(Comm_free) X(Recv_init) \
     X(Add_error_class) X(Add_error_code) X(Add_error_string) X(Comm_call_errhandler)
 
 #define DECLARE(name) void *name;
@@ -137,12 +137,12 @@ bool hccl_op_commutes(hccl_handle op) {
         return !ask((H)op, &commutes) && commutes;)
 }
 
-int hccl_dup_datatype(hccl_handle datatype, hccl_handle *copy) {
+int hccl_keep_datatype(hccl_handle datatype, hccl_handle *keeper) {
     WITH_HANDLES(
-        int (*duplicate)(H, H *) = library.Type_dup;
+        int (*repeat)(int, H, H *) = library.Type_contiguous;
         H made = 0;
-        int error = duplicate((H)datatype, &made);
-        *copy = (hccl_handle)made;
+        int error = repeat(1, (H)datatype, &made);
+        *keeper = (hccl_handle)made;
         return error;)
 }
 
@@ -265,17 +265,16 @@ int mpi_abort(hccl_handle comm, int exit_code) {
         return end_job((H)comm, exit_code);)
 }
 
-/* MPI_Finalize starts by deleting the attributes of MPI_COMM_SELF. */
 #define ON_DELETE(name, H)                                              \
     static int name(H comm, int keyval, void *attribute, void *extra) { \
-        (void)comm, (void)keyval, (void)extra;                          \
-        ((void (*)(void))attribute)();                                  \
+        (void)keyval, (void)extra;                                      \
+        ((void (*)(hccl_handle))attribute)((hccl_handle)comm);          \
         return 0;                                                       \
     }
 ON_DELETE(on_delete_narrow, int)
 ON_DELETE(on_delete_wide, void *)
 
-/* A duplicate of MPI_COMM_SELF does not inherit the attribute. */
+/* A duplicate does not inherit the attribute. */
 #define ON_COPY(name, H)                                                                     \
     static int name(H comm, int keyval, void *extra, void *old, void *copy, int *is_copied) { \
         (void)comm, (void)keyval, (void)extra, (void)old, (void)copy;                        \
@@ -285,12 +284,12 @@ ON_DELETE(on_delete_wide, void *)
 ON_COPY(on_copy_narrow, int)
 ON_COPY(on_copy_wide, void *)
 
-int mpi_before_finalize(void (*callback)(void)) {
+int hccl_when_freed(hccl_handle comm, int *keyval, void (*callback)(hccl_handle)) {
     WITH_HANDLES(
         int (*create)(void *, void *, int *, void *) = library.Comm_create_keyval;
         int (*set)(H, int, void *) = library.Comm_set_attr;
         void *on_delete = sizeof(H) == sizeof(int) ? (void *)on_delete_narrow : on_delete_wide;
         void *on_copy = sizeof(H) == sizeof(int) ? (void *)on_copy_narrow : on_copy_wide;
-        int keyval = 0, error = create(on_copy, on_delete, &keyval, NULL);
-        return error ? error : set((H)mpi.comm_self, keyval, callback);)
+        int error = *keyval ? 0 : create(on_copy, on_delete, keyval, NULL);
+        return error ?: set((H)comm, *keyval, callback);)
 }

@@ -29,5 +29,3 @@ void mpi_complete_grequest(mpi_grequest *grequest, bool failed);
 
 int mpi_free_comm(hccl_handle comm);
 int mpi_abort(hccl_handle comm, int exit_code);
-/* Runs `callback` at the start of MPI_Finalize. */
-int mpi_before_finalize(void (*callback)(void));

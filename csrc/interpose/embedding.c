@@ -12,17 +12,17 @@
 #include <wchar.h>
 
 #include "linking.h"
+#include "shared_python.h"
 
 /* cli/run.py sets these, and puts this library first in LD_PRELOAD. */
-enum { PYTHON, PYTHON_LIBRARY, PYTHON_VERSION, PROCESS, SETTING_COUNT };
-static const char *const VARIABLES[] = {"HCCL_MPI_RUN_PYTHON", "HCCL_MPI_RUN_LIBRARY",
-                                        "HCCL_MPI_RUN_VERSION", "HCCL_MPI_RUN_PROCESS"};
+enum { PYTHON, PYTHON_LIBRARY, PYTHON_VERSION, PYTHON_HOME, PYTHON_PATH, PROCESS, SETTING_COUNT };
+static const char *const VARIABLES[] = {"HCCL_MPI_RUN_PYTHON",  "HCCL_MPI_RUN_LIBRARY",
+                                        "HCCL_MPI_RUN_VERSION", "HCCL_MPI_RUN_HOME",
+                                        "HCCL_MPI_RUN_PATH",    "HCCL_MPI_RUN_PROCESS"};
 static char *settings[SETTING_COUNT];
 
-static void *python; /* The library, once we have started the interpreter. */
+void *our_python;
 static bool has_seen_init;
-
-#define PYTHON_FUNCTION(library, name, result, ...) ((result(*)(__VA_ARGS__))dlsym(library, #name))
 
 static void *decline(const char *why, const char *detail) {
     fprintf(stderr, "hccl_mpi: all calls stay with MPI, because %s%s\n", why, detail);
@@ -44,20 +44,41 @@ static void *find_python(void) {
     if (PYTHON_FUNCTION(RTLD_DEFAULT, Py_IsInitialized, int, void)()) {
         return decline("the program runs Python. Start it with python -m hccl_mpi", "");
     }
+    if (!can_share_python()) {
+        return decline("the program has Python linked statically", "");
+    }
     const char *version = PYTHON_FUNCTION(RTLD_DEFAULT, Py_GetVersion, const char *, void)();
     return strncmp(version, settings[PYTHON_VERSION], strlen(settings[PYTHON_VERSION]))
                ? decline("hccl_mpi is not installed for the program's own Python, ", version)
                : dlopen(NULL, RTLD_NOW);
 }
 
-/* Needs the GIL. The program may trap what NumPy does as it loads. */
-static void run_python(const char *code) {
+/* The program may trap what NumPy does as it loads. */
+void run_python(const char *code) {
     fenv_t floating_point;
     feholdexcept(&floating_point);
-    if (PYTHON_FUNCTION(python, PyRun_SimpleString, int, const char *)(code)) {
+    if (PYTHON_FUNCTION(our_python, PyRun_SimpleString, int, const char *)(code)) {
         _exit(EXIT_FAILURE); /* Other ranks may be waiting for this one. */
     }
     fesetenv(&floating_point);
+}
+
+/* Returns the earlier value. Either may be NULL, for none. */
+static char *swap_variable(const char *name, char *value) {
+    char *earlier = getenv(name) ? strdup(getenv(name)) : NULL;
+    value ? setenv(name, value, true) : unsetenv(name);
+    return earlier;
+}
+
+/* With the paths that `hccl-mpi run` had. A script in between may have set another Python's. */
+static void initialize(void *library) {
+    char *home = swap_variable("PYTHONHOME", settings[PYTHON_HOME]);
+    char *path = swap_variable("PYTHONPATH", settings[PYTHON_PATH]);
+    PYTHON_FUNCTION(library, Py_InitializeEx, void, int)(0);
+    free(swap_variable("PYTHONHOME", home));
+    free(swap_variable("PYTHONPATH", path));
+    free(home);
+    free(path);
 }
 
 static void start_python(void) {
@@ -66,53 +87,31 @@ static void start_python(void) {
     if (!library) {
         return;
     }
+    hide_our_python();
     char *locale = strdup(setlocale(LC_ALL, NULL));
     struct sigaction interrupt;
     sigaction(SIGINT, NULL, &interrupt);
     wchar_t *(*decode)(const char *, size_t *) = dlsym(library, "Py_DecodeLocale");
     setlocale(LC_CTYPE, ""); /* For the path. */
     PYTHON_FUNCTION(library, Py_SetProgramName, void, wchar_t *)(decode(settings[PYTHON], NULL));
-    PYTHON_FUNCTION(library, Py_InitializeEx, void, int)(0);
-    python = library;
+    initialize(library);
+    our_python = library;
     run_python("__import__('hccl_mpi.drop_in.embedded').drop_in.embedded.start()");
-    PYTHON_FUNCTION(python, PyEval_SaveThread, void *, void)();
+    PYTHON_FUNCTION(our_python, PyEval_SaveThread, void *, void)();
     sigaction(SIGINT, &interrupt, NULL);
     setlocale(LC_ALL, locale);
     free(locale);
 }
 
-/* We never end the interpreter: the program may still be using it. */
+/* The interpreter stays, unless the program has asked for its end. */
 static void print_summary(void) {
-    if (python) {
-        int state = PYTHON_FUNCTION(python, PyGILState_Ensure, int, void)();
+    if (our_python) {
+        int state = PYTHON_FUNCTION(our_python, PyGILState_Ensure, int, void)();
         run_python("__import__('hccl_mpi').drop_in.embedded.finish()");
-        PYTHON_FUNCTION(python, PyGILState_Release, void, int)(state);
+        PYTHON_FUNCTION(our_python, PyGILState_Release, void, int)(state);
+        give_python_up();
     }
 }
-
-/* ---- A program that starts or ends Python itself expects to hold the GIL then ---- */
-
-EXPORTED void Py_InitializeEx(int installs_signal_handlers) {
-    if (python) {
-        PYTHON_FUNCTION(python, PyGILState_Ensure, int, void)();
-    } else {
-        PYTHON_FUNCTION(RTLD_NEXT, Py_InitializeEx, void, int)(installs_signal_handlers);
-    }
-}
-
-EXPORTED void Py_Initialize(void) { Py_InitializeEx(true); }
-
-/* It prints the summary, and all later calls stay with MPI. */
-EXPORTED int Py_FinalizeEx(void) {
-    if (python) {
-        PYTHON_FUNCTION(python, PyGILState_Ensure, int, void)();
-        hccl_interposer.handle = hccl_interposer.pass_on;
-        python = NULL;
-    }
-    return PYTHON_FUNCTION(RTLD_NEXT, Py_FinalizeEx, int, void)();
-}
-
-EXPORTED void Py_Finalize(void) { Py_FinalizeEx(); }
 
 /* ---- The process ---- */
 
@@ -135,7 +134,12 @@ void leave_children_alone(void) {
     free(preloads);
 }
 
-__attribute__((constructor)) static void begin(void) {
+__attribute__((constructor)) void read_settings(void) {
+    static bool has_begun;
+    if (has_begun) {
+        return;
+    }
+    has_begun = true;
     for (int i = SETTING_COUNT - 1; i >= 0; i--) {
         if (!getenv(VARIABLES[i]) || !(settings[i] = strdup(getenv(VARIABLES[i])))) {
             return;
@@ -150,13 +154,30 @@ __attribute__((constructor)) static void begin(void) {
     dlerror();
 }
 
+/* Otherwise AddressSanitizer refuses to start behind a preloaded library. */
+EXPORTED const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+
+static bool has_started_mpi(void) {
+    int (*ask)(int *) = dlsym(RTLD_NEXT, "PMPI_Initialized"), has_started = 0;
+    return ask && !ask(&has_started) && has_started;
+}
+
 /* A process that has had children may have been a wrapper. */
-__attribute__((destructor)) static void end(void) {
+static bool was_the_program(void) {
     struct rusage children;
-    if (settings[PYTHON] && !has_seen_init && atoi(settings[PROCESS]) == getpid() &&
-        !getrusage(RUSAGE_CHILDREN, &children) && !children.ru_maxrss) {
+    return atoi(settings[PROCESS]) == getpid() && !getrusage(RUSAGE_CHILDREN, &children) &&
+           !children.ru_maxrss;
+}
+
+__attribute__((destructor)) static void note_missed_calls(void) {
+    if (settings[PYTHON] && !has_seen_init && (has_started_mpi() || was_the_program())) {
         fputs("hccl_mpi: no call ran here, because no MPI_Init was seen. The program may use MPI's "
               "sessions, have MPI linked statically, or call PMPI_* itself\n",
+              stderr);
+    }
+    if (hccl_interposer.hand_over != hccl_interposer.pass_on && has_missed_fortran()) {
+        fputs("hccl_mpi: MPI's Fortran bindings were loaded too late for us to see all their "
+              "calls. Link them to the program\n",
               stderr);
     }
 }

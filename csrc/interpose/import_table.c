@@ -52,7 +52,7 @@ void redirect_imports(const struct dl_phdr_info *library, import_chooser *choose
         for (size_t i = 0; i < count; i++) {
             const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
             const char *name = names + symbol->st_name;
-            if (strncmp(name + (*name == 'P'), "MPI_", 4) == 0) {
+            if (strncmp(name + (*name == 'P'), "MPI_", 4) == 0 || strncmp(name, "Py_", 3) == 0) {
                 void **slot = (void **)(library->dlpi_addr + relocations[i].r_offset);
                 bool is_weak = ELF64_ST_BIND(symbol->st_info) == STB_WEAK;
                 void *chosen = choose(name, *slot, is_weak, context);

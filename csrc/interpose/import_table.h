@@ -7,5 +7,5 @@
 /* Returns where calls of that name should go in place of `now`. */
 typedef void *import_chooser(const char *name, void *now, bool is_weak, void *context);
 
-/* Asks `choose` about each function of MPI's that the library calls. */
+/* Asks `choose` about each function of MPI's or Python's that the library calls. */
 void redirect_imports(const struct dl_phdr_info *library, import_chooser *choose, void *context);

@@ -2,6 +2,7 @@
    nor Python to load, and passes every call on until csrc/compiled gives it a handler. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Each argument of these functions is an int, a handle, a count or a pointer, and each of those
@@ -40,7 +41,7 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     FUNCTION(name##_init, persistent_arity) FUNCTION(name##_c, blocking_arity)                  \
     FUNCTION(nonblocking##_c, nonblocking_arity) FUNCTION(name##_init_c, persistent_arity)
 
-/* Define FUNCTION(name, arity) to use it. The order groups them for the handler. */
+/* Define FUNCTION(name, arity) to use it. The predicates below rely on the order. */
 #define HANDLED_FUNCTIONS                                                                       \
     COLLECTIVES(FORMS_OF) FUNCTION(Barrier, 1) FUNCTION(Ibarrier, 2) FUNCTION(Barrier_init, 3)  \
                                                                                                 \
@@ -67,12 +68,35 @@ typedef enum { ALL_FUNCTIONS FUNCTION_COUNT } mpi_function_id;
 static const uint8_t ARITIES[] = {ALL_FUNCTIONS};
 #undef FUNCTION
 
+static inline bool is_collective(mpi_function_id function) { return function < CALL_Wait; }
+
+static inline bool concerns_requests(mpi_function_id function) {
+    return function >= CALL_Wait && function <= CALL_Op_free;
+}
+
+static inline bool waits_or_tests(mpi_function_id function) {
+    return function >= CALL_Wait && function < CALL_Start;
+}
+
+static inline bool only_gets_status(mpi_function_id function) {
+    return function >= CALL_Request_get_status && function < CALL_Start;
+}
+
+static inline bool duplicates_comm(mpi_function_id function) {
+    return function >= CALL_Comm_dup && function <= CALL_Comm_idup_with_info;
+}
+
+static inline bool frees_comm(mpi_function_id function) {
+    return function == CALL_Comm_free || function == CALL_Comm_disconnect;
+}
+
 typedef int call_handler(mpi_function_id function, const word *arguments);
 
 /* The symbol `hccl_interposer`. drop_in/interposer.py sets its first member. */
 typedef struct {
     void (*after_init)(void), (*after_finalize)(void);
     call_handler *handle;
+    call_handler *hand_over; /* For a call that must get one of MPI's own requests. */
     call_handler *pass_on; /* To the next tool, or else to MPI. */
     /* The waits and tests go straight on while `handle` has none to look at. */
     _Atomic long request_count;

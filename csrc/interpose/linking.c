@@ -18,6 +18,7 @@ static struct {
     void *own_library, *mpi_library;
     void *direct_init; /* The PMPI_Init of the program's MPI. */
     unsigned long long loads;
+    int fortran_bindings;
 } seen = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static void *own_function(int function) {
@@ -47,10 +48,14 @@ static void *hide_what_mpi_lacks(const char *name, void *now, bool is_weak, void
 }
 
 /* Fortran's bindings call PMPI_* for what the program called as MPI_*. */
-static void *take_direct_calls(const char *name, void *now, bool is_weak, void *unused) {
-    (void)is_weak, (void)unused;
-    int function = *name == 'P' ? function_named(name + 1) : -1;
-    return function >= 0 ? own_function(function) : now;
+static void *take_direct_calls(const char *name, void *now, bool is_weak, void *path) {
+    (void)is_weak;
+    int function = strncmp(name, "PMPI_", 5) == 0 ? function_named(name + 1) : -1;
+    if (function < 0) {
+        return now;
+    }
+    bool is_open_mpis = strstr(basename(path), "libmpi_");
+    return (is_open_mpis ? FOR_OPEN_MPIS_FORTRAN[function] : NULL) ?: own_function(function);
 }
 
 /* A library with an MPI of its own, such as the stubs of a serial build, keeps it. */
@@ -81,6 +86,11 @@ static void take_functions_from(void *library) {
 }
 
 static void inspect(const struct dl_phdr_info *info) {
+    bool is_binding = is_fortran_binding(info->dlpi_name);
+    seen.fortran_bindings += is_binding;
+    if (!*info->dlpi_name && seen.mpi_library == RTLD_NEXT) { /* The program itself. */
+        redirect_imports(info, hide_what_mpi_lacks, NULL);
+    }
     void *library = *info->dlpi_name ? dlopen(info->dlpi_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     void *init = library ? dlsym(library, "MPI_Init") : NULL;
     if (init && init != own_function(CALL_Init)) {
@@ -89,8 +99,8 @@ static void inspect(const struct dl_phdr_info *info) {
             take_functions_from(dlopen(info->dlpi_name, RTLD_LAZY | RTLD_NOLOAD));
         }
         if (direct_init && direct_init == seen.direct_init) {
-            bool is_binding = is_fortran_binding(info->dlpi_name);
-            redirect_imports(info, is_binding ? take_direct_calls : hide_what_mpi_lacks, NULL);
+            redirect_imports(info, is_binding ? take_direct_calls : hide_what_mpi_lacks,
+                             (void *)info->dlpi_name);
         } else if (seen.mpi_library != RTLD_NEXT) {
             redirect_imports(info, give_calls_back, library);
         }
@@ -137,6 +147,18 @@ void hccl_inspect_libraries(void) {
     pthread_mutex_unlock(&seen.mutex);
 }
 
+static int count_binding(struct dl_phdr_info *info, size_t size, void *count) {
+    (void)size;
+    *(int *)count += is_fortran_binding(info->dlpi_name);
+    return 0;
+}
+
+bool has_missed_fortran(void) {
+    int count = 0;
+    dl_iterate_phdr(count_binding, &count);
+    return count > seen.fortran_bindings;
+}
+
 void *hccl_in_place_of(const char *name, void *found) {
     int function = function_named(name);
     return function >= 0 && found == next_functions[function] ? own_function(function) : found;
@@ -147,9 +169,18 @@ const char *hccl_mpi_library(void) {
     return seen.direct_init && dladdr(seen.direct_init, &mpi) ? mpi.dli_fname : NULL;
 }
 
+/* A program without position-independent code has a stub for a function whose address it takes. */
+static bool is_stub(void *function) {
+    Dl_info where;
+    const ElfW(Sym) *symbol = NULL;
+    return dladdr1(function, &where, (void **)&symbol, RTLD_DL_SYMENT) && symbol &&
+           symbol->st_shndx == SHN_UNDEF;
+}
+
 const char *hccl_shadowed_function(void) {
     for (int function = 0; function < FUNCTION_COUNT; function++) {
-        if (dlsym(RTLD_DEFAULT, NAMES[function]) != own_function(function)) {
+        void *first = dlsym(RTLD_DEFAULT, NAMES[function]);
+        if (first != own_function(function) && !is_stub(first)) {
             return NAMES[function];
         }
     }

@@ -10,6 +10,10 @@
 extern interposer hccl_interposer;
 extern const char *const NAMES[FUNCTION_COUNT];
 extern void *_Atomic next_functions[FUNCTION_COUNT]; /* NULL for one that MPI lacks. */
+extern void *const FOR_OPEN_MPIS_FORTRAN[FUNCTION_COUNT]; /* NULL where the usual one will do. */
+
+/* Whether MPI's Fortran bindings were loaded after the last look at the libraries. */
+bool has_missed_fortran(void);
 
 /* Looks at the libraries that were loaded since the last time. */
 EXPORTED void hccl_inspect_libraries(void);

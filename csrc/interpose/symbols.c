@@ -46,10 +46,10 @@ static int pass_on(mpi_function_id function, const word *arguments) {
     }
 }
 
-EXPORTED interposer hccl_interposer = {.handle = pass_on, .pass_on = pass_on};
+EXPORTED interposer hccl_interposer = {.handle = pass_on, .hand_over = pass_on, .pass_on = pass_on};
 
 static bool goes_straight_on(mpi_function_id function) {
-    return function >= CALL_Wait && function <= CALL_Op_free && !hccl_interposer.request_count &&
+    return concerns_requests(function) && !hccl_interposer.request_count &&
            next_functions[function];
 }
 
@@ -64,6 +64,20 @@ static bool goes_straight_on(mpi_function_id function) {
 HANDLED_FUNCTIONS
 #undef FUNCTION
 
+/* Open MPI's Fortran bindings hang their arrays of datatypes on the request that they get back. */
+#define WITH_ARRAYS_ON_REQUEST(X)                                          \
+    X(Ialltoallw, 10) X(Alltoallw_init, 11) X(Ineighbor_alltoallw, 10)     \
+    X(Neighbor_alltoallw_init, 11)
+
+#define DEFINE(name, arity)                                                                 \
+    static int hand_over_##name(EACH_##arity(PARAMETER)) {                                  \
+        return hccl_interposer.hand_over(CALL_##name, (word[]){EACH_##arity(ARGUMENT)});    \
+    }
+WITH_ARRAYS_ON_REQUEST(DEFINE)
+
+#define LIST(name, arity) [CALL_##name] = hand_over_##name,
+void *const FOR_OPEN_MPIS_FORTRAN[FUNCTION_COUNT] = {WITH_ARRAYS_ON_REQUEST(LIST)};
+
 /* One of the two may call the other. */
 static int initialize(mpi_function_id function, const word *arguments) {
     static bool has_begun;
@@ -71,6 +85,7 @@ static int initialize(mpi_function_id function, const word *arguments) {
         return pass_on(function, arguments);
     }
     has_begun = true;
+    read_settings(); /* A library's constructor may call this before ours has run. */
     leave_children_alone();
     int error = pass_on(function, arguments);
     if (!error && hccl_interposer.after_init) {

@@ -136,16 +136,15 @@ static PyObject *none_in_place_of(PyObject *bound) {
     Py_RETURN_NONE;
 }
 
-static void free_duplicate(void *datatype) { hccl_free_datatype((hccl_handle)datatype); }
+static void free_keeper(void *datatype) { hccl_free_datatype((hccl_handle)datatype); }
 
-/* The caller may free the datatype that a user's op is to be called with. MPI keeps it for as long
-   as a duplicate refers to it. */
+/* The caller may free the datatype that a user's op is to be called with. */
 static bool keep_user_datatype(prepared_call *prepared) {
     const hccl_datatype *datatype = prepared->call.arguments.user_datatype;
-    hccl_handle duplicate;
+    hccl_handle keeper;
     return !datatype || datatype->predefined ||
-           (!hccl_dup_datatype(datatype->handle, &duplicate) &&
-            hold(&prepared->held, free_duplicate, (void *)duplicate));
+           (!hccl_keep_datatype(datatype->handle, &keeper) &&
+            hold(&prepared->held, free_keeper, (void *)keeper));
 }
 
 PyObject *bind_arguments(session *session, const given_call *given) {

@@ -77,6 +77,8 @@ def _settings(arguments: argparse.Namespace) -> dict[str, str]:
         "HCCL_MPI_RUN_PYTHON": sys.executable,
         "HCCL_MPI_RUN_LIBRARY": _python_library(),
         "HCCL_MPI_RUN_VERSION": f"{sysconfig.get_python_version()}.",
+        "HCCL_MPI_RUN_HOME": os.environ.get("PYTHONHOME", ""),
+        "HCCL_MPI_RUN_PATH": os.environ.get("PYTHONPATH", ""),
         "HCCL_MPI_RUN_PROCESS": str(os.getpid()),
         FILES_VARIABLE: "\n".join(map(os.path.abspath, arguments.load)),
         **({"HCCL_MPI_SUMMARY": arguments.summary} if arguments.summary else {}),

@@ -7,7 +7,7 @@ import os
 import signal  # noqa: F401  Its first import takes SIGINT, which only now is given back.
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from hccl_mpi.drop_in import interposer
 from hccl_mpi.drop_in.switches import wanted_summary
@@ -21,7 +21,7 @@ def start() -> None:
     gc.disable()  # Imports make no garbage.
     settings = {"MPI4PY_LIBMPI": mpi_library, "MPI4PY_RC_ERRORS": "default"}
     with _variables(**settings, OPENBLAS_NUM_THREADS="1"):
-        if _mpi4py_is_for_another_mpi():
+        if _mpi4py_is_for_another_mpi(mpi_library):
             why = f"mpi4py is built for another MPI than {mpi_library}"
             print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
         else:
@@ -63,11 +63,24 @@ def finish() -> None:
         summary.print_now()
 
 
-def _mpi4py_is_for_another_mpi() -> bool:
+def flush() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError, ValueError):
+            stream.flush()
+
+
+def add_module(name: int, initialize: int) -> None:
+    """In place of PyImport_AppendInittab, which works only before Python starts."""
+    from hccl_mpi.drop_in.linked_modules import LinkedModule
+
+    sys.meta_path.insert(0, LinkedModule(ctypes.string_at(name).decode(), initialize))
+
+
+def _mpi4py_is_for_another_mpi(mpi_library: str) -> bool:
     """Its calls would reach the program's MPI with the other's handles."""
     spec = importlib.util.find_spec("mpi4py.MPI")
     assert spec
-    own, programs = (ctypes.CDLL(path).PMPI_Init for path in (spec.origin, None))
+    own, programs = (ctypes.CDLL(path).PMPI_Init for path in (spec.origin, mpi_library))
     return ctypes.cast(own, ctypes.c_void_p).value != ctypes.cast(programs, ctypes.c_void_p).value
 
 

@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+from contextlib import suppress
 from functools import cache
 
 from hccl_mpi.native import ffi, lib
@@ -32,8 +33,9 @@ def print_now() -> None:
     if _on_all_ranks or world.rank == 0:
         live = [session.stats() for session in watchdog.sessions()]
         heading = f"hccl_mpi summary of rank {world.rank} of {world.topology.size}"
-        sys.stderr.write(f"{heading}\n{describe(sum(live, retired()))}{_note_on(world)}")
-        sys.stderr.flush()
+        with suppress(AttributeError, OSError):  # The stream may be closed.
+            sys.stderr.write(f"{heading}\n{describe(sum(live, retired()))}{_note_on(world)}")
+            sys.stderr.flush()
 
 
 def _note_on(world: Fabric) -> str:

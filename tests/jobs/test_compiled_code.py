@@ -62,14 +62,15 @@ def test_every_collective_gives_mpis_bytes(build, ranks, links, level):
 def test_fortrans_bindings(build, binding):
     flags = f"-D{binding}", "-fallow-argument-mismatch"
     job = mpi_job(3, *RUN, "--summary", build("bindings.F90", *flags, compiler="mpif90"))
-    assert counts_in(job) == (4, 1) and "1 for MINLOC or MAXLOC" in job.stderr
+    assert sum(counts_in(job)) == 6 and "1 for MINLOC or MAXLOC" in job.stderr
+    assert counts_in(job)[1] == 1 + ("1 for Alltoallw with a request" in job.stderr)
 
 
 def test_a_fortran_library_under_the_launcher(build):
     flags = "-DINCLUDED", "-DLIBRARY", "-fallow-argument-mismatch", *SHARED
     library = build("bindings.F90", *flags, compiler="mpif90")
     program = f"import ctypes; ctypes.CDLL('{library}').solve()"
-    assert counts_in(mpi_job(2, *LAUNCHER, "--summary", "-c", program)) == (4, 1)
+    assert counts_in(mpi_job(2, *LAUNCHER, "--summary", "-c", program)) in ((5, 1), (4, 2))
 
 
 def test_a_mismatch_ends_the_job_and_names_the_rank(build):
@@ -143,22 +144,92 @@ def test_what_cannot_be_interposed_runs_and_says_so(build, source, flags, compil
     assert job.returncode == 0 and words in job.stderr
 
 
-@pytest.mark.parametrize("starts", [0, 1])
-def test_a_program_may_start_and_end_its_own_python(build, starts):
-    source = """#include <mpi.h>
-void Py_Initialize(void), Py_Finalize(void);
-int PyRun_SimpleString(const char *);
-int main(void) {
-    MPI_Init(0, 0);
-    if (STARTS) Py_Initialize(), PyRun_SimpleString("print(6 * 7)");
-    MPI_Barrier(MPI_COMM_WORLD), Py_Finalize();
-    return MPI_Barrier(MPI_COMM_WORLD) + MPI_Finalize();
-}"""
+def python_flags():
     folder, version = map(sysconfig.get_config_var, ("LIBDIR", "LDVERSION"))
-    library = f"{folder}/libpython{version}.so.1.0"
-    program = build(source, f"-DSTARTS={starts}", library, f"-Wl,-rpath,{folder}")
-    job = mpi_job(2, *RUN, "--summary", program)
-    assert counts_in(job) == (1, 0) and job.stdout.count("42") == 2 * starts
+    headers = sysconfig.get_path("include")
+    return f"-I{headers}", f"{folder}/libpython{version}.so.1.0", f"-Wl,-rpath,{folder}"
+
+
+@pytest.mark.parametrize(
+    "way", ["never", "if needed", "from a config", "on rank 0", "with modules"]
+)
+def test_a_program_may_start_and_end_its_own_python(build, way):
+    job = mpi_job(2, *RUN, "--summary", build("own_python.c", *python_flags()), way)
+    assert counts_in(job) == (2, 0)
+    assert job.stdout.count("42") == {"never": 0, "on rank 0": 1}.get(way, 2)
+
+
+HOST = """#include <dlfcn.h>
+int main(int count, char **words) {
+    void (*run)(void) = dlsym(dlopen(words[1], RTLD_NOW), words[2]);
+    run();
+}"""
+
+
+def test_a_plugin_may_bring_mpi_or_python(build):
+    host = build(HOST, "-ldl", compiler="gcc")
+    job = mpi_job(2, *RUN, "--summary", host, build("situations.c", *SHARED), "whole_program")
+    assert counts_in(job) == (1, 0)
+    source = """#include <Python.h>
+void run(void) { Py_Initialize(), PyRun_SimpleString("print(6 * 7)"), Py_Finalize(); }"""
+    job = mpi_job(1, *RUN, host, build(source, *SHARED, *python_flags(), compiler="gcc"), "run")
+    assert (job.returncode, job.stdout) == (0, "42\n")
+
+
+def test_mpi_may_start_in_a_librarys_constructor(build):
+    source = """#include <mpi.h>
+__attribute__((constructor)) static void start(void) { MPI_Init(0, 0); }
+int solve(void) { return MPI_Barrier(MPI_COMM_WORLD) + MPI_Finalize(); }"""
+    program = build("int solve(void); int main(void) { return solve(); }", build(source, *SHARED))
+    assert counts_in(mpi_job(2, *RUN, "--summary", program)) == (1, 0)
+
+
+@pytest.mark.parametrize("flags", [["-fno-pie", "-no-pie"], ["-fsanitize=address"]])
+def test_ways_of_linking(build, flags):
+    source = """#include <mpi.h>
+int main(void) {
+    int (*volatile barrier)(MPI_Comm) = MPI_Barrier;
+    MPI_Init(0, 0);
+    return barrier(MPI_COMM_WORLD) + MPI_Finalize();
+}"""
+    lenient = {"ASAN_OPTIONS": "detect_leaks=0:replace_intrin=0"}  # MPICH reads past a buffer.
+    job = mpi_job(2, *RUN, "--summary", build(source, *flags), env=lenient)
+    assert counts_in(job) == (1, 0)
+
+
+def test_a_weak_symbol_tells_whether_mpi_has_a_function(build):
+    source = """#include <stdio.h>
+int MPI_Init(void *, void *), MPI_Finalize(void), MPI_Barrier_init() __attribute__((weak));
+int main(void) { MPI_Init(0, 0), puts(MPI_Barrier_init ? "new" : "old"); return MPI_Finalize(); }"""
+    plain = run_job(["mpiexec", "-n", 1, program := build(source)], {}, 60)
+    assert mpi_job(1, *RUN, program).stdout == plain.stdout != ""
+
+
+def test_a_wrapper_may_set_up_another_python(build):
+    script = f"PYTHONHOME=/nowhere PYTHONPATH=/nowhere {build('situations.c')} sum"
+    assert counts_in(mpi_job(2, *RUN, "--summary", "sh", "-c", script)) == (1, 0)
+
+
+@pytest.mark.parametrize("situation", ["reused requests", "freed directly", "pairs"])
+def test_handles_keep_their_meaning(build, situation):
+    job = mpi_job(2, *RUN, build("handles.c", "-pthread"), situation)
+    assert job.returncode == 0 and job.stdout.count("right") == 2, job.stderr
+
+
+def test_a_thread_that_cannot_get_the_gil_says_so(build):
+    source = """#include <mpi.h>
+#include <pthread.h>
+#include <unistd.h>
+static void *meet(void *unused) { MPI_Barrier(MPI_COMM_WORLD); return unused; }
+static pthread_t worker;
+void start(void) { pthread_create(&worker, 0, meet, 0), sleep(6); }
+void join(void) { pthread_join(worker, 0); }"""
+    program = f"""import ctypes
+from mpi4py import MPI
+ctypes.PyDLL(path := '{build(source, *SHARED)}').start()
+ctypes.CDLL(path).join()"""
+    job = mpi_job(1, *LAUNCHER, "-c", program)
+    assert job.returncode == 0 and "needs Python's GIL" in job.stderr
 
 
 def test_all_doors_meet(build):

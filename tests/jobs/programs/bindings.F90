@@ -18,7 +18,8 @@ subroutine solve() bind(c)
   HANDLE(MPI_Comm) :: reversed
   HANDLE(MPI_Request) :: request
   integer :: rank, ranks, provided, error
-  integer, asynchronous :: numbers(8)
+  HANDLE(MPI_Datatype) :: types(4)
+  integer, asynchronous :: numbers(8), ones(4), places(4), senders(4)
   double precision :: total(3), best(2)
   logical :: holds
 
@@ -33,6 +34,14 @@ subroutine solve() bind(c)
   call MPI_Ibcast(numbers, 8, MPI_INTEGER, 0, reversed, request, error)
   call MPI_Wait(request, MPI_STATUS_IGNORE, error)
   if (any(numbers /= ranks - 1) .or. request /= MPI_REQUEST_NULL) error stop 'Ibcast'
+  numbers = rank
+  ones = 1
+  places = [0, 4, 8, 12]
+  types = MPI_INTEGER
+  call MPI_Ialltoallw(numbers, ones, places, types, senders, ones, places, types, &
+                      MPI_COMM_WORLD, request, error)
+  call MPI_Wait(request, MPI_STATUS_IGNORE, error)
+  if (senders(ranks) /= ranks - 1) error stop 'Ialltoallw'
   holds = rank == 1
   call MPI_Allreduce(MPI_IN_PLACE, holds, 1, MPI_LOGICAL, MPI_LOR, MPI_COMM_WORLD, error)
   if (.not. holds) error stop 'logical'

@@ -213,11 +213,13 @@ static void check_constructors(MPI_Comm line) {
     MPI_Request request;
     int next = (rank + 1) % size, last = (rank + size - 1) % size, one = 1;
     MPI_Comm_group(world, &group), MPI_Group_excl(group, size > 1, (int[]){size - 1}, &some);
-    MPI_Comm_dup_with_info(world, MPI_INFO_NULL, &made), check_and_free(&made);
+    MPI_Comm_dup_with_info(world, MPI_INFO_NULL, &made);
+    check_and_free(&made);
     MPI_Comm_idup(world, &made, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
     check_and_free(&made);
     MPI_Comm_split(world, rank == 1 ? MPI_UNDEFINED : 0, -rank, &made), check_and_free(&made);
-    MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &made), check_and_free(&made);
+    MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &made);
+    check_and_free(&made);
     MPI_Comm_create(world, some, &made), check_and_free(&made);
     if (rank < size - 1) {
         MPI_Comm_create_group(world, some, 5, &made), check_and_free(&made);

@@ -1,0 +1,70 @@
+/* Handles that MPI reuses, or that mpi4py does not know. The argument names the situation. */
+#include <mpi.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { REQUESTS = 32 };
+
+static int rank;
+static atomic_bool is_over;
+
+static void *send_to_self(void *unused) {
+    for (int sent = 0, received; !is_over;) {
+        MPI_Request requests[2];
+        MPI_Irecv(&received, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &requests[0]);
+        MPI_Isend(&sent, 1, MPI_INT, 0, 0, MPI_COMM_SELF, &requests[1]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    }
+    return unused;
+}
+
+static int another_thread_reuses_requests(void) {
+    pthread_t other;
+    pthread_create(&other, NULL, send_to_self, NULL);
+    int one = 1, sums[REQUESTS] = {0};
+    for (double start = MPI_Wtime(); MPI_Wtime() - start < 1;) {
+        MPI_Request requests[REQUESTS];
+        for (int i = 0; i < REQUESTS; i++) {
+            MPI_Iallreduce(&one, &sums[i], 1, MPI_INT, MPI_SUM, MPI_COMM_SELF, &requests[i]);
+        }
+        MPI_Waitall(REQUESTS, requests, MPI_STATUSES_IGNORE);
+    }
+    is_over = 1;
+    pthread_join(other, NULL);
+    return sums[REQUESTS - 1] == 1;
+}
+
+static int a_handle_comes_back_for_other_ranks(void) {
+    MPI_Comm comm;
+    int sum = 1;
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm);
+    PMPI_Comm_free(&comm);
+    PMPI_Comm_dup(MPI_COMM_SELF, &comm);
+    MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm);
+    return sum == 1;
+}
+
+static int pairs_meet_their_halves(void) {
+    MPI_Datatype pairs[] = {MPI_2INTEGER, MPI_2REAL, MPI_2DOUBLE_PRECISION};
+    MPI_Datatype halves[] = {MPI_INTEGER, MPI_REAL, MPI_DOUBLE_PRECISION};
+    int is_right = 1;
+    for (int i = 0; i < 3; i++) {
+        int data[4] = {rank, rank};
+        MPI_Bcast(data, 1 + rank, rank ? halves[i] : pairs[i], 1, MPI_COMM_WORLD);
+        is_right &= data[1] == 1;
+    }
+    return is_right;
+}
+
+int main(int argc, char **argv) {
+    int provided;
+    MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    int is_right = !strcmp(argv[1], "reused requests")  ? another_thread_reuses_requests()
+                   : !strcmp(argv[1], "freed directly") ? a_handle_comes_back_for_other_ranks()
+                                                        : pairs_meet_their_halves();
+    puts(is_right ? "right" : "wrong");
+    return MPI_Finalize();
+}
