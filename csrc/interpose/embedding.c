@@ -53,7 +53,7 @@ static void *find_python(void) {
                : dlopen(NULL, RTLD_NOW);
 }
 
-/* The program may trap what NumPy does as it loads. */
+/* The program may trap what Python code does. */
 void run_python(const char *code) {
     fenv_t floating_point;
     feholdexcept(&floating_point);

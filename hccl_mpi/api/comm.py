@@ -27,6 +27,7 @@ from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.bootstrap import open_session
 from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch
 
 if TYPE_CHECKING:
@@ -63,7 +64,7 @@ class Comm(BaseComm):
 
     def __init__(self, comm: MPI.Intracomm | None = None, **options: Any) -> None:
         if self:
-            self._opened = open_session(self, options)
+            self._opened = open_session(Session, self, options)
 
     # ---- What happens, and where ----
 

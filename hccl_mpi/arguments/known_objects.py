@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from mpi4py import MPI
 
 from hccl_mpi.arguments.datatypes import Unit, datatype_for, unit_of_datatype, unit_of_dtype
 from hccl_mpi.arguments.dlpack import dtype_of_code
+from hccl_mpi.arguments.predefined import mpi_locks_in_ops
 from hccl_mpi.native import entry, lib
-from hccl_mpi.native.elements import BFLOAT16, DATETIME, PREDEFINED_OPS
+from hccl_mpi.native.elements import BFLOAT16, DATETIME, OPS_THAT_DO_NOT_REDUCE, PREDEFINED_OPS
 
-OPS_THAT_DO_NOT_REDUCE = ("OP_NULL", "REPLACE", "NO_OP")
 _DLPACK_BFLOAT16 = (4, 16)
 
 
+@cache
 def register_objects() -> None:
     entry.learn_objects(
         *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op),
@@ -26,12 +28,6 @@ def register_objects() -> None:
     )
     functions = _list_of_python_ops() if mpi_locks_in_ops() else None
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)
-
-
-def mpi_locks_in_ops() -> bool:
-    """Whether MPI holds its global lock while an op runs. See csrc/python/user_ops.c."""
-    vendor, version = MPI.get_vendor()
-    return not (vendor == "Open MPI" or (vendor == "MPICH" and version >= (4, 2)))
 
 
 def _list_of_python_ops() -> list[Any] | None:

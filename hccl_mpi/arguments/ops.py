@@ -6,10 +6,9 @@ from mpi4py import MPI
 
 from hccl_mpi.arguments.buffer_spec import BufferSpec
 from hccl_mpi.arguments.datatypes import datatype_for, unit_of_datatype
-from hccl_mpi.arguments.known_objects import OPS_THAT_DO_NOT_REDUCE
 from hccl_mpi.errors import BadOp, BadType
 from hccl_mpi.native import elements, lib
-from hccl_mpi.native.elements import KERNEL_OPS, PREDEFINED_OPS, Element
+from hccl_mpi.native.elements import KERNEL_OPS, OPS_THAT_DO_NOT_REDUCE, PREDEFINED_OPS, Element
 from hccl_mpi.result_codes import Fallback, Reason
 
 _CODES = {getattr(MPI, name).handle: code for code, name in enumerate(PREDEFINED_OPS)}

@@ -1,13 +1,20 @@
-"""Tells csrc/core/datatype.c what an MPI header would."""
+"""What an MPI header would tell csrc/core/datatype.c, and what else differs between MPIs."""
 
 from functools import cache
 
-import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import ffi, lib
-from hccl_mpi.native.elements import BFLOAT16, BYTE, PACKED, STRUCTURED, Element, element_of
+from hccl_mpi.native.elements import (
+    BFLOAT16,
+    BYTE,
+    KERNEL_TYPES,
+    PACKED,
+    STRUCTURED,
+    Element,
+    element_named,
+)
 from hccl_mpi.result_codes import Result
 
 _COMBINERS = (
@@ -15,6 +22,8 @@ _COMBINERS = (
     *("hindexed_block", "subarray", "darray", "resized", "value_index"),
     *("f90_integer", "f90_real", "f90_complex"),
 )
+_KINDS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+_NAMES_OF_TYPESTRS = {"b1": "bool", "S1": "int8", "U1": "str"}
 _LONG_DOUBLES = MPI.LONG_DOUBLE, MPI.C_LONG_DOUBLE_COMPLEX, MPI.CXX_LONG_DOUBLE_COMPLEX
 _PAIRS = (
     (MPI.FLOAT_INT, MPI.FLOAT),
@@ -56,7 +65,9 @@ def _named_datatypes() -> list[tuple[int, int, int, int]]:
     elements[MPI.PACKED.handle] = PACKED
     elements[MPI.TWOINT.handle] = elements[MPI.INT.handle]
     for each in filter(None, _LONG_DOUBLES):
-        elements[each.handle] = element_of(np.dtype(each.typestr))
+        if elements[each.handle] == STRUCTURED:  # Else it is a double.
+            name = "longdouble" if each == MPI.LONG_DOUBLE else "clongdouble"
+            elements[each.handle] = element_named(name)
     if MPI.BFLOAT16_T:
         elements[MPI.BFLOAT16_T.handle] = BFLOAT16
     values = {pair.handle: elements[value.handle].code for pair, value in _PAIRS}
@@ -73,10 +84,15 @@ def _codes_by_size(kind: str) -> list[int]:
 
 @cache
 def _element_of_typestr(typestr: str) -> Element:
-    # Fortran's reals of 16 bytes have the size of a long double, but another format.
-    if typestr[:1] in ("", "V") or typestr in ("f16", "c32"):
-        return STRUCTURED
-    try:
-        return element_of(np.dtype("i1" if typestr == "S1" else typestr))
-    except TypeError:
-        return STRUCTURED
+    """Fortran's reals of 16 bytes have the size of a long double, but another format."""
+    if name := _NAMES_OF_TYPESTRS.get(typestr):
+        return element_named(name)
+    kind = _KINDS.get(typestr[:1])
+    name = f"{kind}{8 * int(typestr[1:])}" if kind else ""
+    return element_named(name) if name in KERNEL_TYPES else STRUCTURED
+
+
+def mpi_locks_in_ops() -> bool:
+    """Whether MPI holds its global lock while an op runs. See csrc/python/user_ops.c."""
+    vendor, version = MPI.get_vendor()
+    return not (vendor == "Open MPI" or (vendor == "MPICH" and version >= (4, 2)))

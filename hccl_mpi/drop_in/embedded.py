@@ -19,8 +19,7 @@ def start() -> None:
     files = os.environ.pop(FILES_VARIABLE, "").splitlines()
     mpi_library = os.fsdecode(interposer.library().hccl_mpi_library())
     gc.disable()  # Imports make no garbage.
-    settings = {"MPI4PY_LIBMPI": mpi_library, "MPI4PY_RC_ERRORS": "default"}
-    with _variables(**settings, OPENBLAS_NUM_THREADS="1"):
+    with _variables(MPI4PY_LIBMPI=mpi_library, MPI4PY_RC_ERRORS="default"):
         if _mpi4py_is_for_another_mpi(mpi_library):
             why = f"mpi4py is built for another MPI than {mpi_library}"
             print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
@@ -37,6 +36,7 @@ def _set_up(files: list[str]) -> None:
     from hccl_mpi.drop_in.summary import print_at_exit
     from hccl_mpi.errors import HcclError
     from hccl_mpi.runtime.bootstrap import open_session
+    from hccl_mpi.runtime.planning_session import PlanningSession
 
     for path in files:
         importlib.import_module("runpy").run_path(path)
@@ -48,7 +48,7 @@ def _set_up(files: list[str]) -> None:
         comm.Set_errhandler(MPI.ERRORS_RETURN)  # Set-up asks of datatypes that MPI may lack.
     try:
         for comm, _ in handlers:
-            open_session(comm, {})
+            open_session(PlanningSession, comm, {})
     except HcclError as error:
         print(f"hccl_mpi: {error}", file=sys.stderr)
         end_job(2)

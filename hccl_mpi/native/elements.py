@@ -1,10 +1,12 @@
 """The element types and ops that a call's signature names. C knows them by these codes."""
 
-from typing import Any, NamedTuple
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
+from hccl_mpi.native import enum_names, ffi, lib
 
-from hccl_mpi.native import enum_names, lib
+if TYPE_CHECKING:
+    import numpy as np
 
 
 class Element(NamedTuple):
@@ -23,12 +25,9 @@ class Element(NamedTuple):
 _REDUCIBLE = tuple(name.lower() for name in enum_names("hccl_dtype"))
 KERNEL_TYPES = _REDUCIBLE[: lib.HCCL_LONGDOUBLE]  # Those that are the same on every processor.
 _NAMES = (*_REDUCIBLE, "packed", "datetime64", "structured", "float8", "bytes", "str")
-_SIZES_UNKNOWN_TO_NUMPY = {
-    "bfloat16": 2,
-    "packed": 1,
-    "structured": 1,
-    "float8": 1,
-    "bytes": 1,
+_SIZES_NOT_IN_NAMES = {
+    "longdouble": ffi.sizeof("long double"),
+    "clongdouble": 2 * ffi.sizeof("long double"),
     "str": 4,
 }
 _SWAPPED = 64
@@ -39,6 +38,7 @@ DATETIME = Element(_NAMES.index("datetime64"), 8)
 PACKED = Element(lib.HCCL_PACKED, 1)
 STRUCTURED = Element(_NAMES.index("structured"), 1)
 
+OPS_THAT_DO_NOT_REDUCE = ("OP_NULL", "REPLACE", "NO_OP")
 MINLOC: int = lib.HCCL_MINLOC
 MAXLOC: int = lib.HCCL_MAXLOC
 USER_OP: int = lib.HCCL_USER_OP
@@ -61,16 +61,16 @@ def types_match(*codes: int) -> bool:
 
 
 def element_name(code: int) -> str:
-    order = "big-endian " if np.little_endian else "little-endian "
+    order = "big-endian " if sys.byteorder == "little" else "little-endian "
     return (order if code & _SWAPPED else "") + _NAMES[code & ~_SWAPPED]
 
 
-def element_of(dtype: np.dtype[Any]) -> Element:
+def element_of(dtype: "np.dtype[Any]") -> Element:
     name, size = _basic(dtype)
     return Element(_NAMES.index(name) | (0 if dtype.isnative or size == 1 else _SWAPPED), size)
 
 
-def _basic(dtype: np.dtype[Any]) -> tuple[str, int]:
+def _basic(dtype: "np.dtype[Any]") -> tuple[str, int]:
     # `dtype.name` imports a module, which fails in a finalizer that runs as Python exits.
     name = dtype.type.__name__.rstrip("_")
     if dtype.kind in "iu":
@@ -90,4 +90,9 @@ def _basic(dtype: np.dtype[Any]) -> tuple[str, int]:
 
 def element_size(code: int) -> int:
     name = _NAMES[code & ~_SWAPPED]
-    return _SIZES_UNKNOWN_TO_NUMPY.get(name) or np.dtype(name).itemsize
+    bits = "".join(filter(str.isdigit, name))
+    return int(bits) // 8 if bits else _SIZES_NOT_IN_NAMES.get(name, 1)
+
+
+def element_named(name: str) -> Element:
+    return Element(code := _NAMES.index(name), element_size(code))

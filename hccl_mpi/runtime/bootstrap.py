@@ -5,7 +5,7 @@ import sys
 import zlib
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mpi4py import MPI
 
@@ -14,13 +14,13 @@ from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
 from hccl_mpi.native import entry
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.runtime import finalize, job, mpi_loader
+from hccl_mpi.runtime import finalize, job
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.machine import random_name
 from hccl_mpi.runtime.offers import Offer, exchange_offers
-from hccl_mpi.runtime.session import Session
+from hccl_mpi.runtime.planning_session import PlanningSession
 from hccl_mpi.runtime.setup import Setup
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.exchange import allgather
@@ -28,6 +28,8 @@ from hccl_mpi.version import VERSION
 
 if TYPE_CHECKING:
     from hccl_mpi.selection.tuning import Tuning
+
+S = TypeVar("S", bound=PlanningSession)
 
 
 class CommConfig(NamedTuple):
@@ -47,7 +49,7 @@ class CommConfig(NamedTuple):
         }
 
 
-def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
+def open_session(kind: type[S], comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> S:
     _warn_of_misspelt_variables()
     plain = MPI.Intracomm(comm)
     config: CommConfig | InputError
@@ -59,7 +61,7 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
         config = problem
     # Keywords are one caller's wishes, which must not reach others' code on the same handle.
     is_common = all(value is None for value in keywords.values())
-    session: Session = entry.past_door(_open, plain, config, is_common)
+    session: S = entry.past_door(_open, kind, plain, config, is_common)
     _check_tuning(session)
     if session.setup.serves_compiled_code:
         from hccl_mpi.runtime.compiled_calls import open_door
@@ -76,7 +78,7 @@ def _warn_of_misspelt_variables() -> None:
             logger.warning("hccl_mpi ignores the variable %r; did you mean %s?", name, meant)
 
 
-def _check_tuning(session: Session) -> None:
+def _check_tuning(session: PlanningSession) -> None:
     """The ranks have agreed on file and topology by now, so all of them raise or none."""
     context, path = session.plans.context, str(session.options.tuning)
     try:
@@ -102,8 +104,10 @@ def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
     return topology_for(options.rank_table, job.ranks_in_job(comm), job.everyone().Get_size())
 
 
-def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool) -> Session:
-    mpi_loader.load_mpi()
+def _open(
+    kind: type[S], comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool
+) -> S:
+    kind.prepare_process()
     entry.release_ended()  # A call whose request was dropped keeps its communicator alive.
     watchdog.attend()  # A notification may rule out the context of a freed communicator.
     wants_sharing = isinstance(config, CommConfig) and config.options.links != "p2p"
@@ -118,7 +122,7 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool)
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
     serves = found[0].interposes and all(each.is_common for each in offers)
-    session = Session(Setup(found[0], tuple(found[1]), *config, serves), offers[0].key)
+    session = kind(Setup(found[0], tuple(found[1]), *config, serves), offers[0].key)
     uses_mpi = len(session.setup.local_ranks) < session.size
     contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
     if config.options.logs_entries or config.options.debug_topics:

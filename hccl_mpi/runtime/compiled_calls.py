@@ -7,17 +7,17 @@ from functools import cache, wraps
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.known_objects import OPS_THAT_DO_NOT_REDUCE, mpi_locks_in_ops
+from hccl_mpi.arguments.predefined import mpi_locks_in_ops
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import ffi, lib
-from hccl_mpi.native.elements import PREDEFINED_OPS
+from hccl_mpi.native.elements import OPS_THAT_DO_NOT_REDUCE, PREDEFINED_OPS
 from hccl_mpi.observe.logs import log_entry
 from hccl_mpi.result_codes import Fallback, Reason
 from hccl_mpi.runtime import interposition
-from hccl_mpi.runtime.session import Session
+from hccl_mpi.runtime.planning_session import PlanningSession
 from hccl_mpi.schedule.collectives import Collective
 
-Service = Callable[[Session, int, int], object]
+Service = Callable[[PlanningSession, int, int], object]
 
 
 @cache
@@ -37,7 +37,7 @@ def open_door() -> None:
 
 def _service(function: Service) -> Service:
     @wraps(function)
-    def service(session: Session, first: int, second: int) -> object:
+    def service(session: PlanningSession, first: int, second: int) -> object:
         try:
             return function(session, first, second)
         except HcclError as error:
@@ -56,7 +56,7 @@ def _comm(handle: int) -> MPI.Intracomm:
 
 
 @_service
-def plan(session: Session, address: int, in_place: int) -> bytes | int:
+def plan(session: PlanningSession, address: int, in_place: int) -> bytes | int:
     """For the `hccl_arguments` at that address. A number is the reason why MPI runs such calls."""
     arguments = ffi.cast("hccl_arguments *", address)
     if arguments.handed_over:
@@ -74,12 +74,12 @@ def plan(session: Session, address: int, in_place: int) -> bytes | int:
 
 
 @_service
-def neighborhood(session: Session, handle: int, _: int) -> int:
+def neighborhood(session: PlanningSession, handle: int, _: int) -> int:
     return session.find_neighbors(_comm(handle)).address
 
 
 @_service
-def subsession(session: Session, *_: int) -> Session:
+def subsession(session: PlanningSession, *_: int) -> PlanningSession:
     return session.subsession()
 
 
@@ -87,17 +87,17 @@ def subsession(session: Session, *_: int) -> Session:
 
 
 @_service
-def attend(session: Session, *_: int) -> None:
+def attend(session: PlanningSession, *_: int) -> None:
     session.attend()
 
 
 @_service
-def explain_failure(session: Session, began: int, _: int) -> None:
+def explain_failure(session: PlanningSession, began: int, _: int) -> None:
     session.raise_failure(() if began else None)
 
 
 @_service
-def is_given_up(session: Session, *_: int) -> bool:
+def is_given_up(session: PlanningSession, *_: int) -> bool:
     """Compiled code cannot resume, so once this rank has had the error, MPI takes over."""
     return session.error_was_raised or not session.diagnosis
 
@@ -106,16 +106,16 @@ def is_given_up(session: Session, *_: int) -> bool:
 
 
 @_service
-def duplicate(session: Session, handle: int, _: int) -> None:
+def duplicate(session: PlanningSession, handle: int, _: int) -> None:
     session.duplicate(None).serve(handle)
 
 
 @_service
-def subset(session: Session, handle: int, _: int) -> None:
+def subset(session: PlanningSession, handle: int, _: int) -> None:
     session.subset(_comm(handle))
 
 
 @_service
-def subset_by_tag(session: Session, handle: int, tag: int) -> None:
+def subset_by_tag(session: PlanningSession, handle: int, tag: int) -> None:
     if comm := _comm(handle):
         session.subset_by_tag(comm, tag)

@@ -6,11 +6,11 @@ its peers.
 """
 
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.executors.profile import Profile, assumed_profile
@@ -152,7 +152,7 @@ def _make_segments(local_size: int) -> tuple[Segments | None, str]:
 
 def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str]:
     """Whether all ranks can read their local peers, and the first rank's trouble."""
-    least = np.array([can_read, comm.Get_rank() if trouble else comm.Get_size()])
+    least = array("q", [can_read, comm.Get_rank() if trouble else comm.Get_size()])
     comm.Allreduce(MPI.IN_PLACE, least, MPI.MIN)
     all_can_read, first = least.tolist()
     why = f"rank {first} {allgather(comm, trouble)[first]}" if first < comm.Get_size() else ""

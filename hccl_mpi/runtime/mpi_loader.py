@@ -1,10 +1,9 @@
-"""Connects the extension to mpi4py's MPI and to Python's objects. Importing it starts nothing."""
+"""Connects the extension to mpi4py's MPI. Importing it starts nothing."""
 
 from functools import cache
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.known_objects import register_objects
 from hccl_mpi.arguments.predefined import register_datatypes
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import ffi, lib
@@ -28,4 +27,3 @@ def load_mpi() -> None:
         message = f"this MPI lacks {ffi.string(missing).decode()}, expected MPI 3.1 or later"
         raise HcclError(message, Result.NOT_SUPPORT)
     register_datatypes()
-    register_objects()

@@ -2,10 +2,10 @@
 
 import atexit
 import os
+import struct
 import time
 from typing import Any, NamedTuple
 
-import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import CollectiveTimeout
@@ -14,7 +14,7 @@ from hccl_mpi.native import entry, lib
 from hccl_mpi.runtime import finalize, job
 from hccl_mpi.runtime.fabric import fabrics
 
-OFFER_WORDS = 7  # It never changes: other versions must be able to read the exchange.
+_ROW = struct.Struct("<5q16x")  # Its size never changes: other versions must be able to read it.
 
 
 class Offer(NamedTuple):
@@ -29,21 +29,20 @@ class Offer(NamedTuple):
 
 def exchange_offers(comm: MPI.Intracomm, offer: Offer, timeout: float | None) -> list[Offer] | None:
     """None unless all ranks have the same configuration."""
-    table = np.zeros((comm.Get_size(), OFFER_WORDS), "<i8")
-    table[comm.Get_rank(), : len(offer)] = offer._replace(has_timeout=bool(timeout))
-    gave_up = np.zeros(comm.Get_size(), bool)
+    table, gave_up = bytearray(_ROW.size * comm.Get_size()), bytearray(comm.Get_size())
+    _ROW.pack_into(table, _ROW.size * comm.Get_rank(), *offer._replace(has_timeout=bool(timeout)))
     requests = [comm.Iallgather(MPI.IN_PLACE, [table, MPI.BYTE])]
     gave_up[comm.Get_rank()] = timed_out = not _ends_within(requests[0], timeout)
-    if not timed_out and not (offer.config and (table[:, 0] == offer.config).all()):
+    offers = [Offer(*row) for row in _ROW.iter_unpack(table)]
+    if not timed_out and not (offer.config and all(each.config == offer.config for each in offers)):
         return None
-    offers = [Offer(*row) for row in table[:, : len(offer)].tolist()]
     if timed_out or any(each.has_timeout for each in offers):
         # A latecomer would else go on to calls that block, with no one to meet it.
         requests.append(comm.Iallgather(MPI.IN_PLACE, [gave_up, MPI.BYTE]))
         if timed_out or not _ends_within(requests[1], timeout):
             raise _give_up([requests, table, gave_up], timeout or 0)
-    if gave_up.any():
-        ranks = format_ranks(np.flatnonzero(gave_up).tolist())
+    if any(gave_up):
+        ranks = format_ranks(rank for rank, has in enumerate(gave_up) if has)
         message = f"{ranks} timed out before all ranks came to set the communicator up"
         raise CollectiveTimeout(message)
     return offers

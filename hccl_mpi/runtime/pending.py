@@ -18,6 +18,6 @@ class PendingSession:
     def open(self, comm: MPI.Intracomm) -> Session:
         """Collective the first time. The environment gives the options."""
         if self.session is None:
-            self.session = open_session(comm, {})
+            self.session = open_session(Session, comm, {})
             self.session.counts.handed_to_mpi = self.handed_to_mpi
         return self.session

@@ -1,9 +1,9 @@
 """One rank's end of a communicator, as C knows it."""
 
+from array import array
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import HcclError
@@ -52,9 +52,9 @@ class SessionBase(NativeSession):
 
     def exchange_contexts(self, comm: MPI.Intracomm) -> list[int]:
         """Collective. Without it a rank's first message through MPI waits for its receiver."""
-        table = np.empty(self.size, np.int32)
-        comm.Allgather(np.array(lib.hccl_comm_context(self.comm), np.int32), table)
-        if not table.all():
+        table = array("i", [0]) * self.size
+        comm.Allgather(array("i", [lib.hccl_comm_context(self.comm)]), table)
+        if not all(table):
             raise HcclError("too many live communicators: free some of them", Result.UNAVAIL)
         contexts: list[int] = table.tolist()
         if not lib.hccl_set_contexts(self.comm, contexts):

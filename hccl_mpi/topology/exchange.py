@@ -2,10 +2,9 @@
 that uses only sessions lacks, and it duplicates the communicator."""
 
 import pickle
+from array import array
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, TypeVar
-
-import numpy as np
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -14,9 +13,9 @@ T = TypeVar("T")
 
 
 def allgather(comm: "MPI.Intracomm", own: T) -> list[T]:
-    data, lengths = pickle.dumps(own), np.empty(comm.Get_size(), np.int64)
-    comm.Allgather(np.array(len(data), np.int64), lengths)
-    joined = memoryview(bytearray(lengths.sum()))
+    data, lengths = pickle.dumps(own), array("q", [0]) * comm.Get_size()
+    comm.Allgather(array("q", [len(data)]), lengths)
+    joined = memoryview(bytearray(sum(lengths)))
     comm.Allgatherv(data, [joined, lengths.tolist()])
-    bounds = pairwise(accumulate(lengths.tolist(), initial=0))
+    bounds = pairwise(accumulate(lengths, initial=0))
     return [pickle.loads(joined[start:stop]) for start, stop in bounds]

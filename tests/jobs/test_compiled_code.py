@@ -109,6 +109,11 @@ def test_settings_traces_and_own_algorithms_apply_behind_a_wrapper(build, tmp_pa
     assert "swing" in (tmp_path / "trace.json").read_text() and "no call ran" not in job.stderr
 
 
+def test_a_compiled_program_does_not_wait_for_numpy_to_load(build):
+    job = mpi_job(2, *RUN, build("situations.c"), "sum", env={"PYTHONPROFILEIMPORTTIME": 1})
+    assert "hccl_mpi.runtime.plans" in job.stderr and "numpy" not in job.stderr
+
+
 def test_a_bad_setting_ends_the_job(build):
     job = mpi_job(2, *RUN, build("situations.c"), "sum", env={"HCCL_BUFFSIZE": "much"})
     assert job.returncode and "HCCL_BUFFSIZE is 'much'" in job.stderr and "sum" not in job.stdout

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.native.elements import element_name
-from hccl_mpi.runtime import mpi_loader
+from hccl_mpi.runtime.session import Session
 
 pytestmark = [
     pytest.mark.mpi,
@@ -30,7 +30,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8)
 
 @pytest.fixture(autouse=True)
 def connected():
-    mpi_loader.load_mpi()
+    Session.prepare_process()
 
 
 class Dice(random.Random):
