@@ -24,6 +24,7 @@ from hccl_mpi.topology.cells import LARGEST_CELL, partitions_inside_hosts
 
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
+LONG_MESSAGE = 1024 * KIB
 TUNED_EXECUTORS = 6
 # An op may need its vector whole, so we never split it. An MPI that does wins on longer ones.
 LONGEST_WHOLE_VECTOR = 128 * KIB
@@ -153,7 +154,20 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
             f"{call.collective.method} on {call.size} ranks",
             Result.MEMORY,
         )
-    return replace(ranking[0], reason=f"the least time in the cost model{among}{note}")
+    best = _with_long_messages(ranking[0])
+    return replace(best, reason=f"the least time in the cost model{among}{note}")
+
+
+def _with_long_messages(decision: Decision) -> Decision:
+    """Slices overlap a plan's rounds. With one round they only add messages, and on a fast TCP
+    network each of those costs more than its bytes do. Rings would be too small for long ones."""
+    call, network = decision.call, decision.call.profile.between_hosts
+    is_fast = network_chunk_bytes(call) * network.per_byte < network.per_message
+    rounds = sum(stage.cost.rounds for stage in decision.recipe.stages)
+    if not (is_fast and rounds == 1 and call.topology.host_count == call.size > 1):
+        return decision
+    choice = _as_choice(decision)._replace(slice_bytes=LONG_MESSAGE * decision.parts)
+    return Decision.fitted(call, decision.executor, decision.recipe, choice)
 
 
 def _rules(call: Call) -> Iterator[Rule]:
@@ -188,6 +202,8 @@ def _is_eligible(call: Call, executor: Executor) -> bool:
         return bool(partitions_inside_hosts(topology))
     if executor.name == "double_ring":
         return is_wired(topology) and topology.host_count == 1
+    if executor.name == "parallel" and topology.host_count == topology.size:
+        return False  # It has no level inside the hosts to run beside the other.
     if executor.chains and executor.depth > 1 and not call.needs_order:
         return False
     return executor.automatic and (topology.host_count > 1 or executor.depth == 1)

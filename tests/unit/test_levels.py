@@ -62,6 +62,13 @@ def test_strict_sums_and_reduce_spare_the_links_between_pods(size):
     assert traffic(C.REDUCE, topology).nbytes[2] == VECTOR
 
 
+@pytest.mark.parametrize(("gbits", "kib"), [(10, 60), (100, 1024)])
+@pytest.mark.parametrize("collective", [C.ALLREDUCE, C.ALLTOALL])
+def test_one_round_on_a_fast_network_has_long_messages(collective, gbits, kib):
+    call = Call(collective, hosts_of(1, 2), 32 << 20, profile=Profile().with_network(gbits))
+    assert (decision := select(call)).slice_bytes == decision.parts * kib << 10
+
+
 def test_strict_mode_chains_the_hosts_unless_each_step_would_round():
     topology = hosts_of(8, 4)
     assert traffic(C.ALLREDUCE, topology, strict=True).nbytes[1] == 6 * VECTOR
