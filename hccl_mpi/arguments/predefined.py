@@ -1,5 +1,7 @@
 """What an MPI header would tell csrc/core/datatype.c, and what else differs between MPIs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from mpi4py import MPI
@@ -49,14 +51,29 @@ def register_datatypes() -> None:
         "real_elements": _codes_by_size("f"),
         "complex_elements": _codes_by_size("c"),
     }
-    named = _named_datatypes()
+    with _errors_returned():
+        named = _named_datatypes()
     if not lib.hccl_learn_datatypes(ffi.new("hccl_datatype_facts *", facts), named, len(named)):
         message = "this MPI cannot describe its datatypes, expected MPI 3.1 or later"
         raise HcclError(message, Result.NOT_SUPPORT)
 
 
+@contextmanager
+def _errors_returned() -> Iterator[None]:
+    """Open MPI names datatypes that it lacks, and by default ends the job if asked of them."""
+    comms = (MPI.COMM_WORLD, MPI.COMM_SELF) if MPI.Is_initialized() else ()
+    handlers = [comm.Get_errhandler() for comm in comms]
+    for comm in comms:
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+    try:
+        yield
+    finally:
+        for comm, handler in zip(comms, handlers, strict=True):
+            comm.Set_errhandler(handler)
+            handler.Free()
+
+
 def _named_datatypes() -> list[tuple[int, int, int, int]]:
-    """Asks MPI nothing: Open MPI names datatypes that it lacks, and fails if asked of them."""
     elements = {
         each.handle: _element_of_typestr(each.typestr)
         for each in vars(MPI).values()

@@ -43,19 +43,13 @@ def _set_up(files: list[str]) -> None:
     if summary := wanted_summary(None):
         print_at_exit(on_all_ranks=summary == "all")
     interposer.offer_to_serve()
-    handlers = [(comm, comm.Get_errhandler()) for comm in (MPI.COMM_WORLD, MPI.COMM_SELF)]
-    for comm, _ in handlers:
-        comm.Set_errhandler(MPI.ERRORS_RETURN)  # Set-up asks of datatypes that MPI may lack.
     try:
-        for comm, _ in handlers:
+        for comm in MPI.COMM_WORLD, MPI.COMM_SELF:
             open_session(PlanningSession, comm, {})
     except HcclError as error:
         print(f"hccl_mpi: {error}", file=sys.stderr)
         end_job(2)
         os._exit(2)
-    for comm, handler in handlers:
-        comm.Set_errhandler(handler)
-        handler.Free()
 
 
 def finish() -> None:

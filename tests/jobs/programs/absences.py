@@ -296,7 +296,8 @@ def revoke_ends_a_wait(blocking):
             with suppress(NotImplementedError):
                 comm.Revoke()
         comm.Barrier()
-    assert caught.error.Get_error_class() == MPI.ERR_REVOKED
+    # It is ERR_UNKNOWN on an MPI that cannot revoke.
+    assert caught.error.Get_error_class() == MPI.Exception(MPI.ERR_REVOKED).Get_error_class()
 
 
 @scenario
