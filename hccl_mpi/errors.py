@@ -73,3 +73,7 @@ class BadBuffer(BadValue, BufferError):
 class BadOp(BadValue, TypeError):
     def __init__(self, message: str) -> None:
         super().__init__(message, Result.NOT_SUPPORT, MPI.ERR_OP)
+
+
+class BadTypeCode(BadValue, KeyError):
+    """mpi4py raises KeyError here."""

@@ -179,6 +179,8 @@ def typed_blocks(
             raise BadValue(f"{name} must be [buffer, counts, displacements, datatypes]")
     if counts is None and displacements is None:
         counts, displacements = [1] * blocks, [0] * blocks
+    elif counts is None or displacements is None:
+        raise BadValue(f"{name} has only one of counts and displacements, expected both or neither")
     if not isinstance(datatypes, Sequence) or len(datatypes) != blocks:
         raise BadValue(f"{name} must have {blocks} datatypes, one for each rank")
     counts = read_counts(name, counts, blocks)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.errors import BadType, BadValue
+from hccl_mpi.errors import BadType, BadTypeCode, BadValue
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.native.elements import BFLOAT16, KERNEL_TYPES, Element, element_of
 
@@ -41,7 +41,8 @@ def as_datatype(name: str, given: Any) -> MPI.Datatype:
         try:
             given = MPI.Datatype.fromcode(given)
         except ValueError:
-            raise BadValue(f"{name} names the datatype {given!r}, expected a type code") from None
+            message = f"{name} names the datatype {given!r}, expected a type code"
+            raise BadTypeCode(message) from None
     if not isinstance(given, MPI.Datatype):
         raise BadType(f"{name} has the datatype {given!r:.80}, expected an MPI.Datatype")
     if not given:

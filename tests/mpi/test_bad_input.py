@@ -16,6 +16,8 @@ FROZEN = np.frombuffer(bytes(16), "f")
 FOURS, STARTS, FLOATS = [4] * SIZE, list(range(0, 4 * SIZE, 4)), [MPI.FLOAT] * SIZE
 
 BAD_VALUES = [
+    ("Allreduce", ([A, "?!"], B), "expected a type code"),
+    ("Alltoallw", ([MANY, None, [0] * SIZE, [MPI.BYTE] * SIZE], MANY), "only one of counts and"),
     ("Bcast", (B, SIZE), f"root is {SIZE}, expected 0 to {SIZE - 1}"),
     ("Reduce", (A, B, MPI.SUM, -1), "root is -1, expected 0 to"),
     ("Gather", (A, MANY, 1 << 70), f"root is {1 << 70}, expected 0 to"),
