@@ -171,6 +171,12 @@ class Comm(BaseComm):
             self._opened.abort(Diagnosis("revoked", message, Result.SUSPENDING))
         super().Revoke()
 
+    def Iagree(self, flag: Any) -> MPI.Request:
+        """As in mpi4py. Where that stands in for it with an Iallreduce, the call stays with MPI,
+        since an agreement need not keep its order among the collectives."""
+        request: MPI.Request = entry.past_door(super().Iagree, flag)
+        return request
+
     def add_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
         """`handler(error)` runs once for each error or abort, in whichever thread learns of it."""
         if not callable(handler):

@@ -56,6 +56,16 @@ add = MPI.Op.Create(lambda a, b, _: np.add(np.frombuffer(a), v := np.frombuffer(
 either(world).Allreduce(MPI.IN_PLACE, values := np.ones(1 << 21), add)
 assert (values == world.size).all() and sum(world.stats().handed_to_mpi.values()) == 1
 
+# An agreement may overtake a collective.
+flag = np.array([3 if world.rank else 6], np.intc)
+if world.rank == 0:
+    request = world.Iagree(flag)
+world.Barrier()
+if world.rank:
+    request = world.Iagree(flag)
+request.Wait()
+assert flag == 2
+
 # Keywords stay with their Comm, and one without any takes the handle's calls.
 private = hccl_mpi.Comm(world, buffer_size=4096)
 meet(world)
