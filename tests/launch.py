@@ -25,9 +25,11 @@ def mpi_job(ranks, *argv, env=None, timeout=60):
 
 def run_job(words, env, timeout):
     command = list(map(str, words))
+    # Unbuffered, `print` writes a line in pieces, and those of two ranks get mixed.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONUNBUFFERED"}
     job = subprocess.Popen(
         command,
-        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        env=inherited | {name: str(value) for name, value in (env or {}).items()},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
