@@ -139,7 +139,7 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
         }
         comm->running = call;
         slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
-        comm->run.has_sent = outcome == SHORT_HAS_SENT;
+        comm->run.has_begun = outcome == SHORT_HAS_BEGUN;
         if (call->plan->races_links) {
             begin_link_trial(&comm->run);
         }

@@ -46,7 +46,7 @@ static void post_round(hccl_lane *lane) {
             transfer->previous = previous->transport ? previous : previous->previous;
         }
         /* The first slice sends empty messages too: they carry the call's hash. */
-        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->has_sent)) {
+        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->has_begun)) {
             continue;
         }
         if (!is_transfer(run)) {
@@ -119,7 +119,9 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
     if (lane->phase == LANE_POSTING) {
         post_round(lane);
         start_sends(lane, moved);
-        run_folds(lane, round->first_fold, round->early_count);
+        if (!lane->run->has_begun || round != lane->run->rounds) {
+            run_folds(lane, round->first_fold, round->early_count);
+        }
         lane->phase = LANE_RECEIVING;
         *moved = true;
     } else {
@@ -297,7 +299,7 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->input = arguments->input;
     run->traffic = traffic;
     run->link = plan->link;
-    run->has_sent = false;
+    run->has_begun = false;
     run->rounds = rounds_of(plan);
     run->messages = messages_of(plan);
     run->folds = folds_of(plan);

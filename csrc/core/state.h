@@ -84,7 +84,7 @@ struct hccl_run {
     hccl_blocks input; /* That of the arguments, or a copy of its data. */
     hccl_traffic traffic;
     hccl_link link;         /* That of the plan, unless it lost a race. */
-    bool has_sent;          /* The sends of its only round were made before it began. */
+    bool has_begun;         /* The sends and early copies of its first round are done. */
     int64_t trial_began_ns; /* 0 unless it is timed for a race. */
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
     hccl_kernel kernel, output_kernel;

@@ -7,9 +7,22 @@
 #include "shm_segments.h"
 #include "transport.h"
 
+/* ---- Room in the rings (shm_rings.c) ---- */
+
+/* A lane may wait for room that its own earlier messages hold, as unbuffered sends would. Anyone
+   else's may stay for good. */
+typedef enum { ROOM_FREE, ROOM_HELD_BY_OWNER, ROOM_HELD_BY_OTHERS } room_state;
+
+static inline uint64_t room_owner(uint64_t stream, uint16_t lane) { return stream << 16 | lane; }
+
+/* Takes the room if it is free. Before the lock is let go, it must be promised or held. */
+room_state shm_reserve(hccl_shm *shm, shm_ring *ring, size_t bytes, uint64_t owner,
+                       uint64_t *position);
+/* Starts to fetch the lines that the next such reservation would get. */
+void shm_claim_next_room(const hccl_shm *shm, const shm_ring *ring, size_t bytes);
+
 /* ---- Sending (shm_send.c) ---- */
 
-bool shm_has_free_descriptor(shm_channel *channel);
 void shm_post(hccl_lane *lane, hccl_transfer *transfer);
 bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer);
 bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer);
@@ -37,6 +50,23 @@ static inline void pass_to_p2p(hccl_lane *lane, hccl_transfer *transfer) {
     transfer->transport = &p2p_transport;
     transfer->state = TRANSFER_PENDING;
     p2p_transport.start(lane, transfer);
+}
+
+/* ---- The queue of outgoing descriptors ---- */
+
+/* Acks are read only on need, because each look moves a cache line between cores. */
+static inline void collect_acks(shm_channel *channel) {
+    while (channel->sends_confirmed != channel->sends_announced &&
+           has_ack(channel->theirs, channel->sends_confirmed + 1)) {
+        channel->sends_confirmed++;
+    }
+}
+
+static inline bool has_free_descriptor(shm_channel *channel) {
+    if (channel->sends_announced - channel->sends_confirmed == HCCL_QUEUE_DEPTH) {
+        collect_acks(channel);
+    }
+    return channel->sends_announced - channel->sends_confirmed < HCCL_QUEUE_DEPTH;
 }
 
 /* ---- The queue of incoming descriptors ---- */

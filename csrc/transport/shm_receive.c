@@ -13,9 +13,7 @@ static void prepare_reply(hccl_lane *lane, const hccl_transfer *transfer, shm_ch
     size_t bytes = transfer->bytes;
     claim_next_descriptor(channel);
     if (bytes > INLINE_BYTES && bytes <= LARGEST_PREPARED_REPLY && lane->comm->settings.size == 2) {
-        const shm_ring *ring = &shm->rings[lane->number];
-        char *own = (char *)shm->peers[shm->own].segment;
-        claim_lines(own + offset_of(shm, ring, ring->head), bytes);
+        shm_claim_next_room(shm, &shm->rings[lane->number], bytes);
     }
 }
 

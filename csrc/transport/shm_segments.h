@@ -141,6 +141,10 @@ static inline size_t offset_of(const hccl_shm *shm, const shm_ring *ring, uint64
     return ring->start + (position & (shm->ring_span - 1));
 }
 
+static inline char *own_address(const hccl_shm *shm, size_t offset) {
+    return (char *)shm->peers[shm->own].segment + offset;
+}
+
 static inline bool has_ack(const shm_mailbox *receiver, uint32_t ticket) {
     uint32_t ack = atomic_load_explicit(&receiver->acks[ticket % HCCL_QUEUE_DEPTH],
                                             memory_order_acquire);

@@ -2,85 +2,24 @@
 #include "chunks.h"
 #include "shm.h"
 
-/* A ring wraps early, after a few rounds' worth, so that it stays in the cache. */
-enum { ROUNDS_PER_LAP = 4, SHORTEST_LAP = 64 << 10 };
-
-/* Acks are read only on need, because each look moves a cache line between cores. */
-static void collect_acks(shm_channel *channel) {
-    while (channel->sends_confirmed != channel->sends_announced &&
-           has_ack(channel->theirs, channel->sends_confirmed + 1)) {
-        channel->sends_confirmed++;
-    }
-}
-
-bool shm_has_free_descriptor(shm_channel *channel) {
-    if (channel->sends_announced - channel->sends_confirmed == HCCL_QUEUE_DEPTH) {
-        collect_acks(channel);
-    }
-    return channel->sends_announced - channel->sends_confirmed < HCCL_QUEUE_DEPTH;
-}
-
 /* ---- Room in the rings ---- */
 
-/* A lane may wait for room that its own earlier messages hold, as unbuffered sends would. Anyone
-   else's may stay for good. In a batch each peer's messages are on their own. */
+/* In a batch each peer's messages are on their own. */
 static uint64_t owner_of(const hccl_lane *lane) {
     const hccl_run *run = lane->run;
-    uint64_t stream = stream_of(lane->comm->journal.key, run->traffic);
-    return stream << 16 |
-           (uint16_t)(is_transfer(run) ? local_rank_of(lane, lane->transfers) : lane->number);
-}
-
-typedef enum { ROOM_FREE, ROOM_HELD_BY_OWNER, ROOM_HELD_BY_OTHERS } room_state;
-
-/* About the positions before `limit`. It also finds the ring's oldest position in use. */
-static room_state survey(hccl_shm *shm, shm_ring *ring, uint64_t start, uint64_t limit,
-                         uint64_t owner) {
-    uint64_t oldest = ring->promised ? ring->first_promised : start;
-    room_state state = oldest < limit ? ROOM_HELD_BY_OTHERS : ROOM_FREE;
-    for (int i = 0; i < HCCL_MAX_LANES * shm->count; i++) {
-        shm_channel *channel = &shm->channels[i];
-        collect_acks(channel);
-        for (uint32_t ticket = channel->sends_confirmed; ticket != channel->sends_announced;) {
-            const shm_holding *held = &channel->holdings[++ticket % HCCL_QUEUE_DEPTH];
-            if (held->ring != ring || has_ack(channel->theirs, ticket)) {
-                continue;
-            }
-            oldest = held->position < oldest ? held->position : oldest;
-            if (held->position < limit && state != ROOM_HELD_BY_OTHERS) {
-                state = held->owner == owner ? ROOM_HELD_BY_OWNER : ROOM_HELD_BY_OTHERS;
-            }
-        }
-    }
-    if (state == ROOM_FREE) {
-        ring->oldest = oldest;
-    }
-    return state;
+    return room_owner(stream_of(lane->comm->journal.key, run->traffic),
+                      is_transfer(run) ? local_rank_of(lane, lane->transfers) : lane->number);
 }
 
 static room_state reserve_in(hccl_lane *lane, shm_ring *ring) {
-    hccl_shm *shm = shm_of(lane->comm);
-    size_t needed = lane->staging_bytes;
-    size_t lap = smaller(shm->ring_bytes, larger(SHORTEST_LAP, ROUNDS_PER_LAP * needed));
-    uint64_t start = ring->head, into_ring = start & (shm->ring_span - 1);
-    if (into_ring + needed > lap) {
-        start += shm->ring_span - into_ring;
+    room_state state = shm_reserve(shm_of(lane->comm), ring, lane->staging_bytes, owner_of(lane),
+                                   &lane->staging_position);
+    if (state == ROOM_FREE) {
+        ring->first_promised = ring->promised ? ring->first_promised : lane->staging_position;
+        ring->promised += lane->unstaged_sends;
+        lane->ring = ring;
     }
-    if (start + needed - ring->oldest > shm->ring_span) {
-        uint64_t limit = start + needed - shm->ring_span;
-        room_state state = survey(shm, ring, start, limit, owner_of(lane));
-        if (state != ROOM_FREE) {
-            return state;
-        }
-    }
-    if (!ring->promised) {
-        ring->first_promised = start;
-    }
-    ring->promised += lane->unstaged_sends;
-    ring->head = start + needed;
-    lane->ring = ring;
-    lane->staging_position = start;
-    return ROOM_FREE;
+    return state;
 }
 
 /* Takes room for all that the round stages at once, so the verifier's proof against deadlock
@@ -163,8 +102,7 @@ static size_t staged_offset(const hccl_lane *lane, const hccl_transfer *transfer
 static void stage(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_transfer *first = first_with_same_data(lane, transfer);
     if (lane->ring && first->staging == STAGING_PLANNED) {
-        const hccl_shm *shm = shm_of(lane->comm);
-        char *room = (char *)shm->peers[shm->own].segment + staged_offset(lane, transfer);
+        char *room = own_address(shm_of(lane->comm), staged_offset(lane, transfer));
         UNLOCKED_COPY(lane->comm, transfer->bytes, stage_chunks(lane, transfer, room));
         first->staging = STAGING_DONE;
     }
@@ -220,7 +158,7 @@ static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
 }
 
 static bool has_room_in_queue(const hccl_lane *lane, shm_channel *channel) {
-    if (shm_has_free_descriptor(channel)) {
+    if (has_free_descriptor(channel)) {
         publish_blocked_streams(channel, 0); /* Those that still wait will say so again. */
         return true;
     }

@@ -1,22 +1,32 @@
-/* A call of one round whose messages all fit their descriptors, without the slice loop. Its lanes
-   and transfers would take longer than the messages do. Peers see no difference. */
+/* A small call whose messages are all in one round, without the slice loop. Its lanes and transfers
+   would take longer than the messages do. Peers see no difference. */
 #include <string.h>
 
 #include "journal.h"
 #include "progress.h"
 #include "shm.h"
 
-enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, LOOKS_FOR_A_PEER = 400 };
+enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10, LOOKS_FOR_A_PEER = 400 };
+
+typedef struct {
+    shm_channel *channel;
+    const hccl_place *place;
+    size_t bytes;
+    size_t staging_offset; /* Of a send that does not fit its descriptor. */
+} short_transfer;
 
 typedef struct {
     hccl_comm *comm;
+    hccl_shm *shm;
     const hccl_plan *plan;
     const hccl_arguments *arguments;
     const hccl_place *places;
-    uint64_t stream;
-    uint32_t call_hash;
-    shm_channel *channels[MOST_MESSAGES];
-    _Alignas(CACHE_LINE) char slots[MOST_SLOTS][CACHE_LINE];
+    int receive_count; /* The sends follow them. */
+    uint64_t stream, staging_position;
+    size_t staging_bytes;
+    short_transfer transfers[MOST_MESSAGES];
+    char *borrowed[MOST_SLOTS];
+    _Alignas(HCCL_ALIGNMENT) char scratch[SCRATCH_BYTES];
 } short_call;
 
 static const hccl_blocks *blocks_at(const short_call *it, const hccl_place *place) {
@@ -29,22 +39,36 @@ static size_t bytes_at(const short_call *it, const hccl_place *place) {
 
 static char *address_at(short_call *it, const hccl_place *place) {
     const hccl_blocks *blocks = blocks_at(it, place);
-    return place->space <= HCCL_OUTPUT
-               ? (char *)((uintptr_t)blocks->base + block_offset(blocks, place->block))
-               : it->slots[place->slot];
+    switch (place->space) {
+    case HCCL_SCRATCH:
+        return it->scratch + place->slot * aligned(it->arguments->longest_block);
+    case HCCL_BORROWED:
+        return it->borrowed[place->slot];
+    default:
+        return (char *)((uintptr_t)blocks->base + block_offset(blocks, place->block));
+    }
 }
 
 static uint8_t type_of(const short_call *it, size_t bytes, bool sending) {
     return bytes ? journal_message_type(it->comm, sending) : HCCL_PACKED;
 }
 
+static uint32_t hash_of(const short_call *it, int index) {
+    const hccl_message *message = messages_of(it->plan) + index;
+    return journal_message_hash(it->comm, message, index, index >= it->receive_count);
+}
+
+/* The engine lock is held throughout, so no copy may be a long one. */
 static bool is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
-    return arguments->longest_block <= INLINE_BYTES && plan->round_count == 1 && plan->parts == 1 &&
-           plan->link != HCCL_P2P && plan->message_count <= MOST_MESSAGES &&
-           plan->slots <= MOST_SLOTS && plan->widest_fold <= MOST_MESSAGES &&
-           !has_pair_counts(arguments->signature.collective) && !arguments->input.has_gaps &&
-           !arguments->output.has_gaps && !arguments->user_op && !arguments->moves_to_front &&
-           !arguments->input_meets_output;
+    int64_t longest = arguments->longest_block;
+    const hccl_round *first = rounds_of(plan);
+    return longest <= smaller(LONG_COPY_BYTES, plan->slice_bytes) && plan->parts == 1 &&
+           (plan->link != HCCL_P2P || !plan->message_count) && plan->round_count &&
+           plan->message_count == first->receive_count + first->send_count &&
+           plan->message_count <= MOST_MESSAGES && plan->widest_fold <= MOST_MESSAGES &&
+           plan->slots <= MOST_SLOTS && plan->slots * aligned(longest) <= SCRATCH_BYTES &&
+           !arguments->input.has_gaps && !arguments->output.has_gaps && !arguments->user_op &&
+           !arguments->moves_to_front && !arguments->input_meets_output;
 }
 
 /* Returns whether each message has a queue to itself, with room and with nothing set aside. */
@@ -55,54 +79,103 @@ static bool find_channels(short_call *it) {
         if (local_rank < 0 || message->p2p_only || message->place_count != 1 || message->ordinal) {
             return false;
         }
-        shm_channel *channel = it->channels[i] = channel_to(shm_of(it->comm), local_rank, 0);
-        if (channel->unexpected || channel->blocked_streams || !shm_has_free_descriptor(channel)) {
+        shm_channel *channel = channel_to(it->shm, local_rank, 0);
+        if (channel->unexpected || channel->blocked_streams || !has_free_descriptor(channel)) {
             return false;
         }
+        const hccl_place *place = it->places + message->first_place;
+        it->transfers[i] = (short_transfer){channel, place, bytes_at(it, place), 0};
     }
     return true;
 }
 
-static void send_block(short_call *it, shm_channel *channel, const hccl_place *place) {
-    uint32_t ticket = ++channel->sends_announced;
-    shm_descriptor *descriptor = &channel->ours->descriptors[ticket % HCCL_QUEUE_DEPTH];
-    size_t bytes = bytes_at(it, place);
-    channel->holdings[ticket % HCCL_QUEUE_DEPTH].ring = NULL;
-    if (bytes) {
-        memcpy(descriptor->payload, address_at(it, place), bytes);
+/* ---- Sending ---- */
+
+static int first_with_same_data(const short_call *it, int index) {
+    return it->receive_count + messages_of(it->plan)[index].same_as;
+}
+
+/* Returns whether the first ring has room now for all that does not fit a descriptor. */
+static bool reserve_staging(short_call *it) {
+    it->staging_bytes = 0;
+    for (int i = it->receive_count; i < it->plan->message_count; i++) {
+        if (it->transfers[i].bytes > INLINE_BYTES && first_with_same_data(it, i) == i) {
+            it->transfers[i].staging_offset = it->staging_bytes;
+            it->staging_bytes += aligned(it->transfers[i].bytes);
+        }
     }
-    descriptor->call_hash = it->call_hash;
-    descriptor->bytes = bytes;
-    uint64_t label = label_of(it->stream, type_of(it, bytes, true), SHM_INLINE, ticket);
+    return !it->staging_bytes ||
+           (it->staging_bytes <= it->shm->ring_bytes &&
+            shm_reserve(it->shm, it->shm->rings, it->staging_bytes, room_owner(it->stream, 0),
+                        &it->staging_position) == ROOM_FREE);
+}
+
+static void send_block(short_call *it, int index) {
+    const short_transfer *send = &it->transfers[index];
+    uint32_t ticket = ++send->channel->sends_announced;
+    shm_descriptor *descriptor = &send->channel->ours->descriptors[ticket % HCCL_QUEUE_DEPTH];
+    shm_holding *held = &send->channel->holdings[ticket % HCCL_QUEUE_DEPTH];
+    shm_protocol protocol = send->bytes > INLINE_BYTES ? SHM_STAGED : SHM_INLINE;
+    uint64_t label = label_of(it->stream, type_of(it, send->bytes, true), protocol, ticket);
+    uint32_t call_hash = hash_of(it, index);
+    held->ring = NULL;
+    if (protocol == SHM_STAGED) {
+        int first = first_with_same_data(it, index);
+        size_t offset = offset_of(it->shm, it->shm->rings, it->staging_position) +
+                        it->transfers[first].staging_offset;
+        if (first == index) {
+            copy_for_another_core(own_address(it->shm, offset), address_at(it, send->place),
+                                  send->bytes);
+        }
+        *held = (shm_holding){it->shm->rings, it->staging_position, room_owner(it->stream, 0)};
+        descriptor->offset = offset;
+    } else if (send->bytes) {
+        memcpy(descriptor->payload, address_at(it, send->place), send->bytes);
+    }
+    descriptor->call_hash = call_hash;
+    descriptor->bytes = send->bytes;
     atomic_store_explicit(&descriptor->label, label, memory_order_release);
 }
 
+/* ---- Receiving ---- */
+
 /* Whether the message is the next in its queue, within `*looks`. */
-static bool has_come(const short_call *it, const shm_channel *channel, const hccl_place *place,
-                     int *looks) {
-    uint32_t ticket = channel->first_untaken;
+static bool has_come(const short_call *it, int index, int *looks) {
+    const short_transfer *receive = &it->transfers[index];
+    uint32_t ticket = receive->channel->first_untaken;
     uint64_t label;
-    while (!find_untaken(channel, &ticket, &label)) {
+    while (!find_untaken(receive->channel, &ticket, &label)) {
         if (--*looks <= 0) {
             return false;
         }
     }
-    const shm_descriptor *descriptor = descriptor_of(channel, ticket);
-    size_t bytes = bytes_at(it, place);
-    return stream_in(label) == it->stream && protocol_in(label) == SHM_INLINE &&
-           descriptor->call_hash == it->call_hash && descriptor->bytes == bytes &&
-           types_match(dtype_in(label), type_of(it, bytes, false));
+    const shm_descriptor *descriptor = descriptor_of(receive->channel, ticket);
+    return stream_in(label) == it->stream && protocol_in(label) <= SHM_STAGED &&
+           descriptor->call_hash == hash_of(it, index) && descriptor->bytes == receive->bytes &&
+           types_match(dtype_in(label), type_of(it, receive->bytes, false));
 }
 
-static void receive_block(short_call *it, shm_channel *channel, const hccl_place *place) {
-    uint32_t ticket = channel->first_untaken;
-    if (bytes_at(it, place)) {
-        memcpy(address_at(it, place), descriptor_of(channel, ticket)->payload, bytes_at(it, place));
+static void receive_block(short_call *it, int index) {
+    const short_transfer *receive = &it->transfers[index];
+    shm_descriptor *descriptor = descriptor_of(receive->channel, receive->channel->first_untaken);
+    int peer = messages_of(it->plan)[index].peer;
+    const shm_peer *owner = &it->shm->peers[it->comm->settings.peers[peer].local_rank];
+    char *data = mapped_data(owner, descriptor, protocol_in(descriptor->label), it->comm, peer);
+    if (receive->place->space == HCCL_BORROWED) {
+        it->borrowed[receive->place->slot] = data;
+    } else if (receive->bytes) {
+        copy_cached(address_at(it, receive->place), data, receive->bytes);
     }
+}
+
+static void acknowledge(shm_channel *channel) {
+    uint32_t ticket = channel->first_untaken;
     take(channel, ticket);
     write_ack(channel, ticket);
     claim_next_descriptor(channel);
 }
+
+/* ---- The call ---- */
 
 static void fold(short_call *it, int first, int count) {
     const hccl_arguments *arguments = it->arguments;
@@ -124,36 +197,49 @@ static void fold(short_call *it, int first, int count) {
     }
 }
 
+/* Later rounds have no messages. They move what an in-place call could not write at once. */
+static void finish(short_call *it) {
+    const hccl_round *round = rounds_of(it->plan);
+    for (int i = 0; i < it->receive_count; i++) {
+        receive_block(it, i);
+    }
+    int first = round->first_fold + round->early_count;
+    fold(it, first, it->plan->fold_count - first);
+    for (int i = 0; i < it->receive_count; i++) {
+        acknowledge(it->transfers[i].channel);
+    }
+    if (it->staging_bytes) {
+        shm_claim_next_room(it->shm, it->shm->rings, it->staging_bytes);
+    }
+}
+
 short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call) {
     const hccl_plan *plan = call->plan;
     if (!is_short(plan, &call->arguments)) {
         return SHORT_DECLINED;
     }
+    const hccl_round *round = rounds_of(plan);
     short_call it; /* Not cleared: that would take too long. */
     it.comm = comm;
+    it.shm = shm_of(comm);
     it.plan = plan;
     it.arguments = &call->arguments;
     it.places = places_in(plan);
+    it.receive_count = round->receive_count;
     it.stream = stream_of(comm->journal.key, HCCL_COLLECTIVE_TRAFFIC);
-    it.call_hash = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
-    if (!find_channels(&it)) {
+    if (!find_channels(&it) || !reserve_staging(&it)) {
         return SHORT_DECLINED;
     }
-    const hccl_round *round = rounds_of(plan);
-    const hccl_message *messages = messages_of(plan);
-    for (int i = round->receive_count; i < plan->message_count; i++) {
-        send_block(&it, it.channels[i], it.places + messages[i].first_place);
-    }
-    int looks = !call->nonblocking && expects_prompt_peers() ? LOOKS_FOR_A_PEER : 1;
-    for (int i = 0; i < round->receive_count; i++) {
-        if (!has_come(&it, it.channels[i], it.places + messages[i].first_place, &looks)) {
-            return SHORT_HAS_SENT;
-        }
+    for (int i = it.receive_count; i < plan->message_count; i++) {
+        send_block(&it, i);
     }
     fold(&it, round->first_fold, round->early_count);
-    for (int i = 0; i < round->receive_count; i++) {
-        receive_block(&it, it.channels[i], it.places + messages[i].first_place);
+    int looks = !call->nonblocking && expects_prompt_peers() ? LOOKS_FOR_A_PEER : 1;
+    for (int i = 0; i < it.receive_count; i++) {
+        if (!has_come(&it, i, &looks)) {
+            return SHORT_HAS_BEGUN;
+        }
     }
-    fold(&it, round->first_fold + round->early_count, round->fold_count);
+    finish(&it);
     return SHORT_DONE;
 }

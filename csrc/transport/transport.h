@@ -34,8 +34,8 @@ typedef struct hccl_transport {
 extern const hccl_transport p2p_transport, shm_transport;
 
 /* Tries to run a small call that the journal has just entered in one step (shm_short.c). If a peer
-   is late, the slice loop must do all but the sends. */
-typedef enum { SHORT_DECLINED, SHORT_HAS_SENT, SHORT_DONE } short_outcome;
+   is late, the slice loop must do all but the sends and the early copies. */
+typedef enum { SHORT_DECLINED, SHORT_HAS_BEGUN, SHORT_DONE } short_outcome;
 short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call);
 
 enum { TRANSPORT_COUNT = 2 };
