@@ -1,7 +1,6 @@
 """What the Python that `hccl-mpi run` starts inside a compiled program does."""
 
 import ctypes
-import gc
 import importlib.util
 import os
 import signal  # noqa: F401  Its first import takes SIGINT, which only now is given back.
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from hccl_mpi.drop_in import interposer
 from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.garbage import collection_paused
 
 FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"
 
@@ -18,15 +18,13 @@ FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"
 def start() -> None:
     files = os.environ.pop(FILES_VARIABLE, "").splitlines()
     mpi_library = os.fsdecode(interposer.library().hccl_mpi_library())
-    gc.disable()  # Imports make no garbage.
-    with _variables(MPI4PY_LIBMPI=mpi_library, MPI4PY_RC_ERRORS="default"):
+    with collection_paused(), _variables(MPI4PY_LIBMPI=mpi_library, MPI4PY_RC_ERRORS="default"):
         if _mpi4py_is_for_another_mpi(mpi_library):
             why = f"mpi4py is built for another MPI than {mpi_library}"
             print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
         else:
             interposer.library().hccl_inspect_libraries()
             _set_up(files)
-    gc.enable()
 
 
 def _set_up(files: list[str]) -> None:

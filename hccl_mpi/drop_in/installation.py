@@ -2,7 +2,6 @@
 
 import atexit
 import ctypes
-import gc
 import importlib.util
 import os
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 from hccl_mpi.drop_in.failure import end_job, end_job_on_exceptions, exit_code
 from hccl_mpi.drop_in.interposer import interpose
 from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.garbage import collection_paused
 from hccl_mpi.runtime import interposition
 
 MPI_MODULE = "mpi4py.MPI"
@@ -68,13 +68,8 @@ def _note_missing_summary(pid: int) -> None:
 
 
 def _take_over(sets_up_now: bool = True) -> None:
-    was_collecting = gc.isenabled()
-    gc.disable()  # Imports make no garbage, and looking for it was a fifth of their time.
-    try:
+    with collection_paused():
         from hccl_mpi.drop_in import replacements, summary
-    finally:
-        if was_collecting:
-            gc.enable()
     if _summary:
         summary.print_at_exit(on_all_ranks=_summary == "all")
     replacements.replace(sets_up_now)

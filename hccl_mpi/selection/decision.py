@@ -9,6 +9,7 @@ from hccl_mpi.executors import cost
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Recipe
 from hccl_mpi.formatting import format_bytes, format_count
+from hccl_mpi.garbage import collection_paused
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder
@@ -22,8 +23,8 @@ MAX_LANES: int = lib.HCCL_MAX_LANES
 RUNNERS_UP = 3
 # A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
 PACKING_ROOMS = 2
-# Larger outputs would only push the inputs out of the cache, so they are written past it.
 RACED_BYTES = 64 << 10
+# Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 << 20
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
 
@@ -120,6 +121,7 @@ class Decision:
         self.recipe.write(schedule)
         return schedule
 
+    @collection_paused()
     def plan(self, rank: int, in_place: bool = False, label: int = 0) -> bytes:
         is_large = self.call.nbytes >= STREAMING_BYTES
         streaming = is_large and self.link is not LinkKind.p2p and not in_place

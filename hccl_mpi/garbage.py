@@ -1,0 +1,17 @@
+"""Pauses Python's search for reference cycles, whose cost grows with the objects that are alive."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """For work that makes many objects and next to no cycles, such as imports and planning."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_collecting:
+            gc.enable()
