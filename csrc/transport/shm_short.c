@@ -11,7 +11,7 @@ enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10, LOOKS_FOR_
 typedef struct {
     shm_channel *channel;
     const hccl_place *place;
-    size_t bytes;
+    uint32_t bytes, call_hash;
     size_t staging_offset; /* Of a send that does not fit its descriptor. */
 } short_transfer;
 
@@ -53,11 +53,6 @@ static uint8_t type_of(const short_call *it, size_t bytes, bool sending) {
     return bytes ? journal_message_type(it->comm, sending) : HCCL_PACKED;
 }
 
-static uint32_t hash_of(const short_call *it, int index) {
-    const hccl_message *message = messages_of(it->plan) + index;
-    return journal_message_hash(it->comm, message, index, index >= it->receive_count);
-}
-
 /* The engine lock is held throughout, so no copy may be a long one. */
 static bool is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
     int64_t longest = arguments->longest_block;
@@ -84,7 +79,8 @@ static bool find_channels(short_call *it) {
             return false;
         }
         const hccl_place *place = it->places + message->first_place;
-        it->transfers[i] = (short_transfer){channel, place, bytes_at(it, place), 0};
+        uint32_t call_hash = journal_message_hash(it->comm, message, i, i >= it->receive_count);
+        it->transfers[i] = (short_transfer){channel, place, bytes_at(it, place), call_hash, 0};
     }
     return true;
 }
@@ -117,7 +113,6 @@ static void send_block(short_call *it, int index) {
     shm_holding *held = &send->channel->holdings[ticket % HCCL_QUEUE_DEPTH];
     shm_protocol protocol = send->bytes > INLINE_BYTES ? SHM_STAGED : SHM_INLINE;
     uint64_t label = label_of(it->stream, type_of(it, send->bytes, true), protocol, ticket);
-    uint32_t call_hash = hash_of(it, index);
     held->ring = NULL;
     if (protocol == SHM_STAGED) {
         int first = first_with_same_data(it, index);
@@ -132,7 +127,7 @@ static void send_block(short_call *it, int index) {
     } else if (send->bytes) {
         memcpy(descriptor->payload, address_at(it, send->place), send->bytes);
     }
-    descriptor->call_hash = call_hash;
+    descriptor->call_hash = send->call_hash;
     descriptor->bytes = send->bytes;
     atomic_store_explicit(&descriptor->label, label, memory_order_release);
 }
@@ -151,7 +146,7 @@ static bool has_come(const short_call *it, int index, int *looks) {
     }
     const shm_descriptor *descriptor = descriptor_of(receive->channel, ticket);
     return stream_in(label) == it->stream && protocol_in(label) <= SHM_STAGED &&
-           descriptor->call_hash == hash_of(it, index) && descriptor->bytes == receive->bytes &&
+           descriptor->call_hash == receive->call_hash && descriptor->bytes == receive->bytes &&
            types_match(dtype_in(label), type_of(it, receive->bytes, false));
 }
 
@@ -233,7 +228,9 @@ short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call) {
     for (int i = it.receive_count; i < plan->message_count; i++) {
         send_block(&it, i);
     }
-    fold(&it, round->first_fold, round->early_count);
+    if (round->early_count) {
+        fold(&it, round->first_fold, round->early_count);
+    }
     int looks = !call->nonblocking && expects_prompt_peers() ? LOOKS_FOR_A_PEER : 1;
     for (int i = 0; i < it.receive_count; i++) {
         if (!has_come(&it, i, &looks)) {
