@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "common.h"
 #include "reduce_table.h"
 
 /* `combine` is a statement that folds `right` into `left`. The result starts as a copy of the first
@@ -18,7 +19,9 @@
                 type right = ((const unaligned *)sources[i])[at].value;                            \
                 combine;                                                                           \
             }                                                                                      \
-            memmove((unaligned *)result + at, (const unaligned *)sources[0] + at, sizeof left);    \
+            char first[sizeof left];                                                               \
+            memcpy(first, (const unaligned *)sources[0] + at, sizeof first);                       \
+            memcpy((unaligned *)result + at, first, sizeof first);                                 \
             ((unaligned *)result)[at].value = left;                                                \
         }                                                                                          \
     }
@@ -38,32 +41,47 @@ DEFINE_KERNEL(clongdouble_prod, long double _Complex, left *= right)
 
 #define IS_NAN(value) ((value) != (value))
 
+/* Elements go through each source in groups, so that one comparison need not wait for the last. */
+enum { LOCATED_TOGETHER = 64 };
+
 /* Among equal values the lowest index wins. A NaN beats every number, so that the order of the
-   sources cannot show. */
-#define DEFINE_LOCATING_KERNEL(name, type, beats)                                                  \
+   sources cannot show. No branch could guess the winner, so a mask picks its address. */
+#define DEFINE_LOCATING_KERNEL(name, type, beats, matches)                                         \
     static void name(void *result, const void *const *sources, int count, size_t elements) {       \
         typedef struct __attribute__((packed, may_alias)) {                                        \
             type value;                                                                            \
             int index;                                                                             \
         } pair;                                                                                    \
-        for (size_t at = 0; at < elements; at++) {                                                 \
-            const pair *best = (const pair *)sources[0] + at;                                      \
-            for (int i = 1; i < count; i++) {                                                      \
-                const pair *next = (const pair *)sources[i] + at;                                  \
-                type held = best->value, offered = next->value;                                    \
-                int ties = (held == offered) | (IS_NAN(held) & IS_NAN(offered));                   \
-                int wins = (offered beats held) | (IS_NAN(offered) & !IS_NAN(held)) |              \
-                           (ties & (next->index < best->index));                                   \
-                best = (const pair *)((uintptr_t)best ^                                            \
-                                      (((uintptr_t)best ^ (uintptr_t)next) & -(uintptr_t)wins));   \
+        for (size_t start = 0; start < elements; start += LOCATED_TOGETHER) {                      \
+            size_t group = smaller(LOCATED_TOGETHER, elements - start);                            \
+            uintptr_t winners[LOCATED_TOGETHER];                                                   \
+            for (size_t at = 0; at < group; at++) {                                                \
+                winners[at] = (uintptr_t)((const pair *)sources[0] + start + at);                  \
             }                                                                                      \
-            memmove((pair *)result + at, best, sizeof(pair));                                      \
+            for (int i = 1; i < count; i++) {                                                      \
+                const pair *next = (const pair *)sources[i] + start;                               \
+                for (size_t at = 0; at < group; at++, next++) {                                    \
+                    const pair *best = (const pair *)winners[at];                                  \
+                    type held = best->value, offered = next->value;                                \
+                    int is_lower = next->index < best->index;                                      \
+                    int wins = (offered beats held) | ((offered matches held) & is_lower);         \
+                    if (__builtin_expect(IS_NAN(offered), 0)) {                                    \
+                        wins = !IS_NAN(held) || is_lower;                                          \
+                    }                                                                              \
+                    winners[at] ^= (winners[at] ^ (uintptr_t)next) & -(uintptr_t)wins;             \
+                }                                                                                  \
+            }                                                                                      \
+            for (size_t at = 0; at < group; at++) {                                                \
+                char bytes[sizeof(pair)]; /* The result may be the winner itself. */               \
+                memcpy(bytes, (const pair *)winners[at], sizeof bytes);                            \
+                memcpy((pair *)result + start + at, bytes, sizeof bytes);                          \
+            }                                                                                      \
         }                                                                                          \
     }
 
 #define DEFINE_LOCATING_KERNELS(name, type)                                                        \
-    DEFINE_LOCATING_KERNEL(name##_minloc, type, <)                                                 \
-    DEFINE_LOCATING_KERNEL(name##_maxloc, type, >)
+    DEFINE_LOCATING_KERNEL(name##_minloc, type, <, <=)                                             \
+    DEFINE_LOCATING_KERNEL(name##_maxloc, type, >, >=)
 
 DEFINE_LOCATING_KERNELS(int16, int16_t)
 DEFINE_LOCATING_KERNELS(int32, int32_t)
