@@ -27,12 +27,14 @@ def assert_all_passed(*jobs):
 
 
 def play_in_every_setting(name):
+    scenarios = scenarios_of(f"{name}.py")  # Python 3.11's parser is not safe in threads.
+
     def play_in(setting):
         links, engine, turn = setting
         env = {"HCCL_MPI_LINKS": links, "HCCL_OP_EXPANSION_MODE": engine}
         return play(
             lambda names: mpi_job(4, *program(name, turn, *names), env=env, timeout=120),
-            scenarios_of(f"{name}.py"),
+            scenarios,
         )
 
     with ThreadPoolExecutor(len(SETTINGS)) as pool:
