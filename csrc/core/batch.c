@@ -36,15 +36,19 @@ typedef struct {
 
 typedef struct hccl_batch {
     int first_open;
+    bool sends, receives;
     item_state items[];
 } hccl_batch;
 
-static void write_plan(hccl_plan *plan, const hccl_comm *comm, const hccl_batch_item *item) {
+static void write_plan(hccl_plan *plan, const hccl_call *call, const hccl_batch_item *item) {
+    const hccl_comm *comm = call->comm;
     bool shared = comm->settings.peers[item->peer].local_rank >= 0;
     int64_t fitting = larger(HCCL_ALIGNMENT, comm->settings.buffer_size / 2);
     *plan = (hccl_plan){
         .slice_bytes = smaller(shared ? SHARED_SLICE_BYTES : P2P_SLICE_BYTES, fitting),
         .link = HCCL_SHARED_MEMORY,
+        /* If data goes one way only, a ring puts both cores to work on it. */
+        .races_links = comm->settings.single_copy && call->batch->sends && call->batch->receives,
         .parts = 1,
         .lanes = 1,
         .round_count = item->sending ? 1 : 2,
@@ -74,7 +78,8 @@ static bool *channel_is_busy(const hccl_comm *comm, const hccl_batch_item *item)
     return &comm->batch_channels_busy[2 * item->peer + item->sending];
 }
 
-static void start_transfer(hccl_comm *comm, const hccl_batch_item *item, item_state *state) {
+static void start_transfer(hccl_call *call, const hccl_batch_item *item, item_state *state) {
+    hccl_comm *comm = call->comm;
     running_transfer *running = state->running = malloc(sizeof *running);
     if (!running) {
         note_fault(comm, HCCL_OUT_OF_MEMORY);
@@ -82,7 +87,7 @@ static void start_transfer(hccl_comm *comm, const hccl_batch_item *item, item_st
     }
     *channel_is_busy(comm, item) = true;
     int64_t bytes = item->data.length;
-    write_plan(&running->plan.header, comm, item);
+    write_plan(&running->plan.header, call, item);
     running->arguments =
         (hccl_arguments){.input = state->data, .output = state->data, .longest_block = bytes};
     bool upward = item->sending == (comm->settings.rank < item->peer);
@@ -103,13 +108,16 @@ static void end_transfer(hccl_comm *comm, const hccl_batch_item *item, item_stat
 static bool advance_transfer(hccl_call *call, const hccl_batch_item *item, item_state *state) {
     hccl_comm *comm = call->comm;
     if (!state->running && !*channel_is_busy(comm, item)) {
-        start_transfer(comm, item, state);
+        start_transfer(call, item, state);
     }
     if (!state->running) {
         return false;
     }
     hccl_run *run = &state->running->run;
     bool moved = slices_advance(run);
+    if (moved && item->sending) {
+        slices_advance(run); /* It announces its next slice before this rank turns to reading. */
+    }
     if (comm->status.fault == HCCL_TRANSFER_MISMATCH) {
         comm->status.mismatch = (hccl_transfer_mismatch){
             call->arguments.signature.collective, item->peer, item->number, item->sending,
@@ -119,6 +127,18 @@ static bool advance_transfer(hccl_call *call, const hccl_batch_item *item, item_
         end_transfer(comm, item, state);
         free(state->copy);
         state->copy = NULL;
+    }
+    return moved;
+}
+
+static bool advance_transfers(hccl_call *call, bool sending) {
+    hccl_batch *batch = call->batch;
+    bool moved = false;
+    for (int i = batch->first_open; i < call->arguments.item_count; i++) {
+        const hccl_batch_item *item = &call->arguments.items[i];
+        if (item->sending == sending && !batch->items[i].is_done && !is_stopped(call->comm)) {
+            moved |= advance_transfer(call, item, &batch->items[i]);
+        }
     }
     return moved;
 }
@@ -161,6 +181,7 @@ static bool start_batch(hccl_call *call) {
         const hccl_batch_item *item = &call->arguments.items[i];
         item_state *state = &call->batch->items[i];
         state->data = item->data;
+        *(item->sending ? &call->batch->sends : &call->batch->receives) = true;
         if (item->meets_output && !(state->copy = copy_blocks(comm, &state->data))) {
             return false;
         }
@@ -177,11 +198,12 @@ bool batch_advance(hccl_call *call, bool *complete) {
         return false;
     }
     hccl_batch *batch = call->batch;
-    for (int i = batch->first_open; i < call->arguments.item_count && !is_stopped(comm); i++) {
-        if (!batch->items[i].is_done) {
-            moved |= advance_transfer(call, &call->arguments.items[i], &batch->items[i]);
-        }
-        batch->first_open += i == batch->first_open && batch->items[i].is_done;
+    /* Sends come first, so that peers have work while this rank reads. */
+    moved |= advance_transfers(call, true);
+    moved |= advance_transfers(call, false);
+    while (batch->first_open < call->arguments.item_count &&
+           batch->items[batch->first_open].is_done) {
+        batch->first_open++;
     }
     comm->batch_progress += moved;
     if ((*complete = batch->first_open == call->arguments.item_count)) {

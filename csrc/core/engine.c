@@ -3,7 +3,6 @@
 #include "aicpu.h"
 #include "batch.h"
 #include "journal.h"
-#include "link_race.h"
 #include "profiler.h"
 #include "slice_loop.h"
 #include "transport.h"
@@ -140,17 +139,11 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
         comm->running = call;
         slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
         comm->run.has_begun = outcome == SHORT_HAS_BEGUN;
-        if (call->plan->races_links) {
-            begin_link_trial(&comm->run);
-        }
     }
     bool moved = slices_advance(&comm->run);
     comm->journal.progress += moved;
     if ((*complete = !is_stopped(comm) && !comm->run.lanes_left)) {
         slices_finish(&comm->run);
-        if (call->plan->races_links) {
-            end_link_trial(&comm->run);
-        }
     }
     return moved;
 }

@@ -304,6 +304,7 @@ typedef struct {
     int64_t buffer_size;
     hccl_engine blocking_engine, nonblocking_engine;
     bool checks_signatures;
+    bool single_copy;    /* The kernel lets local peers read each other's memory. */
     bool copies_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
 } hccl_comm_settings;
 

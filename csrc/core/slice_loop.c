@@ -298,7 +298,6 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->arguments = arguments;
     run->input = arguments->input;
     run->traffic = traffic;
-    run->link = plan->link;
     run->has_begun = false;
     run->rounds = rounds_of(plan);
     run->messages = messages_of(plan);

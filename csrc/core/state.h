@@ -83,9 +83,7 @@ struct hccl_run {
     const hccl_place *places;
     hccl_blocks input; /* That of the arguments, or a copy of its data. */
     hccl_traffic traffic;
-    hccl_link link;         /* That of the plan, unless it lost a race. */
-    bool has_begun;         /* The sends and early copies of its first round are done. */
-    int64_t trial_began_ns; /* 0 unless it is timed for a race. */
+    bool has_begun; /* The sends and early copies of its first round are done. */
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
     hccl_kernel kernel, output_kernel;
     const void **sources;
@@ -108,14 +106,6 @@ typedef struct {
     hccl_orphan *each;
     int count;
 } hccl_orphans;
-
-/* Between two links, for one collective and size (link_race.c). */
-typedef struct {
-    uint32_t kind, calls;
-    float ns_per_byte[2];
-} hccl_link_race;
-
-enum { LINK_RACES = 16 };
 
 struct hccl_comm {
     hccl_comm_settings settings;
@@ -144,7 +134,6 @@ struct hccl_comm {
     hccl_comm *previous, *next; /* Among all communicators. */
     uint64_t batch_progress, progress_at_last_check;
     int64_t all_asked_ns;
-    hccl_link_race link_races[LINK_RACES];
     hccl_journal journal; /* From its records on, a new communicator is not cleared. */
     hccl_run run;
 };

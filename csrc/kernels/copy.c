@@ -118,13 +118,16 @@ static copy_kind choose(copy_chooser *chooser, const handicaps weights) {
     return weights[rival] ? rival : chooser->best;
 }
 
+/* A copy that was interrupted or took page faults must not count for much. */
+int64_t updated_ns_per_mib(int64_t before, int64_t began_ns, size_t bytes) {
+    int64_t sample = 1 + ((now_ns() - began_ns) << 20) / bytes;
+    return before && before < sample ? (3 * before + smaller(sample, 2 * before)) / 4 : sample;
+}
+
 static void learn(copy_chooser *chooser, const handicaps weights, copy_kind kind, int64_t began_ns,
                   size_t bytes) {
-    int64_t sample = 1 + ((now_ns() - began_ns) << 20) / bytes, *times = chooser->ns_per_mib;
-    /* A copy that was interrupted or took page faults must not count for much. */
-    times[kind] = times[kind] && times[kind] < sample
-                      ? (3 * times[kind] + smaller(sample, 2 * times[kind])) / 4
-                      : sample;
+    int64_t *times = chooser->ns_per_mib;
+    times[kind] = updated_ns_per_mib(times[kind], began_ns, bytes);
     for (copy_kind each = 0; each < COPY_KINDS; each++) {
         copy_kind best = chooser->best;
         if (weights[each] && weights[each] * times[each] < weights[best] * times[best]) {

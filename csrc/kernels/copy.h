@@ -29,6 +29,9 @@ typedef struct {
     copy_kind best;
 } copy_chooser;
 
+/* A running estimate, after a copy that has just ended. `before` is 0 at first. */
+int64_t updated_ns_per_mib(int64_t before, int64_t began_ns, size_t bytes);
+
 enum { SMALLEST_CHOSEN_COPY = 2 << 10 };
 
 void copy_many_bytes(char *to, const char *from, size_t bytes);

@@ -35,6 +35,19 @@ bool shm_awaits_ack(hccl_comm *comm, int peer);
 bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer);
 void shm_release(hccl_lane *lane, hccl_transfer *transfer);
 
+/* ---- Choosing between a ring and the kernel's copy (shm_link_race.c) ---- */
+
+/* Only the ring can gather or scatter as it copies, and peers mostly have gaps if this rank has. */
+static inline bool is_raced(const hccl_lane *lane, const hccl_transfer *transfer) {
+    const hccl_run *run = lane->run;
+    return transfer->bytes >= SMALLEST_ZERO_COPY && run->plan->races_links &&
+           transfer->contiguous && !run->input.has_gaps && !run->arguments->output.has_gaps;
+}
+
+bool shm_race_picks_kernel(const hccl_lane *lane, const hccl_transfer *transfer);
+/* This rank has just staged or read the data of a raced message. */
+void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t began_ns);
+
 /* ---- Messages that come before their receive (shm_unexpected.c) ---- */
 
 /* For a receive that has found nothing. `end` is the first ticket that the peer has not written. */

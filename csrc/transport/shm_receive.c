@@ -58,6 +58,7 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
         pass_to_p2p(lane, transfer);
         return;
     }
+    int64_t began = is_raced(lane, transfer) && transfer->protocol != SHM_REGISTERED ? now_ns() : 0;
     if (transfer->protocol == SHM_SINGLE_COPY) {
         bool was_read;
         UNLOCKED(lane->comm,
@@ -75,6 +76,9 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
             return;
         }
         UNLOCKED_COPY(lane->comm, transfer->bytes, scatter_chunks(lane, transfer, data));
+    }
+    if (began) {
+        shm_time_copy(channel, transfer, began);
     }
     shm_release(lane, transfer);
 }

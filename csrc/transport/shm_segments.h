@@ -61,12 +61,26 @@ static inline uint64_t stream_in(uint64_t label) { return label >> 20; }
 static inline uint8_t dtype_in(uint64_t label) { return label >> 12; }
 static inline shm_protocol protocol_in(uint64_t label) { return label >> 8 & 15; }
 
+/* Between a ring and the kernel's copy, for each power of two of bytes (shm_link_race.c). */
+enum { RACED_SIZES = 4 };
+
+typedef struct {
+    _Atomic int64_t from_ring, by_kernel; /* In ns for a MiB; 0 until it has been tried. */
+} shm_reading_times;
+
+typedef struct {
+    int64_t staging_ns_per_mib;
+    unsigned messages;
+} shm_link_race;
+
 /* Ticket n uses entry n % HCCL_QUEUE_DEPTH. Tickets wrap. */
 typedef struct {
     shm_descriptor descriptors[HCCL_QUEUE_DEPTH];                     /* To the local peer. */
     _Alignas(HCCL_ALIGNMENT) _Atomic uint32_t acks[HCCL_QUEUE_DEPTH]; /* For its descriptors. */
     /* The `stream_bits` of the sends that wait for room in the queue. */
     _Alignas(HCCL_ALIGNMENT) _Atomic uint64_t blocked_streams;
+    _Atomic uint8_t winners[RACED_SIZES]; /* Protocols for our sends; 0 before a verdict. */
+    _Alignas(CACHE_LINE) shm_reading_times reading_times[RACED_SIZES]; /* Of the peer's data. */
 } shm_mailbox;
 
 typedef struct {
@@ -105,6 +119,7 @@ typedef struct {
     shm_unexpected *unexpected, **unexpected_end;
     uint32_t taken[HCCL_QUEUE_DEPTH]; /* By entry: the last ticket that was taken from it. */
     shm_holding holdings[HCCL_QUEUE_DEPTH];
+    shm_link_race races[RACED_SIZES];
 } shm_channel;
 
 typedef struct {

@@ -56,7 +56,10 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
         return SHM_REGISTERED;
     }
     if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
-        lane->run->link == HCCL_SINGLE_COPY) {
+        lane->run->plan->link == HCCL_SINGLE_COPY) {
+        return SHM_SINGLE_COPY;
+    }
+    if (is_raced(lane, transfer) && shm_race_picks_kernel(lane, transfer)) {
         return SHM_SINGLE_COPY;
     }
     hccl_transfer *first = first_with_same_data(lane, transfer);
@@ -103,7 +106,11 @@ static void stage(hccl_lane *lane, hccl_transfer *transfer) {
     hccl_transfer *first = first_with_same_data(lane, transfer);
     if (lane->ring && first->staging == STAGING_PLANNED) {
         char *room = own_address(shm_of(lane->comm), staged_offset(lane, transfer));
+        int64_t began = is_raced(lane, transfer) ? now_ns() : 0;
         UNLOCKED_COPY(lane->comm, transfer->bytes, stage_chunks(lane, transfer, room));
+        if (began) {
+            shm_time_copy(channel_of(lane, transfer), transfer, began);
+        }
         first->staging = STAGING_DONE;
     }
 }

@@ -1,6 +1,6 @@
 """The plans of the neighbourhood collectives. They hold for every size."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from mpi4py import MPI
 
@@ -25,10 +25,9 @@ class NeighborPlans:
         self.neighbors = neighbors
         executor, link, slice_bytes, lanes = neighborhood_choice(context.call(Collective.ALLTOALLV))
         label = label_of(executor, (executor,), link)
-        self.allgather, self.alltoall = (
-            pack(neighbors.program(gathers), 1, link, slice_bytes, lanes, label)
-            for gathers in (True, False)
-        )
+        packed = partial(pack, link=link, slice_bytes=slice_bytes, lanes=lanes, label=label)
+        self.allgather = packed(neighbors.program(gathers=True))
+        self.alltoall = packed(neighbors.program(gathers=False), races_links=context.single_copy)
         self._fields = {
             "source_count": len(neighbors.sources),
             "destination_count": len(neighbors.destinations),

@@ -75,6 +75,7 @@ class Setup:
             "blocking_engine": self.blocking_engine.code,
             "nonblocking_engine": self.nonblocking_engine.code,
             "checks_signatures": self.options.checks_signatures,
+            "single_copy": self.plans.context.single_copy,
             "copies_buffers": self.options.timeout is not None,
         }
         self._settings = ffi.new("hccl_comm_settings *", settings)

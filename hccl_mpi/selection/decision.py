@@ -13,7 +13,7 @@ from hccl_mpi.garbage import collection_paused
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder
-from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED, Collective
+from hccl_mpi.schedule.collectives import ALLGATHERS, REDUCE_SCATTERS, ROOTED, Collective
 from hccl_mpi.schedule.lowering import lower
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.schedule.program import LinkKind
@@ -23,7 +23,8 @@ MAX_LANES: int = lib.HCCL_MAX_LANES
 RUNNERS_UP = 3
 # A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
 PACKING_ROOMS = 2
-RACED_BYTES = 64 << 10
+# A single copy makes a root wait for its reader, so only for blocks that no MPI would buffer.
+SMALLEST_RACED_SCATTER_BLOCK = 128 << 10
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 << 20
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
@@ -131,11 +132,15 @@ class Decision:
 
     @property
     def races_links(self) -> bool:
-        """Each rank of these sends and receives alike, so its own time tells which link wins."""
+        """For blocks with one reader, whose sender has other work than to copy for that reader."""
         call = self.call
-        is_exchange = call.collective in (Collective.ALLGATHER, Collective.ALLTOALL)
-        has_choice = self.is_by_rule and call.single_copy and self.link is LinkKind.shared_memory
-        return is_exchange and has_choice and call.size == 2 and call.nbytes >= RACED_BYTES
+        if not (self.is_by_rule and call.single_copy and self.link is LinkKind.shared_memory):
+            return False
+        if call.collective is Collective.SCATTER:
+            return call.block_bytes >= SMALLEST_RACED_SCATTER_BLOCK
+        if call.collective in ALLGATHERS:
+            return call.size == 2
+        return call.collective in (Collective.ALLTOALL, Collective.ALLTOALLV)
 
     def __str__(self) -> str:
         call, hosts = self.call, self.call.topology.host_count

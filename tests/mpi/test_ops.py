@@ -75,6 +75,17 @@ def test_minloc_and_maxloc_give_ties_to_the_lowest_index(comm, op, beats, dataty
         check_all_reductions(comm, pairs, combine, op, lambda array: [array, datatype])
 
 
+@pytest.mark.parametrize("op", [MPI.MINLOC, MPI.MAXLOC])
+def test_the_nan_with_the_lowest_index_beats_every_number(comm, op):
+    """In element i, the ranks whose bits are set in i have a NaN. Indices fall as ranks rise."""
+    pairs = np.zeros(1 << SIZE, np.dtype([("value", "f8"), ("index", "i")], True))
+    pairs["value"] = np.where(np.arange(1 << SIZE) >> comm.rank & 1, np.nan, comm.rank)
+    pairs["index"] = -comm.rank
+    comm.Allreduce(MPI.IN_PLACE, [pairs, MPI.DOUBLE_INT], op)
+    assert np.isnan(pairs["value"][1:]).all()
+    assert pairs["index"][1:].tolist() == [1 - i.bit_length() for i in range(1, 1 << SIZE)]
+
+
 @pytest.mark.parametrize("dtype", [np.longdouble, np.clongdouble])
 def test_long_double_keeps_its_precision(comm, dtype):
     large = dtype(2) ** (np.finfo(dtype).nmant - 7)

@@ -95,3 +95,20 @@ def test_a_plan_for_4096_ranks_has_few_rounds_and_fits(collective):
 def test_no_lone_leader_sums_the_blocks_of_a_large_reduce_scatter():
     call = Call(C.REDUCE_SCATTER_BLOCK, Topology.from_hosts(r // 8 for r in range(4096)), 1 << 22)
     assert len(select(call).plan(0)) < 512 << 10
+
+
+@pytest.mark.parametrize(
+    ("collective", "size", "nbytes", "races"),
+    [
+        (C.ALLTOALLV, 5, 0, True),
+        (C.ALLGATHER, 2, 1 << 16, True),
+        (C.ALLGATHER, 3, 1 << 16, False),  # One staging serves all readers.
+        (C.SCATTER, 2, 1 << 18, True),
+        (C.SCATTER, 2, 1 << 17, False),  # MPI may buffer such a block, so the root must not wait.
+        (C.BCAST, 2, 1 << 20, False),
+    ],
+)
+def test_which_calls_may_try_the_kernels_copy(collective, size, nbytes, races):
+    call = Call(collective, Topology.single_host(size), nbytes, single_copy=True)
+    assert select(call).races_links == races
+    assert not select(call._replace(single_copy=False)).races_links
