@@ -94,7 +94,7 @@ def _for_a_users_op(link: LinkKind) -> tuple[Rule, ...]:
 
 _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
-    Rule(REDUCE, "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 2, up_to(256 * KIB), PAIR),
+    Rule([C.REDUCE, C.BCAST], "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 2, up_to(256 * KIB), PAIR),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
     Rule(
         ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True
@@ -106,7 +106,6 @@ _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
     Rule(REDUCE, "tree", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
     Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK, 512 * KIB),
-    Rule([C.BCAST], "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 1, up_to(256 * KIB), PAIR),
     Rule([C.BCAST], "mesh_one_shot", SHARED, ONE_ROUND, 128 * KIB, 1, ranks=PAIR),
     Rule([C.BCAST], "mesh_one_shot", SHARED, "the root stages its data once for all", 256 * KIB),
     Rule(SCANS, "mesh", SHARED, ONE_ROUND, 64 * KIB, nbytes=up_to(8 * KIB), ranks=FEW),
