@@ -7,6 +7,7 @@
 #include "shm.h"
 
 enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10, LOOKS_FOR_A_PEER = 400 };
+enum { LARGEST_PREFETCH = 2 * CACHE_LINE }; /* More would hold up the writer. */
 
 typedef struct {
     shm_channel *channel;
@@ -134,15 +135,32 @@ static void send_block(short_call *it, int index) {
 
 /* ---- Receiving ---- */
 
+static const shm_peer *sender_of(const short_call *it, int index) {
+    return &it->shm->peers[it->comm->settings.peers[messages_of(it->plan)[index].peer].local_rank];
+}
+
+/* Data that is fetched only once its descriptor has come takes a second trip between the cores. A
+   program that repeats its calls moves through the sender's ring in even steps. */
+static void prefetch_data(const short_call *it, int index) {
+    const short_transfer *receive = &it->transfers[index];
+    if (receive->bytes > INLINE_BYTES && receive->bytes <= LARGEST_PREFETCH) {
+        uintptr_t guess = (uintptr_t)sender_of(it, index)->segment + receive->channel->next_offset;
+        for (size_t at = 0; at < receive->bytes; at += CACHE_LINE) {
+            __builtin_prefetch((const char *)(guess + at));
+        }
+    }
+}
+
 /* Whether the message is the next in its queue, within `*looks`. */
 static bool has_come(const short_call *it, int index, int *looks) {
     const short_transfer *receive = &it->transfers[index];
     uint32_t ticket = receive->channel->first_untaken;
     uint64_t label;
-    while (!find_untaken(receive->channel, &ticket, &label)) {
+    for (prefetch_data(it, index); !find_untaken(receive->channel, &ticket, &label);) {
         if (--*looks <= 0) {
             return false;
         }
+        prefetch_data(it, index);
     }
     const shm_descriptor *descriptor = descriptor_of(receive->channel, ticket);
     return stream_in(label) == it->stream && protocol_in(label) <= SHM_STAGED &&
@@ -153,9 +171,12 @@ static bool has_come(const short_call *it, int index, int *looks) {
 static void receive_block(short_call *it, int index) {
     const short_transfer *receive = &it->transfers[index];
     shm_descriptor *descriptor = descriptor_of(receive->channel, receive->channel->first_untaken);
-    int peer = messages_of(it->plan)[index].peer;
-    const shm_peer *owner = &it->shm->peers[it->comm->settings.peers[peer].local_rank];
-    char *data = mapped_data(owner, descriptor, protocol_in(descriptor->label), it->comm, peer);
+    char *data = descriptor->payload;
+    if (protocol_in(descriptor->label) == SHM_STAGED) {
+        data = (char *)sender_of(it, index)->segment + descriptor->offset;
+        receive->channel->next_offset = 2 * descriptor->offset - receive->channel->last_offset;
+        receive->channel->last_offset = descriptor->offset;
+    }
     if (receive->place->space == HCCL_BORROWED) {
         it->borrowed[receive->place->slot] = data;
     } else if (receive->bytes) {
