@@ -138,7 +138,7 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
         }
         comm->running = call;
         slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
-        comm->run.has_begun = outcome == SHORT_HAS_BEGUN;
+        comm->run.was_posted = outcome == SHORT_POSTED;
     }
     bool moved = slices_advance(&comm->run);
     comm->journal.progress += moved;

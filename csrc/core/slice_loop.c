@@ -46,7 +46,7 @@ static void post_round(hccl_lane *lane) {
             transfer->previous = previous->transport ? previous : previous->previous;
         }
         /* The first slice sends empty messages too: they carry the call's hash. */
-        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->has_begun)) {
+        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->was_posted)) {
             continue;
         }
         if (!is_transfer(run)) {
@@ -119,7 +119,7 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
     if (lane->phase == LANE_POSTING) {
         post_round(lane);
         start_sends(lane, moved);
-        if (!lane->run->has_begun || round != lane->run->rounds) {
+        if (!lane->run->was_posted || round != lane->run->rounds) {
             run_folds(lane, round->first_fold, round->early_count);
         }
         lane->phase = LANE_RECEIVING;
@@ -298,7 +298,7 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->arguments = arguments;
     run->input = arguments->input;
     run->traffic = traffic;
-    run->has_begun = false;
+    run->was_posted = false;
     run->rounds = rounds_of(plan);
     run->messages = messages_of(plan);
     run->folds = folds_of(plan);

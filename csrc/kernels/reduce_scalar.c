@@ -46,7 +46,7 @@ enum { LOCATED_TOGETHER = 64 };
 
 /* Among equal values the lowest index wins. A NaN beats every number, so that the order of the
    sources cannot show. No branch could guess the winner, so a mask picks its address. */
-#define DEFINE_LOCATING_KERNEL(name, type, beats, matches)                                         \
+#define DEFINE_LOCATING_KERNEL(name, type, beats, beats_or_ties)                                   \
     static void name(void *result, const void *const *sources, int count, size_t elements) {       \
         typedef struct __attribute__((packed, may_alias)) {                                        \
             type value;                                                                            \
@@ -64,7 +64,7 @@ enum { LOCATED_TOGETHER = 64 };
                     const pair *best = (const pair *)winners[at];                                  \
                     type held = best->value, offered = next->value;                                \
                     int is_lower = next->index < best->index;                                      \
-                    int wins = (offered beats held) | ((offered matches held) & is_lower);         \
+                    int wins = (offered beats held) | ((offered beats_or_ties held) & is_lower);   \
                     if (__builtin_expect(IS_NAN(offered), 0)) {                                    \
                         wins = !IS_NAN(held) || is_lower;                                          \
                     }                                                                              \

@@ -37,7 +37,7 @@ void shm_release(hccl_lane *lane, hccl_transfer *transfer);
 
 /* ---- Choosing between a ring and the kernel's copy (shm_link_race.c) ---- */
 
-/* Only the ring can gather or scatter as it copies, and peers mostly have gaps if this rank has. */
+/* Only a copy out of the ring can scatter. A rank with gaps assumes that its peers have too. */
 static inline bool is_raced(const hccl_lane *lane, const hccl_transfer *transfer) {
     const hccl_run *run = lane->run;
     return transfer->bytes >= SMALLEST_ZERO_COPY && run->plan->races_links &&

@@ -128,12 +128,15 @@ typedef struct {
     int pid;
 } shm_peer;
 
+enum { READABLE_BUFFERS = 256 };
+
 typedef struct hccl_shm {
     int own, count;
     size_t ring_bytes, ring_span; /* The latter is the former, rounded up to a power of two. */
     shm_peer *peers;
     shm_channel *channels;
     shm_ring rings[RING_COUNT];
+    uintptr_t readable[READABLE_BUFFERS]; /* Own ones that the kernel could read, by a hash. */
 } hccl_shm;
 
 void detach_segments(hccl_fabric *fabric);

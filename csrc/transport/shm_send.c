@@ -42,6 +42,18 @@ static hccl_transfer *first_with_same_data(const hccl_lane *lane, const hccl_tra
     return &lane->transfers[lane->round->receive_count + transfer->message->same_as];
 }
 
+/* It refuses some mappings, such as a device's. Asking it is slow, so a yes is remembered. */
+static bool kernel_can_read(const hccl_lane *lane, const hccl_transfer *transfer) {
+    hccl_shm *shm = shm_of(lane->comm);
+    uintptr_t address = (uintptr_t)transfer->address, start = address - lane->offset;
+    uintptr_t *known = &shm->readable[mix(0, start) % READABLE_BUFFERS];
+    char byte;
+    if (*known != start && hccl_read_process(shm->peers[shm->own].pid, &byte, address, 1)) {
+        *known = start;
+    }
+    return *known == start;
+}
+
 static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
     const hccl_shm *shm = shm_of(lane->comm);
     size_t bytes = transfer->bytes;
@@ -55,11 +67,10 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
         find_region(lane->comm->owner, transfer->address, bytes, &transfer->region)) {
         return SHM_REGISTERED;
     }
-    if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
-        lane->run->plan->link == HCCL_SINGLE_COPY) {
-        return SHM_SINGLE_COPY;
-    }
-    if (is_raced(lane, transfer) && shm_race_picks_kernel(lane, transfer)) {
+    bool wants_kernel = lane->run->plan->link == HCCL_SINGLE_COPY
+                            ? transfer->contiguous && bytes >= SMALLEST_ZERO_COPY
+                            : is_raced(lane, transfer) && shm_race_picks_kernel(lane, transfer);
+    if (wants_kernel && kernel_can_read(lane, transfer)) {
         return SHM_SINGLE_COPY;
     }
     hccl_transfer *first = first_with_same_data(lane, transfer);

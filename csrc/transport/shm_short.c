@@ -213,12 +213,12 @@ static void fold(short_call *it, int first, int count) {
     }
 }
 
-/* Later rounds have no messages. They move what an in-place call could not write at once. */
 static void finish(short_call *it) {
     const hccl_round *round = rounds_of(it->plan);
     for (int i = 0; i < it->receive_count; i++) {
         receive_block(it, i);
     }
+    /* Those of later rounds too, which move what an in-place call could not write at once. */
     int first = round->first_fold + round->early_count;
     fold(it, first, it->plan->fold_count - first);
     for (int i = 0; i < it->receive_count; i++) {
@@ -249,13 +249,13 @@ short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call) {
     for (int i = it.receive_count; i < plan->message_count; i++) {
         send_block(&it, i);
     }
-    if (round->early_count) {
+    if (round->early_count) { /* They write only the output, so the slice loop can take over. */
         fold(&it, round->first_fold, round->early_count);
     }
     int looks = !call->nonblocking && expects_prompt_peers() ? LOOKS_FOR_A_PEER : 1;
     for (int i = 0; i < it.receive_count; i++) {
         if (!has_come(&it, i, &looks)) {
-            return SHORT_HAS_BEGUN;
+            return SHORT_POSTED;
         }
     }
     finish(&it);

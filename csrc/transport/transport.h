@@ -35,7 +35,7 @@ extern const hccl_transport p2p_transport, shm_transport;
 
 /* Tries to run a small call that the journal has just entered in one step (shm_short.c). If a peer
    is late, the slice loop must do all but the sends and the early copies. */
-typedef enum { SHORT_DECLINED, SHORT_HAS_BEGUN, SHORT_DONE } short_outcome;
+typedef enum { SHORT_DECLINED, SHORT_POSTED, SHORT_DONE } short_outcome;
 short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call);
 
 enum { TRANSPORT_COUNT = 2 };

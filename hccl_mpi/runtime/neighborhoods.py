@@ -27,7 +27,9 @@ class NeighborPlans:
         label = label_of(executor, (executor,), link)
         packed = partial(pack, link=link, slice_bytes=slice_bytes, lanes=lanes, label=label)
         self.allgather = packed(neighbors.program(gathers=True))
-        self.alltoall = packed(neighbors.program(gathers=False), races_links=context.single_copy)
+        # A single copy makes a rank wait for its reader, which is safe if it waits for it anyway.
+        races = context.single_copy and {*neighbors.destinations} - {-1} <= {*neighbors.sources}
+        self.alltoall = packed(neighbors.program(gathers=False), races_links=races)
         self._fields = {
             "source_count": len(neighbors.sources),
             "destination_count": len(neighbors.destinations),

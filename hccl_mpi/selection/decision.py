@@ -1,6 +1,7 @@
 """The selector's answer, with the slice size that follows from the scratch cap."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
@@ -23,10 +24,10 @@ MAX_LANES: int = lib.HCCL_MAX_LANES
 RUNNERS_UP = 3
 # A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
 PACKING_ROOMS = 2
-# A single copy makes a root wait for its reader, so only for blocks that no MPI would buffer.
-SMALLEST_RACED_SCATTER_BLOCK = 128 << 10
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 << 20
+# From here on a plan has so many objects that looking for cycles would be much of its time.
+LARGE_JOB_RANKS = 4096
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
 
 
@@ -122,22 +123,21 @@ class Decision:
         self.recipe.write(schedule)
         return schedule
 
-    @collection_paused()
     def plan(self, rank: int, in_place: bool = False, label: int = 0) -> bytes:
         is_large = self.call.nbytes >= STREAMING_BYTES
         streaming = is_large and self.link is not LinkKind.p2p and not in_place
-        program = lower(self.schedule(rank), in_place, streaming, self.separates_chunks)
         slicing = self.parts, self.link, self.slice_bytes, self.lanes
-        return pack(program, *slicing, label, streaming, self.races_links)
+        with collection_paused() if self.call.size >= LARGE_JOB_RANKS else nullcontext():
+            program = lower(self.schedule(rank), in_place, streaming, self.separates_chunks)
+            return pack(program, *slicing, label, streaming, self.races_links)
 
     @property
     def races_links(self) -> bool:
-        """For blocks with one reader, whose sender has other work than to copy for that reader."""
+        """For blocks with one reader, whom the sender waits for anyway. A single copy would make
+        it wait, and some programs count on a root that runs ahead."""
         call = self.call
         if not (self.is_by_rule and call.single_copy and self.link is LinkKind.shared_memory):
             return False
-        if call.collective is Collective.SCATTER:
-            return call.block_bytes >= SMALLEST_RACED_SCATTER_BLOCK
         if call.collective in ALLGATHERS:
             return call.size == 2
         return call.collective in (Collective.ALLTOALL, Collective.ALLTOALLV)

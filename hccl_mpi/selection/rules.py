@@ -94,7 +94,9 @@ def _for_a_users_op(link: LinkKind) -> tuple[Rule, ...]:
 
 _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
-    Rule([C.REDUCE, C.BCAST], "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 2, up_to(256 * KIB), PAIR),
+    Rule(
+        [C.REDUCE, C.BCAST], "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 4, up_to(256 * KIB), PAIR
+    ),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
     Rule(
         ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True

@@ -103,8 +103,7 @@ def test_no_lone_leader_sums_the_blocks_of_a_large_reduce_scatter():
         (C.ALLTOALLV, 5, 0, True),
         (C.ALLGATHER, 2, 1 << 16, True),
         (C.ALLGATHER, 3, 1 << 16, False),  # One staging serves all readers.
-        (C.SCATTER, 2, 1 << 18, True),
-        (C.SCATTER, 2, 1 << 17, False),  # MPI may buffer such a block, so the root must not wait.
+        (C.SCATTER, 2, 1 << 19, False),  # Intel MPI buffers such blocks, so the root must not wait.
         (C.BCAST, 2, 1 << 20, False),
     ],
 )
