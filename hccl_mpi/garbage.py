@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collection_paused() -> Iterator[None]:
-    """For work that makes many objects and next to no cycles, such as imports and planning."""
+    """For work that is timed, or that makes many objects and next to no cycles, as imports do."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:

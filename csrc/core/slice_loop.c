@@ -119,9 +119,10 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
     if (lane->phase == LANE_POSTING) {
         post_round(lane);
         start_sends(lane, moved);
-        if (!lane->run->was_posted || round != lane->run->rounds) {
+        if (!lane->run->was_posted) {
             run_folds(lane, round->first_fold, round->early_count);
         }
+        lane->run->was_posted = false;
         lane->phase = LANE_RECEIVING;
         *moved = true;
     } else {

@@ -83,7 +83,7 @@ struct hccl_run {
     const hccl_place *places;
     hccl_blocks input; /* That of the arguments, or a copy of its data. */
     hccl_traffic traffic;
-    bool was_posted; /* The sends and early copies of its first round are done. */
+    bool was_posted; /* The sends and early copies of the round that comes next are done. */
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
     hccl_kernel kernel, output_kernel;
     const void **sources;

@@ -19,9 +19,7 @@
                 type right = ((const unaligned *)sources[i])[at].value;                            \
                 combine;                                                                           \
             }                                                                                      \
-            char first[sizeof left];                                                               \
-            memcpy(first, (const unaligned *)sources[0] + at, sizeof first);                       \
-            memcpy((unaligned *)result + at, first, sizeof first);                                 \
+            memmove((unaligned *)result + at, (const unaligned *)sources[0] + at, sizeof left);    \
             ((unaligned *)result)[at].value = left;                                                \
         }                                                                                          \
     }

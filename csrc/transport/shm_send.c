@@ -63,15 +63,15 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
     if (bytes <= INLINE_BYTES) {
         return SHM_INLINE;
     }
-    if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY &&
-        find_region(lane->comm->owner, transfer->address, bytes, &transfer->region)) {
-        return SHM_REGISTERED;
-    }
-    bool wants_kernel = lane->run->plan->link == HCCL_SINGLE_COPY
-                            ? transfer->contiguous && bytes >= SMALLEST_ZERO_COPY
-                            : is_raced(lane, transfer) && shm_race_picks_kernel(lane, transfer);
-    if (wants_kernel && kernel_can_read(lane, transfer)) {
-        return SHM_SINGLE_COPY;
+    if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY) {
+        if (find_region(lane->comm->owner, transfer->address, bytes, &transfer->region)) {
+            return SHM_REGISTERED;
+        }
+        bool wants_kernel = lane->run->plan->link == HCCL_SINGLE_COPY ||
+                            (is_raced(lane, transfer) && shm_race_picks_kernel(lane, transfer));
+        if (wants_kernel && kernel_can_read(lane, transfer)) {
+            return SHM_SINGLE_COPY;
+        }
     }
     hccl_transfer *first = first_with_same_data(lane, transfer);
     if (first->staging == STAGING_NONE) {

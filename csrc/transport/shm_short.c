@@ -171,9 +171,10 @@ static bool has_come(const short_call *it, int index, int *looks) {
 static void receive_block(short_call *it, int index) {
     const short_transfer *receive = &it->transfers[index];
     shm_descriptor *descriptor = descriptor_of(receive->channel, receive->channel->first_untaken);
-    char *data = descriptor->payload;
-    if (protocol_in(descriptor->label) == SHM_STAGED) {
-        data = (char *)sender_of(it, index)->segment + descriptor->offset;
+    shm_protocol protocol = protocol_in(descriptor->label);
+    char *data = mapped_data(sender_of(it, index), descriptor, protocol, it->comm,
+                             messages_of(it->plan)[index].peer);
+    if (protocol == SHM_STAGED) {
         receive->channel->next_offset = 2 * descriptor->offset - receive->channel->last_offset;
         receive->channel->last_offset = descriptor->offset;
     }

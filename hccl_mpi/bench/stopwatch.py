@@ -1,6 +1,5 @@
 """Times several ways to do one thing, in turns and under the same conditions."""
 
-import gc
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
+
+from hccl_mpi.garbage import collection_paused
 
 FEWEST_ROUNDS = 5
 SHORT_SAMPLE = 2e-3  # Seconds. Shorter samples come several to a turn, after an untimed one.
@@ -82,16 +83,8 @@ class Stopwatch:
             best = min(self.once(contender, batch) for _ in range(2))
         return best
 
+    @collection_paused()
     def race(self, contenders: Sequence[Contender]) -> list[Timing]:
-        collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return self._race(contenders)
-        finally:
-            if collecting:
-                gc.enable()
-
-    def _race(self, contenders: Sequence[Contender]) -> list[Timing]:
         batch, short = self._calibrate(contenders)
         samples: list[list[float]] = [[] for _ in contenders]
         turns = list(zip(contenders, samples, strict=True))
