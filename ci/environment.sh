@@ -28,7 +28,7 @@ use_python() {
 
     # The stamp lists the sources' checksum, then each target installed from those sources.
     local stamp=$venv/installed
-    sources=$(cat pyproject.toml setup.py csrc/*.py csrc/*/*.{c,h} | cksum)
+    sources=$(find pyproject.toml setup.py csrc -type f -not -name "*.pyc" | sort | xargs cat | cksum)
     grep -qsxF "$sources" "$stamp" || echo "$sources" >"$stamp"
     if ! grep -qxF "$target" "$stamp"; then
         announce "Building and installing $target in $venv"

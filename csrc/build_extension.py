@@ -11,8 +11,8 @@ EXPORTED_HEADERS = [
     "kernels/exact_sum.h",
     "kernels/reduce.h",
     "core/hccl.h",
-    "python/entry.h",
-    "compiled/door.h",
+    "frontend/python/entry.h",
+    "frontend/pmpi/door.h",
 ]
 FOR_C_ONLY = "/* ---- From here on for C only"
 
@@ -27,9 +27,9 @@ builder.cdef("".join(map(declarations, EXPORTED_HEADERS)))
 builder.set_source(
     "hccl_mpi.native._extension",
     "".join(f'#include "{header}"\n' for header in EXPORTED_HEADERS),
-    sources=sorted(str(each) for each in SOURCES.glob("*/*.c") if each.parent.name != "interpose"),
-    depends=sorted(map(str, SOURCES.glob("*/*.h"))),
-    include_dirs=[str(SOURCES), *sorted({str(each.parent) for each in SOURCES.glob("*/*.h")})],
+    sources=sorted(str(each) for each in SOURCES.glob("**/*.c") if each.parent.name != "interpose"),
+    depends=sorted(map(str, SOURCES.glob("**/*.h"))),
+    include_dirs=[str(SOURCES), *sorted({str(each.parent) for each in SOURCES.glob("**/*.h")})],
     define_macros=[("Py_LIMITED_API", "0x030B0000"), ("_GNU_SOURCE", None)],
     extra_compile_args=[
         "-std=gnu11",

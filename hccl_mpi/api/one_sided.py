@@ -27,7 +27,7 @@ from hccl_mpi.native import entry
 from hccl_mpi.native.elements import element_name
 from hccl_mpi.observe import tracing
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.faults.limited_calls import LimitedCall, has_time_limit
+from hccl_mpi.runtime.faults.thread_timeout import LimitedCall, has_time_limit
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch, Collective
 from hccl_mpi.topology.exchange import allgather

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.garbage import collection_paused
+from hccl_mpi.gc_pause import collection_paused
 
 FEWEST_ROUNDS = 5
 SHORT_SAMPLE = 2e-3  # Seconds. Shorter samples come several to a turn, after an untimed one.

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from hccl_mpi.drop_in import interposer
 from hccl_mpi.drop_in.switches import wanted_summary
-from hccl_mpi.garbage import collection_paused
+from hccl_mpi.gc_pause import collection_paused
 
 FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"
 

@@ -13,7 +13,7 @@ from typing import Any
 from hccl_mpi.drop_in.failure import end_job, end_job_on_exceptions, exit_code
 from hccl_mpi.drop_in.interposer import interpose
 from hccl_mpi.drop_in.switches import wanted_summary
-from hccl_mpi.garbage import collection_paused
+from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.runtime import interposition
 
 MPI_MODULE = "mpi4py.MPI"

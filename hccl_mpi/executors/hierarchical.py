@@ -16,8 +16,8 @@ from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors import cost, flat, hccl_names
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
-from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy_of
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
+from hccl_mpi.executors.tiers import Hierarchy, hierarchy_of
 from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import (

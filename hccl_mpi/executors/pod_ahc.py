@@ -14,8 +14,8 @@ from hccl_mpi.executors import hccl_names
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN
-from hccl_mpi.executors.hierarchy import Hierarchy, hierarchy_of
 from hccl_mpi.executors.registry import Recipe, multiple
+from hccl_mpi.executors.tiers import Hierarchy, hierarchy_of
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, shape
 
 

@@ -12,9 +12,9 @@ from hccl_mpi.executors import hccl_names, hierarchical
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN, all_inputs, output_all
-from hccl_mpi.executors.hierarchy import hierarchy_of
 from hccl_mpi.executors.pod_ahc import ahc_over_pods
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
+from hccl_mpi.executors.tiers import hierarchy_of
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import ALLGATHERS, Collective
 from hccl_mpi.topology import Topology

@@ -16,10 +16,10 @@ from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, job
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
+from hccl_mpi.runtime.config_exchange import Offer, exchange_offers
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.machine import random_name
-from hccl_mpi.runtime.offers import Offer, exchange_offers
 from hccl_mpi.runtime.planning_session import PlanningSession
 from hccl_mpi.runtime.setup import Setup
 from hccl_mpi.topology import Topology

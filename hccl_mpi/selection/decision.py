@@ -10,7 +10,7 @@ from hccl_mpi.executors import cost
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Recipe
 from hccl_mpi.formatting import format_bytes, format_count
-from hccl_mpi.garbage import collection_paused
+from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder

@@ -15,7 +15,7 @@ from hccl_mpi.drop_in.switches import wanted_summary
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.runtime.config import read_options
-from hccl_mpi.runtime.faults.limited_calls import LimitedCall
+from hccl_mpi.runtime.faults.thread_timeout import LimitedCall
 from hccl_mpi.runtime.job import threads_may_call_mpi
 from hccl_mpi.torch.process_group import ProcessGroup
 from hccl_mpi.torch.rendezvous import check_place

@@ -10,7 +10,7 @@ from mpi4py import MPI
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
 from hccl_mpi.runtime.faults import watchdog
-from hccl_mpi.runtime.faults.leavers import LeaverWatch
+from hccl_mpi.runtime.faults.ended_peers import LeaverWatch
 from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
 from hccl_mpi.runtime.job import tag_limit
 from hccl_mpi.torch.tensors import Tensor

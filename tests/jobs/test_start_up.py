@@ -20,7 +20,7 @@ UNUSED = {
     "hccl_mpi.algorithms.tiered",
     "hccl_mpi.executors.custom",
     "hccl_mpi.executors.hierarchical",
-    "hccl_mpi.executors.hierarchy",
+    "hccl_mpi.executors.tiers",
     "hccl_mpi.selection.simulator",
     "hccl_mpi.executors.spanning",
     "hccl_mpi.schedule.verifier",

@@ -8,7 +8,7 @@ from hccl_mpi.observe.logs import logger
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import stall_detector
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.faults.leavers import Leavers, LeaverWatch
+from hccl_mpi.runtime.faults.ended_peers import Leavers, LeaverWatch
 from hccl_mpi.runtime.faults.retries import Retries
 from hccl_mpi.runtime.faults.transfers import describe_wait
 from hccl_mpi.runtime.session_base import SessionBase

@@ -14,8 +14,8 @@ from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.faults.ended_peers import LeaverWatch
 from hccl_mpi.runtime.faults.journals import Journal
-from hccl_mpi.runtime.faults.leavers import LeaverWatch
 from hccl_mpi.runtime.faults.state import MonitoredSession
 
 TICK_SECONDS = 0.04
