@@ -127,7 +127,7 @@ def _of_tensor(name: str, tensor: Any, writable: bool) -> Memory:
         raw: Any = MPI.buffer(tensor)
     except BufferError:
         return _of_array(name, np.from_dlpack(tensor), writable)
-    memory = _of_array(name, np.frombuffer(raw, np.uint8), writable)
+    memory = _of_array(name, np.frombuffer(raw, np.uint8), writable)._replace(owner=tensor)
     if str(getattr(tensor, "dtype", "")).endswith("bfloat16"):
         return memory._replace(unit=Unit.dense(BFLOAT16, BFLOAT16.size))
     dtype = dtype_of_tensor(tensor)

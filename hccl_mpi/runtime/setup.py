@@ -84,7 +84,8 @@ class Setup:
     def of_child(self, comm: MPI.Intracomm) -> "Setup":
         """For a communicator of some of these ranks, in any order."""
         group = comm.Get_group()
-        members = group.Translate_ranks(None, self.fabric.group)
+        # MPICH 5.0 gives a grid that leaves ranks out the group of its parent.
+        members = group.Translate_ranks(range(comm.Get_size()), self.fabric.group)
         group.Free()
         return _subset(self, tuple(members))
 
