@@ -55,7 +55,8 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     FUNCTION(Comm_idup_with_info, 4) FUNCTION(Comm_create_group, 4) FUNCTION(Comm_create, 3)    \
     FUNCTION(Comm_split, 4) FUNCTION(Comm_split_type, 5) FUNCTION(Cart_create, 6)               \
     FUNCTION(Cart_sub, 3) FUNCTION(Graph_create, 6) FUNCTION(Dist_graph_create, 9)              \
-    FUNCTION(Dist_graph_create_adjacent, 10) FUNCTION(Comm_free, 1) FUNCTION(Comm_disconnect, 1)
+    FUNCTION(Dist_graph_create_adjacent, 10) FUNCTION(Comm_free, 1) FUNCTION(Comm_disconnect, 1) \
+    FUNCTION(Comm_set_errhandler, 2)
 
 #define ALL_FUNCTIONS \
     HANDLED_FUNCTIONS FUNCTION(Init, 2) FUNCTION(Init_thread, 4) FUNCTION(Finalize, 0)
@@ -90,7 +91,12 @@ static inline bool frees_comm(mpi_function_id function) {
     return function == CALL_Comm_free || function == CALL_Comm_disconnect;
 }
 
+/* The address that the call returns to follows its arguments. */
 typedef int call_handler(mpi_function_id function, const word *arguments);
+
+static inline word caller_in(mpi_function_id function, const word *arguments) {
+    return arguments[ARITIES[function]];
+}
 
 /* The symbol `hccl_interposer`. drop_in/interposer.py sets its first member. */
 typedef struct {

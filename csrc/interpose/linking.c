@@ -147,6 +147,47 @@ void hccl_inspect_libraries(void) {
     pthread_mutex_unlock(&seen.mutex);
 }
 
+typedef struct {
+    void *library;
+    const struct link_map *map;
+    struct dl_phdr_info info;
+} wanted_library;
+
+static int find_library(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    wanted_library *wanted = context;
+    wanted->info = *info;
+    return info->dlpi_addr == wanted->map->l_addr;
+}
+
+static void *take_request_call(const char *name, void *now, bool is_weak, void *library) {
+    (void)is_weak;
+    int function = function_named(name);
+    if (function < 0 || !concerns_requests(function)) {
+        return now;
+    }
+    if (!next_functions[function]) {
+        void *tool = dlsym(RTLD_DEFAULT, name);
+        next_functions[function] =
+            tool && tool != own_function(function) ? tool : dlsym(library, name);
+    }
+    return next_functions[function] ? own_function(function) : now;
+}
+
+void hccl_take_request_calls(const char *path, word bounds[2]) {
+    wanted_library wanted = {.library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD)};
+    dlinfo(wanted.library, RTLD_DI_LINKMAP, &wanted.map);
+    dl_iterate_phdr(find_library, &wanted);
+    redirect_imports(&wanted.info, take_request_call, wanted.library);
+    bounds[0] = bounds[1] = wanted.info.dlpi_addr;
+    for (int i = 0; i < wanted.info.dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &wanted.info.dlpi_phdr[i];
+        word end = bounds[0] + segment->p_vaddr + segment->p_memsz;
+        bounds[1] = end > bounds[1] ? end : bounds[1];
+    }
+    dlerror();
+}
+
 static int count_binding(struct dl_phdr_info *info, size_t size, void *count) {
     (void)size;
     *(int *)count += is_fortran_binding(info->dlpi_name);

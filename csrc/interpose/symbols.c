@@ -21,6 +21,7 @@
 #define ARGUMENT(i) argument_##i
 #define FROM_ARRAY(i) arguments[i]
 #define TYPE(i) word
+#define WITH_CALLER(arity) (word[]){EACH_##arity(ARGUMENT), (word)__builtin_return_address(0)}
 
 static void *next_function(mpi_function_id function) {
     if (!next_functions[function]) {
@@ -59,7 +60,7 @@ static bool goes_straight_on(mpi_function_id function) {
             int (*next)(EACH_##arity(TYPE)) = next_functions[CALL_##name];                \
             return next(EACH_##arity(ARGUMENT));                                          \
         }                                                                                 \
-        return hccl_interposer.handle(CALL_##name, (word[]){EACH_##arity(ARGUMENT)});     \
+        return hccl_interposer.handle(CALL_##name, WITH_CALLER(arity));                   \
     }
 HANDLED_FUNCTIONS
 #undef FUNCTION
@@ -71,7 +72,7 @@ HANDLED_FUNCTIONS
 
 #define DEFINE(name, arity)                                                                 \
     static int hand_over_##name(EACH_##arity(PARAMETER)) {                                  \
-        return hccl_interposer.hand_over(CALL_##name, (word[]){EACH_##arity(ARGUMENT)});    \
+        return hccl_interposer.hand_over(CALL_##name, WITH_CALLER(arity));                  \
     }
 WITH_ARRAYS_ON_REQUEST(DEFINE)
 

@@ -15,6 +15,9 @@ static int handle(mpi_function_id function, const word *arguments) {
     if (concerns_requests(function)) {
         return handle_requests(function, arguments);
     }
+    if (function == CALL_Comm_set_errhandler) {
+        return pass_on(function, arguments);
+    }
     if (frees_comm(function)) {
         return free_comm(function, arguments);
     }
