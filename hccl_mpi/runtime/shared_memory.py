@@ -5,7 +5,9 @@ this user can reach it, and it ends with the last process however that ends. It 
 use, so a shortage is an error here and never a SIGBUS later.
 """
 
+import errno
 import os
+import resource
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +39,9 @@ class OwnFile:
     """It stays open until the local peers have mapped it."""
 
     def __init__(self, nbytes: int) -> None:
+        # Past `ulimit -f` the kernel sends SIGXFSZ, which a compiled program does not ignore.
+        if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < nbytes:
+            raise OSError(errno.EFBIG, f"ulimit -f allows no file of {nbytes} bytes")
         self.descriptor = lib.hccl_create_memory_file()
         if self.descriptor < 0:
             raise OSError(ffi.errno, os.strerror(ffi.errno))
