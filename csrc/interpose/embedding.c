@@ -11,7 +11,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "linking.h"
+#include "decline.h"
 #include "shared_python.h"
 
 /* cli/run.py sets these, and puts this library first in LD_PRELOAD. */
@@ -24,32 +24,33 @@ static char *settings[SETTING_COUNT];
 void *our_python;
 static bool has_seen_init;
 
-static void *decline(const char *why, const char *detail) {
-    fprintf(stderr, "hccl_mpi: all calls stay with MPI, because %s%s\n", why, detail);
-    return NULL;
-}
-
 /* A process can hold only one Python, so a program that links one must share it. */
-static void *find_python(void) {
+static void *find_python(bool is_direct) {
+    if (!*settings[PYTHON_LIBRARY]) {
+        return hccl_decline("HCCL_MPI_INTERPOSE is 0", "");
+    }
     if (!hccl_mpi_library()) {
-        return decline("this MPI has no profiling interface", "");
+        return hccl_decline("this MPI has no profiling interface", "");
     }
     if (hccl_shadowed_function()) {
-        return decline("the program has its own ", hccl_shadowed_function());
+        return hccl_decline("the program has its own ", hccl_shadowed_function());
+    }
+    if (is_direct) {
+        return hccl_decline("the program calls PMPI_Init itself", "");
     }
     if (!dlsym(RTLD_DEFAULT, "Py_GetVersion")) {
         void *library = dlopen(settings[PYTHON_LIBRARY], RTLD_NOW | RTLD_GLOBAL);
-        return library ?: decline("Python did not load: ", dlerror());
+        return library ?: hccl_decline("Python did not load: ", dlerror());
     }
     if (PYTHON_FUNCTION(RTLD_DEFAULT, Py_IsInitialized, int, void)()) {
-        return decline("the program runs Python. Start it with python -m hccl_mpi", "");
+        return hccl_decline("the program runs Python. Start it with python -m hccl_mpi", "");
     }
     if (!can_share_python()) {
-        return decline("the program has Python linked statically", "");
+        return hccl_decline("the program has Python linked statically", "");
     }
     const char *version = PYTHON_FUNCTION(RTLD_DEFAULT, Py_GetVersion, const char *, void)();
     return strncmp(version, settings[PYTHON_VERSION], strlen(settings[PYTHON_VERSION]))
-               ? decline("hccl_mpi is not installed for the program's own Python, ", version)
+               ? hccl_decline("hccl_mpi is not installed for the program's own Python, ", version)
                : dlopen(NULL, RTLD_NOW);
 }
 
@@ -81,8 +82,8 @@ static void initialize(void *library) {
     free(path);
 }
 
-static void start_python(void) {
-    void *library = find_python();
+static void start_python(bool is_direct) {
+    void *library = find_python(is_direct);
     has_seen_init = true;
     if (!library) {
         return;
@@ -172,7 +173,7 @@ static bool was_the_program(void) {
 __attribute__((destructor)) static void note_missed_calls(void) {
     if (settings[PYTHON] && !has_seen_init && (has_started_mpi() || was_the_program())) {
         fputs("hccl_mpi: no call ran here, because no MPI_Init was seen. The program may use MPI's "
-              "sessions, have MPI linked statically, or call PMPI_* itself\n",
+              "sessions, or have MPI linked statically\n",
               stderr);
     }
     if (hccl_interposer.hand_over != hccl_interposer.pass_on && has_missed_fortran()) {

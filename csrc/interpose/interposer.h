@@ -100,7 +100,8 @@ static inline word caller_in(mpi_function_id function, const word *arguments) {
 
 /* The symbol `hccl_interposer`. drop_in/interposer.py sets its first member. */
 typedef struct {
-    void (*after_init)(void), (*after_finalize)(void);
+    void (*after_init)(bool is_direct); /* That is, by PMPI_Init or PMPI_Init_thread. */
+    void (*after_finalize)(void);
     call_handler *handle;
     call_handler *hand_over; /* For a call that must get one of MPI's own requests. */
     call_handler *pass_on; /* To the next tool, or else to MPI. */

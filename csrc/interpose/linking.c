@@ -61,7 +61,7 @@ static void *take_direct_calls(const char *name, void *now, bool is_weak, void *
 /* A library with an MPI of its own, such as the stubs of a serial build, keeps it. */
 static void *give_calls_back(const char *name, void *now, bool is_weak, void *library) {
     (void)is_weak;
-    return function_named(name) >= 0 ? dlsym(library, name) : now;
+    return function_named(name + (*name == 'P')) >= 0 ? dlsym(library, name) : now;
 }
 
 static bool is_fortran_binding(const char *path) {
@@ -203,6 +203,10 @@ bool has_missed_fortran(void) {
 void *hccl_in_place_of(const char *name, void *found) {
     int function = function_named(name);
     return function >= 0 && found == next_functions[function] ? own_function(function) : found;
+}
+
+void *mpi_symbol(const char *name) {
+    return seen.mpi_library ? dlsym(seen.mpi_library, name) : NULL;
 }
 
 const char *hccl_mpi_library(void) {

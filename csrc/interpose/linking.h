@@ -12,6 +12,8 @@ extern const char *const NAMES[FUNCTION_COUNT];
 extern void *_Atomic next_functions[FUNCTION_COUNT]; /* NULL for one that MPI lacks. */
 extern void *const FOR_OPEN_MPIS_FORTRAN[FUNCTION_COUNT]; /* NULL where the usual one will do. */
 
+/* Of the program's MPI or a tool in front of it, or NULL. */
+void *mpi_symbol(const char *name);
 /* Whether MPI's Fortran bindings were loaded after the last look at the libraries. */
 bool has_missed_fortran(void);
 

@@ -23,15 +23,16 @@
 #define TYPE(i) word
 #define WITH_CALLER(arity) (word[]){EACH_##arity(ARGUMENT), (word)__builtin_return_address(0)}
 
+static void *missing(const char *name) {
+    fprintf(stderr, "hccl_mpi: the program called %s, which its MPI lacks\n", name);
+    abort();
+}
+
 static void *next_function(mpi_function_id function) {
     if (!next_functions[function]) {
         hccl_inspect_libraries();
     }
-    if (!next_functions[function]) {
-        fprintf(stderr, "hccl_mpi: the program called %s, which its MPI lacks\n", NAMES[function]);
-        abort();
-    }
-    return next_functions[function];
+    return next_functions[function] ?: missing(NAMES[function]);
 }
 
 static int pass_on(mpi_function_id function, const word *arguments) {
@@ -79,29 +80,28 @@ WITH_ARRAYS_ON_REQUEST(DEFINE)
 #define LIST(name, arity) [CALL_##name] = hand_over_##name,
 void *const FOR_OPEN_MPIS_FORTRAN[FUNCTION_COUNT] = {WITH_ARRAYS_ON_REQUEST(LIST)};
 
-/* One of the two may call the other. */
-static int initialize(mpi_function_id function, const word *arguments) {
+/* These may call each other. Other ranks wait to hear from this one, so we see all four. */
+static int initialize(const char *name, word count, word words, word level, word provided) {
     static bool has_begun;
-    if (has_begun) {
-        return pass_on(function, arguments);
-    }
+    bool is_outermost = !has_begun;
     has_begun = true;
-    read_settings(); /* A library's constructor may call this before ours has run. */
-    leave_children_alone();
-    int error = pass_on(function, arguments);
-    if (!error && hccl_interposer.after_init) {
-        hccl_interposer.after_init();
+    if (is_outermost) {
+        read_settings(); /* A library's constructor may call this before ours has run. */
+        leave_children_alone();
+        hccl_inspect_libraries();
+    }
+    int (*next)(EACH_4(TYPE)) = mpi_symbol(name) ?: missing(name);
+    int error = next(count, words, level, provided);
+    if (is_outermost && !error && hccl_interposer.after_init) {
+        hccl_interposer.after_init(*name == 'P');
     }
     return error;
 }
 
-EXPORTED int MPI_Init(EACH_2(PARAMETER)) {
-    return initialize(CALL_Init, (word[]){EACH_2(ARGUMENT)});
-}
-
-EXPORTED int MPI_Init_thread(EACH_4(PARAMETER)) {
-    return initialize(CALL_Init_thread, (word[]){EACH_4(ARGUMENT)});
-}
+EXPORTED int MPI_Init(EACH_2(PARAMETER)) { return initialize(__func__, EACH_2(ARGUMENT), 0, 0); }
+EXPORTED int PMPI_Init(EACH_2(PARAMETER)) { return initialize(__func__, EACH_2(ARGUMENT), 0, 0); }
+EXPORTED int MPI_Init_thread(EACH_4(PARAMETER)) { return initialize(__func__, EACH_4(ARGUMENT)); }
+EXPORTED int PMPI_Init_thread(EACH_4(PARAMETER)) { return initialize(__func__, EACH_4(ARGUMENT)); }
 
 EXPORTED int MPI_Finalize(void) {
     int error = pass_on(CALL_Finalize, NULL);

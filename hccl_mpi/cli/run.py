@@ -41,10 +41,9 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"there is no program {command[0]!r}", Result.NOT_FOUND)
     environment = _own_environment()
     wanted_summary(arguments.summary)  # A bad value is refused before the program starts.
-    if wanted_interposition() is False:
-        _note("all calls stay with MPI, because HCCL_MPI_INTERPOSE is 0")
-    elif _is_static(program):
-        _note(f"all calls stay with MPI, because {program} is linked statically")
+    if _is_static(program):
+        why = f"{program} is linked statically"
+        print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr, flush=True)
     else:
         environment |= _settings(arguments)
     for ignored_by_python in signal.SIGPIPE, signal.SIGXFSZ:
@@ -55,10 +54,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"cannot run {program!r}: {error.strerror}") from None
 
 
-def _note(text: str) -> None:
-    print(f"hccl_mpi: {text}", file=sys.stderr, flush=True)
-
-
 def _own_environment() -> dict[str, str]:
     """As it was before Python added a locale to it."""
     entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
@@ -66,7 +61,7 @@ def _own_environment() -> dict[str, str]:
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, str]:
-    """For csrc/interpose/embedding.c."""
+    """For csrc/interpose/embedding.c. With no Python library, it only tells the other ranks."""
     if {" ", ":"} & set(interposer.PATH):
         raise InputError(f"LD_PRELOAD cannot take a path with a space or colon: {interposer.PATH}")
     for path in arguments.load:
@@ -75,7 +70,7 @@ def _settings(arguments: argparse.Namespace) -> dict[str, str]:
     return {
         "LD_PRELOAD": ":".join(filter(None, (interposer.PATH, os.environ.get("LD_PRELOAD")))),
         "HCCL_MPI_RUN_PYTHON": sys.executable,
-        "HCCL_MPI_RUN_LIBRARY": _python_library(),
+        "HCCL_MPI_RUN_LIBRARY": "" if wanted_interposition() is False else _python_library(),
         "HCCL_MPI_RUN_VERSION": f"{sysconfig.get_python_version()}.",
         "HCCL_MPI_RUN_HOME": os.environ.get("PYTHONHOME", ""),
         "HCCL_MPI_RUN_PATH": os.environ.get("PYTHONPATH", ""),

@@ -21,7 +21,7 @@ def start() -> None:
     with collection_paused(), _variables(MPI4PY_LIBMPI=mpi_library, MPI4PY_RC_ERRORS="default"):
         if _mpi4py_is_for_another_mpi(mpi_library):
             why = f"mpi4py is built for another MPI than {mpi_library}"
-            print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
+            interposer.library().hccl_decline(os.fsencode(why), b"")
         else:
             interposer.library().hccl_inspect_libraries()
             _set_up(files)
@@ -33,7 +33,9 @@ def _set_up(files: list[str]) -> None:
     from hccl_mpi.drop_in.failure import end_job
     from hccl_mpi.drop_in.summary import print_at_exit
     from hccl_mpi.errors import HcclError
+    from hccl_mpi.runtime import interposition
     from hccl_mpi.runtime.bootstrap import open_session
+    from hccl_mpi.runtime.config_exchange import JobStaysWithMpi
     from hccl_mpi.runtime.planning_session import PlanningSession
 
     for path in files:
@@ -41,13 +43,17 @@ def _set_up(files: list[str]) -> None:
     if summary := wanted_summary(None):
         print_at_exit(on_all_ranks=summary == "all")
     interposer.offer_to_serve()
+    interposition.is_needed = True
     try:
         for comm in MPI.COMM_WORLD, MPI.COMM_SELF:
             open_session(PlanningSession, comm, {})
+    except JobStaysWithMpi:
+        pass
     except HcclError as error:
         print(f"hccl_mpi: {error}", file=sys.stderr)
         end_job(2)
         os._exit(2)
+    interposition.is_needed = False
 
 
 def finish() -> None:

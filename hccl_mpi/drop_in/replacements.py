@@ -10,12 +10,14 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.request_classes import replace_request_classes
+from hccl_mpi.runtime.config_exchange import JobStaysWithMpi
 
+_originals = {"COMM_WORLD": MPI.COMM_WORLD, "COMM_SELF": MPI.COMM_SELF}
 _predefined: dict[str, Comm] = {}
 
 
 def replace(sets_up_now: bool) -> None:
-    if isinstance(MPI.COMM_WORLD, Comm):
+    if _predefined:
         return
     _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
@@ -30,8 +32,15 @@ def replace(sets_up_now: bool) -> None:
 
 def set_up() -> None:
     """Collective, the first time."""
-    if _predefined["COMM_WORLD"]._session.setup.serves_compiled_code:
-        _predefined["COMM_SELF"]._session  # noqa: B018
+    world = _predefined["COMM_WORLD"]
+    try:
+        if isinstance(world, Comm) and world._session.setup.serves_compiled_code:
+            _predefined["COMM_SELF"]._session  # noqa: B018
+    except JobStaysWithMpi:
+        vars(MPI).update(_originals)
+        del copyreg.dispatch_table[MPI.Intracomm]
+        for comm in _predefined.values():  # The program may have taken them before MPI.Init().
+            comm.__class__ = type("Intracomm", (MPI.Intracomm,), {})
 
 
 def _replace_predefined(name: str) -> None:

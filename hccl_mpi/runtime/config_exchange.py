@@ -3,18 +3,24 @@
 import atexit
 import os
 import struct
+import sys
 import time
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi.errors import CollectiveTimeout
+from hccl_mpi.errors import CollectiveTimeout, HcclError
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.native import entry, lib
-from hccl_mpi.runtime import finalize, job
+from hccl_mpi.runtime import finalize, interposition, job
 from hccl_mpi.runtime.fabric import fabrics
 
-_ROW = struct.Struct("<5q16x")  # Its size never changes: other versions must be able to read it.
+# Its size never changes, so that other versions can read it. csrc/interpose/decline.c sends one.
+_ROW = struct.Struct("<7q")
+
+
+class JobStaysWithMpi(HcclError):
+    """Some rank runs a compiled program, and not all ranks can take compiled code's calls."""
 
 
 class Offer(NamedTuple):
@@ -25,27 +31,40 @@ class Offer(NamedTuple):
     key: int = 0
     is_common: int = 0
     has_timeout: int = 0
+    needs_interposer: int = 0
+    lacks_interposer: int = 0
 
 
 def exchange_offers(comm: MPI.Intracomm, offer: Offer, timeout: float | None) -> list[Offer] | None:
     """None unless all ranks have the same configuration."""
     table, gave_up = bytearray(_ROW.size * comm.Get_size()), bytearray(comm.Get_size())
-    _ROW.pack_into(table, _ROW.size * comm.Get_rank(), *offer._replace(has_timeout=bool(timeout)))
-    requests = [comm.Iallgather(MPI.IN_PLACE, [table, MPI.BYTE])]
+    row = _ROW.pack(*offer[:4], bool(timeout), interposition.is_needed, not interposition.address)
+    requests = [comm.Iallgather([row, MPI.BYTE], [table, MPI.BYTE])]
     gave_up[comm.Get_rank()] = timed_out = not _ends_within(requests[0], timeout)
     offers = [Offer(*row) for row in _ROW.iter_unpack(table)]
+    if not timed_out and any(each.needs_interposer for each in offers):
+        _check_interposers(offers, comm.Get_rank())
     if not timed_out and not (offer.config and all(each.config == offer.config for each in offers)):
         return None
     if timed_out or any(each.has_timeout for each in offers):
         # A latecomer would else go on to calls that block, with no one to meet it.
         requests.append(comm.Iallgather(MPI.IN_PLACE, [gave_up, MPI.BYTE]))
         if timed_out or not _ends_within(requests[1], timeout):
-            raise _give_up([requests, table, gave_up], timeout or 0)
+            raise _give_up([requests, row, table, gave_up], timeout or 0)
     if any(gave_up):
         ranks = format_ranks(rank for rank, has in enumerate(gave_up) if has)
         message = f"{ranks} timed out before all ranks came to set the communicator up"
         raise CollectiveTimeout(message)
     return offers
+
+
+def _check_interposers(offers: list[Offer], own_rank: int) -> None:
+    if ranks := [rank for rank, each in enumerate(offers) if each.lacks_interposer]:
+        why = interposition.why_not or f"compiled code's calls pass us by on {format_ranks(ranks)}"
+        interposition.address, interposition.why_not = 0, why
+        if own_rank == ranks[0]:
+            print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
+        raise JobStaysWithMpi(f"the job's compiled programs stay with MPI, because {why}")
 
 
 def _ends_within(request: MPI.Request, timeout: float | None) -> bool:

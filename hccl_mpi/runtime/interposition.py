@@ -2,3 +2,4 @@
 
 address = 0  # Of csrc/interpose's `hccl_interposer`, if the calls are to run here.
 why_not = ""  # For the summary.
+is_needed = False  # While a compiled program is set up, whose calls have no other way in.

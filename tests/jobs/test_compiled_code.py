@@ -1,50 +1,12 @@
 """C and Fortran programs under `hccl-mpi run`, and C libraries under the launcher."""
 
-import os
 import re
-import shutil
-import subprocess
 import sys
 import sysconfig
-from functools import cache
 
 import pytest
+from commands import LAUNCHER, RUN, SHARED, counts_in
 from launch import EXAMPLES, PROGRAMS, mpi_job, run_job
-
-RUN = "-m", "hccl_mpi.cli", "run"
-LAUNCHER = "-m", "hccl_mpi"
-SHARED = "-shared", "-fPIC"
-LACKS_FILES = re.compile(r"mpif?\.h: No such|Cannot (read|open) module file|Nonexistent include")
-# conda's wrappers name compilers that they do not bring.
-COMPILERS = {"MPICH_CC": "gcc", "MPICH_FC": "gfortran", "OMPI_CC": "gcc", "OMPI_FC": "gfortran"}
-
-
-@pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    @cache
-    def compiled(source, *flags, compiler="mpicc"):
-        """`source` is a file among the programs, or C text."""
-        if not shutil.which(compiler) or (compiler == "mpif90" and not shutil.which("gfortran")):
-            pytest.skip(f"there is no working {compiler}")
-        folder, path = tmp_path_factory.mktemp("build"), PROGRAMS / source[:40]
-        if "(" in source:
-            (path := folder / "source.c").write_text(source)
-        command = [compiler, path, *flags, "-lm", "-o", folder / "built"]
-        result = subprocess.run(
-            command, cwd=folder, env=COMPILERS | os.environ, capture_output=True, text=True
-        )
-        if LACKS_FILES.search(result.stderr):
-            pytest.skip(f"this MPI lacks headers or modules for {compiler}")
-        assert result.returncode == 0, result.stderr
-        return folder / "built"
-
-    return compiled
-
-
-def counts_in(job):
-    """The calls that ran here, and those that went to MPI."""
-    assert job.returncode == 0, job.stderr
-    return tuple(map(int, re.search(r"(\d+) calls ran here and (\d+) went", job.stderr).groups()))
 
 
 @pytest.mark.parametrize(
@@ -132,21 +94,9 @@ def test_another_tool_is_chained(build):
     assert counts_in(job) == (1, 0) and job.stdout.count("the tool ran") == 2
 
 
-DIRECT = "#include <mpi.h>\nint main(void) { PMPI_Init(0, 0); return PMPI_Finalize(); }"
-
-
-@pytest.mark.parametrize(
-    ("source", "flags", "compiler", "words"),
-    [
-        ("int main(void) { return 0; }", ["-static"], "gcc", "is linked statically"),
-        (DIRECT, [], "mpicc", "no MPI_Init was seen"),
-        (TOOL + DIRECT.replace("PMPI", "MPI"), [], "mpicc", "has its own MPI_Finalize"),
-    ],
-    ids=["static", "direct", "wrapped"],
-)
-def test_what_cannot_be_interposed_runs_and_says_so(build, source, flags, compiler, words):
-    job = mpi_job(1, *RUN, build(source, *flags, compiler=compiler))
-    assert job.returncode == 0 and words in job.stderr
+def test_a_static_program_runs_and_says_so(build):
+    job = mpi_job(1, *RUN, build("int main(void) { return 0; }", "-static", compiler="gcc"))
+    assert job.returncode == 0 and "is linked statically" in job.stderr
 
 
 def python_flags():
@@ -275,3 +225,16 @@ except ZeroDivisionError:
 assert sum_in_c(world.py2f(), 1) == 2"""
     job = mpi_job(2, *LAUNCHER, "-c", program)
     assert job.returncode == 0 and "raised after 1 call" in job.stdout, job.stderr
+
+
+def test_a_limit_on_file_size_only_shrinks_the_shared_memory(build):
+    """A tool sets it, since the start of some MPIs needs larger files too."""
+    source = """#include <mpi.h>
+#include <sys/resource.h>
+int MPI_Init(int *count, char ***words) {
+    return PMPI_Init(count, words) ?: setrlimit(RLIMIT_FSIZE, &(struct rlimit){3000000, 3000000});
+}"""
+    limit = "env", f"LD_PRELOAD={build(source, *SHARED)}", "HCCL_DEBUG_CONFIG=RESOURCE"
+    command = *limit, sys.executable, *RUN, "--summary", build("one_sum.c")
+    job = run_job(["mpiexec", "-n", 2, *command], {}, 60)
+    assert counts_in(job) == (2, 0) and "rings shrunk to 256 KiB" in job.stderr
