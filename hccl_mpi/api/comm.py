@@ -10,13 +10,7 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.batch import bind_batch
 from hccl_mpi.api.collectives import COLLECTIVES
-from hccl_mpi.api.constructors import (
-    bridge,
-    constructor,
-    counted,
-    duplicator,
-    nonblocking_duplicator,
-)
+from hccl_mpi.api.constructors import bridge, constructor, duplicator, nonblocking_duplicator
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives, reductions
 from hccl_mpi.api.objects.exclusive import exclusive
@@ -229,8 +223,8 @@ class Comm(BaseComm):
     allgather = exclusive(collectives.allgather)
     alltoall = exclusive(collectives.alltoall)
     barrier = collectives.barrier
-    scan = counted(MPI.Intracomm.scan, "scan or exscan of objects")
-    exscan = counted(MPI.Intracomm.exscan, "scan or exscan of objects")
+    scan = exclusive(reductions.scan)
+    exscan = exclusive(reductions.exscan)
 
 
 for _form in COLLECTIVES:

@@ -63,7 +63,7 @@ def test_an_unchanged_program_that_starts_and_ends_mpi_itself(mpi_job):
     assert job.stderr.count("hccl_mpi summary of rank") == 1
     seconds = re.search(r"Allreduce +3 +72 +([\d.]+)\n", job.stderr)
     assert seconds and float(seconds[1]) > 0, job.stderr
-    assert "to MPI: 1 for scan or exscan of objects" in job.stderr
+    assert "and 0 went to MPI" in job.stderr
 
 
 def test_the_programs_thread_level_holds(mpi_job):

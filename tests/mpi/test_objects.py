@@ -2,6 +2,8 @@
 
 import json
 import operator
+import time
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import numpy as np
@@ -94,6 +96,8 @@ def test_results_share_no_memory(comm):
         comm.bcast(own),
         comm.scatter([own] * size),
         comm.allreduce(own),
+        comm.scan(own),
+        comm.exscan(own),
         *comm.allgather(own),
         *comm.alltoall([own] * size),
         *(comm.gather(own) or []),
@@ -143,18 +147,16 @@ def operands(r):
 def test_reductions(comm, monkeypatch, limits):
     if limits != "usual":
         monkeypatch.setattr(reductions, "MOST_RANKS_TO_GATHER", 0)
-    cases = operands(rank)
     if limits == "none to fold":
-        monkeypatch.setattr(reductions, "MOST_RANKS_TO_FOLD", 0)
-        cases = cases[9:12]
-    before = sum(comm.stats().handed_to_mpi.values())
-    for number, (own, op) in enumerate(cases):
+        monkeypatch.setattr(reductions, "MOST_BYTES_TO_FOLD", -1)
+    for number, (own, op) in enumerate(operands(rank)):
         expected, root = describe(plain.allreduce(own, op)), number % size
         assert describe(comm.allreduce(own, op)) == expected, number
         result = comm.reduce(own, op=op, root=root)
         assert describe(result) == expected if rank == root else result is None, number
-    handed_over = sum(comm.stats().handed_to_mpi.values()) - before
-    assert handed_over == (6 if limits == "none to fold" else 0)
+        assert describe(comm.scan(own, op)) == describe(plain.scan(own, op)), number
+        assert describe(comm.exscan(own, op=op)) == describe(plain.exscan(own, op)), number
+    assert not comm.stats().handed_to_mpi
 
 
 def test_like_arrays_reach_the_kernels():
@@ -163,15 +165,39 @@ def test_like_arrays_reach_the_kernels():
     assert comm.stats().by_collective["Allreduce"].nbytes == GRID.nbytes
 
 
-def test_a_function_is_called_on_one_rank_only(comm):
-    assert comm.allreduce(1.0, lambda a, b: rank) == (0 if size > 1 else 1.0)
+@pytest.mark.parametrize("operand", [1.0, 1], ids=["float", "int"])
+def test_all_ranks_get_one_result_of_a_users_op(comm, operand):
+    op = MPI.Op.Create(lambda a, b, datatype: rank)
+    for each in op, lambda a, b: rank:
+        assert comm.allreduce(operand, each) == (0 if size > 1 else operand)
+    op.Free()
 
 
-def test_scans_are_counted():
-    comm = hccl_mpi.Comm(plain)
-    assert comm.scan([rank]) == list(range(rank + 1))
-    assert comm.exscan(1) == (rank or None)
-    assert comm.stats().handed_to_mpi == {"scan or exscan of objects": 2}
+@pytest.mark.skipif(MPI.Query_thread() < MPI.THREAD_MULTIPLE, reason="needs threads")
+@pytest.mark.parametrize("length", [1, 1000])
+def test_threads_may_make_their_first_scans_in_any_order(comm, length):
+    comms = [comm.Dup() for _ in range(2)]
+
+    def scans(number):
+        time.sleep(0.05 * ((number + rank) % 2))
+        return comms[number].scan([number] * length), comms[number].exscan(1)
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(scans, range(2)))
+    assert results == [([number] * length * (rank + 1), rank or None) for number in range(2)]
+    for each in comms:
+        each.Free()
+
+
+def test_a_scan_does_not_meet_a_batch_of_another_thread(comm):
+    received = np.zeros(256, "u1")
+    send, receive = (np.ones(256, "u1"), (rank + 1) % size), (received, (rank - 1) % size)
+    with ThreadPoolExecutor(1) as pool:
+        early = rank == 0 and pool.submit(comm.batch_send_recv, [send], [receive])
+        time.sleep(0.02)
+        assert (comm.scan(GRID) == GRID * (rank + 1)).all()
+        early.result() if early else comm.batch_send_recv([send], [receive])
+    assert received.all()
 
 
 def test_the_programs_own_pickle_is_used(comm):

@@ -91,7 +91,7 @@ def gather_operands(self: BaseComm, sendobj: Any, root: int, op: Any) -> list[An
 def collect_payloads(
     comm: BaseComm, buffers: ObjectBuffers, always: bool
 ) -> tuple[memoryview, list[int]]:
-    """The root's spec of a Gatherv of the others' payloads."""
+    """The root's side of a Gatherv of the others' payloads."""
     lengths = buffers.lengths.tolist()
     lengths[buffers.rank] = 0
     room = borrow(total := sum(lengths))
@@ -147,13 +147,18 @@ def alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
     return buffers.deserialize_all(room, lengths, own)
 
 
+def one_for_each(given: Iterable[Any] | None, count: int) -> list[Any]:
+    objects = [None] * count if given is None else [*given]
+    if len(objects) != count:
+        raise BadValue(f"expecting {count} items, got {len(objects)}")
+    return objects
+
+
 def _serialize_each(
     buffers: ObjectBuffers, given: Iterable[Any] | None
 ) -> tuple[bytes, list[Any] | None]:
     """All lie inline or none does. So each receiver sees whether a call for payloads follows."""
-    objects = [None] * buffers.size if given is None else [*given]
-    if len(objects) != buffers.size:
-        raise BadValue(f"expecting {buffers.size} items, got {len(objects)}")
+    objects = one_for_each(given, buffers.size)
     pickles: list[bytes] = []
     for obj in objects:
         if type(obj) is ndarray:

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.api.objects.collectives import one_for_each
 from hccl_mpi.arguments.object_buffers import borrow, give_back
 from hccl_mpi.arguments.serialization import HEADER, HEADER_BYTES, deserialize, serialize
-from hccl_mpi.errors import BadValue
 
 
 def neighbor_allgather(self: BaseComm, sendobj: Any) -> list[Any]:
@@ -25,10 +25,7 @@ def neighbor_allgather(self: BaseComm, sendobj: Any) -> list[Any]:
 def neighbor_alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
     """Neighbor All to All."""
     _, sources, destinations, _ = self._neighbors
-    objects = [None] * len(destinations) if sendobj is None else [*sendobj]
-    if len(objects) != len(destinations):
-        raise BadValue(f"expecting {len(destinations)} items, got {len(objects)}")
-    serialized = [*map(serialize, objects)]
+    serialized = [*map(serialize, one_for_each(sendobj, len(destinations)))]
     headers = bytearray(HEADER_BYTES * len(sources))
     self._Neighbor_alltoall(b"".join([header for header, _ in serialized]), headers)
     payloads, lengths = [payload for _, payload in serialized], _payload_lengths(headers)

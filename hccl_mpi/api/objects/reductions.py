@@ -1,4 +1,4 @@
-"""reduce and allreduce. Only arrays that are alike on all ranks go to the kernels."""
+"""reduce, allreduce and the scans. Only arrays that are alike on all ranks go to the kernels."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,7 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.objects import collectives
 from hccl_mpi.api.objects.op_check import compare_ops, with_op
+from hccl_mpi.api.objects.trees import Tree
 from hccl_mpi.arguments.object_buffers import ObjectBuffers, give_back
 from hccl_mpi.arguments.serialization import (
     ARRAY,
@@ -19,11 +20,10 @@ from hccl_mpi.arguments.serialization import (
     serialize,
     serialize_operand,
 )
-from hccl_mpi.native import entry
 
 Operator = MPI.Op | Callable[[Any, Any], Any]
 
-# One rank holds and folds all operands. Past these limits mpi4py's tree does better.
+# One rank holds and folds all operands. Past these limits a tree does better.
 MOST_RANKS_TO_FOLD = 32
 MOST_BYTES_TO_FOLD = 64 << 20
 # Up to here `reduce` gathers without asking, so that only its root waits.
@@ -44,31 +44,19 @@ _ARRAY_OPS: dict[int, tuple[np.ufunc, str]] = {
 def allreduce(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
     """Reduce to All."""
     buffers = self._object_buffers or self._make_object_buffers()
-    if type(sendobj) is float:
-        buffers.own_float[0] = sendobj
-        header, payload = buffers.float_header, b""
-    else:
-        header, payload = serialize_operand(sendobj)  # type: ignore[assignment]
-    if op is not _SUM:
-        header = with_op(header, op)
-    self._Allgather(header, buffers.all)
-    compare_ops(self, buffers.all, "allreduce")
-    # A function of the user's may answer differently on each rank, so only one rank calls it.
-    if type(op) is _Op:
+    header, payload = _share_headers(self, buffers, sendobj, op, "allreduce")
+    # A user's op may answer differently on each rank, so the ranks must not each call it.
+    if type(op) is _Op and op.is_predefined:
         forms = buffers.forms.tolist()
         if forms == buffers.all_floats:
             return _fold(buffers, buffers.floats.tolist(), op)
-        if max(forms) <= FLOAT and op.is_predefined:
-            return _fold(
-                buffers, [deserialize(each, b"") for each in buffers.read_headers(buffers.all)], op
-            )
+        if max(forms) <= FLOAT:
+            return _fold(buffers, _inline_operands(buffers), op)
         if _suits_kernels(buffers, header, sendobj, op):
             result = np.empty_like(sendobj)
             self._Allreduce(sendobj.ravel("A"), result.ravel("A"), op)
             return result
-    if _is_too_much(self, buffers):
-        return entry.past_door(MPI.Intracomm.allreduce, self, sendobj, op)
-    return collectives.bcast(self, _fold_at(self, buffers, payload, op, 0))
+    return collectives.bcast(self, _fold_at(self, buffers, header, payload, op, 0))
 
 
 def reduce(self: BaseComm, sendobj: Any, op: Operator = _SUM, root: int = 0) -> Any:
@@ -79,18 +67,61 @@ def reduce(self: BaseComm, sendobj: Any, op: Operator = _SUM, root: int = 0) -> 
             return _gather_and_fold_array(self, buffers, sendobj, op)
         operands = collectives.gather_operands(self, sendobj, root, op)
         return operands and _fold(buffers, operands, op)
-    serialized, payload = serialize_operand(sendobj)
-    self._Allgather(header := with_op(serialized, op), buffers.all)
-    compare_ops(self, buffers.all, "reduce")
+    header, payload = _share_headers(self, buffers, sendobj, op, "reduce")
     if type(op) is _Op and _suits_kernels(buffers, header, sendobj, op):
         result = np.empty_like(sendobj) if root == buffers.rank else None
         self._Reduce(sendobj.ravel("A"), None if result is None else result.ravel("A"), op, root)
         return result
-    if _is_too_much(self, buffers):
-        return entry.past_door(MPI.Intracomm.reduce, self, sendobj, op, root)
     if not 0 <= root < buffers.size:
         self._Bcast(b"", root)  # It raises the error for a bad root.
-    return _fold_at(self, buffers, payload, op, root)
+    return _fold_at(self, buffers, header, payload, op, root)
+
+
+def scan(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
+    """Inclusive Scan."""
+    return _scan(self, sendobj, op, inclusive=True)
+
+
+def exscan(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
+    """Exclusive Scan."""
+    return _scan(self, sendobj, op, inclusive=False)
+
+
+def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
+    buffers = comm._object_buffers or comm._make_object_buffers()
+    header, payload = _share_headers(comm, buffers, sendobj, op, "scan" if inclusive else "exscan")
+    if any(buffers.lengths) or _is_too_much(buffers):
+        return Tree(comm, op).scan(deserialize(header, payload), inclusive)
+    # The tree's result: each set bit of the rank stands for a block of the ranks before it.
+    operands, rank = _inline_operands(buffers), buffers.rank
+    for left, right in buffers.pairs:
+        if 2 * right - left <= rank:
+            operands[left] = op(operands[left], operands[right])
+    start = rank if inclusive else rank & rank - 1
+    result = operands[start] if inclusive or rank else None
+    while start:
+        result = op(operands[start := start & start - 1], result)
+    return result
+
+
+def _share_headers(
+    comm: BaseComm, buffers: ObjectBuffers, sendobj: Any, op: Operator, name: str
+) -> tuple[bytes | bytearray, Any]:
+    """Returns this rank's header and payload."""
+    header: bytes | bytearray
+    if type(sendobj) is float:
+        buffers.own_float[0], header, payload = sendobj, buffers.float_header, b""
+    else:
+        header, payload = serialize_operand(sendobj)
+    if op is not _SUM:
+        header = with_op(header, op)
+    comm._Allgather(header, buffers.all)
+    compare_ops(comm, buffers.all, name)
+    return header, payload
+
+
+def _inline_operands(buffers: ObjectBuffers) -> list[Any]:
+    return [deserialize(each, b"") for each in buffers.read_headers(buffers.all)]
 
 
 def _fold(buffers: ObjectBuffers, operands: list[Any], op: Operator) -> Any:
@@ -110,30 +141,27 @@ def _suits_kernels(
     )
 
 
-def _is_too_much(comm: BaseComm, buffers: ObjectBuffers) -> bool:
-    """Counts the call as handed over if so."""
+def _is_too_much(buffers: ObjectBuffers) -> bool:
     many = buffers.size > MOST_RANKS_TO_FOLD and max(buffers.forms) > FLOAT
-    if many or sum(buffers.lengths) > MOST_BYTES_TO_FOLD:
-        comm._handed_to_mpi["reduction of many or large objects"] += 1
-        return True
-    return False
+    return many or sum(buffers.lengths) > MOST_BYTES_TO_FOLD
 
 
-def _fold_at(comm: BaseComm, buffers: ObjectBuffers, payload: Any, op: Operator, root: int) -> Any:
+def _fold_at(
+    comm: BaseComm, buffers: ObjectBuffers, header: Any, payload: Any, op: Operator, root: int
+) -> Any:
     """Every rank has all the headers already."""
+    if _is_too_much(buffers):
+        return Tree(comm, op).reduce(deserialize(header, payload), root)
     if root == buffers.rank:
-        return _fold(
-            buffers,
-            buffers.deserialize_all(*collectives.collect_payloads(comm, buffers, False), payload),
-            op,
-        )
+        room, lengths = collectives.collect_payloads(comm, buffers, False)
+        return _fold(buffers, buffers.deserialize_all(room, lengths, payload), op)
     if sum(buffers.lengths) > buffers.lengths[root]:
         comm._Gatherv(payload, None, root)
     return None
 
 
 def _gather_and_fold_array(comm: BaseComm, buffers: ObjectBuffers, own: Any, op: Operator) -> Any:
-    """The root's spec of `gather`."""
+    """The root's side of `gather`."""
     serialized, payload = serialize(own)
     comm._Gather(header := with_op(serialized, op), buffers.all, buffers.rank)
     compare_ops(comm, buffers.all, "reduce")
