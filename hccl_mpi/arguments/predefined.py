@@ -1,7 +1,5 @@
 """What an MPI header would tell csrc/core/datatype.c, and what else differs between MPIs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 
 from mpi4py import MPI
@@ -51,38 +49,23 @@ def register_datatypes() -> None:
         "real_elements": _codes_by_size("f"),
         "complex_elements": _codes_by_size("c"),
     }
-    with _errors_returned():
-        named = _named_datatypes()
+    named = _named_datatypes()
     if not lib.hccl_learn_datatypes(ffi.new("hccl_datatype_facts *", facts), named, len(named)):
         message = "this MPI cannot describe its datatypes, expected MPI 3.1 or later"
         raise HcclError(message, Result.NOT_SUPPORT)
 
 
-@contextmanager
-def _errors_returned() -> Iterator[None]:
-    """Open MPI names datatypes that it lacks, and by default ends the job if asked of them."""
-    comms = (MPI.COMM_WORLD, MPI.COMM_SELF) if MPI.Is_initialized() else ()
-    handlers = [comm.Get_errhandler() for comm in comms]
-    for comm in comms:
-        comm.Set_errhandler(MPI.ERRORS_RETURN)
-    try:
-        yield
-    finally:
-        for comm, handler in zip(comms, handlers, strict=True):
-            comm.Set_errhandler(handler)
-            handler.Free()
-
-
 def _named_datatypes() -> list[tuple[int, int, int, int]]:
+    """A datatype that MPI lacks is null or has the handle 0. To ask about it would end the job."""
     elements = {
         each.handle: _element_of_typestr(each.typestr)
         for each in vars(MPI).values()
-        if type(each) is MPI.Datatype and each
+        if type(each) is MPI.Datatype and each and each.handle
     }
     elements[MPI.PACKED.handle] = PACKED
     elements[MPI.TWOINT.handle] = elements[MPI.INT.handle]
-    for each in filter(None, _LONG_DOUBLES):
-        if elements[each.handle] == STRUCTURED:  # Else it is a double.
+    for each in _LONG_DOUBLES:
+        if elements.get(each.handle) == STRUCTURED:  # Else it is a double.
             name = "longdouble" if each == MPI.LONG_DOUBLE else "clongdouble"
             elements[each.handle] = element_named(name)
     if MPI.BFLOAT16_T:

@@ -63,6 +63,16 @@ def test_the_program_and_its_children_see_nothing_of_python(build):
     assert "fatal 1" in ours.stdout and "LD_PRELOAD=libm.so.6\n" in ours.stdout
 
 
+@pytest.mark.parametrize("returning", ["world", "self"])
+def test_an_error_of_no_communicator_reaches_the_same_handler_as_on_mpi(build, returning):
+    plain, ours = (
+        run_job(["mpiexec", "-n", 1, *run, build("situations.c"), returning], {}, 60)
+        for run in ((), (sys.executable, *RUN))
+    )
+    assert ("refused 1" in ours.stdout) == ("refused 1" in plain.stdout), ours.stderr
+    assert bool(ours.returncode) == bool(plain.returncode)
+
+
 def test_settings_traces_and_own_algorithms_apply_behind_a_wrapper(build, tmp_path):
     settings = {"HCCL_ALGO": "allreduce=swing", "HCCL_MPI_TRACE": tmp_path / "trace.json"}
     options = "--summary=all", "--load", EXAMPLES / "swing_allreduce.py"

@@ -50,6 +50,13 @@ static void handle_errors(int is_nonblocking) {
     printf("failed on %d ranks\n", sum_in_c(MPI_Comm_c2f(comm), has_failed));
 }
 
+/* MPIs differ in whose handler gets an error that belongs to no communicator. */
+static void misuse_a_datatype(MPI_Comm returning) {
+    MPI_Datatype made;
+    MPI_Comm_set_errhandler(returning, MPI_ERRORS_RETURN);
+    printf("refused %d\n", MPI_Type_contiguous(-1, MPI_INT, &made) != MPI_SUCCESS);
+}
+
 static void print_surroundings(void) {
     MPI_Errhandler handler;
     MPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);
@@ -78,6 +85,8 @@ int main(int argc, char **argv) {
         puts("went on");
     } else if (!strcmp(situation, "handler") || is_nonblocking) {
         handle_errors(is_nonblocking);
+    } else if (!strcmp(situation, "world") || !strcmp(situation, "self")) {
+        misuse_a_datatype(!strcmp(situation, "world") ? MPI_COMM_WORLD : MPI_COMM_SELF);
     } else if (!strcmp(situation, "absent")) {
         sleep(rank == 1 ? 30 : 0);
         MPI_Barrier(MPI_COMM_WORLD);
