@@ -413,10 +413,6 @@ char *hccl_map(int file, size_t bytes, bool writable);
 void hccl_unmap(char *address, size_t bytes, bool discard);
 /* Puts zeroed private memory in the place of a mapping. */
 bool hccl_unshare(char *address, size_t bytes);
-/* Moves a mapping to `pages`, and gives it their contents. */
-bool hccl_replace_pages(char *pages, char *mapping, size_t bytes);
-/* Undoes that, with or without the contents. */
-void hccl_give_back_pages(char *pages, size_t bytes, bool keeps_contents);
 /* A segment starts with 8 bytes that are the caller's. */
 size_t hccl_segment_bytes(int local_size, size_t ring_bytes);
 /* No local peer may use the segments until all have attached them. */

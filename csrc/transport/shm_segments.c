@@ -29,24 +29,6 @@ bool hccl_unshare(char *address, size_t bytes) {
     return mmap(address, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) != MAP_FAILED;
 }
 
-bool hccl_replace_pages(char *pages, char *mapping, size_t bytes) {
-    memcpy(mapping, pages, bytes);
-    return mremap(mapping, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, pages) != MAP_FAILED;
-}
-
-/* An allocator may count on private pages, which read as zero once it has dropped them. */
-void hccl_give_back_pages(char *pages, size_t bytes, bool keeps_contents) {
-    if (!keeps_contents) {
-        madvise(pages, bytes, MADV_REMOVE);
-        hccl_unshare(pages, bytes);
-        return;
-    }
-    char *private = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (private != MAP_FAILED && !hccl_replace_pages(pages, private, bytes)) {
-        munmap(private, bytes);
-    }
-}
-
 static size_t ring_start(int local_size, size_t ring_bytes, int ring) {
     size_t mailboxes = HCCL_MAX_LANES * local_size * sizeof(shm_mailbox);
     return sizeof(shm_segment) + mailboxes + ring * ring_bytes;

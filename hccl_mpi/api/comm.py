@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Self
 
 from mpi4py import MPI
+from numpy import ndarray
 
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.batch import bind_batch
@@ -95,13 +96,10 @@ class Comm(BaseComm):
         return regions_of(self._session).allocate(shape, dtype)
 
     def register(self, array: "NDArray[Any]") -> "NDArray[Any]":
-        """Collective. Makes an array as fast as one from `empty`, where the system allows.
-
-        It keeps its address and contents, and is returned. No thread may write to it meanwhile.
-        """
-        from hccl_mpi.runtime.regions import regions_of
-
-        regions_of(self._session).register(array)
+        """Returns the array as it is. Any array may be passed to any call, and only one from
+        `empty` can be shared with the other ranks."""
+        if not isinstance(array, ndarray) or array.dtype.hasobject:
+            raise BadType(f"array is {array!r:.80}, expected a NumPy array of plain data")
         return array
 
     def exact_sum(self, values: "ArrayLike | Iterable[float]") -> float:

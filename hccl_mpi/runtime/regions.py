@@ -4,7 +4,6 @@ import math
 import operator
 import os
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,18 +18,14 @@ from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.machine import memory_limit
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.runtime.shared_memory import Mapping, OwnFile, map_peers_file
-from hccl_mpi.runtime.user_pages import outermost, whole_pages
 from hccl_mpi.schedule.collectives import Collective
 
 
 class _Owner:
-    """The base of an array from `empty` and of all its views, or else of pages that a registered
-    array has lent. `lender` keeps those alive if NumPy does not own them."""
+    """The base of an array from `empty` and of all its views."""
 
-    def __init__(
-        self, mapping: Mapping, nbytes: int, lender: Any = None, is_lent: bool = False
-    ) -> None:
-        self.mapping, self.lender, self.is_lent = mapping, lender, is_lent
+    def __init__(self, mapping: Mapping, nbytes: int) -> None:
+        self.mapping = mapping
         _arrays.add(self)
         address = int(ffi.cast("uintptr_t", mapping.address))
         self.__array_interface__ = {
@@ -64,7 +59,7 @@ os.register_at_fork(
 
 
 class Regions:
-    """Each `allocate` or `register` makes one region, which has the same number on all ranks."""
+    """Each `allocate` makes one region, which has the same number on all ranks."""
 
     def __init__(self, session: Session) -> None:
         self._session = weakref.ref(session)
@@ -79,47 +74,27 @@ class Regions:
         nbytes = math.prod(dimensions) * element.itemsize
         if not session.plans.context.shared_memory:
             return np.empty(dimensions, element)
-        owner = self._add(session, max(1, nbytes), lambda file: _Owner(file.mapping, nbytes))
+        owner = self._add(session, nbytes)
         if owner is None:
             return np.empty(dimensions, element)
         return np.ndarray(dimensions, element, np.asarray(owner))
 
-    def register(self, array: NDArray[Any]) -> None:
-        session = self._session()
-        assert session is not None
-        if not isinstance(array, np.ndarray) or array.dtype.hasobject:
-            raise BadType(f"array is {array!r:.80}, expected a NumPy array of plain data")
-        if not session.plans.context.shared_memory:
-            return
-        pages, whole = whole_pages(array), outermost(array)
-
-        def move_in(file: OwnFile) -> _Owner:
-            file.replace_pages(pages.start)
-            return _Owner(file.mapping, len(pages), lender=whole.base, is_lent=True)
-
-        if owner := self._add(session, len(pages), move_in):
-            # NumPy calls this before it frees the memory.
-            weakref.finalize(whole, [owner].clear).atexit = False
-
-    def _add(
-        self, session: Session, nbytes: int, make_owner: Callable[[OwnFile], _Owner]
-    ) -> _Owner | None:
+    def _add(self, session: Session, nbytes: int) -> _Owner | None:
         """The region ends with the owner. Ranks without one take part too."""
         region, file, owner = self._vacant_region(session), None, None
         try:
-            if nbytes and session.setup.local_ranks:
-                owner = make_owner(file := OwnFile(nbytes))
+            if session.setup.local_ranks:
+                file = OwnFile(max(1, nbytes))
+                owner = _Owner(file.mapping, nbytes)
         except (OSError, OverflowError) as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
         try:
             bases: list[Any] = []
             if file and owner:
                 ending = self._session, region, bases, file.mapping, os.getpid()
-                weakref.finalize(
-                    owner, _release, *ending, owner.is_lent, owner.lender
-                ).atexit = False
+                weakref.finalize(owner, _release, *ending).atexit = False
                 self._owners[region] = weakref.ref(owner)
-            bases += self._share(session, region, file if owner else None)
+            bases += self._share(session, region, file)
         finally:
             if file:
                 file.close()
@@ -207,18 +182,9 @@ def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]
 
 
 def _release(
-    session: weakref.ref[Session],
-    region: int,
-    bases: list[Any],
-    own: Mapping,
-    pid: int,
-    is_lent: bool,
-    lender: Any,
+    session: weakref.ref[Session], region: int, bases: list[Any], own: Mapping, pid: int
 ) -> None:
     is_child = os.getpid() != pid
     if bases and not is_child and (alive := session()):
         lib.hccl_set_region(alive.comm, region, bases, 0)
-    if not is_lent:
-        own.unmap(discard=not is_child)
-    elif not is_child:
-        lib.hccl_give_back_pages(*own, lender is not None)
+    own.unmap(discard=not is_child)

@@ -54,15 +54,6 @@ class OwnFile:
             self.close()
             raise
 
-    def replace_pages(self, address: int) -> None:
-        """Takes the place and the contents of private pages. Raises OSError."""
-        own, target = self.mapping, ffi.cast("char *", address)
-        if not lib.hccl_replace_pages(target, *own):
-            error = ffi.errno
-            own.unmap()
-            raise OSError(error, os.strerror(error))
-        self.mapping = Mapping(target, own.nbytes)
-
     def close(self) -> None:
         if self.descriptor >= 0:
             os.close(self.descriptor)

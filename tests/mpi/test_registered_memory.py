@@ -1,6 +1,7 @@
-"""`comm.empty`."""
+"""`comm.empty` and `comm.register`."""
 
 import gc
+import mmap
 import re
 import resource
 from contextlib import contextmanager
@@ -106,35 +107,14 @@ def test_one_rank_without_room_gets_plain_memory(caplog):
     Case("Allreduce", 50_000, empty=empty).run(comm)
 
 
-def is_shared(array):
-    address = array.ctypes.data + array.nbytes // 2
-    for line in Path("/proc/self/maps").read_text().splitlines():
-        start, stop = (int(each, 16) for each in line.split()[0].split("-"))
-        if start <= address < stop:
-            return line.split()[1].endswith("s")
-
-
-@pytest.mark.parametrize("count", [3, 9_001, 300_001])
-def test_a_registered_array_keeps_its_place_and_its_contents(count):
-    comm, memory = comm_with(), bytearray(8 * count + 8)
-    for array in np.empty(count + 1)[1:], np.frombuffer(memory)[1:]:
-        array[:] = np.arange(count) + RANK
-        assert comm.register(array) is array
-        assert is_shared(array) == (SHARES_MEMORY and count > 3)
-        comm.register(array)
-        comm.Allreduce(MPI.IN_PLACE, array)
-        assert (array == np.arange(count) * SIZE + TOTAL).all()
-    del array
-    after = np.frombuffer(memory)[1:]
-    assert not is_shared(after) and (after == np.arange(count) * SIZE + TOTAL).all()
-
-
-def test_register_leaves_a_mapped_file_what_it_is(tmp_path):
-    comm, mapped = comm_with(), np.memmap(tmp_path / f"{RANK}", float, "w+", shape=50_000)
-    comm.register(mapped if RANK == 0 else np.zeros(50_000))
-    mapped[:] = 1
-    comm.Allreduce(MPI.IN_PLACE, mapped)
-    mapped.flush()
-    assert (np.fromfile(tmp_path / f"{RANK}") == SIZE).all()
+def test_register_leaves_the_programs_pages_alone():
+    comm, pages = comm_with(), mmap.mmap(-1, 2_400_000, mmap.MAP_PRIVATE)
+    array = np.frombuffer(pages)
+    array[:] = RANK + 1
+    assert comm.register(array) is array
+    comm.Allreduce(MPI.IN_PLACE, array)
+    assert (array == TOTAL + SIZE).all()
+    pages.madvise(mmap.MADV_DONTNEED)  # As allocators do. Only private pages then read as zero.
+    assert not array.any()
     with pytest.raises(TypeError, match="expected a NumPy array"):
         comm.register([1.0])
