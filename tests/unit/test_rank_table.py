@@ -1,6 +1,8 @@
 import json
 import random
 import re
+import resource
+from pathlib import Path
 
 import pytest
 from rank_tables import EXAMPLES, HOSTS, PODS, TOPO, WIRED, layered, samples, save
@@ -8,8 +10,8 @@ from rank_tables import EXAMPLES, HOSTS, PODS, TOPO, WIRED, layered, samples, sa
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.rank_graph import RankGraph
-from hccl_mpi.topology.rank_table import load_rank_table, topology_for
-from hccl_mpi.topology.rank_table.fields import MAX_FILE_BYTES, MAX_RANKS
+from hccl_mpi.topology.rank_table import MAX_FILE_BYTES, load_rank_table, topology_for
+from hccl_mpi.topology.rank_table.fields import MAX_RANKS
 
 ABSENT = object()
 
@@ -104,6 +106,8 @@ def test_a_wrong_table_names_file_and_field(tmp_path, name, field, value, compla
     ("content", "complaint"),
     [
         (b'{\n"version": }', "not valid JSON.*line 2"),
+        (b'{"version": 1,\n}', "near .*1, }"),
+        (b"", "the file is empty"),
         (b'{"version": "\xff"}', "not valid JSON"),
         (b"[]", "the top level must be an object"),
         (b'{"version": "1.0", "version": "2.0"}', "version is given twice"),
@@ -112,7 +116,7 @@ def test_a_wrong_table_names_file_and_field(tmp_path, name, field, value, compla
         (b'{"version": 2, "rank_list": [' + b"0," * MAX_RANKS + b"0]}", f"1 to {MAX_RANKS} entr"),
         (b'{"rank_id": 0},' * (MAX_RANKS + 1), f"limit of {MAX_RANKS} ranks"),
     ],
-    ids=["syntax", "bytes", "list", "repeated key", "deep", "very deep", "long list", "many ranks"],
+    ids=lambda each: each[:20],
 )
 def test_unreadable_content(tmp_path, content, complaint):
     (tmp_path / "table.json").write_bytes(content)
@@ -132,10 +136,26 @@ def test_absent_and_oversized_files(tmp_path):
     assert caught.value.code == Result.OPEN_FILE_FAILURE
     with pytest.raises(InputError, match="null character"):
         load_rank_table(f"{path}\0")
-    with path.open("wb") as file:
-        file.truncate(MAX_FILE_BYTES + 1)
-    with pytest.raises(InputError, match="larger than the limit"):
-        load_rank_table(path)
+    save(tmp_path, {path.name: samples()[WIRED]})
+    for oversized, limit in (path.with_suffix(".topo.json"), 64), (path, 128):
+        with oversized.open("wb") as file:
+            file.truncate((limit << 20) + 1)
+        with pytest.raises(InputError, match=f"{oversized}: larger than the limit of {limit} MiB"):
+            load_rank_table(path)
+
+
+def test_little_memory_is_enough_for_a_small_table_and_an_error_for_a_large_one(tmp_path):
+    with (tmp_path / "large.json").open("wb") as file:
+        file.truncate(MAX_FILE_BYTES)
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (32 << 20), limits[1]))
+    try:
+        assert load_rank_table(EXAMPLES / WIRED).size == 4
+        with pytest.raises(InputError, match=r"large\.json: too large for the memory"):
+            load_rank_table(tmp_path / "large.json")
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def test_a_table_of_65536_ranks(tmp_path):
@@ -250,14 +270,15 @@ def test_a_port_may_be_a_word(tmp_path):
     assert (endpoint.address, endpoint.die) == ("192.0.2.1", 0)
 
 
-def test_a_table_of_empty_objects_is_refused_before_it_is_parsed(tmp_path):
-    (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + b"{}," * 10_000_000 + b"{}]}")
-    with pytest.raises(InputError, match="more than the limit of 4194304 objects"):
+@pytest.mark.parametrize("entry", [b"{},", b"0.5,"])
+def test_a_table_of_tiny_items_is_refused_before_it_is_parsed(tmp_path, entry):
+    (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + entry * 10_000_000 + b"{}]}")
+    with pytest.raises(InputError, match="more than the limit of 8388608 objects"):
         load_rank_table(tmp_path / "t.json")
 
 
 @pytest.mark.parametrize("entry", [b"{},", b'{"a":1},'])
 def test_parsing_stops_early_among_objects_that_are_no_ranks(tmp_path, entry):
-    (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + entry * 3_000_000 + b"not reached")
+    (tmp_path / "t.json").write_bytes(b'{"rank_list": [' + entry * 300_000 + b"not reached")
     with pytest.raises(InputError, match="more than the limit of 262144 objects"):
         load_rank_table(tmp_path / "t.json")

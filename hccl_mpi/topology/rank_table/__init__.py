@@ -6,18 +6,22 @@ from pathlib import Path
 
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology.layout import Topology
-from hccl_mpi.topology.rank_table.fields import Field, read_json
+from hccl_mpi.topology.rank_table.fields import Field, read_json, reading
 from hccl_mpi.topology.rank_table.groups import read_groups
 from hccl_mpi.topology.rank_table.levels import read_levels
 from hccl_mpi.topology.rank_table.servers import read_servers
 from hccl_mpi.topology.rank_table.topo_file import TopoFile
 
+MAX_FILE_BYTES = 128 << 20  # 2 KiB for each of 65,536 ranks.
 _READ_AS = {"1": "1.0", "1.0": "1.0", "1.2": "1.2", "2": "2.0", "2.0": "2.0"}
 
 
 def load_rank_table(path: str | os.PathLike[str]) -> Topology:
-    file = Path(os.path.expanduser(path))
-    table = read_json(file)
+    with reading(file := Path(os.path.expanduser(path))):
+        return _read_table(file, read_json(file, MAX_FILE_BYTES))
+
+
+def _read_table(file: Path, table: Field) -> Topology:
     if status := table.get("status"):
         status.word(("completed",))
     if table.get("group_list") and not table.get("server_list") and not table.get("rank_list"):

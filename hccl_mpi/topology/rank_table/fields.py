@@ -5,16 +5,16 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hccl_mpi.result_codes import InputError, Result
 
-MAX_FILE_BYTES = 256 << 20
 MAX_RANKS = 1 << 17
 MAX_NESTING = 32
-MAX_CONTAINERS = 1 << 22  # Objects and lists. Parsing takes 100 bytes for each, even an empty one.
+MAX_ITEMS = 1 << 23  # Commas and opening brackets. Parsing takes up to 100 bytes for each.
 # A topo file needs the first at most, and a rank with every level and address the second.
 MAX_OBJECTS_WITHOUT_RANKS, MAX_OBJECTS_PER_RANK = 1 << 18, 256
 MAX_NAME_LENGTH = 1024
@@ -110,37 +110,52 @@ class Field:
             raise count.problem(f"is {stated}, but {list_key} holds {actual}")
 
 
-def read_json(path: Path, most_bytes: int | None = None) -> Field:
-    limit = most_bytes or MAX_FILE_BYTES
-    if "\0" in str(path):
-        raise InputError(f"{str(path)!r}: a path cannot hold a null character")
-    too_deep = InputError(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
-    too_large = InputError(f"{path}: larger than the limit of {limit >> 20} MiB")
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """A file within the limits may still need more memory than this process may use."""
     try:
-        if path.stat().st_size > limit:
-            raise too_large
-        with path.open("rb") as file:
-            content = file.read(limit + 1)  # A pipe has no size to check beforehand.
+        yield
+    except MemoryError:
+        raise InputError(f"{path}: too large for the memory that is left", Result.MEMORY) from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}", Result.OPEN_FILE_FAILURE) from None
-    if len(content) > limit:
-        raise too_large
-    # Parsing a table that large would take seconds.
+
+
+def read_json(path: Path, most_bytes: int) -> Field:
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r}: a path cannot hold a null character")
+    with reading(path), path.open("rb") as file:
+        size = path.stat().st_size  # It is 0 for a pipe.
+        if size > most_bytes or len(content := file.read(size or most_bytes + 1)) > most_bytes:
+            raise InputError(f"{path}: larger than the limit of {most_bytes >> 20} MiB")
+        return Field(_parse(path, content), str(path))
+
+
+def _parse(path: Path, content: bytes) -> Any:
+    # Counting is quick, where parsing would take seconds and gigabytes.
     if content.count(b'"rank_id"') > MAX_RANKS:
         raise InputError(f"{path}: has a rank_id for more than the limit of {MAX_RANKS} ranks")
-    if content.count(b"{") + content.count(b"[") > MAX_CONTAINERS:
-        raise InputError(f"{path}: has more than the limit of {MAX_CONTAINERS} objects and lists")
+    if sum(map(content.count, b"{[,")) > MAX_ITEMS:
+        raise InputError(f"{path}: has more than the limit of {MAX_ITEMS} objects, lists and items")
     try:
         document = json.loads(content, object_pairs_hook=_counting_objects(path))
+        if not _nests_too_deeply(document):
+            return document
     except RecursionError:
-        raise too_deep from None
+        pass
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
-    if _nests_too_deeply(document):
-        raise too_deep
-    return Field(document, str(path))
+        raise InputError(f"{path}: not valid JSON: {error}{_surroundings(error)}") from None
+    raise InputError(f"{path}: nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def _surroundings(error: ValueError) -> str:
+    """They show a comment or a trailing comma, which the parser's own words do not name."""
+    if not isinstance(error, json.JSONDecodeError):
+        return ""
+    text = " ".join(error.doc[max(0, error.pos - 20) : error.pos + 20].split())
+    return f", near {text!r}" if error.doc else "; the file is empty"
 
 
 def _counting_objects(path: Path) -> Callable[[list[tuple[str, Any]]], dict[str, Any]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from hccl_mpi.topology.connections import CLOS, FAST_PROTOCOLS, MESH, Edge
 from hccl_mpi.topology.rank_table.fields import Field, read_json
 
+MAX_FILE_BYTES = 64 << 20  # 1 KiB for each edge.
 MAX_LAYER = 7
 MAX_PEERS = 1024
 MAX_EDGES = 1 << 16
@@ -15,7 +16,7 @@ PROTOCOLS = tuple(sorted(FAST_PROTOCOLS | {"PCIE", "ROCE", "TCP", "UBOE"}))
 class TopoFile:
     def __init__(self, path: Path) -> None:
         self._path = path
-        document = read_json(path)
+        document = read_json(path, MAX_FILE_BYTES)
         self.peers: set[int] = set()
         for peer in document["peer_list"].entries(MAX_PEERS):
             local_id = peer["local_id"].integer(MAX_PEERS - 1)
