@@ -7,6 +7,7 @@ interposer = Extension(
     "hccl_mpi.native._interposer",
     sources=sorted(glob("csrc/interpose/*.c")),
     depends=sorted(glob("csrc/interpose/*.h")),
+    include_dirs=["csrc"],
     define_macros=[("_GNU_SOURCE", None)],
     extra_compile_args=["-std=gnu11", "-O2", "-fvisibility=hidden", "-pthread"],
     extra_link_args=["-pthread", "-ldl", "-lm"],

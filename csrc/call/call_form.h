@@ -2,7 +2,7 @@
    that ranks which came through different ones describe a call alike. */
 #pragma once
 
-#include "call_buffer.h"
+#include "call/call_buffer.h"
 
 typedef struct {
     buffer_role send, receive;

@@ -1,4 +1,4 @@
-#include "decline.h"
+#include "interpose/decline.h"
 
 #include <dlfcn.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "embedding.h"
+#include "interpose/embedding.h"
 
 #include <dlfcn.h>
 #include <fenv.h>
@@ -11,8 +11,8 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "decline.h"
-#include "shared_python.h"
+#include "interpose/decline.h"
+#include "interpose/shared_python.h"
 
 /* cli/run.py sets these, and puts this library first in LD_PRELOAD. */
 enum { PYTHON, PYTHON_LIBRARY, PYTHON_VERSION, PYTHON_HOME, PYTHON_PATH, PROCESS, SETTING_COUNT };

@@ -1,4 +1,4 @@
-#include "import_table.h"
+#include "interpose/import_table.h"
 
 #include <stdint.h>
 #include <string.h>

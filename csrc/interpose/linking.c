@@ -1,11 +1,11 @@
-#include "linking.h"
+#include "interpose/linking.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "import_table.h"
+#include "interpose/import_table.h"
 
 #define FUNCTION(name, arity) "MPI_" #name,
 const char *const NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};

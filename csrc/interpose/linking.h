@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "interposer.h"
+#include "interpose/interposer.h"
 
 #define EXPORTED __attribute__((visibility("default")))
 

@@ -1,12 +1,12 @@
-#include "shared_python.h"
+#include "interpose/shared_python.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "embedding.h"
-#include "import_table.h"
-#include "linking.h"
+#include "interpose/embedding.h"
+#include "interpose/import_table.h"
+#include "interpose/linking.h"
 
 static enum { NOT_ASKED_FOR, RUNNING, ENDED } programs_python;
 static bool is_given_up;

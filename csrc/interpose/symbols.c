@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "embedding.h"
-#include "linking.h"
+#include "interpose/embedding.h"
+#include "interpose/linking.h"
 
 #define EACH_0(X)
 #define EACH_1(X) X(0)

@@ -1,6 +1,6 @@
-#include "copy.h"
+#include "kernels/copy.h"
 
-#include "common.h"
+#include "kernels/common.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

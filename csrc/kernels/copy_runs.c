@@ -1,4 +1,4 @@
-#include "copy_runs.h"
+#include "kernels/copy_runs.h"
 
 enum {
     LONGEST_SHORT_RUN = 128,

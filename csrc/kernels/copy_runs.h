@@ -2,7 +2,7 @@
    are sums that start from NULL. */
 #pragma once
 
-#include "copy.h"
+#include "kernels/copy.h"
 
 /* One loop of a copy, with its strides in bytes. */
 typedef struct {

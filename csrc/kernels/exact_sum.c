@@ -1,6 +1,6 @@
 /* Values of one sign and exponent add as plain integers, so each such pair gets a bin. Only a full
    bin, once in a thousand values or more, pays for shifting into the limbs. */
-#include "exact_sum.h"
+#include "kernels/exact_sum.h"
 
 #include <string.h>
 

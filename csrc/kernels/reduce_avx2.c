@@ -6,7 +6,7 @@
 #define VECTOR_BYTES 32
 #define TARGET __attribute__((target("avx2,f16c")))
 #define KERNEL_TABLE hccl_avx2_kernels
-#include "reduce_vector.h"
+#include "kernels/reduce_vector.h"
 
 INLINE vector load(const char *from, size_t bytes) {
     if (bytes == 32) {
@@ -57,6 +57,6 @@ INLINE vector float32_to_float16(vector wide) {
     return _mm256_castsi128_si256(_mm256_cvtps_ph((__m256)wide, _MM_FROUND_TO_NEAREST_INT));
 }
 
-#include "reduce_kernels.h"
+#include "kernels/reduce_kernels.h"
 
 #endif

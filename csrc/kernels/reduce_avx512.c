@@ -6,7 +6,7 @@
 #define VECTOR_BYTES 64
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq")))
 #define KERNEL_TABLE hccl_avx512_kernels
-#include "reduce_vector.h"
+#include "kernels/reduce_vector.h"
 
 INLINE __mmask64 first_bytes(size_t bytes) { return ((__mmask64)1 << bytes) - 1; }
 
@@ -59,6 +59,6 @@ INLINE vector float32_to_float16(vector wide) {
     return _mm512_castsi256_si512(_mm512_cvtps_ph((__m512)wide, _MM_FROUND_TO_NEAREST_INT));
 }
 
-#include "reduce_kernels.h"
+#include "kernels/reduce_kernels.h"
 
 #endif

@@ -4,9 +4,9 @@
 
 #include <stdbool.h>
 
-#include "copy.h"
-#include "reduce_ops.h"
-#include "reduce_table.h"
+#include "kernels/copy.h"
+#include "kernels/reduce_ops.h"
+#include "kernels/reduce_table.h"
 
 /* Each kernel passes a constant recipe to the inlined loop, so no call through it remains. */
 typedef struct {

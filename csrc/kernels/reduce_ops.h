@@ -1,7 +1,7 @@
 /* The arithmetic of each type and op, on one vector. See reduce_vector.h. */
 #pragma once
 
-#include "reduce_vector.h"
+#include "kernels/reduce_vector.h"
 
 #define DEFINE_OP(name, lanes, expression)                                                         \
     INLINE vector name(vector left, vector right) {                                                \

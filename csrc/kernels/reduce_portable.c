@@ -2,7 +2,7 @@
 #define VECTOR_BYTES 16
 #define TARGET
 #define KERNEL_TABLE hccl_portable_kernels
-#include "reduce_vector.h"
+#include "kernels/reduce_vector.h"
 
 INLINE vector load(const char *from, size_t bytes) {
     if (bytes < VECTOR_BYTES) {
@@ -95,4 +95,4 @@ INLINE vector float32_to_float16(vector wide) {
 
 #endif
 
-#include "reduce_kernels.h"
+#include "kernels/reduce_kernels.h"

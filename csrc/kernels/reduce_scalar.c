@@ -3,8 +3,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "common.h"
-#include "reduce_table.h"
+#include "kernels/common.h"
+#include "kernels/reduce_table.h"
 
 /* `combine` is a statement that folds `right` into `left`. The result starts as a copy of the first
    source, so that a long double's padding is the same in every run. */

@@ -1,7 +1,7 @@
 /* What each instruction set's file gives to reduce.c. */
 #pragma once
 
-#include "reduce.h"
+#include "kernels/reduce.h"
 
 typedef struct {
     hccl_kernel cached, streaming;

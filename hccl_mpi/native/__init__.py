@@ -1,6 +1,6 @@
 """The C extension. Importing it does not start MPI.
 
-`lib` is csrc/core/hccl.h, through cffi. `entry` has the functions and types of csrc/python, which
+`lib` has the headers that csrc/build_extension.py lists. `entry` has the functions and types that
 take Python objects.
 """
 

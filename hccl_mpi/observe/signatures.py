@@ -19,7 +19,7 @@ operator_names: dict[int, str] = {}
 
 
 class Signature(NamedTuple):
-    """`hccl_signature` of csrc/core/hccl.h."""
+    """`hccl_signature` of csrc/plan/signature.h."""
 
     collective: CallKind
     elements: int = 0

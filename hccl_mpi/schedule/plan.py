@@ -1,4 +1,4 @@
-"""A plan: one rank's program as the block of integers that C runs. See csrc/core/hccl.h."""
+"""A plan: one rank's program as the block of integers that C runs. See csrc/plan/plan.h."""
 
 from array import array
 from collections import Counter

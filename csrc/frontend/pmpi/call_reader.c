@@ -1,8 +1,8 @@
-#include "call_reader.h"
+#include "frontend/pmpi/call_reader.h"
 
 #include <stdlib.h>
 
-#include "call_form.h"
+#include "call/call_form.h"
 
 typedef struct {
     const given_collective *given;

@@ -1,8 +1,8 @@
 /* Turns the arguments of a collective into a call of ours. */
 #pragma once
 
-#include "parameters.h"
-#include "served_comms.h"
+#include "frontend/pmpi/parameters.h"
+#include "frontend/pmpi/served_comms.h"
 
 /* A call and all that it points to. It must not be moved. */
 typedef struct {

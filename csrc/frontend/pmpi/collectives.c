@@ -1,10 +1,10 @@
-#include "collectives.h"
+#include "frontend/pmpi/collectives.h"
 
 #include <stdlib.h>
 
-#include "call_form.h"
-#include "repeats.h"
-#include "requests.h"
+#include "call/call_form.h"
+#include "frontend/pmpi/repeats.h"
+#include "frontend/pmpi/requests.h"
 
 /* A call as MPI was given it. */
 typedef struct {

@@ -1,6 +1,6 @@
-#include "constructors.h"
+#include "frontend/pmpi/constructors.h"
 
-#include "served_comms.h"
+#include "frontend/pmpi/served_comms.h"
 
 static _Thread_local int frees_through_door;
 

@@ -1,6 +1,6 @@
 /* The calls that make and free communicators. MPI runs them, and the door keeps up. */
 #pragma once
 
-#include "door.h"
+#include "frontend/pmpi/door.h"
 
 call_handler construct_comm, free_comm;

@@ -1,9 +1,9 @@
-#include "door.h"
+#include "frontend/pmpi/door.h"
 
-#include "collectives.h"
-#include "constructors.h"
-#include "services.h"
-#include "waits.h"
+#include "frontend/pmpi/collectives.h"
+#include "frontend/pmpi/constructors.h"
+#include "frontend/pmpi/services.h"
+#include "frontend/pmpi/waits.h"
 
 _Static_assert(sizeof door.kernel_ops == HCCL_OP_COUNT * sizeof(hccl_handle), "one for each op");
 

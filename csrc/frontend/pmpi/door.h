@@ -3,7 +3,9 @@
    GIL, and keeps it as it would in MPI's own call. */
 #pragma once
 
-#include "hccl.h"
+#include "engine/engine.h"
+#include "engine/finalize.h"
+#include "engine/lifecycle.h"
 
 /* MPI's constants. */
 typedef struct {
@@ -19,7 +21,7 @@ void hccl_open_door(uintptr_t interposer, uintptr_t services, const hccl_door_fa
 
 /* ---- From here on for C only ---- */
 
-#include "interposer.h"
+#include "interpose/interposer.h"
 
 extern hccl_door_facts door;
 extern interposer *door_interposer;

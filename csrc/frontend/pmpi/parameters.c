@@ -1,4 +1,4 @@
-#include "parameters.h"
+#include "frontend/pmpi/parameters.h"
 
 /* The places of the parameters, counted from 1. 0 stands for none. */
 typedef struct {

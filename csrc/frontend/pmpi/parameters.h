@@ -1,7 +1,7 @@
 /* Sorts the arguments of MPI's collectives by what they mean. */
 #pragma once
 
-#include "door.h"
+#include "frontend/pmpi/door.h"
 
 typedef struct {
     /* Each of the last three is a value or an array, as the buffer's role says. */

@@ -1,4 +1,4 @@
-#include "plan_cache.h"
+#include "frontend/pmpi/plan_cache.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
    communicator in two threads at once, so there is no lock. */
 #pragma once
 
-#include "door.h"
+#include "frontend/pmpi/door.h"
 
 typedef struct cached_plan {
     uint64_t key;

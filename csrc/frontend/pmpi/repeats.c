@@ -1,4 +1,4 @@
-#include "repeats.h"
+#include "frontend/pmpi/repeats.h"
 
 #include <stdlib.h>
 #include <string.h>

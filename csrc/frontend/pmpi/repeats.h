@@ -2,7 +2,7 @@
    predefined datatypes are not read a second time, which saves an eighth of a small call. */
 #pragma once
 
-#include "call_reader.h"
+#include "frontend/pmpi/call_reader.h"
 
 /* Fills in the call, if it was made lately. */
 bool recall_call(mpi_function_id function, const word *arguments, const served_comm *comm,

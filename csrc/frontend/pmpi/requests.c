@@ -1,4 +1,4 @@
-#include "requests.h"
+#include "frontend/pmpi/requests.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The door's nonblocking and persistent calls, by the handle that the program holds. */
 #pragma once
 
-#include "call_reader.h"
+#include "frontend/pmpi/call_reader.h"
 
 typedef struct request {
     read_call call;

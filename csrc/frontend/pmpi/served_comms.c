@@ -1,4 +1,4 @@
-#include "served_comms.h"
+#include "frontend/pmpi/served_comms.h"
 
 #include <pthread.h>
 #include <stdio.h>

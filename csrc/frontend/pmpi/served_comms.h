@@ -1,8 +1,8 @@
 /* The communicators that the door serves, by MPI's handle. */
 #pragma once
 
-#include "plan_cache.h"
-#include "services.h"
+#include "frontend/pmpi/plan_cache.h"
+#include "frontend/pmpi/services.h"
 
 typedef struct served_comm {
     hccl_handle handle;

@@ -1,4 +1,4 @@
-#include "services.h"
+#include "frontend/pmpi/services.h"
 
 #include <errno.h>
 #include <fenv.h>
@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "plan_cache.h"
+#include "frontend/pmpi/plan_cache.h"
 
 enum { SECONDS_BEFORE_WARNING = 5 };
 

@@ -1,8 +1,8 @@
 /* The door's calls of Python. They take the GIL themselves. */
 #pragma once
 
-#include "door.h"
-#include "session.h"
+#include "frontend/pmpi/door.h"
+#include "frontend/python/session.h"
 
 /* What a service returned: a session, bytes, a number, or a text. The text is an error. */
 typedef struct {

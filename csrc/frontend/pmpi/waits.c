@@ -1,12 +1,12 @@
 /* Our calls are advanced here, and MPI's function then sees each as a generalized request. So MPI
    fills in all flags, indices and statuses. */
-#include "waits.h"
+#include "frontend/pmpi/waits.h"
 
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "requests.h"
+#include "frontend/pmpi/requests.h"
 
 enum { SHORT_LIST = 16, MOST_ARGUMENTS = 6 };
 

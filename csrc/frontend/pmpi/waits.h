@@ -1,6 +1,6 @@
 /* The calls that take requests, ours beside MPI's own. */
 #pragma once
 
-#include "door.h"
+#include "frontend/pmpi/door.h"
 
 call_handler handle_requests;

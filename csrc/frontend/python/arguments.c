@@ -1,7 +1,7 @@
-#include "arguments.h"
+#include "frontend/python/arguments.h"
 
-#include "buffer_spec.h"
-#include "user_ops.h"
+#include "frontend/python/buffer_spec.h"
+#include "frontend/python/user_ops.h"
 
 _Static_assert((int)SEND == SENT && (int)RECEIVE == RECEIVED, "either indexes a call's buffers");
 

@@ -2,9 +2,9 @@
    hccl_mpi/arguments then takes it with full checks. Needs the GIL. */
 #pragma once
 
-#include "call_form.h"
-#include "entry.h"
-#include "held.h"
+#include "call/call_form.h"
+#include "frontend/python/entry.h"
+#include "frontend/python/held.h"
 
 typedef struct {
     hccl_collective collective;

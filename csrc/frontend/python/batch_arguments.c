@@ -1,8 +1,8 @@
 /* Reads the transfers of a batch. hccl_mpi/api/batch.py has the rules. */
 #include <stdlib.h>
 
-#include "arguments.h"
-#include "buffer_spec.h"
+#include "frontend/python/arguments.h"
+#include "frontend/python/buffer_spec.h"
 
 /* All pairs are compared for overlaps. Python sorts a longer batch. */
 enum { MOST_ITEMS = 1024 };

@@ -1,8 +1,8 @@
-#include "bound_call.h"
+#include "frontend/python/bound_call.h"
 
 #include <stdlib.h>
 
-#include "user_ops.h"
+#include "frontend/python/user_ops.h"
 
 /* It can outlive its Python object: the engine needs a queued call and all that it points to. */
 typedef struct call_record {

@@ -1,7 +1,7 @@
 /* BoundCall: a call with its plan and buffers, to be run or launched any number of times. */
 #pragma once
 
-#include "launch.h"
+#include "frontend/python/launch.h"
 
 /* Returns None where the reader declines. */
 PyObject *bind_arguments(session *session, const given_call *given);

@@ -1,4 +1,4 @@
-#include "buffer_spec.h"
+#include "frontend/python/buffer_spec.h"
 
 #include <stdlib.h>
 

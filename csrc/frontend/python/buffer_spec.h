@@ -1,7 +1,7 @@
 /* Cuts a buffer into the blocks of a call's input or output, or declines. Needs the GIL. */
 #pragma once
 
-#include "buffers.h"
+#include "frontend/python/buffers.h"
 
 typedef struct {
     buffer_role role;

@@ -1,4 +1,4 @@
-#include "buffers.h"
+#include "frontend/python/buffers.h"
 
 #include <string.h>
 

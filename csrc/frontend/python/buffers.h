@@ -1,7 +1,7 @@
 /* Reads one of mpi4py's buffer specifications, or declines. Needs the GIL. */
 #pragma once
 
-#include "user_memory.h"
+#include "frontend/python/user_memory.h"
 
 typedef struct {
     user_memory memory;

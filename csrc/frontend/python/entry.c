@@ -1,11 +1,11 @@
 /* The blocking and nonblocking collectives as methods in C. A call whose arguments have a common
    form and whose plan is cached runs no Python; any other goes to the Python method that this one
    replaced. */
-#include "bound_call.h"
-#include "fallback.h"
-#include "served_comms.h"
-#include "user_memory.h"
-#include "user_ops.h"
+#include "frontend/pmpi/served_comms.h"
+#include "frontend/python/bound_call.h"
+#include "frontend/python/fallback.h"
+#include "frontend/python/user_memory.h"
+#include "frontend/python/user_ops.h"
 
 enum { MOST_PARAMETERS = 4 };
 

@@ -1,10 +1,10 @@
-#include "fallback.h"
+#include "frontend/python/fallback.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <structmember.h>
 
-#include "door.h"
+#include "frontend/pmpi/door.h"
 
 static PyObject *counts_name, *bound_method_type;
 

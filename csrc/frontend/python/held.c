@@ -1,4 +1,4 @@
-#include "held.h"
+#include "frontend/python/held.h"
 
 #include <stdlib.h>
 #include <string.h>

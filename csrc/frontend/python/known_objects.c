@@ -1,8 +1,8 @@
-#include "known_objects.h"
+#include "frontend/python/known_objects.h"
 
 #include <string.h>
 
-#include "user_ops.h"
+#include "frontend/python/user_ops.h"
 
 known_objects known;
 

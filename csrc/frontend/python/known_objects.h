@@ -1,9 +1,9 @@
 /* The objects of NumPy and mpi4py that the reader knows. Needs the GIL. */
 #pragma once
 
-#include "entry.h"
-#include "hccl.h"
-#include "held.h"
+#include "engine/engine.h"
+#include "frontend/python/entry.h"
+#include "frontend/python/held.h"
 
 typedef struct {
     PyTypeObject *array_type, *buffer_type, *datatype_type, *op_type;

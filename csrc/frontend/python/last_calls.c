@@ -1,6 +1,6 @@
-#include "last_calls.h"
+#include "frontend/python/last_calls.h"
 
-#include "user_memory.h"
+#include "frontend/python/user_memory.h"
 
 /* All that a buffer's place in a call rests on, but for its address. */
 typedef struct {

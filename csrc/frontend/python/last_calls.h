@@ -2,7 +2,7 @@
    not read again, which saves a third of a small call's time. Needs the GIL. */
 #pragma once
 
-#include "launch.h"
+#include "frontend/python/launch.h"
 
 /* Fills in the arguments and the plan, if the call is such a one. */
 bool repeat_last_call(const session *session, const given_call *given, prepared_call *prepared);

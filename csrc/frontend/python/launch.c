@@ -1,6 +1,6 @@
-#include "launch.h"
+#include "frontend/python/launch.h"
 
-#include "last_calls.h"
+#include "frontend/python/last_calls.h"
 
 /* Making an int takes as long as the look-up, and the last key usually comes again. */
 static PyObject *find_plan(PyObject *plans, hccl_collective collective, uint64_t key) {

@@ -1,8 +1,8 @@
 /* From Python objects to a queued call, and the wait for it. All of this needs the GIL. */
 #pragma once
 
-#include "arguments.h"
-#include "session.h"
+#include "frontend/python/arguments.h"
+#include "frontend/python/session.h"
 
 /* A call and the objects that own its memory. */
 typedef struct {

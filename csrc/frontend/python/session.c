@@ -1,4 +1,4 @@
-#include "session.h"
+#include "frontend/python/session.h"
 
 #include <structmember.h>
 

@@ -4,7 +4,8 @@
 
 #include <Python.h>
 
-#include "hccl.h"
+#include "engine/engine.h"
+#include "engine/lifecycle.h"
 
 /* How often a long wait lets Python run signal handlers and look for the cause. */
 #define ATTENTION_INTERVAL (50 * MILLISECOND)

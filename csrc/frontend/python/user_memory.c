@@ -1,4 +1,4 @@
-#include "user_memory.h"
+#include "frontend/python/user_memory.h"
 
 #include <string.h>
 

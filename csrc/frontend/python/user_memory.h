@@ -2,8 +2,8 @@
    returning false, perhaps with an exception set. */
 #pragma once
 
-#include "call_buffer.h"
-#include "known_objects.h"
+#include "call/call_buffer.h"
+#include "frontend/python/known_objects.h"
 
 /* The start of NumPy's array object. Compiled extensions rely on it, so it is the same in
    NumPy 1 and 2; reading it is several times quicker than the buffer protocol. */

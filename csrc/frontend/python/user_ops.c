@@ -1,7 +1,7 @@
 /* An op that is written in Python is called here, not through MPI_Reduce_local. Some MPIs hold
    their global lock in that. The op would then wait for the GIL, while the thread that has the GIL
    may be waiting for that lock. */
-#include "user_ops.h"
+#include "frontend/python/user_ops.h"
 
 static struct {
     PyObject *reduce_op, *make_buffer;

@@ -1,7 +1,7 @@
 /* Users' ops. Needs the GIL. */
 #pragma once
 
-#include "known_objects.h"
+#include "frontend/python/known_objects.h"
 
 /* Sets how the call applies `op`, and holds what that needs. */
 bool hold_op(PyObject *op, hccl_arguments *arguments, held_resources *held);

@@ -1,7 +1,0 @@
-/* The copies and reductions of a round. */
-#pragma once
-
-#include "state.h"
-
-/* Needs the engine lock, and lets go of it meanwhile. */
-void run_folds(hccl_lane *lane, int first, int count);

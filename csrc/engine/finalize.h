@@ -1,0 +1,19 @@
+/* The end of a rank's part in the job. */
+#pragma once
+
+#include "state/fabric.h"
+
+/* Aborts the job if MPI_Finalize waits longer than this for the other ranks. */
+void hccl_limit_finalize(double seconds);
+/* Whether MPI_Finalize has ended this library, though callbacks of the program may follow. It is
+   lock-free. */
+bool hccl_has_finalized(void);
+/* What this rank prints if MPI_Finalize finds that the ranks' calls have differed. */
+void hccl_set_mismatch_note(const char *text);
+
+/* ---- From here on for C only ---- */
+
+/* Call once. The work is done inside MPI_Finalize, perhaps after Python has ended. */
+bool prepare_finalize(void);
+bool is_forked_child(void);
+void enter_last_barrier(hccl_fabric *fabric);

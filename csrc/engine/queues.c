@@ -1,0 +1,316 @@
+#include "engine/queues.h"
+
+#include "engine/aicpu.h"
+#include "engine/batch.h"
+#include "engine/progress.h"
+#include "engine/slice_loop.h"
+#include "observe/profiler.h"
+#include "state/journal.h"
+#include "state/registry.h"
+#include "transport/transports.h"
+
+/* One step of a call of this size takes several times as long as a whole small call. */
+enum { LONG_CALL_BYTES = 32 << 10 };
+
+/* How long a failure waits for receives that MPI had begun and cannot cancel. */
+static const int64_t RECEIVE_GRACE = SECOND / 2;
+
+static struct {
+    bool is_finalizing;
+    int64_t last_failure_ns;
+} engine;
+
+hccl_load engine_load;
+
+void engine_forget_requests(void) { engine.is_finalizing = true; }
+
+/* ---- Ending calls ---- */
+
+static void count_load(const hccl_call *call, int change) {
+    if (call->engine == HCCL_AICPU) {
+        engine_load.aicpu_calls += change;
+        engine_load.large_calls += change * is_large(call);
+    }
+    if (call->nonblocking) {
+        engine_load.nonblocking_calls += change;
+    }
+    if (call->nonblocking || call->engine == HCCL_AICPU) {
+        call->comm->background_calls += change;
+    }
+}
+
+/* The call's owner may free it as soon as the outcome is stored. */
+static void publish(hccl_call *call, hccl_outcome outcome) {
+    bool may_have_sleeper = call->nonblocking || call->engine == HCCL_AICPU;
+    mpi_grequest *grequest = call->grequest;
+    bool fails_request = grequest && outcome == CALL_FAILED && !call->reports_own_failure;
+    atomic_store_explicit(&call->outcome, outcome, memory_order_release);
+    if (grequest && !engine.is_finalizing) {
+        mpi_complete_grequest(grequest, fails_request);
+    }
+    if (may_have_sleeper) {
+        aicpu_announce_end();
+    }
+}
+
+/* `link` is the place that points to the call: the head of the queue, or one beside it. */
+static void end_call(hccl_comm *comm, hccl_call **link, hccl_outcome outcome) {
+    hccl_call *call = *link;
+    if (profiler_is_on) {
+        profiler_record(call, outcome == CALL_FAILED);
+    }
+    if (call == comm->running) {
+        comm->running = NULL;
+    }
+    *link = call->next;
+    if (!is_busy(comm)) {
+        hccl_comm **busy = &registry.busy_comms;
+        while (*busy != comm) {
+            busy = &(*busy)->next_busy;
+        }
+        *busy = comm->next_busy;
+    }
+    count_load(call, -1);
+    publish(call, outcome);
+}
+
+static void await_lingering_receives(hccl_comm *comm) {
+    int64_t began = engine.last_failure_ns = now_ns();
+    while (!transports_drain(comm) && comm->status.receives_linger &&
+           now_ns() - began < RECEIVE_GRACE) {
+        UNLOCKED(comm, nap(50 * MICROSECOND));
+    }
+}
+
+void engine_fail(hccl_comm *comm) {
+    comm->status.state = HCCL_FAILED;
+    if (comm->is_claimed || !is_busy(comm)) {
+        return;
+    }
+    if (comm->running) {
+        slices_abandon(&comm->run);
+    }
+    batches_abandon(comm);
+    await_lingering_receives(comm);
+    while (is_busy(comm)) {
+        end_call(comm, comm->first_call ? &comm->first_call : &comm->blocking_batches, CALL_FAILED);
+    }
+}
+
+bool engine_failed_lately(void) { return now_ns() - engine.last_failure_ns < 2 * RECEIVE_GRACE; }
+
+static void count_call(hccl_comm *comm, const hccl_call *call) {
+    hccl_status *status = &comm->owner->status;
+    comm->journal.finished += call->plan != NULL;
+    if (!call->arguments.handed_over) {
+        status->calls[call->arguments.signature.collective]++;
+        status->bytes[call->arguments.signature.collective] += call->arguments.bytes;
+        status->fast_launches += call->fast;
+        status->aicpu_calls += call->engine == HCCL_AICPU;
+    }
+}
+
+/* ---- Advancing ---- */
+
+static bool pass_event(hccl_comm *comm, const hccl_call *event) {
+    if (!hccl_has_ended(event)) {
+        return false;
+    }
+    if (event->outcome == CALL_FAILED) {
+        note_fault(comm, HCCL_EVENT_FAILED);
+    } else {
+        end_call(comm, &comm->first_call, CALL_DONE);
+    }
+    return true;
+}
+
+static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
+    if (!comm->running) {
+        if (!journal_enter(comm, call)) {
+            note_fault(comm, HCCL_OUT_OF_MEMORY);
+            return false;
+        }
+        short_outcome outcome =
+            shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
+        if (outcome == SHORT_DONE) {
+            comm->journal.progress++;
+            return *complete = true;
+        }
+        comm->running = call;
+        slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
+        comm->run.was_posted = outcome == SHORT_POSTED;
+    }
+    bool moved = slices_advance(&comm->run);
+    comm->journal.progress += moved;
+    if ((*complete = !is_stopped(comm) && !comm->run.lanes_left)) {
+        slices_finish(&comm->run);
+    }
+    return moved;
+}
+
+static bool run_call(hccl_comm *comm, hccl_call **link) {
+    hccl_call *call = *link;
+    int64_t began = profiler_is_on ? now_ns() : 0;
+    if (began && call != comm->running && !call->batch) {
+        call->start_ns = began;
+    }
+    bool complete = false;
+    bool moved = call->plan ? advance_collective(comm, call, &complete)
+                            : batch_advance(call, &complete);
+    if (began && moved) {
+        call->busy_ns += now_ns() - began;
+    }
+    if (complete) {
+        count_call(comm, call);
+        end_call(comm, link, CALL_DONE);
+    }
+    return moved;
+}
+
+static bool advance_comm(hccl_comm *comm) {
+    bool moved = false;
+    for (hccl_call **link = &comm->blocking_batches, *call; (call = *link);) {
+        moved |= run_call(comm, link);
+        if (*link == call) {
+            link = &call->next;
+        }
+    }
+    const hccl_call *first = comm->first_call;
+    if (first) {
+        moved |= first->event ? pass_event(comm, first->event) : run_call(comm, &comm->first_call);
+    }
+    if (is_stopped(comm)) {
+        engine_fail(comm);
+    }
+    return moved;
+}
+
+static bool is_in_long_call(const hccl_comm *comm) {
+    const hccl_call *call = comm->first_call;
+    return call && (call->arguments.bytes >= LONG_CALL_BYTES || call->arguments.user_op);
+}
+
+static bool is_attended(const hccl_comm *comm) { return comm->waiters > comm->helpers; }
+
+/* The step may run a slow op, so other threads must stand in for this one meanwhile. */
+static bool help(hccl_comm *own, hccl_comm *other) {
+    if (own) {
+        own->helpers++;
+    }
+    bool moved = advance_comm(other);
+    if (own) {
+        own->helpers--;
+    }
+    return moved;
+}
+
+/* The list may change whenever the lock is let go, so each successor is read afterwards. */
+bool engine_advance(hccl_comm *own, bool helps_long_calls) {
+    bool moved = false;
+    engine_lock();
+    helps_long_calls |= own && is_in_long_call(own);
+    for (hccl_comm *comm = registry.busy_comms; comm; comm = comm->next_busy) {
+        if (comm->is_claimed) {
+            continue;
+        }
+        if (comm == own) {
+            moved |= advance_comm(comm);
+        } else if (!is_attended(comm) && (helps_long_calls || !is_in_long_call(comm))) {
+            moved |= help(own, comm);
+        }
+    }
+    engine_unlock();
+    return moved;
+}
+
+bool hccl_progress(void) { return engine_advance(NULL, true); }
+
+bool hccl_test(const hccl_call *call) {
+    engine_advance(call->comm, true);
+    return hccl_has_ended(call);
+}
+
+bool engine_has_unattended_calls(void) {
+    engine_lock();
+    const hccl_comm *comm = registry.busy_comms;
+    while (comm && (is_attended(comm) || !comm->background_calls)) {
+        comm = comm->next_busy;
+    }
+    engine_unlock();
+    return comm;
+}
+
+/* ---- Submitting ---- */
+
+/* A blocking batch involves only its own peers, so it need not wait for the queue: unless it would
+   overtake a transfer there that it must follow. */
+static bool runs_beside_queue(const hccl_call *call) {
+    if (call->nonblocking || !is_batch(call->arguments.signature.collective)) {
+        return false;
+    }
+    for (const hccl_call *queued = call->comm->first_call; queued; queued = queued->next) {
+        if (batches_share_a_channel(call, queued)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static void enqueue(hccl_call *call) {
+    hccl_comm *comm = call->comm;
+    call->began = comm->status.state == HCCL_READY;
+    if (!call->began) {
+        publish(call, CALL_FAILED);
+        return;
+    }
+    atomic_store_explicit(&call->outcome, CALL_QUEUED, memory_order_relaxed);
+    call->next = NULL;
+    call->batch = NULL;
+    call->start_ns = call->busy_ns = 0;
+    if (!is_busy(comm)) {
+        comm->next_busy = registry.busy_comms;
+        registry.busy_comms = comm;
+    }
+    if (runs_beside_queue(call)) {
+        hccl_call **end = &comm->blocking_batches;
+        while (*end) {
+            end = &(*end)->next;
+        }
+        *end = call;
+    } else {
+        *(comm->first_call ? &comm->last_call->next : &comm->first_call) = call;
+        comm->last_call = call;
+    }
+    comm->journal.submitted += call->plan != NULL;
+    count_load(call, 1);
+}
+
+bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request) {
+    hccl_call *last = calls[count - 1];
+    mpi_grequest *grequest = request ? mpi_start_grequest() : NULL;
+    if (request && !grequest) {
+        return false;
+    }
+    if (request) {
+        *request = grequest->handle;
+    }
+    bool is_delegated = !last->nonblocking && last->engine == HCCL_AICPU;
+    engine_lock();
+    for (int i = 0; i < count; i++) {
+        calls[i]->grequest = calls[i] == last ? grequest : NULL;
+        enqueue(calls[i]);
+    }
+    if (!is_delegated && !last->comm->is_claimed && is_busy(last->comm)) {
+        advance_comm(last->comm);
+    }
+    engine_unlock();
+    if (is_delegated || (last->nonblocking && !hccl_has_ended(last))) {
+        aicpu_wake(is_delegated);
+    }
+    return true;
+}
+
+mpi_grequest *hccl_hold_request(const hccl_call *call) {
+    call->grequest->owners++;
+    return call->grequest;
+}

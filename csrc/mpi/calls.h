@@ -1,0 +1,51 @@
+/* The few MPI functions that the runtime calls. An `int` result is MPI's error code, or 0. */
+#pragma once
+
+#include "mpi/datatype.h"
+
+bool hccl_op_commutes(hccl_handle op);
+/* Makes a datatype that refers to this one, and so keeps it alive. Unlike a duplicate, it runs no
+   attribute's callback. */
+int hccl_keep_datatype(hccl_handle datatype, hccl_handle *keeper);
+/* Does nothing once MPI has ended. */
+void hccl_free_datatype(hccl_handle datatype);
+/* A persistent request of MPI's that does nothing. */
+int hccl_make_idle_request(hccl_handle *request);
+/* `keyval` is 0 at first, and belongs to this callback. MPI_Finalize begins with MPI_COMM_SELF. */
+int hccl_when_freed(hccl_handle comm, int *keyval, void (*callback)(hccl_handle));
+/* With a new error code that has this text. Returns the code, if the handler returns. */
+int hccl_call_error_handler(hccl_handle comm, const char *message);
+/* Through MPI_Reduce_local. `op` points to the handle, which is read only now. */
+bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
+                       const hccl_datatype *type);
+
+/* ---- From here on for C only ---- */
+
+enum { MPI_ANY = -1 }; /* As a source or a tag. */
+
+int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, bool synchronous,
+              hccl_handle *request);
+int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_handle *request);
+int mpi_test(hccl_handle *request, bool *done);
+int mpi_cancel(hccl_handle *request);
+int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found);
+/* Receives a waiting message from any rank into new memory. `*data` stays NULL without one. */
+int mpi_take(int tag, hccl_handle comm, void **data);
+/* Starts an Allreduce with MPI_BXOR. */
+int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request);
+
+/* A generalized request. MPI frees it once it is both completed and awaited. */
+typedef struct mpi_grequest {
+    hccl_handle handle;
+    _Atomic int error;
+    _Atomic int owners; /* At first the engine and MPI. */
+    _Atomic bool was_freed;
+} mpi_grequest;
+
+mpi_grequest *mpi_start_grequest(void);
+void mpi_complete_grequest(mpi_grequest *grequest, bool failed);
+bool hccl_request_was_freed(const mpi_grequest *held);
+void hccl_release_request(mpi_grequest *held);
+
+int mpi_free_comm(hccl_handle comm);
+int mpi_abort(hccl_handle comm, int exit_code);

@@ -1,0 +1,521 @@
+/* MPI's datatypes, flattened once into layouts. */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "mpi/datatype.h"
+#include "mpi/layout_tree.h"
+
+typedef struct record {
+    hccl_datatype public;
+    piece instance;
+    atomic_long owners;  /* The attribute and each acquirer. Predefined records never end. */
+    atomic_bool described; /* Open MPI names datatypes that it lacks, and fails if asked. */
+    struct record *next; /* In a bucket of `predefined`. */
+} record;
+
+enum { BUCKET_BITS = 8 };
+
+static hccl_datatype_facts facts;
+
+static struct {
+    pthread_mutex_t mutex; /* Describing a datatype acquires its parts. */
+    record *_Atomic predefined[1 << BUCKET_BITS];
+    int keyval; /* Of the attribute that holds any other datatype's record. */
+} cache = {.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+
+/* ---- Asking MPI ---- */
+
+static struct {
+    void *get_envelope, *get_contents, *get_size, *get_extent, *get_true_extent;
+    void *get_attr, *set_attr, *get_name, *free_type;
+    bool has_large_counts;
+} library;
+
+/* An array of int or of int64_t. */
+typedef struct {
+    char *next;
+    bool wide;
+} numbers;
+
+static int64_t number(numbers from, int64_t i) {
+    return from.wide ? ((int64_t *)from.next)[i] : ((int *)from.next)[i];
+}
+
+static numbers take_many(numbers *from, int64_t count) {
+    numbers taken = *from;
+    from->next += count * (from->wide ? sizeof(int64_t) : sizeof(int));
+    return taken;
+}
+
+static int64_t take(numbers *from) { return number(take_many(from, 1), 0); }
+
+typedef struct {
+    int64_t integers, addresses, large_counts, types;
+    int combiner;
+} envelope;
+
+/* A constructor's arguments. A large-count one has its counts and addresses in a list apart. */
+typedef struct {
+    numbers lists[3], *integers, *counts, *addresses;
+    void *types;
+    const record **parts;
+} contents;
+
+static int read_envelope(hccl_handle handle, envelope *it) {
+    int integers = 0, addresses = 0, types = 0;
+    WITH_HANDLES(
+        if (library.has_large_counts) {
+            int (*get)(H, int64_t *, int64_t *, int64_t *, int64_t *, int *) = library.get_envelope;
+            return get((H)handle, &it->integers, &it->addresses, &it->large_counts, &it->types,
+                       &it->combiner);
+        }
+        int (*get)(H, int *, int *, int *, int *) = library.get_envelope;
+        int error = get((H)handle, &integers, &addresses, &types, &it->combiner);
+        *it = (envelope){integers, addresses, 0, types, it->combiner};
+        return error;)
+}
+
+static int read_contents(hccl_handle handle, const envelope *sizes, contents *it) {
+    void *integers = it->lists[0].next, *addresses = it->lists[1].next;
+    WITH_HANDLES(
+        if (library.has_large_counts) {
+            int (*get)(H, int64_t, int64_t, int64_t, int64_t, int *, intptr_t *, int64_t *, H *) =
+                library.get_contents;
+            return get((H)handle, sizes->integers, sizes->addresses, sizes->large_counts,
+                       sizes->types, integers, addresses, (void *)it->lists[2].next, it->types);
+        }
+        int (*get)(H, int, int, int, int *, intptr_t *, H *) = library.get_contents;
+        return get((H)handle, sizes->integers, sizes->addresses, sizes->types, integers, addresses,
+                   it->types);)
+}
+
+static int read_size(hccl_handle handle, int64_t *size) {
+    WITH_HANDLES(return ((int (*)(H, int64_t *))library.get_size)((H)handle, size);)
+}
+
+static int read_extent(void *function, hccl_handle handle, int64_t *extent) {
+    int64_t start;
+    WITH_HANDLES(return ((int (*)(H, int64_t *, int64_t *))function)((H)handle, &start, extent);)
+}
+
+static record *read_attribute(hccl_handle handle) {
+    void *value = NULL;
+    int found = 0;
+    WITH_HANDLES(((int (*)(H, int, void *, int *))library.get_attr)((H)handle, cache.keyval, &value,
+                                                                    &found);)
+    return found ? value : NULL;
+}
+
+static int write_attribute(hccl_handle handle, record *value) {
+    WITH_HANDLES(
+        return ((int (*)(H, int, void *))library.set_attr)((H)handle, cache.keyval, value);)
+}
+
+static hccl_handle type_at(const contents *it, int64_t i) {
+    WITH_HANDLES(return (hccl_handle)((H *)it->types)[i];)
+}
+
+static void free_type_at(contents *it, int64_t i) {
+    WITH_HANDLES(((int (*)(H *))library.free_type)((H *)it->types + i);)
+}
+
+/* ---- Constructors ---- */
+
+static piece block_of(const record *part, int64_t length) {
+    return repeat_piece(share_piece(part->instance), length, part->public.extent);
+}
+
+static piece flatten_vector(contents *it, bool in_bytes) {
+    const record *part = it->parts[0];
+    int64_t count = take(it->counts), length = take(it->counts);
+    int64_t stride = in_bytes ? take(it->addresses) : take(it->counts) * part->public.extent;
+    return repeat_piece(block_of(part, length), count, stride);
+}
+
+/* The indexed constructors and struct. */
+static piece flatten_blocks(contents *it, int combiner) {
+    bool one_length = combiner == facts.indexed_block || combiner == facts.hindexed_block;
+    bool in_bytes = combiner != facts.indexed && combiner != facts.indexed_block;
+    int64_t count = take(it->counts);
+    if (!count) {
+        return run_piece(0, 0);
+    }
+    numbers lengths = take_many(it->counts, one_length ? 1 : count);
+    numbers displacements = in_bytes ? *it->addresses : *it->counts;
+    piece *blocks = malloc(count * sizeof *blocks), block = {0};
+    if (!blocks) {
+        return FAILED_PIECE;
+    }
+    const record *last_part = NULL;
+    for (int64_t i = 0, last_length = 0; i < count; i++) {
+        const record *part = it->parts[combiner == facts.structure ? i : 0];
+        int64_t length = number(lengths, one_length ? 0 : i);
+        bool repeats = part == last_part && length == last_length;
+        block = repeats ? share_piece(block) : block_of(part, length);
+        last_part = part;
+        last_length = length;
+        int64_t unit = in_bytes ? 1 : part->public.extent;
+        blocks[i] = shift_piece(block, number(displacements, i) * unit);
+    }
+    piece joined = join_pieces(blocks, count);
+    free(blocks);
+    return joined;
+}
+
+static piece flatten_subarray(contents *it) {
+    int64_t dimensions = take(it->integers), stride = it->parts[0]->public.extent;
+    numbers sizes = take_many(it->counts, dimensions);
+    numbers subsizes = take_many(it->counts, dimensions);
+    numbers starts = take_many(it->counts, dimensions);
+    bool last_is_fastest = take(it->integers) == facts.order_c;
+    piece made = share_piece(it->parts[0]->instance);
+    for (int64_t level = 0; level < dimensions; level++) {
+        int64_t i = last_is_fastest ? dimensions - 1 - level : level;
+        made = repeat_piece(made, number(subsizes, i), stride);
+        made = shift_piece(made, number(starts, i) * stride);
+        stride *= number(sizes, i);
+    }
+    return made;
+}
+
+/* One process's share of `size` items, when blocks of `length` are dealt to `processes` in turn. */
+static piece deal_blocks(piece item, int64_t stride, int64_t size, int64_t length,
+                         int64_t processes, int64_t coordinate) {
+    if (coordinate * length >= size) {
+        return repeat_piece(item, 0, 0);
+    }
+    int64_t first = coordinate * length, period = processes * length;
+    int64_t whole = (size - first + period - length) / period, last = first + whole * period;
+    piece block = repeat_piece(share_piece(item), whole ? length : 0, stride);
+    piece parts[] = {
+        shift_piece(repeat_piece(block, whole, whole > 1 ? period * stride : 0), first * stride),
+        last < size ? shift_piece(repeat_piece(item, size - last, stride), last * stride)
+                    : repeat_piece(item, 0, 0),
+    };
+    return join_pieces(parts, 2);
+}
+
+static piece flatten_darray(contents *it) {
+    take(it->integers); /* The number of processes. */
+    int64_t rank = take(it->integers), dimensions = take(it->integers);
+    numbers sizes = take_many(it->counts, dimensions);
+    numbers distributions = take_many(it->integers, dimensions);
+    numbers lengths = take_many(it->integers, dimensions);
+    numbers grid = take_many(it->integers, dimensions);
+    bool last_is_fastest = take(it->integers) == facts.order_c;
+    int64_t stride = it->parts[0]->public.extent;
+    piece made = share_piece(it->parts[0]->instance);
+    for (int64_t level = 0; level < dimensions; level++) {
+        int64_t i = last_is_fastest ? dimensions - 1 - level : level;
+        int64_t size = number(sizes, i), length = number(lengths, i), processes = number(grid, i);
+        int64_t distribution = number(distributions, i), coordinate = rank;
+        for (int64_t later = i + 1; later < dimensions; later++) {
+            coordinate /= number(grid, later); /* The grid is in C order, whatever the array's. */
+        }
+        if (distribution == facts.distribute_none || length == facts.default_darg) {
+            length = distribution == facts.distribute_cyclic ? 1 : (size - 1) / processes + 1;
+        }
+        made = deal_blocks(made, stride, size, length, processes, coordinate % processes);
+        stride *= size;
+    }
+    return made;
+}
+
+/* Padding may lie between the value and its index. */
+static piece flatten_pair(const hccl_datatype *pair, int64_t index_bytes) {
+    int64_t end;
+    if (read_extent(library.get_true_extent, pair->handle, &end)) {
+        return FAILED_PIECE;
+    }
+    piece parts[] = {run_piece(0, pair->size - index_bytes),
+                     run_piece(end - index_bytes, index_bytes)};
+    return join_pieces(parts, 2);
+}
+
+static piece flatten(const hccl_datatype *datatype, int combiner, contents *it) {
+    if (combiner == facts.dup || combiner == facts.resized) {
+        return share_piece(it->parts[0]->instance);
+    }
+    if (combiner == facts.contiguous) {
+        return block_of(it->parts[0], take(it->counts));
+    }
+    if (combiner == facts.vector || combiner == facts.hvector) {
+        return flatten_vector(it, combiner == facts.hvector);
+    }
+    if (combiner == facts.indexed || combiner == facts.hindexed || combiner == facts.structure ||
+        combiner == facts.indexed_block || combiner == facts.hindexed_block) {
+        return flatten_blocks(it, combiner);
+    }
+    if (combiner == facts.subarray) {
+        return flatten_subarray(it);
+    }
+    if (combiner == facts.darray) {
+        return flatten_darray(it);
+    }
+    return combiner == facts.value_index ? flatten_pair(datatype, it->parts[1]->public.size)
+                                         : FAILED_PIECE;
+}
+
+/* ---- Elements ---- */
+
+static bool is_single_byte(const hccl_datatype *it) {
+    return it->element_bytes == 1 && it->element != facts.structured_element;
+}
+
+/* Mixed single bytes are bytes, and any other mixture is structured. */
+static void find_element(hccl_datatype *it, int combiner, const contents *given, int64_t parts) {
+    bool is_first = true;
+    for (int64_t i = 0; i < parts; i++) {
+        const hccl_datatype *part = &given->parts[i]->public;
+        bool is_unused = combiner == facts.structure && it->size && !number(*given->counts, 1 + i);
+        if (!part->size || is_unused) {
+            continue;
+        }
+        if (is_first) {
+            it->element = part->element;
+            it->element_bytes = part->element_bytes;
+        } else if (it->element != part->element) {
+            bool are_bytes = is_single_byte(it) && is_single_byte(part);
+            it->element = are_bytes ? facts.byte_element : facts.structured_element;
+            it->element_bytes = 1;
+        }
+        bool is_same_pair = is_first || it->pair_value == part->pair_value;
+        it->pair_value = is_same_pair ? part->pair_value : HCCL_NOT_A_PAIR;
+        is_first = false;
+    }
+}
+
+/* NULL for other combiners. */
+static const uint8_t *f90_elements(int combiner) {
+    return combiner == facts.f90_integer   ? facts.integer_elements
+           : combiner == facts.f90_real    ? facts.real_elements
+           : combiner == facts.f90_complex ? facts.complex_elements
+                                           : NULL;
+}
+
+static void find_element_by_size(hccl_datatype *it, const uint8_t *elements, int64_t bytes) {
+    for (size_t log2 = 0; log2 < sizeof facts.real_elements; log2++) {
+        if (bytes == 1 << log2 && elements[log2] != facts.structured_element) {
+            it->element = elements[log2];
+            it->element_bytes = bytes;
+        }
+    }
+}
+
+/* mpi4py does not list MPI_2INTEGER, MPI_2REAL and MPI_2DOUBLE_PRECISION. */
+static void find_element_of_fortran_pair(hccl_datatype *it) {
+    char name[256] = "";
+    int length;
+    WITH_HANDLES(((int (*)(H, char *, int *))library.get_name)((H)it->handle, name, &length);)
+    if (strncmp(name, "MPI_2", 5) == 0 && name[5] != 'C' /* Complex. */) {
+        bool is_integer = name[5] == 'I';
+        find_element_by_size(it, is_integer ? facts.integer_elements : facts.real_elements,
+                             it->size / 2);
+    }
+}
+
+/* ---- Records ---- */
+
+static bool is_predefined(int combiner) {
+    return combiner == facts.named || combiner == facts.value_index || f90_elements(combiner);
+}
+
+static piece decode(hccl_datatype *datatype, const envelope *sizes) {
+    /* Words suit every list. One more keeps all pointers inside, which MPI may check. */
+    int64_t words = sizes->integers + sizes->addresses + sizes->large_counts + 2 * sizes->types;
+    int64_t *memory = malloc((words + 1) * sizeof *memory);
+    if (!memory) {
+        return FAILED_PIECE;
+    }
+    int64_t *addresses = memory + sizes->integers, *large_counts = addresses + sizes->addresses;
+    int64_t *types = large_counts + sizes->large_counts;
+    contents it = {
+        .lists = {{(char *)memory, false},
+                  {(char *)addresses, sizeof(intptr_t) == sizeof(int64_t)},
+                  {(char *)large_counts, true}},
+        .integers = &it.lists[0],
+        .counts = &it.lists[sizes->large_counts ? 2 : 0],
+        .addresses = &it.lists[sizes->large_counts ? 2 : 1],
+        .types = types,
+        .parts = (const record **)(types + sizes->types),
+    };
+    piece made = FAILED_PIECE;
+    if (!read_contents(datatype->handle, sizes, &it)) {
+        bool has_all_parts = true;
+        for (int64_t i = 0; i < sizes->types; i++) {
+            it.parts[i] = (const record *)hccl_acquire_datatype(type_at(&it, i));
+            has_all_parts &= it.parts[i] != NULL;
+        }
+        if (has_all_parts) {
+            find_element(datatype, sizes->combiner, &it, sizes->types);
+            made = flatten(datatype, sizes->combiner, &it);
+        }
+        for (int64_t i = 0; i < sizes->types; i++) {
+            envelope part = {0};
+            if (it.parts[i] ? !it.parts[i]->public.predefined
+                            : !read_envelope(type_at(&it, i), &part) &&
+                                  !is_predefined(part.combiner)) {
+                free_type_at(&it, i);
+            }
+            hccl_release_datatype((const hccl_datatype *)it.parts[i]);
+        }
+    }
+    free(memory);
+    return made;
+}
+
+static bool describe(record *it) {
+    hccl_datatype *datatype = &it->public;
+    envelope sizes = {0};
+    if (read_envelope(datatype->handle, &sizes) || read_size(datatype->handle, &datatype->size) ||
+        read_extent(library.get_extent, datatype->handle, &datatype->extent)) {
+        return false;
+    }
+    piece instance = run_piece(0, datatype->size);
+    if (datatype->pair_value != HCCL_NOT_A_PAIR) {
+        instance = flatten_pair(datatype, sizeof(int));
+    } else if (f90_elements(sizes.combiner)) {
+        find_element_by_size(datatype, f90_elements(sizes.combiner), datatype->size);
+    } else if (sizes.combiner != facts.named) {
+        instance = decode(datatype, &sizes);
+    } else if (datatype->element == facts.structured_element) {
+        find_element_of_fortran_pair(datatype);
+    }
+    if (instance.size != datatype->size ||
+        (instance.size > 0 &&
+         !(datatype->layout = repeat_without_end(share_piece(instance), datatype->extent)))) {
+        hccl_free_layout(instance.inner);
+        return false;
+    }
+    it->instance = instance;
+    datatype->true_start = instance.size ? low_of(instance) : 0;
+    datatype->true_end = instance.size ? high_of(instance) : 0;
+    datatype->one_run = !instance.inner;
+    datatype->predefined = is_predefined(sizes.combiner);
+    return it->described = instance.size >= 0;
+}
+
+static record *new_record(hccl_named_datatype given) {
+    record *it = malloc(sizeof *it);
+    if (it) {
+        *it = (record){.owners = 1,
+                       .public = {.handle = given.handle,
+                                  .element = given.element,
+                                  .element_bytes = given.element_bytes,
+                                  .pair_value = given.pair_value}};
+    }
+    return it;
+}
+
+static record *_Atomic *bucket_of(hccl_handle handle) {
+    return &cache.predefined[handle * UINT64_C(0x9E3779B97F4A7C15) >> (64 - BUCKET_BITS)];
+}
+
+static void add_predefined(record *it) {
+    it->next = *bucket_of(it->public.handle);
+    *bucket_of(it->public.handle) = it;
+}
+
+static record *first_acquire(hccl_handle handle) {
+    record *it =
+        new_record((hccl_named_datatype){handle, facts.structured_element, 1, HCCL_NOT_A_PAIR});
+    if (!it || !describe(it) || (!it->public.predefined && write_attribute(handle, it))) {
+        hccl_release_datatype((hccl_datatype *)it);
+        return NULL;
+    }
+    it->public.predefined ? add_predefined(it) : (void)it->owners++;
+    return it;
+}
+
+static record *find_predefined(hccl_handle handle) {
+    record *it = *bucket_of(handle);
+    while (it && it->public.handle != handle) {
+        it = it->next;
+    }
+    return it;
+}
+
+/* Needs the mutex. */
+static record *acquire(hccl_handle handle) {
+    record *it = find_predefined(handle);
+    if (it) {
+        return it->described || describe(it) ? it : NULL;
+    }
+    if (!(it = read_attribute(handle))) {
+        return first_acquire(handle);
+    }
+    it->owners++;
+    return it;
+}
+
+const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {
+    record *it = find_predefined(handle);
+    if (!it || !it->described) {
+        pthread_mutex_lock(&cache.mutex);
+        it = acquire(handle);
+        pthread_mutex_unlock(&cache.mutex);
+    }
+    return (hccl_datatype *)it;
+}
+
+void hccl_release_datatype(const hccl_datatype *datatype) {
+    record *it = (record *)datatype;
+    if (it && !datatype->predefined && atomic_fetch_sub(&it->owners, 1) == 1) {
+        hccl_free_layout((hccl_layout *)datatype->layout);
+        hccl_free_layout(it->instance.inner);
+        free(it);
+    }
+}
+
+/* ---- Set-up ---- */
+
+/* A duplicate has a handle of its own, and so does not inherit the record. */
+#define CALLBACKS(width, H)                                                                      \
+    static int on_copy_##width(H type, int key, void *extra, void *old, void *copy, int *made) { \
+        (void)type, (void)key, (void)extra, (void)old, (void)copy;                               \
+        *made = 0;                                                                               \
+        return 0;                                                                                \
+    }                                                                                            \
+    static int on_delete_##width(H type, int key, void *attribute, void *extra) {                \
+        (void)type, (void)key, (void)extra;                                                      \
+        hccl_release_datatype(attribute);                                                        \
+        return 0;                                                                                \
+    }
+CALLBACKS(narrow, int)
+CALLBACKS(wide, void *)
+
+static void *either_function(const char *large, const char *older) {
+    return mpi_function(library.has_large_counts ? large : older);
+}
+
+bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_datatype *named,
+                          int count) {
+    facts = *given;
+    for (int i = 0; i < count; i++) {
+        record *it = new_record(named[i]);
+        if (!it) {
+            return false;
+        }
+        add_predefined(it);
+    }
+    library.has_large_counts = mpi_function("MPI_Type_get_envelope_c");
+    library.get_envelope = either_function("MPI_Type_get_envelope_c", "MPI_Type_get_envelope");
+    library.get_contents = either_function("MPI_Type_get_contents_c", "MPI_Type_get_contents");
+    library.get_size = either_function("MPI_Type_size_c", "MPI_Type_size_x");
+    library.get_extent = either_function("MPI_Type_get_extent_c", "MPI_Type_get_extent_x");
+    library.get_true_extent =
+        either_function("MPI_Type_get_true_extent_c", "MPI_Type_get_true_extent_x");
+    library.get_attr = mpi_function("MPI_Type_get_attr");
+    library.set_attr = mpi_function("MPI_Type_set_attr");
+    library.get_name = mpi_function("MPI_Type_get_name");
+    library.free_type = mpi_function("MPI_Type_free");
+    int (*create_keyval)(void *, void *, int *, void *) = mpi_function("MPI_Type_create_keyval");
+    bool is_narrow = mpi.handle_bytes == sizeof(int);
+    return library.get_envelope && library.get_contents && library.get_size && library.get_extent &&
+           library.get_true_extent && library.get_attr && library.set_attr && library.free_type &&
+           library.get_name && create_keyval &&
+           !create_keyval(is_narrow ? (void *)on_copy_narrow : on_copy_wide,
+                          is_narrow ? (void *)on_delete_narrow : on_delete_wide, &cache.keyval,
+                          NULL);
+}

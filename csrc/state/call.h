@@ -1,0 +1,32 @@
+/* One call, from its submission to its end. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "plan/plan.h"
+
+typedef enum { CALL_IDLE, CALL_QUEUED, CALL_DONE, CALL_FAILED } hccl_outcome;
+
+/* It and all that it points to must live until it has ended. */
+typedef struct hccl_call {
+    /* The front end sets these. */
+    struct hccl_comm *comm;
+    const hccl_plan *plan; /* NULL in a batch, and in a call that only waits for `event`. */
+    hccl_arguments arguments;
+    const struct hccl_call *event;
+    hccl_engine engine;
+    bool fast, nonblocking;
+    bool reports_own_failure; /* Its MPI request then ends with no error. */
+    /* It may read these. */
+    bool began; /* False in a call that the communicator refused. */
+    _Atomic hccl_outcome outcome;
+    /* The engine's own. */
+    struct hccl_batch *batch; /* Once a batch has started. */
+    struct mpi_grequest *grequest;
+    int64_t start_ns, busy_ns;
+    struct hccl_call *next;
+} hccl_call;
+
+static inline bool hccl_has_ended(const hccl_call *call) {
+    return atomic_load_explicit(&call->outcome, memory_order_acquire) != CALL_QUEUED;
+}

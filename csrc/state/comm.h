@@ -1,0 +1,84 @@
+/* The state of a communicator. The engine lock guards it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "state/call.h"
+#include "state/run.h"
+
+typedef struct hccl_comm hccl_comm;
+
+typedef struct {
+    int rank;      /* In the fabric. */
+    int local_rank; /* Its index among the fabric's ranks that share memory, or -1. */
+    bool is_remote; /* On another host. */
+} hccl_peer;
+
+/* Communicators with the same ranks and options share these. They must outlive them. */
+typedef struct {
+    int rank, size;
+    hccl_fabric *fabric;
+    const hccl_peer *peers;
+    int64_t buffer_size;
+    hccl_engine blocking_engine, nonblocking_engine;
+    bool checks_signatures;
+    bool single_copy;    /* The kernel lets local peers read each other's memory. */
+    bool copies_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
+} hccl_comm_settings;
+
+/* ---- From here on for C only ---- */
+
+struct hccl_comm {
+    hccl_comm_settings settings;
+    uint64_t first_key; /* Resuming changes the journal's key, but not this. */
+    hccl_comm *owner;   /* Whose counts and registered memory it uses: mostly its own. */
+    hccl_call *first_call, *last_call;
+    hccl_call *running; /* The first call, if it is a collective that has started. */
+    hccl_call *blocking_batches; /* They run beside the queue. */
+    hccl_comm *next_busy;
+    /* A thread has let go of the lock in the middle of a step. Others must not advance or end the
+       communicator's calls meanwhile. */
+    bool is_claimed, in_user_op;
+    pthread_t claimant;
+    _Atomic int waiters;          /* Threads in hccl_wait for one of its calls. */
+    int helpers;                  /* Those of them that are advancing another communicator. */
+    _Atomic int background_calls; /* Those that the AICPU thread may have to advance. */
+    transport_words transports;
+    bool *batch_channels_busy; /* Made on first use, as is the next. */
+    struct length_table **length_tables;
+    hccl_workspace *retained; /* What MPI may still use after the communicator has failed. */
+    hccl_status status;
+    hccl_comm *previous, *next; /* Among all communicators. */
+    uint64_t batch_progress, progress_at_last_check;
+    int64_t all_asked_ns;
+    hccl_journal journal; /* From its records on, a new communicator is not cleared. */
+    hccl_run run;
+};
+
+/* Notes the first thing that goes wrong; the engine then fails the communicator. */
+static inline void note_fault(hccl_comm *comm, hccl_fault fault) {
+    if (!comm->status.fault) {
+        comm->status.fault = fault;
+    }
+}
+
+static inline void note_scratch(hccl_comm *comm, size_t bytes) {
+    comm->owner->status.scratch_bytes = larger(comm->owner->status.scratch_bytes, bytes);
+}
+
+static inline bool is_busy(const hccl_comm *comm) {
+    return comm->first_call || comm->blocking_batches;
+}
+
+/* Whether the engine is about to end its calls. */
+static inline bool is_stopped(const hccl_comm *comm) {
+    return comm->status.fault || comm->status.state == HCCL_FAILED;
+}
+
+static inline bool mpi_succeeded(hccl_comm *comm, int error) {
+    if (error && !comm->status.fault) {
+        comm->status.mpi_error = error;
+        note_fault(comm, HCCL_MPI_ERROR);
+    }
+    return !error;
+}

@@ -1,0 +1,125 @@
+#include "state/journal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void journal_start(hccl_comm *comm, uint64_t key) {
+    memset(&comm->journal, 0, offsetof(hccl_journal, records));
+    comm->journal.key = key;
+    comm->journal.records[0] = (hccl_record){.hash = key};
+}
+
+void journal_free_tables(hccl_comm *comm) {
+    for (int i = 0; comm->length_tables && i < LENGTH_TABLES; i++) {
+        free(comm->length_tables[i]);
+    }
+    free(comm->length_tables);
+    comm->length_tables = NULL;
+}
+
+void journal_copy(hccl_journal *to, const hccl_journal *from) {
+    size_t written = smaller(from->started + 1, HCCL_JOURNAL_LENGTH);
+    memcpy(to, from, offsetof(hccl_journal, records) + written * sizeof(hccl_record));
+}
+
+/* The type of data that only moves stays out of the hash, since MPI_PACKED meets any: messages
+   carry it beside the hash. No data has no type. */
+static uint64_t mix_signature(uint64_t hash, const hccl_arguments *arguments) {
+    hccl_signature signature = arguments->signature;
+    bool reduces = signature.op != HCCL_NO_OP && signature.count;
+    uint64_t kind = (uint64_t)signature.root << 24 | signature.collective << 16 |
+                    signature.op << 8 | (reduces ? signature.dtype : 0);
+    int64_t bytes = has_pair_counts(signature.collective) ? 0 : arguments->longest_block;
+    return mix(mix(hash, kind), bytes);
+}
+
+static length_table *blank_table(hccl_comm *comm, uint64_t call, int length) {
+    if (!comm->length_tables && !(comm->length_tables = calloc(LENGTH_TABLES, sizeof(void *)))) {
+        return NULL;
+    }
+    length_table **table = &comm->length_tables[call % LENGTH_TABLES];
+    if (!*table || (*table)->room < length) {
+        free(*table);
+        if (!(*table = malloc(sizeof **table + 2 * length * sizeof(int64_t)))) {
+            return NULL;
+        }
+        (*table)->room = length;
+    }
+    (*table)->length = length;
+    return *table;
+}
+
+/* A neighbourhood collective has one round, and one block in each message. */
+static void list_messages(length_table *table, const hccl_call *call) {
+    for (int i = 0; i < table->length; i++) {
+        const hccl_message *message = messages_of(call->plan) + i;
+        bool sending = i >= rounds_of(call->plan)->receive_count;
+        table->rows[i] = sending ? message->peer : ~message->peer;
+        table->rows[table->length + i] =
+            block_length(sending ? &call->arguments.input : &call->arguments.output,
+                         places_in(call->plan)[message->first_place].block);
+    }
+}
+
+static const int64_t *keep_lengths(hccl_comm *comm, uint64_t number, const hccl_call *call) {
+    bool by_message = is_neighborhood(call->arguments.signature.collective);
+    int length = by_message ? call->plan->message_count : comm->settings.size;
+    length_table *table = blank_table(comm, number, length);
+    if (!table) {
+        return NULL;
+    }
+    if (by_message) {
+        list_messages(table, call);
+        return table->rows;
+    }
+    for (int block = 0; block < length; block++) {
+        table->rows[block] = block_length(&call->arguments.input, block);
+        table->rows[length + block] = block_length(&call->arguments.output, block);
+    }
+    return table->rows;
+}
+
+bool journal_enter(hccl_comm *comm, const hccl_call *call) {
+    hccl_journal *journal = &comm->journal;
+    hccl_signature signature = call->arguments.signature;
+    uint64_t number = journal->started + 1;
+    const int64_t *lengths = NULL;
+    if (has_lengths(signature.collective) && !(lengths = keep_lengths(comm, number, call))) {
+        return false;
+    }
+    uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
+    if (comm->settings.checks_signatures) {
+        hash = mix_signature(hash, &call->arguments);
+        hash += hccl_kind_of_op(&call->arguments); /* It picks the plan. */
+        for (int i = 0; has_shared_counts(signature.collective) && i < comm->settings.size; i++) {
+            hash = mix(hash, lengths[i]);
+        }
+    }
+    journal->started = number;
+    journal->records[number % HCCL_JOURNAL_LENGTH] = (hccl_record){hash, signature};
+    return true;
+}
+
+void journal_add_to_checksum(const hccl_comm *comm, hccl_checksum *checksum) {
+    const hccl_comm_settings *settings = &comm->settings;
+    uint64_t hash = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
+    if (comm->status.state == HCCL_FAILED || is_busy(comm)) {
+        checksum->inconclusive ^= mix(comm->journal.key, settings->rank);
+    } else if (settings->checks_signatures && comm->journal.started) {
+        /* Each term cancels one of the next or the previous rank's. */
+        checksum->calls ^=
+            mix(hash, settings->rank) ^ mix(hash, (settings->rank + 1) % settings->size);
+    }
+}
+
+const length_table *journal_lengths(const hccl_comm *comm, uint64_t call) {
+    bool kept = call > 0 && comm->journal.started - call < LENGTH_TABLES && comm->length_tables;
+    return kept && has_lengths(journal_collective(comm, call))
+               ? comm->length_tables[call % LENGTH_TABLES]
+               : NULL;
+}
+
+uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, int ordinal) {
+    uint64_t hash = comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash;
+    return comm->settings.checks_signatures && bytes ? mix(hash + ordinal, bytes) : hash;
+}

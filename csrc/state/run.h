@@ -1,0 +1,95 @@
+/* A plan under way, with its lanes and their transfers. The engine lock guards them. */
+#pragma once
+
+#include "kernels/common.h"
+#include "plan/plan.h"
+#include "state/fabric.h"
+#include "state/status.h"
+
+typedef enum {
+    TRANSFER_DONE,
+    TRANSFER_PENDING,   /* Its transport could not start it yet. */
+    TRANSFER_IN_FLIGHT, /* It has started, and the transport's `test` finds its end. */
+    TRANSFER_BORROWED   /* It has arrived, and the folds read it in the sender's memory. */
+} hccl_transfer_state;
+
+/* One message of the current round. */
+typedef struct hccl_transfer {
+    const hccl_message *message;
+    const struct hccl_transport *transport; /* NULL if this slice leaves the message out. */
+    const struct hccl_transfer *previous;   /* With this peer and direction. It starts first. */
+    hccl_transfer_state state;
+    bool sending, contiguous;
+    bool holds_room;  /* Others may wait for its memory, so it is tested out of turn. */
+    bool was_matched; /* The transport that passed it on has compared its hash and type. */
+    uint8_t dtype;
+    uint32_t call_hash;
+    char *address; /* It counts only if contiguous. */
+    size_t bytes;
+    transport_words transports;
+} hccl_transfer;
+
+typedef enum { LANE_POSTING, LANE_RECEIVING, LANE_SENDING, LANE_DONE, LANE_CORRUPTED } hccl_phase;
+
+typedef struct hccl_run hccl_run;
+
+/* Lane n runs slices n, n + lanes, ... with scratch, tags and queues of its own. */
+typedef struct {
+    struct hccl_comm *comm;
+    hccl_run *run;
+    int number;
+    hccl_phase phase;
+    int64_t offset;        /* Of the slice within each block. */
+    int64_t window, piece; /* Of the longest block in this slice. */
+    const hccl_round *round;
+    char *scratch;
+    char *aside; /* What an in-place Reduce_scatter puts back, or NULL. */
+    char **borrowed; /* By slot: where a borrowed chunk really is. */
+    hccl_transfer *transfers;
+    int64_t short_of_room_since; /* A send waits for the room that others hold. Else 0. */
+    transport_words transports;
+} hccl_lane;
+
+/* Memory that a run leases from the process (workspace.c). */
+typedef struct hccl_workspace {
+    struct hccl_workspace *next;
+    size_t bytes;
+    _Alignas(HCCL_ALIGNMENT) char room[];
+} hccl_workspace;
+
+/* A plan under way: a collective, or one transfer of a batch. */
+struct hccl_run {
+    struct hccl_comm *comm;
+    const hccl_plan *plan;
+    const hccl_arguments *arguments;
+    const hccl_round *rounds;
+    const hccl_message *messages;
+    const hccl_fold *folds;
+    const hccl_place *places;
+    hccl_blocks input; /* That of the arguments, or a copy of its data. */
+    hccl_traffic traffic;
+    bool was_posted; /* The sends and early copies of the round that comes next are done. */
+    hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
+    hccl_kernel kernel, output_kernel;
+    const void **sources;
+    hccl_workspace *workspace, *input_copy;
+    int64_t slice_bytes, grain; /* Chunks are cut at multiples of the grain. */
+    size_t slot_bytes, scratch_bytes;
+    int64_t bytes_in_front; /* Of an in-place Reduce_scatter's result. */
+    bool outgrows_cache;    /* Its output may be written past the cache. */
+    int lane_count, lanes_left;
+    hccl_lane lanes[HCCL_MAX_LANES];
+};
+
+static inline bool is_transfer(const hccl_run *run) {
+    return run->traffic != HCCL_COLLECTIVE_TRAFFIC;
+}
+
+/* Whether its transfers are those of a round that has been posted. */
+static inline bool is_in_round(const hccl_lane *lane) {
+    return lane->phase != LANE_POSTING && lane->phase != LANE_DONE;
+}
+
+static inline int transfer_count(const hccl_lane *lane) {
+    return lane->round->receive_count + lane->round->send_count;
+}

@@ -1,0 +1,72 @@
+/* What a communicator tells about itself: its state, its counts and its journal. */
+#pragma once
+
+#include "plan/signature.h"
+
+#define HCCL_JOURNAL_LENGTH 1024
+
+typedef enum { HCCL_READY, HCCL_SUSPENDED, HCCL_FAILED, HCCL_LEFT, HCCL_UNKNOWN } hccl_state;
+
+/* Why C itself failed a communicator. */
+typedef enum {
+    HCCL_NO_FAULT,
+    HCCL_OUT_OF_MEMORY,
+    HCCL_MPI_ERROR,
+    HCCL_PEER_UNREADABLE,
+    HCCL_EVENT_FAILED,
+    HCCL_NO_CONTEXT,
+    HCCL_OP_FAILED,
+    HCCL_TRANSFER_MISMATCH
+} hccl_fault;
+
+/* What the two ends of a transfer in a batch tell each other. */
+typedef struct {
+    int64_t bytes, dtype;
+} hccl_transfer_header;
+
+typedef struct {
+    hccl_collective collective;
+    int peer, number;
+    bool sending;
+    hccl_transfer_header own, theirs;
+} hccl_transfer_mismatch;
+
+/* Why a call of compiled code went to MPI. `Reason` in result_codes.py has the words. */
+typedef enum {
+    HCCL_UNKNOWN_COMM,
+    HCCL_NO_THREADS,
+    HCCL_NO_KERNEL,
+    HCCL_OTHER_PAIR,
+    HCCL_OP_IS_SPLIT,
+    HCCL_OP_LACKS_SCRATCH,
+    HCCL_AFTER_ERROR,
+    HCCL_BAD_ARGUMENTS,
+    HCCL_FORTRAN_REQUEST,
+    HCCL_REASON_COUNT
+} hccl_reason;
+
+typedef struct {
+    uint64_t handed_over[HCCL_REASON_COUNT];
+    uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
+    uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only while the profiler is on. */
+    uint64_t fast_launches, aicpu_calls, scratch_bytes;
+    uint64_t submitted; /* As in the journal. */
+    hccl_state state;
+    hccl_fault fault;
+    int mpi_error;
+    hccl_transfer_mismatch mismatch;
+    bool busy, has_nonblocking_call;
+    bool receives_linger; /* A failure left MPI with a receive into the caller's memory. */
+} hccl_status;
+
+typedef struct {
+    uint64_t hash; /* Of this call and all before it. */
+    hccl_signature signature;
+} hccl_record;
+
+/* Calls are numbered from 1. Call n is `records[n % HCCL_JOURNAL_LENGTH]`. */
+typedef struct {
+    uint64_t key, submitted, started, finished, progress;
+    int32_t state;
+    hccl_record records[HCCL_JOURNAL_LENGTH];
+} hccl_journal;

@@ -1,0 +1,80 @@
+/* How the slice loop's transfers cross shared memory. */
+#pragma once
+
+#include "transport/over_mpi/p2p.h"
+#include "transport/shm/regions.h"
+#include "transport/shm/rings.h"
+
+TRANSPORT_STATE(shm_lane, SHM_TRANSPORT, hccl_lane, {
+    size_t staging_bytes; /* The room that this round still needs in a ring. */
+    int unstaged_sends;
+    shm_ring *ring;
+    uint64_t staging_position;
+})
+
+TRANSPORT_STATE(shm_transfer, SHM_TRANSPORT, hccl_transfer, {
+    shm_protocol protocol;
+    uint32_t ticket;
+    int region;
+    /* Kept by the first of the sends that have the same data. */
+    enum { STAGING_NONE, STAGING_PLANNED, STAGING_DONE } staging;
+    uint32_t staging_offset;
+})
+
+/* ---- Sending (send.c) ---- */
+
+void shm_post(hccl_lane *lane, hccl_transfer *transfer);
+bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer);
+bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer);
+/* Takes back a lane's zero-copy sends, and gives up the room that it was promised. */
+void shm_withdraw(hccl_lane *lane);
+bool shm_awaits_ack(hccl_comm *comm, int peer);
+
+/* ---- Receiving (receive.c) ---- */
+
+bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer);
+void shm_release(hccl_lane *lane, hccl_transfer *transfer);
+
+/* ---- Choosing between a ring and the kernel's copy (link_race.c) ---- */
+
+/* Only a copy out of the ring can scatter. A rank with gaps assumes that its peers have too. */
+static inline bool is_raced(const hccl_lane *lane, const hccl_transfer *transfer) {
+    const hccl_run *run = lane->run;
+    return transfer->bytes >= SMALLEST_ZERO_COPY && run->plan->races_links &&
+           transfer->contiguous && !run->input.has_gaps && !run->arguments->output.has_gaps;
+}
+
+bool shm_race_picks_kernel(const hccl_lane *lane, const hccl_transfer *transfer);
+/* This rank has just staged or read the data of a raced message. */
+void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t began_ns);
+
+/* ---- Messages that come before their receive (unexpected.c) ---- */
+
+/* For a receive that has found nothing. `end` is the first ticket that the peer has not written. */
+void shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end);
+void shm_unblock(hccl_comm *comm, int peer, bool lacks_context);
+/* The caller frees it. */
+shm_unexpected *shm_unlink_unexpected(shm_channel *channel, shm_unexpected **link);
+/* Drops what has come for a communicator that failed. */
+void shm_discard(hccl_comm *comm);
+
+/* The descriptor has said that MPI carries the data. */
+static inline void pass_to_p2p(hccl_lane *lane, hccl_transfer *transfer) {
+    transfer->transport = &p2p_transport;
+    transfer->state = TRANSFER_PENDING;
+    transfer->was_matched = true;
+    p2p_transport.start(lane, transfer);
+}
+
+/* `comm` and `peer` count only for a region. */
+static inline char *mapped_data(const shm_peer *owner, shm_descriptor *descriptor,
+                                shm_protocol protocol, const hccl_comm *comm, int peer) {
+    switch (protocol) {
+    case SHM_INLINE:
+        return descriptor->payload;
+    case SHM_STAGED:
+        return (char *)owner->segment + descriptor->offset;
+    default:
+        return region_base(comm, descriptor->region, peer) + descriptor->offset;
+    }
+}
