@@ -255,6 +255,32 @@ def test_finished_calls_let_go_of_their_tensors(rank, size):
     assert [each() for each in alive] == [None] * 3
 
 
+@pytest.mark.parametrize("make", [torch.clone, lambda tensor: tensor.repeat_interleave(2)[::2]])
+def test_a_queued_call_owns_its_temporaries(rank, size, make):
+    """Rank 0's calls wait behind one that the others join only after it has reused free memory."""
+
+    def blocks(first):
+        return [make(torch.full((1000,), float(first + each))) for each in range(size)]
+
+    def join():
+        return dist.all_reduce(torch.ones(1), async_op=True)
+
+    scattered, exchanged = torch.empty(1000), [torch.empty(1000) for _ in range(size)]
+    if rank:
+        MPI.COMM_WORLD.Barrier()
+    works = [join(), dist.scatter(scattered, None if rank else blocks(1), 0, async_op=True)]
+    works.append(dist.all_to_all(exchanged, blocks(10 * rank), async_op=True))
+    dist.all_gather(blocks(0), torch.ones(1000), async_op=True)
+    bystanders = [torch.full((count,), -1.0) for count in (1000, 2000) * 100]
+    if rank == 0:
+        MPI.COMM_WORLD.Barrier()
+    for work in *works, join():
+        work.wait()
+    assert (scattered == 1 + rank).all()
+    assert all((block == 10 * peer + rank).all() for peer, block in enumerate(exchanged))
+    assert all((each == -1).all() for each in bystanders)
+
+
 def test_a_barriers_own_timeout_may_be_longer_or_shorter(rank, size):
     group, options = dist.new_group(timeout=timedelta(seconds=1)), dist.BarrierOptions()
     options.timeout = timedelta(seconds=30)
