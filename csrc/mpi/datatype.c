@@ -19,7 +19,7 @@ enum { BUCKET_BITS = 8 };
 static hccl_datatype_facts facts;
 
 static struct {
-    pthread_mutex_t mutex; /* Describing a datatype acquires its parts. */
+    pthread_mutex_t mutex; /* Recursive, since MPI may call an error handler under it. */
     record *_Atomic predefined[1 << BUCKET_BITS];
     int keyval; /* Of the attribute that holds any other datatype's record. */
 } cache = {.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
@@ -321,64 +321,72 @@ static bool is_predefined(int combiner) {
     return combiner == facts.named || combiner == facts.value_index || f90_elements(combiner);
 }
 
-static piece decode(hccl_datatype *datatype, const envelope *sizes) {
-    /* Words suit every list. One more keeps all pointers inside, which MPI may check. */
-    int64_t words = sizes->integers + sizes->addresses + sizes->large_counts + 2 * sizes->types;
-    int64_t *memory = malloc((words + 1) * sizeof *memory);
-    if (!memory) {
-        return FAILED_PIECE;
-    }
-    int64_t *addresses = memory + sizes->integers, *large_counts = addresses + sizes->addresses;
-    int64_t *types = large_counts + sizes->large_counts;
-    contents it = {
-        .lists = {{(char *)memory, false},
-                  {(char *)addresses, sizeof(intptr_t) == sizeof(int64_t)},
-                  {(char *)large_counts, true}},
-        .integers = &it.lists[0],
-        .counts = &it.lists[sizes->large_counts ? 2 : 0],
-        .addresses = &it.lists[sizes->large_counts ? 2 : 1],
-        .types = types,
-        .parts = (const record **)(types + sizes->types),
-    };
-    piece made = FAILED_PIECE;
-    if (!read_contents(datatype->handle, sizes, &it)) {
-        bool has_all_parts = true;
-        for (int64_t i = 0; i < sizes->types; i++) {
-            it.parts[i] = (const record *)hccl_acquire_datatype(type_at(&it, i));
-            has_all_parts &= it.parts[i] != NULL;
-        }
-        if (has_all_parts) {
-            find_element(datatype, sizes->combiner, &it, sizes->types);
-            made = flatten(datatype, sizes->combiner, &it);
-        }
-        for (int64_t i = 0; i < sizes->types; i++) {
-            envelope part = {0};
-            if (it.parts[i] ? !it.parts[i]->public.predefined
-                            : !read_envelope(type_at(&it, i), &part) &&
-                                  !is_predefined(part.combiner)) {
-                free_type_at(&it, i);
-            }
-            hccl_release_datatype((const hccl_datatype *)it.parts[i]);
-        }
-    }
-    free(memory);
-    return made;
+static bool has_contents(int combiner) {
+    return combiner != facts.named && !f90_elements(combiner);
 }
 
-static bool describe(record *it) {
-    hccl_datatype *datatype = &it->public;
+/* A datatype that waits for the records of its parts. These make a stack on the heap, because
+   datatypes may nest deeper than a thread's stack would hold. */
+typedef struct decoding {
+    struct decoding *outer;
+    hccl_handle handle;
+    envelope sizes;
+    contents given;
+    int64_t acquired;
+    int64_t memory[];
+} decoding;
+
+static decoding *begin_decoding(hccl_handle handle, decoding *outer) {
     envelope sizes = {0};
-    if (read_envelope(datatype->handle, &sizes) || read_size(datatype->handle, &datatype->size) ||
+    if (read_envelope(handle, &sizes)) {
+        return NULL;
+    }
+    /* Words suit every list. One more keeps all pointers inside, which MPI may check. */
+    int64_t words = sizes.integers + sizes.addresses + sizes.large_counts + 2 * sizes.types;
+    decoding *it = malloc(sizeof *it + (words + 1) * sizeof *it->memory);
+    if (!it) {
+        return NULL;
+    }
+    int64_t *addresses = it->memory + sizes.integers, *large_counts = addresses + sizes.addresses;
+    int64_t *types = large_counts + sizes.large_counts;
+    *it = (decoding){.outer = outer, .handle = handle, .sizes = sizes};
+    it->given = (contents){
+        .lists = {{(char *)it->memory, false},
+                  {(char *)addresses, sizeof(intptr_t) == sizeof(int64_t)},
+                  {(char *)large_counts, true}},
+        .integers = &it->given.lists[0],
+        .counts = &it->given.lists[sizes.large_counts ? 2 : 0],
+        .addresses = &it->given.lists[sizes.large_counts ? 2 : 1],
+        .types = types,
+        .parts = (const record **)(types + sizes.types),
+    };
+    if (has_contents(sizes.combiner) && read_contents(handle, &sizes, &it->given)) {
+        free(it);
+        return NULL;
+    }
+    return it;
+}
+
+static bool describe(record *it, decoding *from) {
+    hccl_datatype *datatype = &it->public;
+    int combiner = from->sizes.combiner;
+    for (int64_t i = 0; i < from->acquired; i++) {
+        if (!from->given.parts[i]) {
+            return false;
+        }
+    }
+    if (read_size(datatype->handle, &datatype->size) ||
         read_extent(library.get_extent, datatype->handle, &datatype->extent)) {
         return false;
     }
     piece instance = run_piece(0, datatype->size);
     if (datatype->pair_value != HCCL_NOT_A_PAIR) {
         instance = flatten_pair(datatype, sizeof(int));
-    } else if (f90_elements(sizes.combiner)) {
-        find_element_by_size(datatype, f90_elements(sizes.combiner), datatype->size);
-    } else if (sizes.combiner != facts.named) {
-        instance = decode(datatype, &sizes);
+    } else if (has_contents(combiner)) {
+        find_element(datatype, combiner, &from->given, from->acquired);
+        instance = flatten(datatype, combiner, &from->given);
+    } else if (f90_elements(combiner)) {
+        find_element_by_size(datatype, f90_elements(combiner), datatype->size);
     } else if (datatype->element == facts.structured_element) {
         find_element_of_fortran_pair(datatype);
     }
@@ -392,7 +400,7 @@ static bool describe(record *it) {
     datatype->true_start = instance.size ? low_of(instance) : 0;
     datatype->true_end = instance.size ? high_of(instance) : 0;
     datatype->one_run = !instance.inner;
-    datatype->predefined = is_predefined(sizes.combiner);
+    datatype->predefined = is_predefined(combiner);
     return it->described = instance.size >= 0;
 }
 
@@ -417,17 +425,6 @@ static void add_predefined(record *it) {
     *bucket_of(it->public.handle) = it;
 }
 
-static record *first_acquire(hccl_handle handle) {
-    record *it =
-        new_record((hccl_named_datatype){handle, facts.structured_element, 1, HCCL_NOT_A_PAIR});
-    if (!it || !describe(it) || (!it->public.predefined && write_attribute(handle, it))) {
-        hccl_release_datatype((hccl_datatype *)it);
-        return NULL;
-    }
-    it->public.predefined ? add_predefined(it) : (void)it->owners++;
-    return it;
-}
-
 static record *find_predefined(hccl_handle handle) {
     record *it = *bucket_of(handle);
     while (it && it->public.handle != handle) {
@@ -436,17 +433,67 @@ static record *find_predefined(hccl_handle handle) {
     return it;
 }
 
+static record *make_record(decoding *from) {
+    record *it = find_predefined(from->handle);
+    if (it) {
+        return describe(it, from) ? it : NULL;
+    }
+    it = new_record(
+        (hccl_named_datatype){from->handle, facts.structured_element, 1, HCCL_NOT_A_PAIR});
+    if (!it || !describe(it, from) ||
+        (!it->public.predefined && write_attribute(from->handle, it))) {
+        hccl_release_datatype((hccl_datatype *)it);
+        return NULL;
+    }
+    it->public.predefined ? add_predefined(it) : (void)it->owners++;
+    return it;
+}
+
+/* Returns the outer one. */
+static decoding *end_decoding(decoding *it) {
+    for (int64_t i = 0; i < it->acquired; i++) {
+        const hccl_datatype *part = (const hccl_datatype *)it->given.parts[i];
+        envelope own = {0};
+        if (part ? !part->predefined
+                 : !read_envelope(type_at(&it->given, i), &own) && !is_predefined(own.combiner)) {
+            free_type_at(&it->given, i);
+        }
+        hccl_release_datatype(part);
+    }
+    decoding *outer = it->outer;
+    free(it);
+    return outer;
+}
+
+static record *acquire_if_described(hccl_handle handle) {
+    record *it = find_predefined(handle);
+    if (!it && (it = read_attribute(handle))) {
+        it->owners++;
+    }
+    return it && it->described ? it : NULL;
+}
+
 /* Needs the mutex. */
 static record *acquire(hccl_handle handle) {
-    record *it = find_predefined(handle);
-    if (it) {
-        return it->described || describe(it) ? it : NULL;
+    for (decoding *top = NULL;;) {
+        record *it;
+        if (top && top->acquired == top->sizes.types) {
+            it = make_record(top);
+            top = end_decoding(top);
+        } else {
+            handle = top ? type_at(&top->given, top->acquired) : handle;
+            it = acquire_if_described(handle);
+            decoding *begun = it ? NULL : begin_decoding(handle, top);
+            if (begun) {
+                top = begun;
+                continue;
+            }
+        }
+        if (!top) {
+            return it;
+        }
+        top->given.parts[top->acquired++] = it;
     }
-    if (!(it = read_attribute(handle))) {
-        return first_acquire(handle);
-    }
-    it->owners++;
-    return it;
 }
 
 const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {

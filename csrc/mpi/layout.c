@@ -9,6 +9,7 @@ enum {
     MOST_UNITS_PER_RUN = 6,
     LONGEST_UNIT = 64,
     FEWEST_RUNS_TO_CUT = 16,
+    MOST_LEVELS_COMPARED = 64, /* Deeper layouts count as unlike, which only costs speed. */
 };
 
 /* With room for `words` table entries behind it. */
@@ -21,20 +22,21 @@ static hccl_layout *new_layout(int64_t count, int64_t words) {
     return layout;
 }
 
-void hccl_free_layout(hccl_layout *layout) {
+/* Returns the list of layouts to free, with this one if it has no other owner. */
+static hccl_layout *disown(hccl_layout *layout, hccl_layout *list) {
     if (!layout || atomic_fetch_sub(&layout->owners, 1) > 1) {
-        return;
+        return list;
     }
-    hccl_free_layout(layout->each.inner);
-    for (int64_t i = 0; layout->inners && i < layout->count; i++) {
-        hccl_free_layout(layout->inners[i]);
-    }
-    free(layout);
+    layout->next_to_free = list;
+    return layout;
 }
 
-static void drop_pieces(const piece *pieces, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        hccl_free_layout(pieces[i].inner);
+void hccl_free_layout(hccl_layout *layout) {
+    for (hccl_layout *list = disown(layout, NULL); (layout = list); free(layout)) {
+        list = disown(layout->each.inner, layout->next_to_free);
+        for (int64_t i = 0; layout->inners && i < layout->count; i++) {
+            list = disown(layout->inners[i], list);
+        }
     }
 }
 
@@ -108,21 +110,21 @@ hccl_layout *repeat_without_end(piece instance, int64_t extent) {
 
 /* Whether two pieces differ only in their offsets. Open MPI hands out a new copy of an inner
    datatype for each use, so equal layouts need not be the same one. */
-static bool are_alike(piece a, piece b) {
+static bool are_alike(piece a, piece b, int level) {
     const hccl_layout *x = a.inner, *y = b.inner;
     if (a.size != b.size || x == y || !x || !y) {
         return a.size == b.size && x == y;
     }
-    if (x->count != y->count) {
+    if (x->count != y->count || level == MOST_LEVELS_COMPARED) {
         return false;
     }
     if (!x->offsets && !y->offsets) {
         return x->stride == y->stride && x->each.offset == y->each.offset &&
-               are_alike(x->each, y->each);
+               are_alike(x->each, y->each, level + 1);
     }
     for (int64_t i = 0; i < x->count; i++) {
         piece of_x = part_of(x, i), of_y = part_of(y, i);
-        if (of_x.offset != of_y.offset || !are_alike(of_x, of_y)) {
+        if (of_x.offset != of_y.offset || !are_alike(of_x, of_y, level + 1)) {
             return false;
         }
     }
@@ -131,7 +133,7 @@ static bool are_alike(piece a, piece b) {
 
 static bool are_all_alike(const piece *pieces, int64_t count) {
     for (int64_t i = 1; i < count; i++) {
-        if (!are_alike(pieces[0], pieces[i])) {
+        if (!are_alike(pieces[0], pieces[i], 0)) {
             return false;
         }
     }
@@ -255,7 +257,7 @@ static piece merge_and_join(const piece *pieces, int64_t count) {
             merged = append(list, merged, shift_piece(part_of(it->inner, i), it->offset));
         }
     }
-    piece joined = join_merged(list, merged);
+    piece joined = merged ? join_merged(list, merged) : run_piece(0, 0);
     free(list);
     return joined;
 }
@@ -274,7 +276,9 @@ piece join_pieces(piece *pieces, int64_t count) {
         bool repeats_a_layout = pieces[0].inner && are_all_alike(pieces, kept);
         joined = repeats_a_layout ? index_alike(pieces, kept) : merge_and_join(pieces, kept);
     }
-    drop_pieces(pieces, kept);
+    for (int64_t i = 0; i < kept; i++) {
+        hccl_free_layout(pieces[i].inner);
+    }
     return joined;
 }
 

@@ -124,25 +124,42 @@ static void move_instances(bool gathers, uintptr_t packed, const places *at, con
     }
 }
 
-/* Moves the whole parts from `first` up to `end`. */
+/* Moves the whole parts from `first` up to `end`. It recurses only into parts of at most half their
+   layout's size, and so fewer than 64 times. A larger part is left for the next turn. */
 static void move_parts(bool gathers, uintptr_t packed, uintptr_t spread, const hccl_layout *layout,
                        int64_t first, int64_t end) {
-    if (!layout->starts) {
-        places at = some_of(places_of(layout, spread), first, end - first);
-        move_instances(gathers, packed, &at, &layout->each);
-        return;
-    }
-    const int64_t *offsets = layout->offsets, *starts = layout->starts;
-    hccl_layout *const *inners = layout->inners;
-    for (int64_t i = first; i < end; i++) {
-        int64_t size = starts[i + 1] - starts[i];
-        if (inners && inners[i]) {
-            move_parts(gathers, packed, spread + offsets[i], inners[i], 0, inners[i]->count);
-        } else {
-            move_run(gathers, packed, spread + offsets[i], size);
+    while (layout->starts) {
+        const int64_t *offsets = layout->offsets, *starts = layout->starts;
+        hccl_layout *const *inners = layout->inners;
+        if (!inners) {
+            for (int64_t i = first, size; i < end; i++, packed += size) {
+                move_run(gathers, packed, spread + offsets[i], size = starts[i + 1] - starts[i]);
+            }
+            return;
         }
-        packed += size;
+        int64_t largest = -1;
+        for (int64_t i = first; i < end; i++) {
+            int64_t size = starts[i + 1] - starts[i];
+            if (!inners[i]) {
+                move_run(gathers, packed, spread + offsets[i], size);
+            } else if (size > starts[layout->count] / 2) {
+                largest = i;
+            } else {
+                move_parts(gathers, packed, spread + offsets[i], inners[i], 0, inners[i]->count);
+            }
+            packed += size;
+        }
+        if (largest < 0) {
+            return;
+        }
+        packed -= starts[end] - starts[largest];
+        spread += offsets[largest];
+        layout = inners[largest];
+        first = 0;
+        end = layout->count;
     }
+    places at = some_of(places_of(layout, spread), first, end - first);
+    move_instances(gathers, packed, &at, &layout->each);
 }
 
 /* The part that holds the byte at `*position`, which becomes a position in that part. The end of
@@ -161,38 +178,36 @@ static inline int64_t seek(const hccl_layout *layout, int64_t *position) {
     return index;
 }
 
-static void move_range(bool gathers, uintptr_t packed, uintptr_t spread, const hccl_layout *layout,
-                       int64_t from, int64_t to);
-
-static inline void move_within(bool gathers, uintptr_t packed, uintptr_t spread, piece part,
-                               int64_t from, int64_t to) {
-    if (part.inner) {
-        move_range(gathers, packed, spread + part.offset, part.inner, from, to);
-    } else {
-        move_run(gathers, packed, spread + part.offset + from, to - from);
-    }
-}
-
-/* Moves the bytes between two positions: the end of a part, whole parts, and the start of one. */
+/* Moves the bytes between two positions: whole parts, and then what is wanted of a part at either
+   end. Inside such a part only one end is cut, so it recurses once at most. */
 static void move_range(bool gathers, uintptr_t packed, uintptr_t spread, const hccl_layout *layout,
                        int64_t from, int64_t to) {
-    uintptr_t packed_end = packed + (to - from);
-    int64_t first = seek(layout, &from), last = seek(layout, &to);
-    if (first == last) {
-        move_within(gathers, packed, spread, part_of(layout, first), from, to);
-        return;
+    while (layout) {
+        uintptr_t packed_end = packed + (to - from);
+        int64_t first = seek(layout, &from), last = seek(layout, &to);
+        if (!from && !to) {
+            move_parts(gathers, packed, spread, layout, first, last);
+            return;
+        }
+        piece cut = part_of(layout, from ? first : last);
+        int64_t first_whole = first + (from > 0);
+        if (first_whole < last) {
+            move_parts(gathers, packed + (from ? cut.size - from : 0), spread, layout, first_whole,
+                       last);
+        }
+        if (!from) {
+            packed = packed_end - to;
+        } else if (first < last) {
+            if (to) {
+                piece tail = part_of(layout, last);
+                move_range(gathers, packed_end - to, spread + tail.offset, tail.inner, 0, to);
+            }
+            to = cut.size;
+        }
+        spread += cut.offset;
+        layout = cut.inner;
     }
-    if (from) {
-        piece head = part_of(layout, first++);
-        move_within(gathers, packed, spread, head, from, head.size);
-        packed += head.size - from;
-    }
-    if (first < last) {
-        move_parts(gathers, packed, spread, layout, first, last);
-    }
-    if (to) {
-        move_within(gathers, packed_end - to, spread, part_of(layout, last), 0, to);
-    }
+    move_run(gathers, packed, spread + from, to - from);
 }
 
 static inline bool is_dense(const hccl_layout *layout) {

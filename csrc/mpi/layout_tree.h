@@ -16,7 +16,8 @@ typedef struct {
 /* A sequence of `count` parts, none of them empty. Layouts share their inner ones.
    Strided: part i is `each`, moved by `i * stride`.
    Indexed: part i is `each`, moved by `offsets[i]`.
-   Listed: part i lies at `offsets[i]`, and holds the packed bytes from `starts[i]` to the next. */
+   Listed: part i lies at `offsets[i]`, and holds the packed bytes from `starts[i]` to the next.
+   Lists may nest deeper than a stack would hold, so no walk may recurse at every level. */
 struct hccl_layout {
     int64_t count, stride;
     piece each;
@@ -24,6 +25,7 @@ struct hccl_layout {
     hccl_layout **inners; /* Of listed parts. NULL if all are runs. */
     int64_t low, high;    /* Bound the offsets that it touches. */
     atomic_long owners;
+    hccl_layout *next_to_free;
 };
 
 static inline piece part_of(const hccl_layout *layout, int64_t i) {

@@ -6,6 +6,8 @@ Each datatype comes with the offsets of its bytes, worked out here from the stan
 import math
 import mmap
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -394,17 +396,36 @@ def test_a_record_outlives_its_datatype_and_is_not_inherited():
     assert packed.tolist() == [0, 2, 4, 10, 12, 14]
 
 
-def test_deep_nesting():
+def structs_in_structs(depth):
+    """The inner struct comes first and last in turn."""
     made = Mapped(MPI.BYTE, np.arange(1))
-    for _ in range(200):
-        place = int(made.offsets[-1]) + 2
-        outer = MPI.Datatype.Create_struct([1, 1], [0, place], [made.datatype, MPI.SHORT])
+    for level in range(depth):
+        inner = 3 * (level % 2)
+        short = 0 if inner else int(made.offsets[-1]) + 2
+        fields = sorted([(inner, made.datatype), (short, MPI.SHORT)], key=lambda each: each[0])
+        outer = MPI.Datatype.Create_struct([1, 1], *zip(*fields, strict=True))
         made.datatype.free()
-        made = Mapped(outer, np.r_[made.offsets, place, place + 1])
-    memory, _ = room_for(made.offsets)
-    with acquired(made.datatype) as record:
-        check_copies(random.Random(0), view_of(memory, 0, record.layout), memory, made.offsets)
-    made.datatype.Free()
+        made = Mapped(outer, np.sort(np.r_[made.offsets + inner, short, short + 1], kind="stable"))
+    return made
+
+
+def test_deep_nesting_needs_no_deep_stack():
+    twins = [structs_in_structs(2000) for _ in range(2)]
+    place = int(twins[0].offsets[-1]) + 2
+    datatype = MPI.Datatype.Create_struct([1, 1], [0, place], [each.datatype for each in twins])
+    offsets = twins[0].at([0, place])
+    memory, _ = room_for(offsets)
+    usual = threading.stack_size(128 << 10)
+    with ThreadPoolExecutor(1) as small_stack:
+        record = small_stack.submit(lib.hccl_acquire_datatype, datatype.handle).result()
+        threading.stack_size(usual)
+        for each in datatype, *(twin.datatype for twin in twins):
+            each.Free()  # MPI itself recurses.
+        view = view_of(memory, 0, record.layout)
+        for rng in map(random.Random, range(6)):
+            small_stack.submit(check_copies, rng, view, memory, offsets).result()
+            small_stack.submit(check_copy_between, rng, view, memory[offsets], 100).result()
+        small_stack.submit(lib.hccl_release_datatype, record).result()
 
 
 def struct_of(*datatypes, lengths=None):

@@ -138,3 +138,20 @@ def test_packed_meets_any_type(count):
         gathered = np.zeros((SIZE, count), int)
         comm.Gatherv(on_odd_ranks_packed(np.full(count, RANK)), gathered, root)
         assert root != RANK or (gathered.T == RANKS).all()
+
+
+def test_a_datatype_nested_10000_deep():
+    comm, made = comm_with(), MPI.INT
+    # Most levels only repeat the one below, since Open MPI's memory grows with the others' square.
+    for level in range(10_000):
+        fields = [1, 1], [0, 8], [MPI.INT, made]
+        outer = made.Create_contiguous(1) if level % 10 else MPI.Datatype.Create_struct(*fields)
+        made.free()
+        made = outer
+    own = [np.arange(made.extent // 4, dtype="i") + RANK, 1, made.Commit()]
+    ours, theirs = np.zeros((2, SIZE * made.size // 4), "i")
+    request = comm.Iallgather(own, ours)
+    MPI.Intracomm(comm).Allgather(own[0][::2].copy(), theirs)
+    request.Wait()
+    made.Free()
+    assert_same(ours, theirs, "Iallgather")
