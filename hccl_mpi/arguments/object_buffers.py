@@ -1,5 +1,6 @@
 """One communicator's buffers for headers, and the views that read them quickly."""
 
+from collections.abc import Callable
 from struct import Struct
 from typing import Any
 
@@ -36,6 +37,18 @@ def borrow(nbytes: int) -> memoryview:
 def give_back(room: memoryview) -> None:
     if len(room) <= LARGEST_SPARE:
         _spares[:] = [room]
+
+
+def receive_objects(headers: bytearray, fill: Callable[[memoryview, list[int]], None]) -> list[Any]:
+    """`fill` puts payloads of these lengths in a row. A header that nobody wrote gives None."""
+    lengths = [length for _, length, _ in HEADER.iter_unpack(headers)]
+    fill(room := borrow(sum(lengths)), lengths)
+    objects, end = [], 0
+    for start, length in zip(range(0, len(headers), HEADER_BYTES), lengths, strict=True):
+        header, payload = headers[start : start + HEADER_BYTES], room[end : (end := end + length)]
+        objects.append(deserialize(header, payload) if any(header) else None)
+    give_back(room)
+    return objects
 
 
 class ObjectBuffers:

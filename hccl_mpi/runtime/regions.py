@@ -4,6 +4,7 @@ import math
 import operator
 import os
 import weakref
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -74,31 +75,21 @@ class Regions:
         nbytes = math.prod(dimensions) * element.itemsize
         if not session.plans.context.shared_memory:
             return np.empty(dimensions, element)
-        owner = self._add(session, nbytes)
-        if owner is None:
-            return np.empty(dimensions, element)
-        return np.ndarray(dimensions, element, np.asarray(owner))
-
-    def _add(self, session: Session, nbytes: int) -> _Owner | None:
-        """The region ends with the owner. Ranks without one take part too."""
-        region, file, owner = self._vacant_region(session), None, None
+        region, file = self._vacant_region(session), None
         try:
-            if session.setup.local_ranks:
-                file = OwnFile(max(1, nbytes))
-                owner = _Owner(file.mapping, nbytes)
+            file = OwnFile(max(1, nbytes)) if session.setup.local_ranks else None
         except (OSError, OverflowError) as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
-        try:
-            bases: list[Any] = []
-            if file and owner:
-                ending = self._session, region, bases, file.mapping, os.getpid()
-                weakref.finalize(owner, _release, *ending).atexit = False
-                self._owners[region] = weakref.ref(owner)
+        if file is None:
+            self._share(session, region, None)  # The other ranks still need this one.
+            return np.empty(dimensions, element)
+        with closing(file):
+            owner = _Owner(file.mapping, nbytes)
+            ending = self._session, region, (bases := list[Any]()), file.mapping, os.getpid()
+            weakref.finalize(owner, _release, *ending).atexit = False
+            self._owners[region] = weakref.ref(owner)
             bases += self._share(session, region, file)
-        finally:
-            if file:
-                file.close()
-        return owner
+        return np.ndarray(dimensions, element, np.asarray(owner))
 
     def _vacant_region(self, session: Session) -> int:
         """Also unmaps the regions whose arrays are gone on all ranks."""

@@ -166,14 +166,10 @@ def _gather_and_fold_array(comm: BaseComm, buffers: ObjectBuffers, own: Any, op:
     comm._Gather(header := with_op(serialized, op), buffers.all, buffers.rank)
     compare_ops(comm, buffers.all, "reduce")
     room, lengths = collectives.collect_payloads(comm, buffers, buffers.size > 2)
-    if type(op) is _Op and _suits_kernels(buffers, header, own, op):
-        return _fold_arrays(buffers, room, own, _ARRAY_OPS[op.handle][0])
-    return _fold(buffers, buffers.deserialize_all(room, lengths, payload), op)
-
-
-def _fold_arrays(buffers: ObjectBuffers, room: memoryview, own: Any, ufunc: np.ufunc) -> Any:
-    """Works where the others' arrays arrived, with no array in between."""
-    metadata = HEADER.unpack_from(buffers.all)[2]
+    if not (type(op) is _Op and _suits_kernels(buffers, header, own, op)):
+        return _fold(buffers, buffers.deserialize_all(room, lengths, payload), op)
+    # It works where the others' arrays arrived, with no array in between.
+    metadata, ufunc = HEADER.unpack_from(buffers.all)[2], _ARRAY_OPS[op.handle][0]
     arrays = [array_for(metadata, room[other * own.nbytes :]) for other in range(buffers.size - 1)]
     arrays.insert(buffers.rank, own.copy("A"))
     result = arrays[buffers.rank]

@@ -5,8 +5,8 @@ from typing import Any
 
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.batch import bind_batch
-from hccl_mpi.arguments.object_buffers import borrow, give_back
-from hccl_mpi.arguments.serialization import HEADER, deserialize, serialize
+from hccl_mpi.arguments.object_buffers import receive_objects
+from hccl_mpi.arguments.serialization import HEADER_BYTES, serialize
 from hccl_mpi.schedule.collectives import Batch
 
 
@@ -48,13 +48,10 @@ class Tree:
     def _swap(self, obj: Any, destinations: list[int], sources: list[int]) -> Any:
         """Each list has one rank or none. Without a source it returns None."""
         header, payload = serialize(obj) if destinations else (b"", b"")
-        theirs = bytearray(HEADER.size)
-        self._transfer(header, destinations, theirs, sources)
-        room = borrow(length := HEADER.unpack(theirs)[1])
-        self._transfer(payload, destinations, room[:length], sources)
-        received = deserialize(theirs, room[:length]) if sources else None
-        give_back(room)
-        return received
+        self._transfer(header, destinations, theirs := bytearray(HEADER_BYTES), sources)
+        return receive_objects(
+            theirs, lambda room, n: self._transfer(payload, destinations, room[: n[0]], sources)
+        )[0]
 
     def _transfer(self, data: Any, destinations: list[int], room: Any, sources: list[int]) -> None:
         sends = [(data, rank) for rank in destinations if data]
