@@ -4,6 +4,7 @@
 #include "engine/batch.h"
 #include "engine/progress.h"
 #include "engine/slice_loop.h"
+#include "kernels/float_mode.h"
 #include "observe/profiler.h"
 #include "state/journal.h"
 #include "state/registry.h"
@@ -134,8 +135,10 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
             shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
         if (outcome == SHORT_DONE) {
             comm->journal.progress++;
+            comm->status.short_calls++;
             return *complete = true;
         }
+        comm->status.short_calls_taken_over += outcome == SHORT_POSTED;
         comm->running = call;
         slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
         comm->run.was_posted = outcome == SHORT_POSTED;
@@ -148,6 +151,22 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
     return moved;
 }
 
+static bool reduces(const hccl_call *call) { return call->arguments.signature.op != HCCL_NO_OP; }
+
+/* Any thread may run a reduction, and it must give the bits that its caller would get. */
+static bool advance_as_caller(hccl_comm *comm, hccl_call *call, bool *complete) {
+    uint32_t own_mode;
+    bool differs = reduces(call) && (own_mode = float_mode()) != call->float_mode;
+    if (differs) {
+        set_float_mode(call->float_mode);
+    }
+    bool moved = advance_collective(comm, call, complete);
+    if (differs) {
+        set_float_mode(own_mode);
+    }
+    return moved;
+}
+
 static bool run_call(hccl_comm *comm, hccl_call **link) {
     hccl_call *call = *link;
     int64_t began = profiler_is_on ? now_ns() : 0;
@@ -155,8 +174,8 @@ static bool run_call(hccl_comm *comm, hccl_call **link) {
         call->start_ns = began;
     }
     bool complete = false;
-    bool moved = call->plan ? advance_collective(comm, call, &complete)
-                            : batch_advance(call, &complete);
+    bool moved =
+        call->plan ? advance_as_caller(comm, call, &complete) : batch_advance(call, &complete);
     if (began && moved) {
         call->busy_ns += now_ns() - began;
     }
@@ -267,6 +286,7 @@ static void enqueue(hccl_call *call) {
     call->next = NULL;
     call->batch = NULL;
     call->start_ns = call->busy_ns = 0;
+    call->float_mode = call->plan && reduces(call) ? float_mode() : 0;
     if (!is_busy(comm)) {
         comm->next_busy = registry.busy_comms;
         registry.busy_comms = comm;

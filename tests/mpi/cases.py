@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from contextlib import contextmanager
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -10,6 +11,7 @@ from mpi4py import MPI
 
 import hccl_mpi
 from hccl_mpi.api import collectives
+from hccl_mpi.native import lib
 from hccl_mpi.schedule.collectives import Collective
 
 RANK, SIZE = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -38,6 +40,19 @@ def comm_with(**options):
 def assert_same(actual, expected, note=""):
     if actual.shape != np.shape(expected) or not (actual == expected).all():
         np.testing.assert_array_equal(actual, expected, err_msg=str(note))
+
+
+@contextmanager
+def counting(comm, *counters):
+    """Fills a list with what the block has added to these fields of `hccl_status`, on all ranks."""
+
+    def read():
+        status = lib.hccl_comm_status(comm._session.comm)
+        return np.array([getattr(status, name) for name in counters])
+
+    before, counts = read(), []
+    yield counts
+    counts += MPI.COMM_WORLD.allreduce(read() - before).tolist()
 
 
 def checked_in_python(comm, method, *arguments):

@@ -14,41 +14,45 @@ typedef struct introduction {
     struct introduction *next;
 } introduction;
 
+/* A tag starts with the context's tier, as 0, 10 or 11, and then has the context. So the first
+   contexts leave more bits to the hash. */
+enum { TIERS = 3 };
+
 enum { CONTEXT_FREE, CONTEXT_TAKEN, CONTEXT_RETIRED };
 
 TRANSPORT_STATE(p2p_fabric, P2P_TRANSPORT, hccl_fabric, {
     uint8_t *contexts; /* Made on first use. */
-    int last_context;
+    int last_taken[TIERS];
     introduction *introductions; /* That no communicator has asked for yet. */
 })
 
-static int long_context_bits(const hccl_fabric *fabric) {
-    return smaller(MOST_LONG_CONTEXT_BITS, fabric->tag_bits - 8);
+/* The last tier ends where `traffic_tag` would leave the tags of context 0. */
+static int context_bits(const hccl_fabric *fabric, int tier) {
+    int most = fabric->tag_bits - 4 - HCCL_TRAFFIC_BITS;
+    return tier == 0 ? 3 : tier == 1 ? smaller(11, most - 3) : smaller(22, most);
 }
 
 int call_tag(const hccl_fabric *fabric, int context, uint32_t call_hash, int lane) {
-    bool is_short = context < SHORT_CONTEXTS;
-    int context_bits = is_short ? SHORT_CONTEXT_BITS : long_context_bits(fabric);
-    int bits = fabric->tag_bits - 1 - context_bits - LANE_BITS;
-    int prefix = is_short ? context : 1 << context_bits | (context - SHORT_CONTEXTS);
+    int tier = context >> context_bits(fabric, 0) ? context >> context_bits(fabric, 1) ? 2 : 1 : 0;
+    int width = context_bits(fabric, tier);
+    int prefix = tier ? (1 + tier) << width | context : context;
+    int bits = fabric->tag_bits - (tier ? 2 : 1) - width - LANE_BITS;
     return (prefix << bits | (call_hash & ((1u << bits) - 1))) << LANE_BITS | lane;
 }
 
+/* Each tier is gone through in a circle, so that a context rests for long before it is reused. */
 static int free_context(const hccl_fabric *fabric) {
     p2p_fabric_state *own = p2p_fabric(fabric);
-    int count = 1 << long_context_bits(fabric);
-    if (!own->contexts && !(own->contexts = calloc(SHORT_CONTEXTS + count, 1))) {
+    if (!own->contexts && !(own->contexts = calloc(1 << context_bits(fabric, TIERS - 1), 1))) {
         return 0;
     }
-    for (int context = 1; context < SHORT_CONTEXTS; context++) {
-        if (own->contexts[context] == CONTEXT_FREE) {
-            return context;
-        }
-    }
-    for (int tried = 0; tried < count; tried++) {
-        own->last_context = (own->last_context + 1) % count;
-        if (own->contexts[SHORT_CONTEXTS + own->last_context] == CONTEXT_FREE) {
-            return SHORT_CONTEXTS + own->last_context;
+    for (int tier = 0, first = 1; tier < TIERS; first = 1 << context_bits(fabric, tier++)) {
+        int count = (1 << context_bits(fabric, tier)) - first, *last = &own->last_taken[tier];
+        for (int tried = 0; tried < count; tried++) {
+            *last = *last + 1 < count ? *last + 1 : 0;
+            if (own->contexts[first + *last] == CONTEXT_FREE) {
+                return first + *last;
+            }
         }
     }
     return 0;

@@ -8,10 +8,6 @@
 
 #include "transport/over_mpi/p2p.h"
 
-/* The first contexts have short prefixes, which leaves more bits to the hash. */
-enum { SHORT_CONTEXT_BITS = 3, SHORT_CONTEXTS = 1 << SHORT_CONTEXT_BITS };
-enum { MOST_LONG_CONTEXT_BITS = 12 };
-
 /* What MPI has had for one peer since a send to it was last synchronous. */
 typedef struct {
     uint64_t first_call_over; /* 0 if MPI has never had anything for it. */

@@ -68,11 +68,14 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
         if (find_region(lane->comm, transfer->address, bytes, &shm_transfer(transfer)->region)) {
             return SHM_REGISTERED;
         }
-        bool wants_kernel = lane->run->plan->link == HCCL_SINGLE_COPY ||
-                            (is_raced(lane, transfer) && shm_race_picks_kernel(lane, transfer));
-        if (wants_kernel && kernel_can_read(lane, transfer)) {
+        bool is_forced = lane->run->plan->link == HCCL_SINGLE_COPY;
+        bool races = !is_forced && is_raced(lane, transfer);
+        if ((is_forced || (races && shm_race_picks_kernel(lane, transfer))) &&
+            kernel_can_read(lane, transfer)) {
+            lane->comm->status.raced_by_kernel += races;
             return SHM_SINGLE_COPY;
         }
+        lane->comm->status.raced_by_ring += races;
     }
     shm_transfer_state *first = first_with_same_data(lane, transfer);
     if (first->staging == STAGING_NONE) {
