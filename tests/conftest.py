@@ -9,15 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-import hypothesis
 import launch
 import pytest
 
 MPI_TESTS = {Path(__file__).parent / name for name in ("mpi", "torch_ranks")}
 TORCH_JOBS = Path(__file__).parent / "torch_jobs"
-
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")

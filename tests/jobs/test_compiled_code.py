@@ -8,6 +8,8 @@ import pytest
 from commands import LAUNCHER, RUN, SHARED, counts_in
 from launch import EXAMPLES, PROGRAMS, mpi_job, run_job
 
+pytestmark = pytest.mark.side_by_side
+
 
 @pytest.mark.parametrize(
     ("ranks", "links", "level"), [(3, "auto", ""), (4, "auto", "threads"), (3, "p2p", "threads")]

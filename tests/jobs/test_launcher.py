@@ -5,6 +5,8 @@ import sys
 import pytest
 from launch import PROGRAMS
 
+pytestmark = pytest.mark.side_by_side
+
 LAUNCHER = ("-m", "hccl_mpi")
 
 SELF_PORTRAIT = """\

@@ -1,6 +1,8 @@
 import pytest
 from launch import PROGRAMS
 
+pytestmark = pytest.mark.side_by_side
+
 LIFE = PROGRAMS / "process_life.py"
 FIND_MPI = """
 from mpi4py import MPI

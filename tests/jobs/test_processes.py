@@ -7,6 +7,8 @@ from textwrap import dedent
 
 import pytest
 
+pytestmark = pytest.mark.side_by_side
+
 PREAMBLE = """
 import os, time
 from pathlib import Path

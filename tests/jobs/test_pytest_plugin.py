@@ -2,8 +2,12 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from hccl_mpi.executors.registry import names
 from hccl_mpi.schedule.collectives import Collective
+
+pytestmark = pytest.mark.side_by_side
 
 PYTEST = ("-m", "pytest", "-p", "hccl_mpi.pytest_plugin", "-p", "no:cacheprovider")
 

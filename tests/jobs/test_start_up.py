@@ -1,6 +1,9 @@
 """Every rank pays for every import, so a plain job must not load what it does not use."""
 
+import pytest
 from launch import mpi_job
+
+pytestmark = pytest.mark.side_by_side
 
 PLAIN_JOB = """\
 import sys

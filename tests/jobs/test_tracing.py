@@ -2,7 +2,10 @@ import json
 from collections import defaultdict
 from itertools import pairwise
 
+import pytest
 from cluster import cluster_job
+
+pytestmark = pytest.mark.side_by_side
 
 PRELUDE = """
 import os, signal, time

@@ -6,6 +6,8 @@ from cluster import cluster_job
 from launch import PROGRAMS, mpi_job
 from scenarios import assert_passed, play, scenarios_of
 
+pytestmark = pytest.mark.side_by_side
+
 BATCH_CASES, ONE_SIDED_CASES = scenarios_of("batch_cases.py"), scenarios_of("one_sided_cases.py")
 BATCHES = "-m", "mpi4py", PROGRAMS / "batch_cases.py", 0
 ONE_SIDED = "-m", "mpi4py", PROGRAMS / "one_sided_cases.py", 0

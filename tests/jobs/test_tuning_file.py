@@ -1,7 +1,10 @@
 import json
 from pathlib import Path
 
+import pytest
 from launch import PROGRAMS
+
+pytestmark = pytest.mark.side_by_side
 
 SAMPLE = Path(__file__).parents[1] / "tuning_version_1.json"
 
