@@ -7,20 +7,27 @@ piece has one owner on each host, and that *team* handles it between the hosts.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 from hccl_mpi.algorithms import compose, mesh
 from hccl_mpi.algorithms.group import Group, join, split, split_like
 from hccl_mpi.algorithms.tiered import Blocks
-from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Value, shape
+from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape, Value, shape
 
-# The parts of a block that a team owns, and its ranks.
-Team = tuple[Sequence[int], Sequence[int]]
+
+def teams(hosts: Sequence[Sequence[int]], length: int) -> list[tuple[range, list[int]]]:
+    """Each piece of so many chunks, and its owners when every host shares them as `split` does."""
+    sizes = set(map(len, hosts))
+    cuts = sorted({length * index // size for size in sizes for index in range(size + 1)})
+    return [
+        (range(start, stop), [host[(stop * len(host) - 1) // length] for host in hosts])
+        for start, stop in pairwise(cuts)
+    ]
 
 
 @dataclass(frozen=True)
 class Ahc:
     hosts: Sequence[Sequence[int]]
-    teams: Sequence[Team]
     inner: tuple[compose.ReduceScatter, compose.Allgather]
     across: tuple[compose.ReduceScatter, compose.Allgather]
 
@@ -29,7 +36,7 @@ class Ahc:
         mine = _by_chunk(self.inner[0](local, slices))
         run = compose.reduce_then_gather(*self.across)
         mine = self._in_teams(
-            local.schedule, lambda team, parts: run(team, [mine[i] for i in parts])
+            local.schedule, shape(data), lambda team, piece: run(team, [mine[c] for c in piece])
         )
         shapes = [shape(each) for each in slices]
         return join(self.inner[1](local, [mine[chunk] for chunk in shapes[local.me]], shapes))
@@ -45,7 +52,7 @@ class Ahc:
             by_host = [[mine[c] for c in _chunks(schedule, host, parts)] for host in self.hosts]
             return self.across[0](team, by_host)
 
-        done = self._in_teams(schedule, across)
+        done = self._in_teams(schedule, range(schedule.parts), across)
         slices = [
             [done[c] for c in _chunks(schedule, [to], shares[local.me])] for to in local.ranks
         ]
@@ -62,18 +69,18 @@ class Ahc:
             by_host = [_chunks(schedule, host, parts) for host in self.hosts]
             return join(self.across[1](team, [mine[c] for c in by_host[team.me]], by_host))
 
-        done = self._in_teams(schedule, across)
+        done = self._in_teams(schedule, range(schedule.parts), across)
         shapes = [_chunks(schedule, everyone, share) for share in shares]
         arrived = self.inner[1](local, [done[c] for c in shapes[local.me]], shapes)
         done = _by_chunk(join(arrived) + block)
         return {rank: [done[c] for c in schedule.chunks(rank)] for rank in everyone}
 
     def _in_teams(
-        self, schedule: ScheduleBuilder, run: Callable[[Group, Sequence[int]], Data]
+        self, schedule: ScheduleBuilder, whole: Shape, run: Callable[[Group, Sequence[int]], Data]
     ) -> dict[int, Value]:
         branches = [
-            partial(run, Group(schedule, ranks), parts)
-            for parts, ranks in self.teams
+            partial(run, Group(schedule, ranks), [whole[i] for i in piece])
+            for piece, ranks in teams(self.hosts, len(whole))
             if schedule.rank in ranks
         ]
         return _by_chunk(join(schedule.together(*branches)))

@@ -46,8 +46,8 @@ def _surplus(n: int) -> int:
     return int(n != power_of_two_within(n))
 
 
-def _mesh(scratch: float) -> Callable[[int], Cost]:
-    return lambda n: Cost(1, n - 1, _rest(n), scratch)
+def _mesh(scratch: float, ways: int = 1) -> Callable[[int], Cost]:
+    return lambda n: Cost(1, ways * (n - 1), _rest(n), scratch)
 
 
 def _ring(n: int, ways: int = 1) -> Cost:
@@ -111,13 +111,7 @@ REDUCE_SCATTER: dict[str, Algorithm[compose.ReduceScatter]] = _table(
     Algorithm("halving_doubling", hd.reduce_scatter, _halving),
     Algorithm("nhr_v1", nhr_v1.reduce_scatter, _grid),
     Algorithm("double_ring", double_ring.reduce_scatter, lambda n: _ring(n, 2), _two),
-    Algorithm(
-        "split_link",
-        split_link.reduce_scatter,
-        lambda n: Cost(1, 2 * (n - 1), _rest(n), 1),
-        _two,
-        in_order=True,
-    ),
+    Algorithm("split_link", split_link.reduce_scatter, _mesh(1, ways=2), _two, in_order=True),
 )
 
 ALLGATHER: dict[str, Algorithm[compose.Allgather]] = _table(
@@ -128,28 +122,20 @@ ALLGATHER: dict[str, Algorithm[compose.Allgather]] = _table(
     Algorithm("halving_doubling", hd.allgather, _halving),
     Algorithm("nhr_v1", nhr_v1.allgather, _grid),
     Algorithm("double_ring", double_ring.allgather, lambda n: _ring(n, 2), _two),
-    Algorithm(
-        "split_link", split_link.allgather, lambda n: Cost(1, 2 * (n - 1), _rest(n), 0), _two
-    ),
+    Algorithm("split_link", split_link.allgather, _mesh(0, ways=2), _two),
 )
 
-SCATTER: dict[str, Algorithm[compose.Scatter]] = _table(
-    Algorithm("mesh", mesh.scatter, _mesh(0)),
-    Algorithm("ring", ring.scatter, _ring),
-    Algorithm("tree", tree.scatter, _forwarding),
-    Algorithm("nhr", nhr.scatter, _forwarding),
-    Algorithm("nb", bruck.scatter, _forwarding),
-    Algorithm("chain", ring.chain_scatter, _dealing_chain),
+# A gather is its scatter run backwards, at the same cost.
+_DEALS = (
+    ("mesh", mesh.scatter, mesh.gather, _mesh(0)),
+    ("ring", ring.scatter, ring.gather, _ring),
+    ("tree", tree.scatter, tree.gather, _forwarding),
+    ("nhr", nhr.scatter, nhr.gather, _forwarding),
+    ("nb", bruck.scatter, bruck.gather, _forwarding),
+    ("chain", ring.chain_scatter, ring.chain_gather, _dealing_chain),
 )
-
-GATHER: dict[str, Algorithm[compose.Gather]] = _table(
-    Algorithm("mesh", mesh.gather, _mesh(0)),
-    Algorithm("ring", ring.gather, _ring),
-    Algorithm("tree", tree.gather, _forwarding),
-    Algorithm("nhr", nhr.gather, _forwarding),
-    Algorithm("nb", bruck.gather, _forwarding),
-    Algorithm("chain", ring.chain_gather, _dealing_chain),
-)
+SCATTER = {name: Algorithm[compose.Scatter](name, run, cost) for name, run, _, cost in _DEALS}
+GATHER = {name: Algorithm[compose.Gather](name, run, cost) for name, _, run, cost in _DEALS}
 
 
 def _two_phase(
@@ -174,8 +160,11 @@ def _one_shot(n: int) -> Cost:
     return Cost(1, n - 1, n - 1, n)
 
 
-def _gathering(n: int) -> Cost:
-    return Cost(_log(n), _log(n), n - 1, 2 * n)
+def _gathering(gather: compose.Gather) -> Algorithm[compose.Reduce]:
+    run = compose.gather_then_fold(gather)
+    return Algorithm(
+        "gather_reduce_nhr", run, lambda n: Cost(_log(n), _log(n), n - 1, 2 * n), in_order=True
+    )
 
 
 def _doubling(n: int) -> Cost:
@@ -198,7 +187,7 @@ ALLREDUCE: dict[str, Algorithm[compose.Allreduce]] = _table(
         compose.reduce_then_bcast(tree.reduce, tree.bcast),
         lambda n: _tree(n)._replace(rounds=2 * _log(n), relayed=_log(n)),
     ),
-    Algorithm("gather_reduce_nhr", nhr.gather_then_allreduce, _gathering, in_order=True),
+    _gathering(nhr.allgather),
     Algorithm(
         "nhr_v1", nhr_v1.allreduce, twice(_grid), lambda n: nhr_v1.grid(n)[0] * nhr_v1.grid(n)[1]
     ),
@@ -211,7 +200,7 @@ REDUCE: dict[str, Algorithm[compose.Reduce]] = _table(
     Algorithm("ring", ring.reduce, _chain),
     Algorithm("tree", tree.reduce, _tree),
     _halving_then(tree.gather),
-    Algorithm("gather_reduce_nhr", nhr.gather_then_reduce, _gathering, in_order=True),
+    _gathering(nhr.gather),
 )
 
 

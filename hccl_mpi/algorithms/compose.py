@@ -32,6 +32,16 @@ def reduce_then_gather(
     return run
 
 
+def gather_then_fold(gather: Gather) -> Reduce:
+    """Moves whole vectors unreduced, so that the sum is one pass in rank order."""
+
+    def run(group: Group, data: Data) -> Data:
+        copies = gather(group, data, [shape(data)] * group.size)
+        return group.fold(copies) if copies else []
+
+    return run
+
+
 def reduce_then_bcast(reduce: Reduce, bcast: Bcast) -> Allreduce:
     return lambda group, data: bcast(group, reduce(group, data), shape(data))
 

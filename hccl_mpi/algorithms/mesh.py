@@ -5,6 +5,7 @@ Each sum is one pass over all contributions in rank order, so these serve strict
 
 from collections.abc import Sequence
 
+from hccl_mpi.algorithms.compose import gather_then_fold
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
@@ -45,14 +46,8 @@ def bcast(group: Group, data: Data, like: Shape) -> Data:
     return scatter(group, [data] * group.size, [like] * group.size)
 
 
-def reduce(group: Group, data: Data) -> Data:
-    copies = gather(group, data, [shape(data)] * group.size)
-    return group.fold(copies) if copies else []
-
-
-def allreduce(group: Group, data: Data) -> Data:
-    """One-shot: everyone reads everyone's whole vector."""
-    return reduce_scatter(group, [data] * group.size)
+reduce = gather_then_fold(gather)
+allreduce = gather_then_fold(allgather)  # One-shot: everyone reads everyone's whole vector.
 
 
 def scan(group: Group, data: Data, inclusive: bool) -> Data:

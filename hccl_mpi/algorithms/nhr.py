@@ -5,9 +5,8 @@ The largest messages go between neighbours.
 
 from collections.abc import Iterator
 
-from hccl_mpi.algorithms.group import Group, doublings
+from hccl_mpi.algorithms.group import doublings
 from hccl_mpi.algorithms.steps import Step, StepTable, backwards
-from hccl_mpi.schedule.builder import Data, shape
 
 
 def reduce_scatter_steps(me: int, size: int, direction: int = -1) -> Iterator[Step]:
@@ -33,13 +32,3 @@ reduce_scatter = StepTable(reduce_scatter_steps).reduce_scatter
 allgather = StepTable(lambda me, size: backwards(reduce_scatter_steps(me, size))).allgather
 scatter = StepTable(scatter_steps).scatter
 gather = StepTable(scatter_steps).gather
-
-
-def gather_then_allreduce(group: Group, data: Data) -> Data:
-    """Moves whole vectors unreduced, so that the sum is one pass in rank order."""
-    return group.fold(allgather(group, data, [shape(data)] * group.size))
-
-
-def gather_then_reduce(group: Group, data: Data) -> Data:
-    copies = gather(group, data, [shape(data)] * group.size)
-    return group.fold(copies) if copies else []

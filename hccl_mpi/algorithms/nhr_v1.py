@@ -6,9 +6,11 @@ Members that do not fill the grid lengthen its first rows by one each.
 from collections.abc import Sequence
 from math import isqrt
 
-from hccl_mpi.algorithms import ring
+from hccl_mpi.algorithms import compose, ring
 from hccl_mpi.algorithms.group import Group, join, split, split_like
 from hccl_mpi.schedule.builder import Data, Shape, shape
+
+_ring_allreduce = compose.reduce_then_gather(ring.reduce_scatter, ring.allgather)
 
 
 def grid(size: int) -> tuple[int, int]:
@@ -71,8 +73,5 @@ def allreduce(group: Group, data: Data) -> Data:
     slices = split(data, seat.width) + [[]] * (row.size - seat.width)
     mine = ring.reduce_scatter(row, slices)
     if not seat.extra:
-        column = group.subgroup(seat.regular_column)
-        pieces = split(mine, column.size)
-        piece = ring.reduce_scatter(column, pieces)
-        mine = join(ring.allgather(column, piece, [shape(each) for each in pieces]))
+        mine = _ring_allreduce(group.subgroup(seat.regular_column), mine)
     return join(ring.allgather(row, mine, [shape(each) for each in slices]))

@@ -15,6 +15,7 @@ from hccl_mpi.algorithms.group import Group, join, split
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape, shape
 
 Blocks = dict[int, Data]
+Numbers = Callable[[int], Sequence[int]]
 
 
 class Tier(NamedTuple):
@@ -22,8 +23,8 @@ class Tier(NamedTuple):
 
     group: Group
     carriers: Sequence[int]  # For each member, the one that speaks for it at the next level.
-    holds: Callable[[int], Sequence[int]]  # Those of the ranks that it speaks for at this level.
-    covers: Callable[[int], Sequence[int]]  # Those that it has when the upper levels are done.
+    holds: Numbers = lambda _: ()  # Those of the ranks that it speaks for at this level.
+    covers: Numbers = lambda _: ()  # Those that it has when the upper levels are done.
 
     def riders(self) -> list[int]:
         """The other members whose carrier this rank is."""
@@ -34,7 +35,7 @@ class Tier(NamedTuple):
         shares = iter(split(data, len(set(self.carriers))))
         return [next(shares) if m == carrier else [] for m, carrier in enumerate(self.carriers)]
 
-    def everyones(self, blocks: Callable[[int], Sequence[int]]) -> list[Sequence[int]]:
+    def everyones(self, blocks: Numbers) -> list[Sequence[int]]:
         return [blocks(member) for member in range(self.group.size)]
 
 

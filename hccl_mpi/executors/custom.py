@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from hccl_mpi.algorithms.catalog import Cost
@@ -142,7 +142,7 @@ def executor_of(
     sources: Sources | None = None,
     channels: Sources | None = None,
 ) -> Executor:
-    recipes = partial(_recipes, name, function, parts, sources, channels)
+    recipes = _Definition(name, function, parts, sources, channels).recipes
     sizes = when and Restriction("another number of ranks", lambda call: when(call.size))
     return Executor(collective, name, recipes, in_order=None, restriction=sizes, automatic=False)
 
@@ -179,56 +179,46 @@ def _check_channels(schedules: Sequence[builder.ScheduleBuilder], peers: list[se
             raise InputError(f"rank {schedule.rank} has no channel to rank {min(strangers)}")
 
 
-def _recipes(
-    name: str,
-    function: Function,
-    parts: int | Callable[[int], int],
-    sources: Sources | None,
-    channels: Sources | None,
-    call: Call,
-    pins: Pins,
-) -> list[Recipe]:
-    root = call.root if call.collective in ROOTED else 0
-    try:
-        count = parts(call.size) if callable(parts) else parts
-        if not isinstance(count, int) or count < 1:
-            raise InputError(f"parts is {count!r}, expected a positive integer")
-        facts = call.collective, call.topology, root, call.needs_order
-        return [_verified(name, function, count, sources, channels, *facts)]
-    except Exception as error:
-        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        raise InputError(
-            f"{name} fails on {call.size} ranks: {cause}", Result.NOT_SUPPORT
-        ) from error
+class _Definition(NamedTuple):
+    """What the user gave to the decorator."""
+
+    name: str
+    function: Function
+    parts: int | Callable[[int], int]
+    sources: Sources | None
+    channels: Sources | None
+
+    def recipes(self, call: Call, pins: Pins) -> list[Recipe]:
+        root = call.root if call.collective in ROOTED else 0
+        try:
+            parts = self.parts(call.size) if callable(self.parts) else self.parts
+            if not isinstance(parts, int) or parts < 1:
+                raise InputError(f"parts is {parts!r}, expected a positive integer")
+            # Without the facts that no schedule depends on, one proof serves all sizes.
+            bare = Call(call.collective, call.topology, 0, root, strict=call.needs_order)
+            return [_verified(self, parts, bare)]
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            message = f"{self.name} fails on {call.size} ranks: {cause}"
+            raise InputError(message, Result.NOT_SUPPORT) from error
 
 
 @lru_cache(maxsize=256)
-def _verified(
-    name: str,
-    function: Function,
-    parts: int,
-    sources: Sources | None,
-    channels: Sources | None,
-    collective: Collective,
-    topology: Topology,
-    root: int,
-    strict: bool,
-) -> Recipe:
+def _verified(definition: _Definition, parts: int, call: Call) -> Recipe:
+    name, function, _, sources, channels = definition
+    topology, size = call.topology, call.size
+
     def write(schedule: builder.ScheduleBuilder) -> None:
         function(Schedule(schedule, topology))
 
-    size = topology.size
-    schedules = [
-        builder.ScheduleBuilder(collective, rank, size, root, parts) for rank in range(size)
-    ]
-    for schedule in schedules:
-        write(schedule)
+    draft = Recipe((name,), parts, 0, (), write)
+    schedules = [draft.schedule(call, rank) for rank in range(size)]
     if channels:
         _check_channels(schedules, channel_peers(channels, size))
     bits = tuple(_source_bits(sources, rank, size) for rank in range(size)) if sources else ()
-    multiple = -(-verify(schedules, strict, bits) // parts)
+    multiple = -(-verify(schedules, call.strict, bits) // parts)
     level = (topology.host_count > 1) + (topology.pod_count > 1)
-    return Recipe((name,), parts, multiple, (Stage(level, _cost(schedules)),), write)
+    return draft._replace(multiple=multiple, stages=(Stage(level, _cost(schedules)),))
 
 
 def _cost(schedules: Sequence[builder.ScheduleBuilder]) -> Cost:

@@ -96,6 +96,11 @@ def allowed(call: Call, table: Mapping[str, Algorithm[Any]], level: int, pins: P
     return [name for name in table if name not in unwanted]
 
 
+def ring_or_nhr(members: int) -> str:
+    """HCCL's choice between hosts or pods, where an executor has no cost model to ask."""
+    return "ring" if members <= 3 else "nhr"
+
+
 def _hierarchies(call: Call, pins: Pins, nested: bool) -> Iterator[Hierarchy]:
     topology = call.topology
     has_pods = topology.pod_count > 1 and call.collective is not _C.ALLTOALL
@@ -200,8 +205,13 @@ def _hand_overs(call: Call, hierarchy: Hierarchy) -> Iterator[Stage]:
 
 
 def _write(hierarchy: Hierarchy, runs: Sequence[Any], schedule: ScheduleBuilder) -> None:
+    tiers = hierarchy.tiers(schedule, schedule.root if schedule.collective in ROOTED else 0)
+    write_tiers(tiers, runs, hierarchy.topology)
+
+
+def write_tiers(tiers: Sequence[tiered.Tier], runs: Sequence[Any], topology: Topology) -> None:
+    schedule = tiers[0].group.schedule
     collective, rank = schedule.collective, schedule.rank
-    tiers = hierarchy.tiers(schedule, schedule.root if collective in ROOTED else 0)
     if collective is _C.ALLREDUCE:
         schedule.output(tiered.allreduce(tiers, runs[:-1], runs[-1], schedule.input()))
     elif collective is _C.BARRIER:
@@ -222,8 +232,7 @@ def _write(hierarchy: Hierarchy, runs: Sequence[Any], schedule: ScheduleBuilder)
     elif collective in REDUCE_SCATTERS:
         schedule.output(tiered.reduce_scatter(tiers, runs, all_inputs(schedule)), rank)
     else:
-        hosts = hierarchy.topology.hosts
-        output_all(schedule, tiered.alltoall(tiers, runs, hosts, all_inputs(schedule)))
+        output_all(schedule, tiered.alltoall(tiers, runs, topology.hosts, all_inputs(schedule)))
 
 
 def all_inputs(schedule: ScheduleBuilder) -> tiered.Blocks:

@@ -24,6 +24,11 @@ class Recipe(NamedTuple):
     write: Callable[[ScheduleBuilder], None]
     follows_levels: bool = False  # It has a step for each level, and wastes no bytes on it.
 
+    def schedule(self, call: Call, rank: int) -> ScheduleBuilder:
+        schedule = ScheduleBuilder(call.collective, rank, call.size, call.root, self.parts)
+        self.write(schedule)
+        return schedule
+
 
 class Restriction(NamedTuple):
     needs: str

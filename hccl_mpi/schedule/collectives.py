@@ -11,7 +11,16 @@ from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError
 
 
-class Collective(IntEnum):
+class _Kind(IntEnum):
+    @property
+    def method(self) -> str:
+        """The name of its method. Those that mpi4py lacks are in lower case."""
+        return (
+            self.name.lower() if isinstance(self, Batch | UserDefined) else self.name.capitalize()
+        )
+
+
+class Collective(_Kind):
     """Those that have executors."""
 
     ALLREDUCE = lib.HCCL_ALLREDUCE
@@ -31,23 +40,14 @@ class Collective(IntEnum):
     EXSCAN = lib.HCCL_EXSCAN
     BARRIER = lib.HCCL_BARRIER
 
-    @property
-    def method(self) -> str:
-        """The name of mpi4py's method."""
-        return self.name.capitalize()
 
-
-class Neighborhood(IntEnum):
+class Neighborhood(_Kind):
     """Each of these has one schedule, and so no executors."""
 
     NEIGHBOR_ALLGATHER = lib.HCCL_NEIGHBOR_ALLGATHER
     NEIGHBOR_ALLGATHERV = lib.HCCL_NEIGHBOR_ALLGATHERV
     NEIGHBOR_ALLTOALL = lib.HCCL_NEIGHBOR_ALLTOALL
     NEIGHBOR_ALLTOALLV = lib.HCCL_NEIGHBOR_ALLTOALLV
-
-    @property
-    def method(self) -> str:
-        return self.name.capitalize()
 
     @property
     def gathers(self) -> bool:
@@ -58,25 +58,17 @@ class Neighborhood(IntEnum):
         return self.name.endswith("V")
 
 
-class Batch(IntEnum):
+class Batch(_Kind):
     """Batches of transfers, by the method that makes them."""
 
     BATCH_SEND_RECV = lib.HCCL_BATCH_SEND_RECV
     EXCHANGE = lib.HCCL_EXCHANGE
 
-    @property
-    def method(self) -> str:
-        return self.name.lower()
 
-
-class UserDefined(IntEnum):
+class UserDefined(_Kind):
     """A user's operator has the buffers of an Allreduce, and a schedule of its own."""
 
     OPERATOR = lib.HCCL_OPERATOR
-
-    @property
-    def method(self) -> str:
-        return self.name.lower()
 
 
 CallKind = Collective | Neighborhood | Batch | UserDefined

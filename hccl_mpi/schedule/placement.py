@@ -15,9 +15,18 @@ from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Spac
 _place = partial(tuple.__new__, Place)  # Several times as fast as the constructor.
 
 
-def place(schedule: ScheduleBuilder, in_place: bool = False, streaming: bool = False) -> Program:
+def place(
+    schedule: ScheduleBuilder,
+    in_place: bool = False,
+    streaming: bool = False,
+    separates_chunks: bool = False,
+) -> Program:
     """With `streaming` the output bypasses the cache, so sums that are read again avoid it."""
-    return _Placer(schedule, in_place, streaming).run()
+    program = _Placer(schedule, in_place, streaming).run()
+    if separates_chunks:
+        for messages in (each for r in program.rounds for each in (r.receives, r.sends)):
+            messages[:] = [each._replace(places=[at]) for each in messages for at in each.places]
+    return program
 
 
 class _Placer:

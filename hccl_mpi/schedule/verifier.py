@@ -17,7 +17,7 @@ from typing import NamedTuple
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCING, Collective
-from hccl_mpi.schedule.lowering import lower
+from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.plan import pack, unpack
 from hccl_mpi.schedule.program import Message, Program, Round
 from hccl_mpi.schedule.symbols import CallShape, Sums, SymbolicMemory, Term, rank_list
@@ -41,7 +41,7 @@ def verify(
     for in_place in (True,) if first.collective is Collective.BCAST else _BOTH:
         checked = []
         for streaming, separates_chunks in product({False, first.collective in REDUCING}, _BOTH):
-            lowered = [lower(each, in_place, streaming, separates_chunks) for each in schedules]
+            lowered = [place(each, in_place, streaming, separates_chunks) for each in schedules]
             if lowered not in checked:
                 programs = [unpack(pack(program, first.parts)) for program in lowered]
                 verify_programs(shape, programs, in_place, strict)

@@ -2,6 +2,6 @@
 
 from hccl_mpi.selection.decision import Choice, Decision
 from hccl_mpi.selection.overrides import Forced, parse_algo
-from hccl_mpi.selection.selector import candidates, obstacle, select
+from hccl_mpi.selection.selector import candidates, select
 
-__all__ = ["Choice", "Decision", "Forced", "candidates", "obstacle", "parse_algo", "select"]
+__all__ = ["Choice", "Decision", "Forced", "candidates", "parse_algo", "select"]

@@ -15,7 +15,7 @@ from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import ALLGATHERS, REDUCE_SCATTERS, ROOTED, Collective
-from hccl_mpi.schedule.lowering import lower
+from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.schedule.program import LinkKind
 
@@ -118,17 +118,14 @@ class Decision:
         return self.reason
 
     def schedule(self, rank: int) -> ScheduleBuilder:
-        call = self.call
-        schedule = ScheduleBuilder(call.collective, rank, call.size, call.root, self.parts)
-        self.recipe.write(schedule)
-        return schedule
+        return self.recipe.schedule(self.call, rank)
 
     def plan(self, rank: int, in_place: bool = False, label: int = 0) -> bytes:
         is_large = self.call.nbytes >= STREAMING_BYTES
         streaming = is_large and self.link is not LinkKind.p2p and not in_place
         slicing = self.parts, self.link, self.slice_bytes, self.lanes
         with collection_paused() if self.call.size >= LARGE_JOB_RANKS else nullcontext():
-            program = lower(self.schedule(rank), in_place, streaming, self.separates_chunks)
+            program = place(self.schedule(rank), in_place, streaming, self.separates_chunks)
             return pack(program, *slicing, label, streaming, self.races_links)
 
     @property

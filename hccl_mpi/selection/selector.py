@@ -7,9 +7,9 @@ from functools import partial
 from itertools import product
 
 from hccl_mpi.executors import hccl_names
-from hccl_mpi.executors.across_hosts import NESTED
 from hccl_mpi.executors.call import KIB, Call
 from hccl_mpi.executors.cost import CHUNK_BYTES, LARGE_CALL, SLICE_BYTES, network_chunk_bytes
+from hccl_mpi.executors.multi_level import NESTED
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
 from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.native import lib
@@ -95,15 +95,6 @@ def _for_a_users_op(call: Call, forced: Forced | None) -> Decision:
             if commutes or strict or (decision.executor.name in _JOIN_NEIGHBOURS and not call.root):
                 return decision
     raise Fallback(Reason.OP_LACKS_SCRATCH, op)
-
-
-def obstacle(call: Call, name: str) -> str | None:
-    """Why the executor of this name cannot run the call; None if it can."""
-    try:
-        _decide(call, find(call.collective, name))
-    except InputError as problem:
-        return str(problem)
-    return None
 
 
 def candidates(call: Call) -> list[Choice]:

@@ -134,11 +134,9 @@ def _count(decision: Decision, rounds: list[list[_Round]], times: int, into: Pre
         into.most_peers = max([into.most_peers, *(len(set(each.sources)) for each in of_rank)])
         for peer, nbytes, _ in (send for round_ in of_rank for send in round_.sends):
             level = topology.level_between(rank, peer)
-            into.nbytes[level] += times * nbytes
-            into.messages[level] += times
-            if _link_between(topology, rank, peer) == cost.BETWEEN_DIES:
-                into.nbytes[cost.BETWEEN_DIES] += times * nbytes
-                into.messages[cost.BETWEEN_DIES] += times
+            for link in {level, _link_between(topology, rank, peer)}:
+                into.nbytes[link] += times * nbytes
+                into.messages[link] += times
             if level:
                 into.sent[topology.host_of(rank)] += times * nbytes
                 into.received[topology.host_of(peer)] += times * nbytes

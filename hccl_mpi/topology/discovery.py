@@ -44,7 +44,8 @@ def discover(comm: "MPI.Intracomm") -> Topology:
     whole_group.Free()
     neighbours.Free()
     host = Host(lowest_rank, os.uname().nodename)
-    return assemble(allgather(plain, Whereabouts(host, *_binding(), leaf_switch(os.environ))))
+    binding = numa_node_and_socket(sorted(os.sched_getaffinity(0)), CPU_DIRECTORY)
+    return assemble(allgather(plain, Whereabouts(host, *binding, leaf_switch(os.environ))))
 
 
 def assemble(places: Sequence[Whereabouts]) -> Topology:
@@ -68,12 +69,6 @@ def _dies(host: Sequence[Whereabouts]) -> Sequence[int | None]:
     choices = [place.numa_node for place in host], [place.socket for place in host]
     usable = [labels for labels in choices if None not in labels]
     return max(usable, key=lambda labels: len(set(labels)), default=[None] * len(host))
-
-
-def _binding() -> tuple[int | None, int | None]:
-    if not hasattr(os, "sched_getaffinity"):
-        return None, None
-    return numa_node_and_socket(sorted(os.sched_getaffinity(0)), CPU_DIRECTORY)
 
 
 def numa_node_and_socket(cpus: Sequence[int], directory: str) -> tuple[int | None, int | None]:

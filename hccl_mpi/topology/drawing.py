@@ -29,7 +29,7 @@ def _branches(
 ) -> Iterator[str]:
     (kind, partition), *below = tiers
     groups = sorted({partition.group_of[rank] for rank in ranks})
-    hidden = 0 if everything else _hidden(len(groups))
+    hidden = 0 if everything or len(groups) <= MOST_SHOWN else len(groups) - MOST_SHOWN // 2
     for group in groups[: len(groups) - hidden - 1] + groups[-1:]:
         last = group == groups[-1]
         if last and hidden:
@@ -42,10 +42,6 @@ def _branches(
                 yield ("   " if last else "│  ") + line
         else:
             yield f"{title}: {format_ranks(members, len(members) if everything else MOST_SHOWN)}"
-
-
-def _hidden(count: int) -> int:
-    return count - MOST_SHOWN // 2 if count > MOST_SHOWN else 0
 
 
 def _name(label: Hashable) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from math import gcd, lcm
+from math import lcm
 from typing import Final
 
 from hccl_mpi.result_codes import InputError
@@ -19,13 +19,14 @@ class Topology:
 
     def __init__(
         self,
-        layer_ids: tuple[int, ...],
-        layers: tuple[Partition, ...],
+        layer_ids: Sequence[int],
+        layers: Sequence[Partition],
         die_partition: Partition,
         connections: Connections | None = None,
     ) -> None:
-        self.layer_ids: Final = layer_ids
-        self.layers: Final = layers
+        depth = [len(layer) for layer in layers].index(1) + 1
+        self.layer_ids: Final = tuple(layer_ids[:depth])
+        self.layers: Final = tuple(layers[:depth])
         self.die_partition: Final = die_partition
         self.connections: Final = connections
 
@@ -73,18 +74,7 @@ class Topology:
         ids.append(ids[-1] + 1)
         nested.append(Partition.whole(size))
         die_partition = Partition.by_label(zip(host_of, die_labels, strict=True))
-        return cls._trimmed(ids, nested, die_partition, connections)
-
-    @classmethod
-    def _trimmed(
-        cls,
-        ids: Sequence[int],
-        layers: list[Partition],
-        dies: Partition,
-        connections: Connections | None,
-    ) -> "Topology":
-        depth = [len(layer) for layer in layers].index(1) + 1
-        return cls(tuple(ids[:depth]), tuple(layers[:depth]), dies, connections)
+        return cls(ids, nested, die_partition, connections)
 
     def subset(self, ranks: Iterable[int]) -> "Topology":
         """The part that `ranks` occupy, renumbered in the order given."""
@@ -93,11 +83,11 @@ class Topology:
             raise InputError(f"a subset needs one or more of the ranks 0 to {self.size - 1}")
         if len(set(chosen)) != len(chosen):
             raise InputError("a subset cannot hold a rank twice")
-        return self._trimmed(
+        return Topology(
             self.layer_ids,
             [layer.subset(chosen) for layer in self.layers],
             self.die_partition.subset(chosen),
-            None if self.connections is None else self.connections.subset(chosen),
+            self.connections and self.connections.subset(chosen),
         )
 
     @property
@@ -172,35 +162,9 @@ class Topology:
         return lcm(*set(self.host_partition.sizes))
 
     @property
-    def uneven_dies(self) -> bool:
-        return not self.die_partition.is_even
-
-    @cached_property
-    def uneven_pods(self) -> bool:
-        """Whether pods differ in their number of hosts."""
-        return len(set(map(len, self.pod_hosts))) > 1
-
-    @cached_property
-    def logical_pod_hosts(self) -> tuple[tuple[int, ...], ...]:
-        """The hosts of each pod, once uneven pods of even dies are recut to their GCD."""
-        if self.uneven_dies or not self.uneven_pods:
-            return self.pod_hosts
-        width = gcd(*map(len, self.pod_hosts))
-        return tuple(
-            hosts[start : start + width]
-            for hosts in self.pod_hosts
-            for start in range(0, len(hosts), width)
-        )
-
-    @cached_property
-    def flat_nhr(self) -> bool:
-        """Whether there are several hosts and their sizes have no common factor."""
-        return self.host_count > 1 and gcd(*self.host_partition.sizes) == 1
-
-    @property
     def ars(self) -> bool:
         """Whether dies differ in size while pods hold equal numbers of ranks."""
-        return self.uneven_dies and self.pod_partition.is_even
+        return self.pod_partition.is_even and not self.die_partition.is_even
 
     @cached_property
     def _essence(self) -> str:

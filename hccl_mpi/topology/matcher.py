@@ -6,7 +6,6 @@ A *plane* is the ordered ranks of one run of an algorithm.
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -57,31 +56,6 @@ class Matcher:
     def sub_root(self, tier: int, rank: int, root: int) -> int:
         """The rank that stands where the root does below this tier, and else where `rank` does."""
         return self.rank_at(*self.coordinates(root)[:tier], *self.coordinates(rank)[tier:])
-
-
-class Team(NamedTuple):
-    """One rank of every AHC sub-group: the owners of a part of the vector, given as fractions."""
-
-    start: Fraction
-    stop: Fraction
-    ranks: Ranks
-
-
-def ahc_teams(groups: Sequence[Ranks], *, broke: bool = False) -> tuple[Team, ...]:
-    """The teams that work across sub-groups of any sizes, such as `topology.hosts` or `.pods`.
-
-    AHC shares the vector among all members of each group; AHC_BROKE only among as many as the
-    smallest group has.
-    """
-    smallest = min(map(len, groups))
-    owners = [group[:smallest] for group in groups] if broke else groups
-    sizes = set(map(len, owners))
-    cuts = sorted({Fraction(index, size) for size in sizes for index in range(size + 1)})
-    teams = []
-    for start, stop in pairwise(cuts):
-        owner_index = {size: int(start * size) for size in sizes}
-        teams.append(Team(start, stop, tuple(group[owner_index[len(group)]] for group in owners)))
-    return tuple(teams)
 
 
 class Peers(NamedTuple):

@@ -14,16 +14,6 @@ class Partition:
         self.group_of: Final = group_of
         self.labels: Final = labels
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Partition) and self._essence == other._essence
-
-    def __hash__(self) -> int:
-        return hash(self._essence)
-
-    @property
-    def _essence(self) -> tuple[object, ...]:
-        return self.group_of, self.labels
-
     @classmethod
     def by_label(cls, label_per_rank: Iterable[Hashable]) -> "Partition":
         numbers: dict[Hashable, int] = {}

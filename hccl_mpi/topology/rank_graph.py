@@ -2,10 +2,11 @@
 
 from collections import Counter
 from functools import cached_property
+from math import gcd
 from typing import Any, Self
 
 from hccl_mpi.result_codes import InputError
-from hccl_mpi.topology.connections import MESH
+from hccl_mpi.topology.connections import CLOS, MESH
 from hccl_mpi.topology.drawing import draw
 from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.links import Endpoint, Instance, LayerLinks, Link
@@ -41,8 +42,6 @@ class RankGraph:
 
     def shape(self, layer: int) -> str:
         """MESH_1D for one mesh over the group, MESH_1D_CLOS for a mesh and a switch, else CLOS."""
-        from hccl_mpi.topology.connections import CLOS
-
         instances = self.instances(layer)
         types = {instance.type for instance in instances}
         if len(instances) == 1 and types == {MESH} and instances[0].ranks == self.group(layer):
@@ -100,22 +99,25 @@ class RankGraph:
     @cached_property
     def hosts_per_logical_pod(self) -> tuple[int, ...]:
         """As `hosts_per_pod`, once uneven pods of even dies are recut to their GCD."""
-        return tuple(map(len, self._topology.logical_pod_hosts))
+        if self.uneven_dies:
+            return self.hosts_per_pod
+        width = gcd(*self.hosts_per_pod)
+        return (width,) * (self.host_count // width)
 
     @property
     def uneven_dies(self) -> bool:
         """Whether dies differ in size."""
-        return self._topology.uneven_dies
+        return not self._topology.die_partition.is_even
 
     @property
     def uneven_pods(self) -> bool:
         """Whether pods differ in size."""
-        return self._topology.uneven_pods
+        return len(set(self.hosts_per_pod)) > 1
 
     @property
     def flat_nhr(self) -> bool:
         """Whether there are several hosts and their sizes have no common factor."""
-        return self._topology.flat_nhr
+        return self.host_count > 1 and gcd(*self._topology.host_partition.sizes) == 1
 
     @property
     def ars(self) -> bool:

@@ -25,7 +25,7 @@ UNUSED = {
     "hccl_mpi.executors.hierarchical",
     "hccl_mpi.executors.tiers",
     "hccl_mpi.selection.simulator",
-    "hccl_mpi.executors.spanning",
+    "hccl_mpi.executors.ahc",
     "hccl_mpi.schedule.verifier",
     "hccl_mpi.api.streams",
     "hccl_mpi.topology.drawing",

@@ -1,11 +1,10 @@
-from fractions import Fraction
-from itertools import pairwise
-
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hccl_mpi.algorithms.ahc import teams
+from hccl_mpi.algorithms.group import join, split
 from hccl_mpi.topology import Topology
-from hccl_mpi.topology.matcher import Matcher, ahc_teams, peers_by_link
+from hccl_mpi.topology.matcher import Matcher, peers_by_link
 from hccl_mpi.topology.partition import Partition
 
 GRID = Topology.from_hosts("aabbccdd", pods="xxxxyyyy")
@@ -55,21 +54,17 @@ def test_rank_maps_and_planes_agree_on_any_placement(topology):
 
 
 def test_ahc_teams_of_two_and_three():
-    groups = (0, 1), (2, 3, 4)
-    teams = ahc_teams(groups)
-    assert [team.ranks for team in teams] == [(0, 2), (0, 3), (1, 3), (1, 4)]
-    assert [team.stop * 6 for team in teams] == [2, 3, 4, 6]
-    assert [team.ranks for team in ahc_teams(groups, broke=True)] == [(0, 2), (1, 3)]
+    pieces, owners = zip(*teams([(0, 1), (2, 3, 4)], 6), strict=True)
+    assert owners == ([0, 2], [0, 3], [1, 3], [1, 4])
+    assert [piece.stop for piece in pieces] == [2, 3, 4, 6]
 
 
-@given(placements)
-def test_ahc_gives_each_rank_an_equal_share_of_its_hosts_vector(topology):
-    teams = ahc_teams(topology.hosts)
-    assert all(left.stop == right.start for left, right in pairwise(teams))
+@given(placements, st.integers(1, 50))
+def test_ahc_gives_each_rank_an_equal_share_of_its_hosts_vector(topology, length):
+    found = teams(topology.hosts, length)
     for host in topology.hosts:
-        for rank in host:
-            share = sum(team.stop - team.start for team in teams if rank in team.ranks)
-            assert share == Fraction(1, len(host))
+        shares = [join(piece for piece, owners in found if rank in owners) for rank in host]
+        assert shares == split(range(length), len(host))
 
 
 def test_peers_by_link():

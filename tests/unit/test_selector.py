@@ -9,7 +9,7 @@ from hccl_mpi.schedule.collectives import PAIR_COUNTS
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.plan import unpack
 from hccl_mpi.schedule.program import LinkKind
-from hccl_mpi.selection import Choice, candidates, obstacle, parse_algo, select
+from hccl_mpi.selection import Choice, candidates, parse_algo, select
 from hccl_mpi.selection.rules import RULES
 from hccl_mpi.topology import Topology
 
@@ -70,10 +70,13 @@ def test_candidates_are_distinct_and_run_as_given():
         assert (decision.executor.name, decision.link, decision.slice_bytes) == choice[:3]
 
 
-def test_obstacles():
-    assert obstacle(ALLREDUCE, "ring") is None
-    assert "needs one rank" in obstacle(ALLREDUCE, "single")
-    assert "has no executor 'pairwise'" in obstacle(ALLREDUCE, "pairwise")
+def test_a_preset_that_cannot_run_says_why():
+    def reason(executor):
+        return select(ALLREDUCE, preset=Choice(executor, LinkKind.p2p, 1 << 16, 2)).reason
+
+    assert reason("ring") == "the tuning file says so"
+    assert "needs one rank" in reason("single")
+    assert "has no executor 'pairwise'" in reason("pairwise")
 
 
 def test_impossible_calls_are_refused():

@@ -12,7 +12,7 @@ from hccl_mpi.algorithms import tiered
 from hccl_mpi.algorithms.group import Group, join, split
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
-from hccl_mpi.executors.hierarchical import UP_AND_DOWN
+from hccl_mpi.executors.hierarchical import UP_AND_DOWN, ring_or_nhr
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder
 from hccl_mpi.topology import Topology
@@ -20,22 +20,17 @@ from hccl_mpi.topology import Topology
 Rows = Sequence[Sequence[int]]
 
 
-def _row_and_column(schedule: ScheduleBuilder, rows: Rows) -> list[tiered.Tier]:
+def _row_and_column(schedule: ScheduleBuilder, rows: Rows) -> list[Group]:
     """The rank's two groups in a grid of rows of one length."""
     row = next(row for row in rows if schedule.rank in row)
-    column = [each[row.index(schedule.rank)] for each in rows]
     return [
-        tiered.Tier(Group(schedule, each), range(len(each)), _no_blocks, _no_blocks)
-        for each in (row, column)
+        Group(schedule, row),
+        Group(schedule, [each[row.index(schedule.rank)] for each in rows]),
     ]
 
 
-def _no_blocks(member: int) -> Sequence[int]:
-    """An Allreduce has only one."""
-    return ()
-
-
-def _allreduce(tiers: Sequence[tiered.Tier], names: Sequence[str], data: Data) -> Data:
+def _allreduce(groups: Sequence[Group], names: Sequence[str], data: Data) -> Data:
+    tiers = [tiered.Tier(each, range(each.size)) for each in groups]
     return tiered.allreduce(tiers, [UP_AND_DOWN[name].run for name in names], None, data)
 
 
@@ -49,7 +44,7 @@ def _rings(topology: Topology) -> Rows:
 def ars_recipes(call: Call, pins: Pins) -> list[Recipe]:
     topology = call.topology
     pods, width = topology.pod_count, len(topology.pods[0])
-    names = "ring", "ring" if pods <= 3 else "nhr"
+    names = "ring", ring_or_nhr(pods)
     ring, across = UP_AND_DOWN["ring"].cost(width), UP_AND_DOWN[names[1]].cost(pods)
     on_host = max(topology.host_partition.sizes)
     stages = [Stage(0, ring)]
@@ -57,8 +52,8 @@ def ars_recipes(call: Call, pins: Pins) -> list[Recipe]:
     stages += [Stage(2, across, on_host / width, on_host)] if pods > 1 else []
 
     def write(schedule: ScheduleBuilder) -> None:
-        tiers = _row_and_column(schedule, _rings(topology))
-        schedule.output(_allreduce(tiers, names, schedule.input()))
+        groups = _row_and_column(schedule, _rings(topology))
+        schedule.output(_allreduce(groups, names, schedule.input()))
 
     return [Recipe(names, call.size, multiple(call, 1 + 8 / width), tuple(stages), write)]
 
@@ -77,9 +72,9 @@ def parallel_recipes(call: Call, pins: Pins) -> list[Recipe]:
 
 
 def _write_parallel(hosts: Rows, schedule: ScheduleBuilder) -> None:
-    tiers, (first, second) = _row_and_column(schedule, hosts), split(schedule.input(), 2)
+    groups, (first, second) = _row_and_column(schedule, hosts), split(schedule.input(), 2)
     halves = schedule.together(
-        partial(_allreduce, tiers, ("mesh", "nhr"), first),
-        partial(_allreduce, tiers[::-1], ("nhr", "mesh"), second),
+        partial(_allreduce, groups, ("mesh", "nhr"), first),
+        partial(_allreduce, groups[::-1], ("nhr", "mesh"), second),
     )
     schedule.output(join(halves))
