@@ -17,15 +17,11 @@ Array = NDArray[Any]
 
 PERIOD = 1021  # A prime, so that data put at a wrong slice or block do not match.
 _LARGEST_EXACT = {"int8": 127, "uint8": 255, "bfloat16": 256, "float16": 2048}
-_UFUNCS: dict[str, np.ufunc] = {
+UFUNCS: dict[str, np.ufunc] = {
     **{"SUM": np.add, "PROD": np.multiply, "MAX": np.maximum, "MIN": np.minimum},
     **{"LAND": np.logical_and, "LOR": np.logical_or, "LXOR": np.logical_xor},
     **{"BAND": np.bitwise_and, "BOR": np.bitwise_or, "BXOR": np.bitwise_xor},
 }
-
-
-def ufunc_of(op: str) -> np.ufunc:
-    return _UFUNCS[op]
 
 
 @lru_cache(maxsize=4)
@@ -64,7 +60,7 @@ def output_period(case: Case, rank: int, block: int) -> Array:
     table, collective = _table(case), case.collective
     if collective in REDUCING:
         last = {C.SCAN: rank + 1, C.EXSCAN: rank}.get(collective, case.ranks)
-        return _from_block(case, ufunc_of(case.op).reduce(table[:last]), block)
+        return _from_block(case, UFUNCS[case.op].reduce(table[:last]), block)
     if collective in (C.ALLTOALL, C.ALLTOALLV):
         return _from_block(case, table[block], rank)
     from_root = collective in (C.BCAST, C.SCATTER, C.SCATTERV)

@@ -10,8 +10,7 @@ from hccl_mpi.bench.results import MPI_SIDE, Row
 from hccl_mpi.bench.sides import Bench, Configuration, Side, calling, mpis_own, running_here
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
-
-MIB = 1 << 20
+from hccl_mpi.executors.call import MIB
 
 
 def run(bench: Bench, cases: Sequence[Case]) -> Iterator[Row]:

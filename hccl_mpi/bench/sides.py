@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
-from hccl_mpi.bench.inputs import ufunc_of
+from hccl_mpi.bench.inputs import UFUNCS
 from hccl_mpi.bench.results import COPY_SIDE, Row
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload
@@ -113,9 +113,8 @@ def calling(name: str, comm: MPI.Intracomm, workload: Workload) -> Side:
 
 def mpis_own(name: str, world: MPI.Intracomm, workload: Workload) -> Side:
     case = workload.case
-    if case.dtype_name not in ("float16", "bfloat16"):
-        return calling(name, world, workload)
-    if case.dtype_name == "float16" and _mpi_reduces_float16(case.op):
+    lacks_float16 = case.dtype_name == "float16" and not _mpi_reduces_float16(case.op)
+    if not lacks_float16 and case.dtype_name != "bfloat16":
         return calling(name, world, workload)
     op = _numpy_op(case.dtype, case.op) if case.collective in REDUCING else None
     arguments = workload.arguments(op, view=np.uint16)
@@ -130,7 +129,7 @@ def _mpi_reduces_float16(op: str) -> bool:
         getattr(MPI, op).Reduce_local(given, total)
     except (MPI.Exception, KeyError, ValueError):
         return False
-    return bool(total[0] == ufunc_of(op)(2, 3))
+    return bool(total[0] == UFUNCS[op](2, 3))
 
 
 @cache
@@ -139,7 +138,7 @@ def _numpy_op(dtype: np.dtype[Any], op: str) -> MPI.Op:
 
     def combine(given: Any, total: Any, _: MPI.Datatype) -> None:
         result = np.frombuffer(total, dtype)
-        ufunc_of(op)(np.frombuffer(given, dtype), result, out=result)
+        UFUNCS[op](np.frombuffer(given, dtype), result, out=result)
 
     return MPI.Op.Create(combine, commute=True)
 

@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.gc_pause import collection_paused
+from hccl_mpi.topology.discovery import discover
 
 FEWEST_ROUNDS = 5
 SHORT_SAMPLE = 2e-3  # Seconds. Shorter samples come several to a turn, after an untimed one.
@@ -18,15 +19,11 @@ CHEAP_TRIAL = 20e-3
 TRIAL_BATCH = 8
 
 
-def _nothing() -> None:
-    pass
-
-
 @dataclass(frozen=True)
 class Contender:
     call: Callable[..., Any]
     batch: Sequence[tuple[Any, ...]]  # The arguments of calls that may run back to back.
-    prepare: Callable[[], object] = _nothing  # Runs before each sample, and is not timed.
+    prepare: Callable[[], object] = lambda: None  # Runs before each sample, and is not timed.
     waits: bool = False  # Each call returns a request, which is waited for at once.
 
 
@@ -50,11 +47,7 @@ class Stopwatch:
         self, world: MPI.Intracomm, budget: float, rounds: int | None = None, warmups: int = 1
     ) -> None:
         self.world, self.budget, self.rounds, self.warmups = world, budget, rounds, warmups
-        host = world.Split_type(MPI.COMM_TYPE_SHARED)
-        assert isinstance(host, MPI.Intracomm)
-        leaders = np.array(world.allgather(host.bcast(world.rank)))
-        host.Free()
-        self.hosts = [np.flatnonzero(leaders == leader) for leader in np.unique(leaders)]
+        self.hosts = [list(ranks) for ranks in discover(world).hosts]
 
     def meet(self) -> None:
         """A barrier that takes no core from a rank still at work, as a spinning one would."""

@@ -16,8 +16,7 @@ def job_lines(job: dict[str, Any]) -> Iterator[str]:
 
 
 class Table:
-    def __init__(self) -> None:
-        self._heading = ""
+    _heading = ""
 
     def lines(self, row: Row) -> Iterator[str]:
         columns = _columns(row)

@@ -10,9 +10,9 @@ from hccl_mpi.executors import Call
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.executors.profile import Profile
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective, collective_named
+from hccl_mpi.schedule.collectives import collective_named
 from hccl_mpi.selection import Decision, parse_algo, select
-from hccl_mpi.selection.tuning import FIGURES, Tuning, load_tuning
+from hccl_mpi.selection.tuning import FIGURES, UNSIZED, Tuning, load_tuning
 
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
 
@@ -75,7 +75,7 @@ def add_call_arguments(parser: argparse.ArgumentParser) -> None:
 def decision_from(arguments: argparse.Namespace) -> Decision:
     load_algorithms(arguments)
     collective = collective_named(arguments.collective)
-    sized = arguments.nbytes and collective not in (*PAIR_COUNTS, Collective.BARRIER)
+    sized = arguments.nbytes and collective not in UNSIZED
     topology = topology_from(arguments)
     tuning = None if arguments.tuning is None else load_tuning(os.path.expanduser(arguments.tuning))
     if tuning:

@@ -56,6 +56,13 @@ def add_grid_arguments(parser: argparse.ArgumentParser, collectives: str, sizes:
     group.add_argument("--sizes", type=_size_list, metavar="LIST", help="such as 1K,4M")
 
 
+def add_output_arguments(parser: argparse.ArgumentParser, file: str, time: float, of: str) -> None:
+    """For the tools that measure for a while, and then write one file."""
+    add = parser.add_argument
+    add("-o", "--output", type=file_path, default=file, metavar="FILE", help=f"(default: {file})")
+    add("-t", "--time", type=seconds, default=time, help=f"seconds for each {of} ({time})")
+
+
 def _size_list(text: str) -> list[int]:
     return [byte_size(part) for part in text.split(",")]
 

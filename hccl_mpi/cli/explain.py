@@ -4,9 +4,7 @@ import argparse
 
 from hccl_mpi.cli._calls import add_call_arguments, decision_from
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_call_arguments(parser)
+add_arguments = add_call_arguments
 
 
 def run(arguments: argparse.Namespace) -> int:

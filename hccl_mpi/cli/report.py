@@ -18,17 +18,7 @@ PARTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=_grid.file_path,
-        default="hccl_report.txt",
-        metavar="FILE",
-        help="(default: hccl_report.txt)",
-    )
-    parser.add_argument(
-        "-t", "--time", type=_grid.seconds, default=0.25, help="seconds for each cell (0.25)"
-    )
+    _grid.add_output_arguments(parser, "hccl_report.txt", 0.25, "cell")
 
 
 def run(arguments: argparse.Namespace) -> int:

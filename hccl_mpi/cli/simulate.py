@@ -12,9 +12,7 @@ from hccl_mpi.selection.simulator import simulate
 MOST_RANKS = 8192
 _LEVELS = ("inside hosts", "between hosts", "between pods", "between dies")
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_call_arguments(parser)
+add_arguments = add_call_arguments
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -19,17 +19,7 @@ SIZES = tuple(32 * 4**step for step in range(11))
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     _grid.add_grid_arguments(parser, "standard", "32 to 32M, by factors of 4")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=_grid.file_path,
-        default="hccl_tuning.json",
-        metavar="FILE",
-        help="(default: hccl_tuning.json)",
-    )
-    parser.add_argument(
-        "-t", "--time", type=_grid.seconds, default=0.2, help="seconds for each close race (0.2)"
-    )
+    _grid.add_output_arguments(parser, "hccl_tuning.json", 0.2, "close race")
     parser.add_argument("-v", "--verbose", action="store_true", help="show every candidate")
     options = parser.add_argument_group("the options that your program uses")
     options.add_argument("--links", help="as Comm's links=")

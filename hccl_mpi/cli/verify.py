@@ -7,6 +7,7 @@ from hccl_mpi.cli._calls import add_load_argument, load_algorithms
 from hccl_mpi.cli._shapes import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.executors import Call, registry
 from hccl_mpi.executors.proof import prove
+from hccl_mpi.formatting import format_count
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import ROOTED, Collective, collective_named
 from hccl_mpi.topology import Topology
@@ -49,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         if failures:
             print(f"FAILED   {label} in {len(failures)} of {len(verdicts)} cases; {failures[0]}")
         elif verdicts:
-            print(f"ok       {label}: {len(verdicts)} case{'s' * (len(verdicts) > 1)}", flush=True)
+            print(f"ok       {label}: {format_count(len(verdicts), 'case')}", flush=True)
         else:
             print(f"skipped  {label}: it cannot run on this shape")
         failed |= bool(failures)

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from hccl_mpi.bench.job import say
-from hccl_mpi.bench.objects import same
 from hccl_mpi.bench.patterns.catalog import CatalogEntry
 from hccl_mpi.bench.patterns.program import Position, Snippet, Unavailable
 from hccl_mpi.bench.results import MPI_SIDE, Row
@@ -22,12 +21,13 @@ LONGEST_BATCH = 100
 
 def run(bench: Bench, entries: Sequence[CatalogEntry]) -> Iterator[Row]:
     world = bench.watch.world
-    for entry in entries:
+    for each in entries:
         place = Position(world.rank, world.size)
+        labels = {"suite": "patterns", "call": each.pattern.call, "variant": each.variant}
         try:
-            yield from _measure(bench, entry, entry.pattern.make(place, entry.scale))
+            yield from measure(bench, each.pattern.make(place, each.scale), MPI_SIDE, **labels)
         except Unavailable as reason:
-            say(f"skipped {entry.name}: {reason}")
+            say(f"skipped {each.name}: {reason}")
         place.free()  # Not after an error, which other ranks may not share.
 
 
@@ -82,14 +82,15 @@ class _Side:
         return reasons
 
 
-def _measure(bench: Bench, entry: CatalogEntry, program: Snippet) -> Iterator[Row]:
+def measure(bench: Bench, program: Snippet, against: str, **labels: Any) -> Iterator[Row]:
+    """One row for each configuration. `against` is the title of MPI's side."""
     watch, arrays = bench.watch, _Arrays(program)
     ours = [_Side(program, arrays, each.comm, ours=True) for each in bench.configurations]
     theirs = _Side(program, arrays, watch.world, ours=False)
     truth, note = _truth(watch, program, theirs) if bench.checks else (None, "")
 
     def passes(side: _Side) -> bool:
-        return truth is None or watch.everywhere(same(side.outcome(watch), truth))
+        return truth is None or watch.everywhere(_same(side.outcome(watch), truth))
 
     passed = [passes(side) for side in ours]
     handed = [side.handed_to_mpi() for side in ours]
@@ -100,16 +101,14 @@ def _measure(bench: Bench, entry: CatalogEntry, program: Snippet) -> Iterator[Ro
         is_right = passes(side) and passed[index]
         yield row_of(
             timings[index],
-            {MPI_SIDE: mpis},
-            suite="patterns",
-            call=entry.pattern.call,
-            variant=entry.variant,
+            {against: mpis},
             nbytes=program.nbytes,
             configuration=bench.configurations[index].name,
             checked=bench.checks,
             wrong=[] if is_right else ["hccl_mpi"],
             handed_to_mpi=_of_all_ranks(watch, reasons),
             note=note,
+            **labels,
         )
 
 
@@ -119,10 +118,20 @@ def _truth(watch: Stopwatch, program: Snippet, theirs: _Side) -> tuple[list[Any]
     if program.expected is None:
         return found, ""
     truth = [None, *program.expected]
-    return truth, "" if watch.everywhere(same(found, truth)) else "(MPI's own result is wrong)"
+    return truth, "" if watch.everywhere(_same(found, truth)) else "(MPI's own result is wrong)"
 
 
 def _of_all_ranks(watch: Stopwatch, reasons: list[str]) -> list[str]:
     if watch.everywhere(not reasons):
         return []
     return sorted({reason for each in watch.world.allgather(reasons) for reason in each})
+
+
+def _same(found: Any, expected: Any) -> bool:
+    if type(found) is not type(expected):
+        return False
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(_same, found, expected))
+    if isinstance(expected, np.ndarray):
+        return found.dtype == expected.dtype and np.array_equal(found, expected)
+    return bool(found == expected)
