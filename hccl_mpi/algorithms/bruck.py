@@ -5,7 +5,7 @@ from functools import partial
 
 from hccl_mpi.algorithms import nhr
 from hccl_mpi.algorithms.group import Group, doublings, join, split_like
-from hccl_mpi.algorithms.steps import Step, StepTable
+from hccl_mpi.algorithms.step_table import Step, StepTable
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
 

@@ -7,7 +7,7 @@ its result from there at the end.
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import Group, doublings, join, power_of_two_within, split
-from hccl_mpi.algorithms.steps import Step, StepTable, backwards
+from hccl_mpi.algorithms.step_table import Step, StepTable, backwards
 from hccl_mpi.schedule.builder import Data, shape
 
 

@@ -6,7 +6,7 @@ The largest messages go between neighbours.
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import doublings
-from hccl_mpi.algorithms.steps import Step, StepTable, backwards
+from hccl_mpi.algorithms.step_table import Step, StepTable, backwards
 
 
 def reduce_scatter_steps(me: int, size: int, direction: int = -1) -> Iterator[Step]:

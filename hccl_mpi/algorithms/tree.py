@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hccl_mpi.algorithms.group import Group, doublings
-from hccl_mpi.algorithms.steps import Step, StepTable
+from hccl_mpi.algorithms.step_table import Step, StepTable
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
 

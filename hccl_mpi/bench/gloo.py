@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from hccl_mpi.bench.sides import Side
+from hccl_mpi.bench.comparison import Side
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.result_codes import InputError, Result

@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from hccl_mpi.bench.files import check_writable, replace_file
+from hccl_mpi.bench.output_files import check_writable, replace_file
 from hccl_mpi.bench.results import FORMAT, MPI_SIDE, VERSION
 from hccl_mpi.formatting import format_bytes
 from hccl_mpi.result_codes import InputError, Result

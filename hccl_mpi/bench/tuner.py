@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
-from hccl_mpi.bench.profiler import measure_profile
-from hccl_mpi.bench.sides import Bench, Side, calling
+from hccl_mpi.bench.comparison import Bench, Side, calling
+from hccl_mpi.bench.link_profile import measure_profile
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.result_codes import InputError, Result

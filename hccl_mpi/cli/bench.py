@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from hccl_mpi.bench import plot, results, table
 from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
-from hccl_mpi.bench.files import check_writable, replace_file
-from hccl_mpi.cli import _grid
-from hccl_mpi.cli._calls import add_load_argument, byte_size, load_algorithms
+from hccl_mpi.bench.output_files import check_writable, replace_file
+from hccl_mpi.cli import _bench_options
+from hccl_mpi.cli._call_options import add_load_argument, byte_size, load_algorithms
 from hccl_mpi.native.elements import KERNEL_OPS, KERNEL_TYPES
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import REDUCING, ROOTED, Collective
 from hccl_mpi.topology.rank_table.fields import Field
 
 if TYPE_CHECKING:
-    from hccl_mpi.bench.sides import Bench, Configuration
+    from hccl_mpi.bench.comparison import Bench, Configuration
 
 _SUITES = ("collectives", "patterns", "overlap", "objects", "costs", "memory")
 _LARGE_SIZES = tuple(megabytes << 20 for megabytes in (32, 80, 160, 320))
@@ -28,7 +28,7 @@ _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _grid.add_grid_arguments(parser, "Allreduce", "32, 1K, 32K, 1M, 32M")
+    _bench_options.add_grid_arguments(parser, "Allreduce", "32, 1K, 32K, 1M, 32M")
     add = parser.add_argument_group("the calls (-d, -o and -r take a comma list or `all`)")
     add.add_argument("-d", "--datatype", default="float32", help="(default: float32)")
     add.add_argument("-o", "--op", default="sum", help="(default: sum)")
@@ -46,11 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("timing")
     add.add_argument(
-        "-t", "--time", type=_grid.seconds, default=0.4, help="seconds for each cell (0.4)"
+        "-t", "--time", type=_bench_options.seconds, default=0.4, help="seconds for each cell (0.4)"
     )
-    add.add_argument("-n", "--iters", type=_grid.at_least(1), help="so many turns instead")
-    add.add_argument("-w", "--warmup_iters", type=_grid.at_least(0), default=1, metavar="N")
-    add.add_argument("-c", "--check", type=_grid.at_least(0), default=1, help="0: do not check")
+    add.add_argument("-n", "--iters", type=_bench_options.at_least(1), help="so many turns instead")
+    add.add_argument(
+        "-w", "--warmup_iters", type=_bench_options.at_least(0), default=1, metavar="N"
+    )
+    add.add_argument(
+        "-c", "--check", type=_bench_options.at_least(0), default=1, help="0: do not check"
+    )
 
     add = parser.add_argument_group("further comparisons")
     add.add_argument("-s", "--suite", default=_SUITES[0], help=f"of {', '.join(_SUITES)}, or `all`")
@@ -59,13 +63,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add.add_argument("--gloo", action="store_true", help="add torch.distributed's Gloo")
 
     add = parser.add_argument_group("output")
-    add.add_argument("-J", "--json", type=_grid.file_path, metavar="FILE")
-    add.add_argument("--plot", type=_grid.file_path, metavar="FILE", help=".png, .svg or .pdf")
+    add.add_argument("-J", "--json", type=_bench_options.file_path, metavar="FILE")
+    add.add_argument(
+        "--plot", type=_bench_options.file_path, metavar="FILE", help=".png, .svg or .pdf"
+    )
     add.add_argument(
         "--from",
         dest="saved",
         nargs="+",
-        type=_grid.file_path,
+        type=_bench_options.file_path,
         metavar="JSON",
         help="plot these results of earlier jobs, and measure nothing",
     )
@@ -84,7 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _measure(arguments: argparse.Namespace) -> int:
-    from hccl_mpi.bench import gloo, job, sides
+    from hccl_mpi.bench import comparison, gloo, job
     from hccl_mpi.bench.stopwatch import Stopwatch
 
     suites = _suites(arguments, job.WORLD.size)
@@ -96,8 +102,8 @@ def _measure(arguments: argparse.Namespace) -> int:
     rows, layout = [], table.Table()
     with ExitStack() as stack:
         peers = [stack.enter_context(gloo.gloo_peer(watch))] if arguments.gloo else []
-        peers += [sides.plain_copy] if arguments.copy else []
-        bench = sides.Bench(watch, configurations, bool(arguments.check), peers)
+        peers += [comparison.plain_copy] if arguments.copy else []
+        bench = comparison.Bench(watch, configurations, bool(arguments.check), peers)
         job.say(*table.job_lines(description))
         for suite in suites:
             for row in suite(bench):
@@ -125,18 +131,18 @@ def _save(arguments: argparse.Namespace, document: dict[str, Any]) -> None:
 def _suites(
     arguments: argparse.Namespace, ranks: int
 ) -> "list[Callable[[Bench], Iterator[results.Row]]]":
-    from hccl_mpi.bench import costs, grid, memory, objects, overlap
-    from hccl_mpi.bench.patterns import catalog, race
+    from hccl_mpi.bench.patterns import catalog
+    from hccl_mpi.bench.suites import collectives, costs, memory, objects, overlap, patterns
 
     names = _chosen("--suite", arguments.suite, _SUITES)
     if arguments.only is not None and "patterns" not in names:
         raise InputError("--only needs --suite patterns")
-    sizes = _grid.sizes_from(arguments, STANDARD_SIZES)
+    sizes = _bench_options.sizes_from(arguments, STANDARD_SIZES)
     cases = _cases(arguments, ranks, sizes)
-    large_cases = _cases(arguments, ranks, _grid.sizes_from(arguments, _LARGE_SIZES))
+    large_cases = _cases(arguments, ranks, _bench_options.sizes_from(arguments, _LARGE_SIZES))
     suites: dict[str, Callable[[Bench], Iterator[results.Row]]] = {
-        "collectives": partial(grid.run, cases=cases),
-        "patterns": partial(race.run, entries=catalog.choose(ranks, arguments.only)),
+        "collectives": partial(collectives.run, cases=cases),
+        "patterns": partial(patterns.run, entries=catalog.choose(ranks, arguments.only)),
         "overlap": partial(overlap.run, sizes=sizes),
         "objects": objects.run,
         "costs": partial(costs.run, cases=cases),
@@ -150,7 +156,7 @@ def _cases(arguments: argparse.Namespace, ranks: int, sizes: list[int]) -> list[
     ops = _chosen("-o", arguments.op, KERNEL_OPS)
     roots = [int(root) for root in _chosen("-r", arguments.root, tuple(map(str, range(ranks))))]
     cases: dict[tuple[Any, ...], Case] = {}
-    for collective in _grid.collectives_from(arguments):
+    for collective in _bench_options.collectives_from(arguments):
         kinds = [(dtype, "SUM") for dtype in dtypes]
         if collective is Collective.BARRIER:
             kinds = kinds[:1]
@@ -168,7 +174,7 @@ def _chosen(
     flag: str, text: str, known: tuple[str, ...], aliases: dict[str, str] | None = None
 ) -> list[str]:
     meanings = {name.lower(): name for name in known} | (aliases or {})
-    words = _grid.words([text])
+    words = _bench_options.words([text])
     if words == ["all"]:
         return list(known)
     if not words or not all(word in meanings for word in words):
@@ -179,8 +185,8 @@ def _chosen(
 
 def _configurations(arguments: argparse.Namespace) -> "Iterator[Configuration]":
     from hccl_mpi.api.comm import Comm
+    from hccl_mpi.bench.comparison import Configuration
     from hccl_mpi.bench.job import WORLD
-    from hccl_mpi.bench.sides import Configuration
 
     given = {name: values for name in _OPTIONS if (values := getattr(arguments, name))}
     memories = (False, True) if arguments.also_registered else (arguments.registered,)

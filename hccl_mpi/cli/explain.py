@@ -2,7 +2,7 @@
 
 import argparse
 
-from hccl_mpi.cli._calls import add_call_arguments, decision_from
+from hccl_mpi.cli._call_options import add_call_arguments, decision_from
 
 add_arguments = add_call_arguments
 

@@ -5,8 +5,8 @@ import io
 import time
 from contextlib import redirect_stdout
 
-from hccl_mpi.bench.files import check_writable, replace_file
-from hccl_mpi.cli import _grid, bench
+from hccl_mpi.bench.output_files import check_writable, replace_file
+from hccl_mpi.cli import _bench_options, bench
 
 # The title of each part, and the arguments of `hccl-mpi bench` that make it.
 PARTS = {
@@ -18,7 +18,7 @@ PARTS = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _grid.add_output_arguments(parser, "hccl_report.txt", 0.25, "cell")
+    _bench_options.add_output_arguments(parser, "hccl_report.txt", 0.25, "cell")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from hccl_mpi.cli._calls import add_call_arguments, decision_from
+from hccl_mpi.cli._call_options import add_call_arguments, decision_from
 from hccl_mpi.executors import cost
 from hccl_mpi.formatting import format_bytes, format_count
 from hccl_mpi.result_codes import InputError

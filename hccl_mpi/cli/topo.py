@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from hccl_mpi.cli._shapes import add_shape_arguments, shape_given, topology_from
+from hccl_mpi.cli._shape_options import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.drawing import draw

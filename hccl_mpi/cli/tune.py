@@ -4,9 +4,9 @@ import argparse
 import os
 from typing import TYPE_CHECKING
 
-from hccl_mpi.bench.files import check_writable, replace_file
-from hccl_mpi.cli import _grid
-from hccl_mpi.cli._calls import byte_size
+from hccl_mpi.bench.output_files import check_writable, replace_file
+from hccl_mpi.cli import _bench_options
+from hccl_mpi.cli._call_options import byte_size
 from hccl_mpi.formatting import format_bytes
 from hccl_mpi.selection import Choice
 from hccl_mpi.selection.tuning import UNSIZED, tuning_text
@@ -18,8 +18,8 @@ SIZES = tuple(32 * 4**step for step in range(11))
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _grid.add_grid_arguments(parser, "standard", "32 to 32M, by factors of 4")
-    _grid.add_output_arguments(parser, "hccl_tuning.json", 0.2, "close race")
+    _bench_options.add_grid_arguments(parser, "standard", "32 to 32M, by factors of 4")
+    _bench_options.add_output_arguments(parser, "hccl_tuning.json", 0.2, "close race")
     parser.add_argument("-v", "--verbose", action="store_true", help="show every candidate")
     options = parser.add_argument_group("the options that your program uses")
     options.add_argument("--links", help="as Comm's links=")
@@ -39,7 +39,11 @@ def _tune(arguments: argparse.Namespace) -> int:
     from hccl_mpi.bench.stopwatch import Stopwatch
     from hccl_mpi.bench.tuner import Tuner, spans
 
-    todo = list(spans(_grid.collectives_from(arguments), _grid.sizes_from(arguments, SIZES)))
+    todo = list(
+        spans(
+            _bench_options.collectives_from(arguments), _bench_options.sizes_from(arguments, SIZES)
+        )
+    )
     job.on_rank_0(lambda: check_writable(arguments.output))
     # They would overrule the candidates, and the tuning file may be the one still to be written.
     for variable in ("HCCL_ALGO", "HCCL_OP_EXPANSION_MODE", "HCCL_MPI_TUNING"):

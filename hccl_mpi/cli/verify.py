@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-from hccl_mpi.cli._calls import add_load_argument, load_algorithms
-from hccl_mpi.cli._shapes import add_shape_arguments, shape_given, topology_from
+from hccl_mpi.cli._call_options import add_load_argument, load_algorithms
+from hccl_mpi.cli._shape_options import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.executors import Call, registry
 from hccl_mpi.executors.proof import prove
 from hccl_mpi.formatting import format_count

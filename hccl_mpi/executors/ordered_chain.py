@@ -3,8 +3,8 @@
 from functools import partial
 
 from hccl_mpi.algorithms.catalog import Cost
-from hccl_mpi.algorithms.chain import Chain
 from hccl_mpi.algorithms.group import join
+from hccl_mpi.algorithms.ordered_chain import Chain
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import all_inputs, consecutive_runs

@@ -20,7 +20,7 @@ from hccl_mpi.schedule.collectives import PAIR_COUNTS, REDUCING, Collective
 from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.plan import pack, unpack
 from hccl_mpi.schedule.program import Message, Program, Round
-from hccl_mpi.schedule.symbols import CallShape, Sums, SymbolicMemory, Term, rank_list
+from hccl_mpi.schedule.symbolic_memory import CallShape, Sums, SymbolicMemory, Term, rank_list
 
 _BOTH = False, True
 

@@ -17,8 +17,8 @@ from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
 from hccl_mpi.result_codes import Fallback, InputError, Reason, Result
 from hccl_mpi.schedule.collectives import ALLGATHERS, PAIR_COUNTS, REDUCING, ROOTED, Collective
 from hccl_mpi.schedule.program import LinkKind
+from hccl_mpi.selection.algo_option import Forced, Request, resolve
 from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
-from hccl_mpi.selection.overrides import Forced, Request, resolve
 from hccl_mpi.selection.rules import RULES, Rule
 from hccl_mpi.topology.cells import LARGEST_CELL, partitions_inside_hosts
 

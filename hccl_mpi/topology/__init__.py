@@ -1,5 +1,5 @@
 """Where the ranks of a communicator are. Only `discovery` needs MPI."""
 
-from hccl_mpi.topology.layout import Topology
+from hccl_mpi.topology.topology import Topology
 
 __all__ = ["Topology"]

@@ -3,8 +3,8 @@
 from functools import lru_cache
 from math import isqrt
 
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
+from hccl_mpi.topology.topology import Topology
 
 LARGEST_CELL = 16
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from hccl_mpi.topology.exchange import allgather
-from hccl_mpi.topology.layout import Topology
+from hccl_mpi.topology.topology import Topology
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterator, Sequence
 
 from hccl_mpi.formatting import format_count, format_ranks
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
+from hccl_mpi.topology.topology import Topology
 
 MOST_SHOWN = 8
 

@@ -6,8 +6,8 @@ A layer that no topo file describes is a full mesh inside a host, and one switch
 from typing import NamedTuple
 
 from hccl_mpi.topology.connections import CLOS, MESH, Device, Edge
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition, Ranks
+from hccl_mpi.topology.topology import Topology
 
 
 class Endpoint(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition, Ranks
+from hccl_mpi.topology.topology import Topology
 
 
 class Matcher:

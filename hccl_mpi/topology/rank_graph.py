@@ -8,8 +8,8 @@ from typing import Any, Self
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.topology.connections import CLOS, MESH
 from hccl_mpi.topology.drawing import draw
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.links import Endpoint, Instance, LayerLinks, Link
+from hccl_mpi.topology.topology import Topology
 
 
 class RankGraph:

@@ -8,9 +8,9 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from hccl_mpi.bench import files, inputs, results
+from hccl_mpi.bench import inputs, output_files, results
 from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
-from hccl_mpi.cli import _grid, main
+from hccl_mpi.cli import _bench_options, main
 from hccl_mpi.native.elements import KERNEL_OPS, KERNEL_TYPES
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective as C
@@ -56,8 +56,8 @@ def test_one_wrong_element_is_seen(index):
 
 def sizes(flags):
     parser = argparse.ArgumentParser()
-    _grid.add_grid_arguments(parser, "all", "")
-    return _grid.sizes_from(parser.parse_args(flags.split()), STANDARD_SIZES)
+    _bench_options.add_grid_arguments(parser, "all", "")
+    return _bench_options.sizes_from(parser.parse_args(flags.split()), STANDARD_SIZES)
 
 
 def test_size_flags():
@@ -122,7 +122,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
     target, link = tmp_path / "tuned.json", tmp_path / "link"
     target.touch(0o640)
     link.symlink_to(target)
-    files.replace_file(link, b"old")
+    output_files.replace_file(link, b"old")
     assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o640
 
     def disk_is_full(_):
@@ -130,8 +130,8 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", disk_is_full)
     with pytest.raises(InputError, match="No space left"):
-        files.replace_file(target, b"new")
+        output_files.replace_file(target, b"new")
     assert target.read_bytes() == b"old" and len(list(tmp_path.iterdir())) == 2
     for path, complaint in (tmp_path, "is a directory"), (tmp_path / "a/b", "no directory"):
         with pytest.raises(InputError, match=complaint):
-            files.check_writable(path)
+            output_files.check_writable(path)

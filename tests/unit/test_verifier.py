@@ -9,7 +9,7 @@ from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
-from hccl_mpi.schedule.symbols import CallShape
+from hccl_mpi.schedule.symbolic_memory import CallShape
 from hccl_mpi.schedule.verifier import verify, verify_programs
 
 

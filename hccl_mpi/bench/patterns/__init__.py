@@ -1,1 +1,1 @@
-"""The patterns suite: what programs do besides collectives on contiguous numbers."""
+"""The patterns: what programs do besides collectives on contiguous numbers."""

@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 from hccl_mpi.bench.patterns import (
     communicators,
+    datatypes,
     halos,
     irregular,
-    layouts,
-    lower_case,
     messages,
+    objects,
     reductions,
     transposes,
 )
-from hccl_mpi.bench.patterns.program import Pattern
+from hccl_mpi.bench.patterns.snippet import Pattern
 from hccl_mpi.result_codes import InputError
 
-_FAMILIES = transposes, layouts, halos, reductions, communicators, messages, irregular, lower_case
+_FAMILIES = transposes, datatypes, halos, reductions, communicators, messages, irregular, objects
 
 
 class CatalogEntry(NamedTuple):

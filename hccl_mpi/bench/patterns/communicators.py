@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, blank, values
 
 
 def dup(place: Position, _: int) -> Snippet:

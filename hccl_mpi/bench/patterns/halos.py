@@ -13,7 +13,7 @@ from mpi4py import MPI
 from mpi4py.util.dtlib import from_numpy_dtype
 from numpy.typing import DTypeLike
 
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, blank, values
 
 
 class _Grid:

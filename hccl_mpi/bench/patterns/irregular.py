@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hccl_mpi.bench.inputs import Array
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, blank, values
 
 DELAY = 200e-6  # Seconds.
 TURNS = 1 << 14  # So many that a cache of whole calls does not help.

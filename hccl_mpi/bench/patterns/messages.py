@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, Unavailable, blank, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, Unavailable, blank, values
 
 
 def send_across_barrier(place: Position, nbytes: int) -> Snippet:

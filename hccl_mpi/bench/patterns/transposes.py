@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mpi4py import MPI
 
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, blank, values
 
 ALL = slice(None)
 COMPLEX = MPI.C_DOUBLE_COMPLEX

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.rank_table.fields import Field, read_json, reading
 from hccl_mpi.topology.rank_table.groups import read_groups
 from hccl_mpi.topology.rank_table.levels import read_levels
 from hccl_mpi.topology.rank_table.servers import read_servers
 from hccl_mpi.topology.rank_table.topo_file import TopoFile
+from hccl_mpi.topology.topology import Topology
 
 MAX_FILE_BYTES = 128 << 20  # 2 KiB for each of 65,536 ranks.
 _READ_AS = {"1": "1.0", "1.0": "1.0", "1.2": "1.2", "2": "2.0", "2.0": "2.0"}

@@ -1,8 +1,8 @@
 """The oldest format, which has no version and lists groups of instances."""
 
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
 from hccl_mpi.topology.rank_table.ranks import rank_order
+from hccl_mpi.topology.topology import Topology
 
 
 def read_groups(table: Field) -> Topology:

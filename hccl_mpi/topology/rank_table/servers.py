@@ -1,10 +1,10 @@
 """Formats 1.0 and 1.2, which list servers and their devices."""
 
 from hccl_mpi.topology.connections import Address, Connections, Device
-from hccl_mpi.topology.layout import Topology
 from hccl_mpi.topology.partition import Partition
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
 from hccl_mpi.topology.rank_table.ranks import rank_order
+from hccl_mpi.topology.topology import Topology
 
 
 def read_servers(table: Field) -> Topology:

@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 from hccl_mpi import Comm
 from hccl_mpi.bench.patterns import halos, reductions
-from hccl_mpi.bench.patterns.program import Pattern, Snippet
+from hccl_mpi.bench.patterns.snippet import Pattern, Snippet
 from hccl_mpi.cli import main
 
 world = MPI.COMM_WORLD

@@ -4,7 +4,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util.dtlib import from_numpy_dtype
 
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, blank, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, blank, values
 
 PARTICLE = np.dtype([("kind", "i1"), ("position", "f8", 3), ("id", "i4")], align=True)
 ATOM_WIDTHS = (3, 3, 1, 1)  # Doubles in the arrays of position, velocity, charge and tag.

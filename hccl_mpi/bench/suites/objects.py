@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from hccl_mpi.bench.patterns.program import Snippet
-from hccl_mpi.bench.patterns.race import measure
+from hccl_mpi.bench.comparison import Bench, running_here
+from hccl_mpi.bench.patterns.snippet import Snippet
 from hccl_mpi.bench.results import Row
-from hccl_mpi.bench.sides import Bench, running_here
+from hccl_mpi.bench.suites.patterns import measure
 from hccl_mpi.executors.call import MIB
 
 # A rank's object, and its bytes where they matter.

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from hccl_mpi.bench.cases import Case
+from hccl_mpi.bench.comparison import Bench, calling, mpis_own, running_here
 from hccl_mpi.bench.results import MPI_SIDE, Row
-from hccl_mpi.bench.sides import Bench, calling, mpis_own, running_here
 from hccl_mpi.bench.workload import Workload
 
 

@@ -1,4 +1,4 @@
-"""Checks and times each pattern on our communicators and on MPI's own."""
+"""The patterns suite: checks and times each pattern on our communicators and on MPI's own."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from hccl_mpi.bench.comparison import Bench, row_of
 from hccl_mpi.bench.job import say
 from hccl_mpi.bench.patterns.catalog import CatalogEntry
-from hccl_mpi.bench.patterns.program import Position, Snippet, Unavailable
+from hccl_mpi.bench.patterns.snippet import Position, Snippet, Unavailable
 from hccl_mpi.bench.results import MPI_SIDE, Row
-from hccl_mpi.bench.sides import Bench, row_of
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch
 
 # The steps of a batch share their arrays, so only small ones may run back to back.

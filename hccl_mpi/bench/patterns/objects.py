@@ -1,6 +1,6 @@
 """Collectives on Python objects."""
 
-from hccl_mpi.bench.patterns.program import Pattern, Position, Snippet, values
+from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, values
 
 
 def scalar(place: Position, _: int) -> Snippet:

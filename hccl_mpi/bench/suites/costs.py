@@ -7,8 +7,8 @@ from unittest import mock
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
+from hccl_mpi.bench.comparison import Bench, Configuration, calling, running_here
 from hccl_mpi.bench.results import Row
-from hccl_mpi.bench.sides import Bench, Configuration, calling, running_here
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.schedule.collectives import REDUCING, Collective
 

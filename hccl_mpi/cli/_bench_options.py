@@ -6,7 +6,7 @@ from math import inf
 from pathlib import Path
 
 from hccl_mpi.bench.cases import STANDARD_COLLECTIVES
-from hccl_mpi.cli._calls import byte_size
+from hccl_mpi.cli._call_options import byte_size
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective, collective_named
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
+from hccl_mpi.bench.comparison import Bench, Configuration, Side, calling, mpis_own, running_here
 from hccl_mpi.bench.results import MPI_SIDE, Row
-from hccl_mpi.bench.sides import Bench, Configuration, Side, calling, mpis_own, running_here
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.executors.call import MIB

@@ -10,8 +10,8 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.bench.cases import Case
+from hccl_mpi.bench.comparison import Bench, Configuration, Side, calling, row_of, running_here
 from hccl_mpi.bench.results import MPI_SIDE, Row
-from hccl_mpi.bench.sides import Bench, Configuration, Side, calling, row_of, running_here
 from hccl_mpi.bench.stopwatch import FEWEST_ROUNDS, Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.schedule.collectives import Collective

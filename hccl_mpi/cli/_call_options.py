@@ -5,7 +5,7 @@ import os
 import re
 import runpy
 
-from hccl_mpi.cli._shapes import add_shape_arguments, topology_from
+from hccl_mpi.cli._shape_options import add_shape_arguments, topology_from
 from hccl_mpi.executors import Call
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.executors.profile import Profile
