@@ -1,10 +1,11 @@
-"""Run on two ranks by test_bench_jobs.py. It breaks our calls, and the suite must notice."""
+"""Run on two ranks by test_bench.py. It breaks our calls, and the suite must notice."""
 
 import contextlib
 import io
 from itertools import count
 from unittest import mock
 
+import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi import Comm
@@ -55,21 +56,26 @@ def numpy_overrules_mpi():
 
 
 def only_calls_handed_to_mpi_during_the_row_are_marked():
-    def scanning(place, _):
-        return Snippet(lambda comm: comm.scan(place.rank))
+    op, vector = MPI.Op.Create(lambda *_: None), np.zeros(1 << 17)
+
+    def too_long(comm):
+        """A user's op must get its vector whole, and this one is longer than the buffer."""
+        comm.Allreduce(MPI.IN_PLACE, vector, op)
+
+    def directly(place, _):
+        return Snippet(too_long)
 
     def in_a_child(place, _):
         def used(comm):
             child = comm.Dup()
-            child.scan(place.rank)
+            too_long(child)
             return child
 
         return Snippet(lambda comm: used(comm).Free(), child=used)
 
-    # A scan of objects is left to mpi4py.
-    probes = [Pattern("scan", "probe", make) for make in (scanning, in_a_child)]
+    probes = [Pattern("Allreduce", "probe", make) for make in (directly, in_a_child)]
     with mock.patch.object(reductions, "PATTERNS", probes):
-        code, output = bench("probe,late small")
+        code, output = bench("probe,late small", "--buffer-size", "64K")
     marks = ["handed to MPI" in line for line in output.splitlines() if " ok" in line]
     assert (code, marks) == (0, [True, True, False]), output
 
