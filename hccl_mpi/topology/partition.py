@@ -1,18 +1,18 @@
 """A division of the ranks into groups: hosts, dies or pods."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Final
 
 Ranks = tuple[int, ...]
 
 
+@dataclass(frozen=True)
 class Partition:
     """Groups are numbered in the order of their lowest ranks, and list their ranks ascending."""
 
-    def __init__(self, group_of: tuple[int, ...], labels: tuple[Hashable, ...]) -> None:
-        self.group_of: Final = group_of
-        self.labels: Final = labels
+    group_of: tuple[int, ...]
+    labels: tuple[Hashable, ...]
 
     @classmethod
     def by_label(cls, label_per_rank: Iterable[Hashable]) -> "Partition":

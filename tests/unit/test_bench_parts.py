@@ -40,7 +40,7 @@ def test_inputs_reduce_exactly_in_any_order_and_to_more_than_one_value(dtype, ra
         given = [inputs.input_period(case, rank, 0) for rank in range(ranks)]
         expected = inputs.output_period(case, 0, 0)
         for order in given, given[::-1]:
-            assert np.array_equal(reduce(inputs.ufunc_of(op), order), expected), op
+            assert np.array_equal(reduce(inputs.UFUNCS[op], order), expected), op
         assert (expected != expected[0]).any(), op
 
 
