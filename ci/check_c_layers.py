@@ -9,6 +9,7 @@ SOURCES = Path(__file__).parents[1] / "csrc"
 LAYERS = [
     "frontend/python",
     "frontend/pmpi",
+    "services",
     "call",
     "engine",
     "observe",
@@ -20,17 +21,16 @@ LAYERS = [
     "mpi",
     "kernels",
 ]
-UNTIL_THE_FRONT_ENDS_ARE_APART = ("frontend/pmpi", "frontend/python")
 
 
 def may_include(folder: str, header: str) -> bool:
     target = header.rpartition("/")[0]
     if folder == "interpose":  # A library of its own, which loads before MPI and Python.
         return target == folder
-    if header in ("Python.h", "interpose/interposer.h"):
-        return folder.startswith("frontend/")
-    if (folder, target) == UNTIL_THE_FRONT_ENDS_ARE_APART:
-        return True
+    if header == "Python.h":
+        return folder.startswith(("frontend/", "services"))
+    if header == "interpose/interposer.h":
+        return folder == "frontend/pmpi"
     return folder in LAYERS and target in LAYERS[LAYERS.index(folder) :]
 
 

@@ -29,8 +29,12 @@ EXPORTED_HEADERS = [
     "engine/batch.h",
     "engine/control.h",
     "engine/finalize.h",
+    "call/mpi_constants.h",
+    "call/communicator.h",
+    "call/services.h",
+    "call/plan_table.h",
+    "frontend/pmpi/entry.h",
     "frontend/python/entry.h",
-    "frontend/pmpi/door.h",
 ]
 FOR_C_ONLY = "/* ---- From here on for C only"
 

@@ -66,13 +66,9 @@ class BadType(HcclError, TypeError):
 class BadBuffer(BadValue, BufferError):
     """mpi4py raises ValueError or BufferError here, depending on who owns the memory."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, Result.PTR, MPI.ERR_BUFFER)
-
 
 class BadOp(BadValue, TypeError):
-    def __init__(self, message: str) -> None:
-        super().__init__(message, Result.NOT_SUPPORT, MPI.ERR_OP)
+    pass
 
 
 class BadTypeCode(BadValue, KeyError):

@@ -33,7 +33,7 @@ class InputError(ValueError):
 
 
 class Reason(StrEnum):
-    """Why calls go to MPI, where compiled code's may. The names are those of `hccl_reason`."""
+    """Why the dispatcher gives calls to MPI. The names are those of `hccl_reason`."""
 
     UNKNOWN_COMM = "compiled code's call on a communicator that is not served"
     NO_THREADS = "no MPI_THREAD_MULTIPLE"
@@ -41,8 +41,8 @@ class Reason(StrEnum):
     OTHER_PAIR = "MINLOC or MAXLOC of another datatype than MPI's six pairs"
     OP_IS_SPLIT = "user-defined op on a long vector, which this MPI splits"
     OP_LACKS_SCRATCH = "user-defined op on a vector too long for buffer_size"
-    AFTER_ERROR = "compiled code's call on a suspended communicator"
-    BAD_ARGUMENTS = "compiled code's call with bad arguments"
+    ON_DEVICE = "device buffer"
+    INSIDE_FINALIZE = "call inside MPI_Finalize"
     FORTRAN_REQUEST = "Alltoallw with a request, from Open MPI's Fortran"
 
 

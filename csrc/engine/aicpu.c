@@ -110,7 +110,8 @@ bool hccl_start_aicpu(void) {
     pthread_mutex_lock(&aicpu.mutex);
     if (!aicpu.running && !aicpu.stopping) {
         aicpu.timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-        aicpu.running = aicpu.timer >= 0 && start_thread_without_signals(&aicpu.thread, serve);
+        aicpu.running =
+            aicpu.timer >= 0 && start_thread_without_signals(&aicpu.thread, serve, NULL);
     }
     pthread_mutex_unlock(&aicpu.mutex);
     return aicpu.running;

@@ -27,6 +27,10 @@ bool hccl_test(const hccl_call *call);
 bool hccl_wait(const hccl_call *call, int64_t timeout_ns);
 /* Likewise, but it leaves the work to the AICPU thread, and takes no core. */
 bool hccl_sleep_until_ended(const hccl_call *call, int64_t timeout_ns);
+/* Advances the calls that no thread waits for until `is_over`, which must enter MPI, says so. */
+bool hccl_wait_until(bool (*is_over)(void *), void *context, int64_t timeout_ns);
+/* Keeps the program's own messages and windows moving, in a wait that may not involve MPI. */
+void hccl_poll_mpi(void);
 
 /* For each nonblocking call: whether its caller ended it by hccl_wait, and not MPI's Waitall.
    It is lock-free. */

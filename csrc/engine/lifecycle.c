@@ -74,9 +74,6 @@ static void retire(const hccl_status *status) {
         retired.bytes[i] += status->bytes[i];
         retired.nanoseconds[i] += status->nanoseconds[i];
     }
-    for (int i = 0; i < HCCL_REASON_COUNT; i++) {
-        retired.handed_over[i] += status->handed_over[i];
-    }
     retired.fast_launches += status->fast_launches;
     retired.aicpu_calls += status->aicpu_calls;
     retired.scratch_bytes = larger(retired.scratch_bytes, status->scratch_bytes);
@@ -102,12 +99,6 @@ void hccl_comm_free(hccl_comm *comm) {
     free(recycled);
     recycled = *place;
     *place = comm;
-    engine_unlock();
-}
-
-void hccl_count_hand_over(hccl_comm *comm, hccl_reason reason) {
-    engine_lock();
-    (comm ? &comm->owner->status : &retired)->handed_over[reason]++;
     engine_unlock();
 }
 

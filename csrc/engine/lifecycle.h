@@ -22,8 +22,6 @@ uint64_t hccl_child_key(const hccl_comm *parent, uint64_t serial, const hccl_com
 
 hccl_journal hccl_comm_journal(hccl_comm *comm);
 hccl_status hccl_comm_status(hccl_comm *comm);
-/* Without a communicator, it counts among those that are gone. */
-void hccl_count_hand_over(hccl_comm *comm, hccl_reason reason);
 /* The counts of all the communicators that are gone. */
 hccl_status hccl_retired_status(void);
 /* Refuses new calls and lets the queued ones finish. */

@@ -32,8 +32,7 @@ void hccl_avoid_background_polls(bool (*is_unsafe)(void)) { polls_are_unsafe = i
 
 bool may_poll_in_background(void) { return !polls_are_unsafe || !polls_are_unsafe(); }
 
-/* Keeps the application's own messages and windows moving, in a wait that may not involve MPI. */
-static void poll_mpi(void) {
+void hccl_poll_mpi(void) {
     bool found;
     mpi_iprobe(MPI_ANY, HCCL_QUERY, registry.fabrics->control, &found);
 }
@@ -49,7 +48,7 @@ bool progress_until_over(hccl_waiter *waiter, int64_t timeout_ns) {
         if (moved) {
             last_move = now;
         } else if ((polled = !polled && idle >= waiter->polls_mpi_after_ns)) {
-            poll_mpi();
+            hccl_poll_mpi();
         } else {
             waiter->rest(idle);
         }
@@ -112,4 +111,20 @@ bool hccl_wait(const hccl_call *call, int64_t timeout_ns) {
         aicpu_wake(false);
     }
     return ended;
+}
+
+typedef struct {
+    hccl_waiter waiter;
+    bool (*is_over)(void *);
+    void *context;
+} condition_waiter;
+
+static bool condition_is_met(const hccl_waiter *waiter) {
+    const condition_waiter *it = (const condition_waiter *)waiter;
+    return it->is_over(it->context);
+}
+
+bool hccl_wait_until(bool (*is_over)(void *), void *context, int64_t timeout_ns) {
+    condition_waiter it = {{NULL, condition_is_met, yield_or_nap, INT64_MAX, 0}, is_over, context};
+    return progress_until_over(&it.waiter, timeout_ns);
 }

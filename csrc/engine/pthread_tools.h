@@ -16,11 +16,12 @@ static inline void wait_at_most(pthread_cond_t *condition, pthread_mutex_t *mute
 }
 
 /* Signals then reach the application's own threads. */
-static inline bool start_thread_without_signals(pthread_t *thread, void *(*body)(void *)) {
+static inline bool start_thread_without_signals(pthread_t *thread, void *(*body)(void *),
+                                                void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = !pthread_create(thread, NULL, body, NULL);
+    bool started = !pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started;
 }

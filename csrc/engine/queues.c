@@ -44,10 +44,9 @@ static void count_load(const hccl_call *call, int change) {
 static void publish(hccl_call *call, hccl_outcome outcome) {
     bool may_have_sleeper = call->nonblocking || call->engine == HCCL_AICPU;
     mpi_grequest *grequest = call->grequest;
-    bool fails_request = grequest && outcome == CALL_FAILED && !call->reports_own_failure;
     atomic_store_explicit(&call->outcome, outcome, memory_order_release);
     if (grequest && !engine.is_finalizing) {
-        mpi_complete_grequest(grequest, fails_request);
+        mpi_complete_grequest(grequest, outcome == CALL_FAILED);
     }
     if (may_have_sleeper) {
         aicpu_announce_end();

@@ -128,62 +128,6 @@ bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
         return !reduce(left, right, count, (H)type->handle, *(const H *)op);)
 }
 
-bool hccl_op_commutes(hccl_handle op) {
-    WITH_HANDLES(
-        int (*ask)(H, int *) = library.Op_commutative;
-        int commutes = 0;
-        return !ask((H)op, &commutes) && commutes;)
-}
-
-int hccl_keep_datatype(hccl_handle datatype, hccl_handle *keeper) {
-    WITH_HANDLES(
-        int (*repeat)(int, H, H *) = library.Type_contiguous;
-        H made = 0;
-        int error = repeat(1, (H)datatype, &made);
-        *keeper = (hccl_handle)made;
-        return error;)
-}
-
-void hccl_free_datatype(hccl_handle datatype) {
-    WITH_HANDLES(
-        int (*ask)(int *) = library.Finalized, (*release)(H *) = library.Type_free;
-        H freed = (H)datatype;
-        int has_ended = 0;
-        if (!ask(&has_ended) && !has_ended) {
-            release(&freed);
-        })
-}
-
-int hccl_make_idle_request(hccl_handle *request) {
-    WITH_HANDLES(
-        int (*make)(void *, int, H, int, int, H, H *) = library.Recv_init;
-        H made = 0;
-        int error = make(NULL, 0, (H)mpi.byte, mpi.proc_null, 0, (H)mpi.comm_self, &made);
-        *request = (hccl_handle)made;
-        return error;)
-}
-
-static int error_code_for(const char *message) {
-    static int error_class;
-    int (*add_class)(int *) = library.Add_error_class;
-    int (*add_code)(int, int *) = library.Add_error_code;
-    int (*add_string)(int, const char *) = library.Add_error_string;
-    char start[255]; /* Open MPI takes no more. */
-    snprintf(start, sizeof start, "%s", message);
-    int code;
-    bool failed = (!error_class && add_class(&error_class)) || add_code(error_class, &code) ||
-                  add_string(code, start);
-    return failed ? mpi.failure_code : code;
-}
-
-int hccl_call_error_handler(hccl_handle comm, const char *message) {
-    int code = error_code_for(message);
-    WITH_HANDLES(
-        int (*call)(H, int) = library.Comm_call_errhandler;
-        call((H)comm, code);
-        return code;)
-}
-
 /* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */
 void hccl_release_request(mpi_grequest *grequest) {
     if (grequest && atomic_fetch_sub(&grequest->owners, 1) == 1) {

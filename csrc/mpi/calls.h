@@ -3,18 +3,8 @@
 
 #include "mpi/datatype.h"
 
-bool hccl_op_commutes(hccl_handle op);
-/* Makes a datatype that refers to this one, and so keeps it alive. Unlike a duplicate, it runs no
-   attribute's callback. */
-int hccl_keep_datatype(hccl_handle datatype, hccl_handle *keeper);
-/* Does nothing once MPI has ended. */
-void hccl_free_datatype(hccl_handle datatype);
-/* A persistent request of MPI's that does nothing. */
-int hccl_make_idle_request(hccl_handle *request);
 /* `keyval` is 0 at first, and belongs to this callback. MPI_Finalize begins with MPI_COMM_SELF. */
 int hccl_when_freed(hccl_handle comm, int *keyval, void (*callback)(hccl_handle));
-/* With a new error code that has this text. Returns the code, if the handler returns. */
-int hccl_call_error_handler(hccl_handle comm, const char *message);
 /* Through MPI_Reduce_local. `op` points to the handle, which is read only now. */
 bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
                        const hccl_datatype *type);

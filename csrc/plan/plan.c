@@ -17,19 +17,4 @@ hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments) {
     return signature.op == HCCL_USER_OP ? HCCL_COMMUTES : HCCL_DOES_NOT_COMMUTE;
 }
 
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
-                       uint64_t size_class) {
-    return (uint64_t)root << 15 | op << 13 | __builtin_ffsll(size_class) << 6 |
-           collective << 1 | in_place;
-}
-
-bool hccl_own_blocks_fit(const hccl_plan *plan, const hccl_arguments *arguments) {
-    for (int i = 0; i < plan->fold_count; i++) {
-        const hccl_place *result = places_in(plan) + folds_of(plan)[i].first_place;
-        if (block_length(&arguments->output, result[0].block) !=
-            block_length(&arguments->input, result[1].block)) {
-            return false;
-        }
-    }
-    return true;
-}
+bool hccl_types_match(int one, int other) { return types_match(one, other); }

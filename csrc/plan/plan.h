@@ -53,19 +53,8 @@ typedef enum {
     HCCL_ROUNDS_TO_HALF /* A kernel whose result is coarser than its running total. */
 } hccl_op_kind;
 
-uint64_t hccl_plan_key(hccl_collective collective, int root, bool in_place, hccl_op_kind op,
-                       uint64_t size_class);
-
-/* A rank's neighbours in a process topology, by block. A negative one is none. */
-typedef struct {
-    int source_count, destination_count;
-    const int *sources, *destinations;
-    const hccl_plan *allgather, *alltoall;
-} hccl_neighborhood;
-
 hccl_op_kind hccl_kind_of_op(const hccl_arguments *arguments);
-/* Whether each copy in a neighbourhood's plan has as much room as data. */
-bool hccl_own_blocks_fit(const hccl_plan *plan, const hccl_arguments *arguments);
+bool hccl_types_match(int one, int other);
 
 /* ---- From here on for C only ---- */
 

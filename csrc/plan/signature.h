@@ -54,9 +54,22 @@ typedef struct {
 
 _Static_assert(HCCL_PACKED == HCCL_DTYPE_COUNT, "native/elements.py numbers the other types");
 
-static inline bool types_match(int one, int other) {
-    return one == other || one == HCCL_PACKED || other == HCCL_PACKED;
+/* Signs do not count, and a complex number is two real ones. */
+static inline int kind_of_number(int dtype) {
+    return dtype >= HCCL_UINT8 && dtype <= HCCL_UINT64 ? dtype - HCCL_UINT8 + HCCL_INT8
+           : dtype == HCCL_COMPLEX64                   ? HCCL_FLOAT32
+           : dtype == HCCL_COMPLEX128                  ? HCCL_FLOAT64
+           : dtype == HCCL_CLONGDOUBLE                 ? HCCL_LONGDOUBLE
+                                                       : dtype;
 }
+
+/* For data that only moves. Bytes meet any type. */
+static inline bool types_match(int one, int other) {
+    return one == other || one == HCCL_PACKED || other == HCCL_PACKED || one == HCCL_UINT8 ||
+           other == HCCL_UINT8 || kind_of_number(one) == kind_of_number(other);
+}
+
+static inline bool finds_location(int op) { return op == HCCL_MINLOC || op == HCCL_MAXLOC; }
 
 static inline bool is_user_op(int op) { return op == HCCL_USER_OP || op == HCCL_ORDERED_USER_OP; }
 

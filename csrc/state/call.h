@@ -16,7 +16,6 @@ typedef struct hccl_call {
     const struct hccl_call *event;
     hccl_engine engine;
     bool fast, nonblocking;
-    bool reports_own_failure; /* Its MPI request then ends with no error. */
     /* It may read these. */
     bool began; /* False in a call that the communicator refused. */
     _Atomic hccl_outcome outcome;

@@ -31,22 +31,7 @@ typedef struct {
     hccl_transfer_header own, theirs;
 } hccl_transfer_mismatch;
 
-/* Why a call of compiled code went to MPI. `Reason` in result_codes.py has the words. */
-typedef enum {
-    HCCL_UNKNOWN_COMM,
-    HCCL_NO_THREADS,
-    HCCL_NO_KERNEL,
-    HCCL_OTHER_PAIR,
-    HCCL_OP_IS_SPLIT,
-    HCCL_OP_LACKS_SCRATCH,
-    HCCL_AFTER_ERROR,
-    HCCL_BAD_ARGUMENTS,
-    HCCL_FORTRAN_REQUEST,
-    HCCL_REASON_COUNT
-} hccl_reason;
-
 typedef struct {
-    uint64_t handed_over[HCCL_REASON_COUNT];
     uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
     uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only while the profiler is on. */
     uint64_t fast_launches, aicpu_calls, scratch_bytes;

@@ -8,24 +8,50 @@ from typing import Any, Self
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.handles import copy_handle
+from hccl_mpi.api.counts import gather_recvcounts
+from hccl_mpi.api.requests import make_restartable, wrap_mpi4pys_methods
+from hccl_mpi.arguments.invocation import Invocation
+from hccl_mpi.arguments.known_objects import register_objects
 from hccl_mpi.arguments.object_buffers import ObjectBuffers
 from hccl_mpi.errors import BadValue
-from hccl_mpi.result_codes import Result
+from hccl_mpi.native import entry, lib
+from hccl_mpi.result_codes import Reason, Result
+from hccl_mpi.runtime.bootstrap import open_session
 from hccl_mpi.runtime.fabric import between_jobs, leave_idle_fabrics
-from hccl_mpi.runtime.pending import PendingSession
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.neighbors import Neighbors
 
 # For each class of mpi4py's, ours. derived.py fills it.
 counterparts: dict[type, Any] = {}
 
+wrap_mpi4pys_methods()
+
+
+def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:
+    session = open_session(comm, options)
+    register_objects()
+    return session
+
+
+class PendingSession:
+    """A set-up that has to wait for a call that may block. A communicator's copies share one."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        self.handed_to_mpi: Counter[str] = Counter()
+
+    def open(self, comm: MPI.Intracomm) -> Session:
+        """Collective the first time. The environment gives the options."""
+        if self.session is None:
+            self.session = set_up(comm, {})
+            self.session.counts.handed_to_mpi = self.handed_to_mpi
+        return self.session
+
 
 class BaseComm(MPI.Intracomm):
-    _opened: Session | None = None  # csrc/python/entry.c reads it.
+    _opened: Session | None = None  # csrc/frontend/python/methods.c reads it.
     _pending: PendingSession | None = None  # Until a set-up that had to be put off.
     _object_buffers: ObjectBuffers | None = None
-    _in_object_call = False
     _global_name: str | None = None  # In the module `self.__module__`, of a predefined one.
 
     # What the lower-case methods call. As in mpi4py, they do not see a subclass's overrides.
@@ -50,7 +76,7 @@ class BaseComm(MPI.Intracomm):
     def _over(cls, comm: MPI.Intracomm) -> Self:
         """An object with the same handle and no set-up. It works before MPI has started."""
         made = MPI.Intracomm.__new__(cls)
-        copy_handle(comm, made)
+        entry.copy_handle(comm, made)
         return made
 
     def _set_up_alone(self, at_once: bool = True) -> None:
@@ -83,12 +109,13 @@ class BaseComm(MPI.Intracomm):
 
     @cached_property
     def _handed_to_mpi(self) -> Counter[str]:
-        """csrc/python/fallback.c counts in it too."""
+        """For the calls that never reach the dispatcher. Methods in C count in it too."""
         return (self._put_off or self._session.counts).handed_to_mpi
 
     @cached_property
     def _neighbors(self) -> Neighbors:
-        return self._session.find_neighbors(self).neighbors
+        sources, destinations = map(tuple, MPI.Topocomm.inoutedges.__get__(self))
+        return Neighbors(self.Get_rank(), sources, destinations, self.Get_topology() == MPI.CART)
 
     @cached_property
     def _operator_resources(self) -> dict[Any, Any]:
@@ -98,12 +125,43 @@ class BaseComm(MPI.Intracomm):
     def _why_nonblocking_goes_to_mpi(self) -> str:
         if self._put_off:
             return "nonblocking call before the set-up"
-        engine = self._session.setup.nonblocking_engine
+        engine = self._session.engine(blocking=False)
         return engine.reason if engine.name == "mpi" else ""
 
     def _make_object_buffers(self) -> ObjectBuffers:
-        self._object_buffers = ObjectBuffers(self._session.rank, self._session.size)
-        return self._object_buffers
+        session = self._session
+        session.object_buffers = session.object_buffers or ObjectBuffers(session.rank, session.size)
+        buffers: ObjectBuffers = session.object_buffers
+        self._object_buffers = buffers
+        return buffers
+
+    # ---- The steps that the methods in C leave to Python ----
+
+    def _session_unless_in_mpi(self, may_block: bool) -> Session | None:
+        if lib.hccl_has_finalized():
+            reason = Reason.INSIDE_FINALIZE.value
+        elif self._put_off and not may_block:
+            reason = self._why_nonblocking_goes_to_mpi()
+        else:
+            return self._session
+        if self._pending:
+            self._pending.handed_to_mpi[reason] += 1
+        return None
+
+    def _gather_recvcounts(self, *call: Any) -> Any:
+        is_over = lib.hccl_has_finalized()
+        return None if is_over else gather_recvcounts(self._session, Invocation(*call))
+
+    def _run_on_host_copies(self, *call: Any) -> Any:
+        from hccl_mpi.api.device_staging import run_on_host_copies
+        from hccl_mpi.runtime.device_vote import all_are_on_devices
+
+        if all_are_on_devices(self._session):
+            return NotImplemented
+        return run_on_host_copies(self._session, self, Invocation(*call))
+
+    def _make_restartable(self, name: str, arguments: list[Any]) -> MPI.Prequest:
+        return make_restartable(self._session, self, name, arguments)
 
     # ---- Copying and freeing ----
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.arguments.invocation import Invocation
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.collectives import Neighborhood as N
 

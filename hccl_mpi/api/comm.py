@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from mpi4py import MPI
 from numpy import ndarray
 
-from hccl_mpi.api.base_comm import BaseComm
-from hccl_mpi.api.batch import bind_batch
+from hccl_mpi.api.base_comm import BaseComm, set_up
 from hccl_mpi.api.collectives import COLLECTIVES
 from hccl_mpi.api.constructors import bridge, constructor, duplicator, nonblocking_duplicator
 from hccl_mpi.api.methods import add_methods
@@ -19,10 +18,8 @@ from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.native import entry, lib
 from hccl_mpi.observe.stats import Stats
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.bootstrap import open_session
 from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch
 
 if TYPE_CHECKING:
@@ -59,7 +56,7 @@ class Comm(BaseComm):
 
     def __init__(self, comm: MPI.Intracomm | None = None, **options: Any) -> None:
         if self:
-            self._opened = open_session(Session, self, options)
+            self._opened = set_up(self, options)
 
     # ---- What happens, and where ----
 
@@ -85,7 +82,7 @@ class Comm(BaseComm):
         number, session = self.Get_topology(), self._ancestor
         if session is None:
             return number  # type: ignore[return-value]
-        return NumberedRankGraph(session.plans.context.topology, session.rank, number)
+        return NumberedRankGraph(session.context.topology, session.rank, number)
 
     # ---- Beyond MPI ----
 
@@ -127,13 +124,13 @@ class Comm(BaseComm):
         self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()
     ) -> None:
         """Runs all the transfers, each a (buffer, rank), at once. Only those ranks take part."""
-        bind_batch(self._opened or self._session, _BATCH, sends, receives).run()
+        entry.bind_batch(self._opened or self._session, _BATCH, sends, receives).run()
 
     def one_sided(self) -> "OneSided":
         """Collective. A service for puts into and gets from the memory that ranks register."""
         from hccl_mpi.api.one_sided import OneSided
 
-        service: OneSided = entry.past_door(OneSided, self._session, MPI.Intracomm(self))
+        service: OneSided = entry.call_in_mpi(OneSided, self._session, MPI.Intracomm(self))
         return service
 
     # ---- Errors and recovery ----
@@ -148,42 +145,42 @@ class Comm(BaseComm):
 
     def suspend(self) -> None:
         """Makes this rank's further calls raise until `resume`. Those in flight go on."""
-        self._session.suspend()
+        recovery.suspend(self._session)
 
     def abort(self, reason: str = "") -> None:
         """Ends the calls in flight with an error, on all ranks. Any thread may call it."""
         session = self._session
         message = f"rank {session.rank} aborted the communicator{': ' if reason else ''}{reason}"
-        session.abort(Diagnosis("error", message, Result.SUSPENDING))
+        recovery.abort(session, Diagnosis("error", message, Result.SUSPENDING))
 
     def Revoke(self) -> None:
         """As in mpi4py. It also ends this library's calls, on all ranks."""
         if self._opened:
             message = f"rank {self.Get_rank()} revoked the communicator"
-            self._opened.abort(Diagnosis("revoked", message, Result.SUSPENDING))
+            recovery.abort(self._opened, Diagnosis("revoked", message, Result.SUSPENDING))
         super().Revoke()
 
     def Iagree(self, flag: Any) -> MPI.Request:
         """As in mpi4py. Where that stands in for it with an Iallreduce, the call stays with MPI,
         since an agreement need not keep its order among the collectives."""
-        request: MPI.Request = entry.past_door(super().Iagree, flag)
+        request: MPI.Request = entry.call_in_mpi(super().Iagree, flag)
         return request
 
     def add_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
         """`handler(error)` runs once for each error or abort, in whichever thread learns of it."""
         if not callable(handler):
             raise BadType(f"handler is {handler!r:.80}, expected a function of the error")
-        self._session.abort_handlers.append(handler)
+        self._session.monitor.abort_handlers.append(handler)
 
     def remove_abort_handler(self, handler: Callable[[HcclError], object]) -> None:
         """Undoes one `add_abort_handler` of it."""
-        if handler not in self._session.abort_handlers:
+        if handler not in self._session.monitor.abort_handlers:
             raise BadValue(f"handler {handler!r:.80} was not added", Result.NOT_FOUND)
-        self._session.abort_handlers.remove(handler)
+        self._session.monitor.abort_handlers.remove(handler)
 
     def resume(self) -> None:
         """Collective. Discards the traffic of failed calls and makes the communicator ready."""
-        entry.past_door(recovery.resume, self._session, MPI.Intracomm(self))
+        entry.call_in_mpi(recovery.resume, self._session, MPI.Intracomm(self))
 
     # ---- Constructors ----
 
@@ -193,7 +190,7 @@ class Comm(BaseComm):
     Idup = nonblocking_duplicator(MPI.Intracomm.Idup)
     Idup_with_info = nonblocking_duplicator(MPI.Intracomm.Idup_with_info)
     Create = constructor(MPI.Intracomm.Create)
-    Create_group = constructor(MPI.Intracomm.Create_group, by_all_ranks=False)
+    Create_group = constructor(MPI.Intracomm.Create_group, lib.GROUPS_RANKS)
     Split = constructor(MPI.Intracomm.Split)
     Split_type = constructor(MPI.Intracomm.Split_type)
     Create_cart = constructor(MPI.Intracomm.Create_cart)

@@ -7,12 +7,13 @@ from typing import Any, TypeVar, cast
 from mpi4py import MPI
 
 from hccl_mpi.api.base_comm import BaseComm, counterparts
-from hccl_mpi.native import entry
+from hccl_mpi.native import entry, lib
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _new = MPI.Intracomm.__new__
-_past_door = entry.past_door  # The interposer would make a second session for the child.
+_call_in_mpi = entry.call_in_mpi  # The interposer would make a second session for the child.
+_derive, _SAME_RANKS = entry.derive, lib.SAME_RANKS
 has_connected = False  # To other processes, which may wait for this one.
 
 
@@ -21,9 +22,9 @@ def duplicator(make: F) -> F:
 
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        made = _past_door(make, self, *args, **kwargs)
+        made = _call_in_mpi(make, self, *args, **kwargs)
         if parent := self._opened or self._ancestor:
-            made._opened = parent.duplicate(made)
+            made._opened = _derive(parent, self, made, _SAME_RANKS, False)
         else:
             made._set_up_alone()
         return made
@@ -34,10 +35,9 @@ def duplicator(make: F) -> F:
 def nonblocking_duplicator(make: F) -> F:
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        made, request = _past_door(make, self, *args, **kwargs)
+        made, request = _call_in_mpi(make, self, *args, **kwargs)
         if parent := self._opened or self._ancestor:
-            made._opened = parent.duplicate(None)
-            made._opened.serve(made.handle)
+            made._opened = _derive(parent, self, made, _SAME_RANKS, True)
         else:
             made._set_up_alone(at_once=False)
         return made, request
@@ -45,26 +45,22 @@ def nonblocking_duplicator(make: F) -> F:
     return cast(F, method)
 
 
-def constructor(make: F, by_all_ranks: bool = True) -> F:
-    """Unless all ranks of the parent make the call, its last parameter is a tag."""
-
+def constructor(make: F, kind: int = lib.SOME_RANKS) -> F:
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        plain = _past_door(make, self, *args, **kwargs)
+        plain = _call_in_mpi(make, self, *args, **kwargs)
         made = _new(counterparts[type(plain)], plain)
-        if not (parent := self._opened or self._ancestor):
+        if parent := self._opened or self._ancestor:
+            made._opened = _derive(parent, self, made, kind, False)
+        else:
             made._set_up_alone()
-        elif by_all_ranks:
-            made._opened = parent.subset(made)
-        elif made:
-            made._opened = parent.subset_by_tag(made, args[1] if args[1:] else kwargs.get("tag", 0))
         return made
 
     return cast(F, method)
 
 
 def counted(call: F, reason: str) -> F:
-    return cast(F, update_wrapper(entry.CountedMethod(call, reason), call))
+    return cast(F, update_wrapper(entry.wrap_method(call, reason), call))
 
 
 def bridge(make: F) -> F:

@@ -1,51 +1,72 @@
 """Runs a call on host copies of its device buffers. MPI makes the copies, as only it can."""
 
+import inspect
 import threading
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.arguments.buffer_spec import BufferSpec
-from hccl_mpi.arguments.calls import Invocation
-from hccl_mpi.arguments.dlpack import dtype_of_tensor
-from hccl_mpi.arguments.memory import is_on_device
+from hccl_mpi.api import collectives
+from hccl_mpi.arguments.dlpack import dtype_of_code, type_of_tensor
+from hccl_mpi.arguments.invocation import Invocation, owner_in
+from hccl_mpi.arguments.memory import address_of, is_on_device
+from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.runtime import job
+from hccl_mpi.runtime.session import Session
+from hccl_mpi.schedule.collectives import CALL_KINDS, REDUCING
 
 _lock = threading.Lock()
 
 
-def run_on_host_copies(call: Invocation, run: Callable[[Invocation], BufferSpec | None]) -> None:
-    """`run` returns the output. Only that goes back: other calls may be writing around it."""
+def run_on_host_copies(session: Session, comm: MPI.Intracomm, call: Invocation) -> None:
     (sendbuf, _), (recvbuf, device) = _staged(call.sendbuf), _staged(call.recvbuf)
-    output = run(
-        call._replace(sendbuf=recvbuf if call.sendbuf is call.recvbuf else sendbuf, recvbuf=recvbuf)
-    )
-    if device is None or output is None:
+    sendbuf = recvbuf if call.sendbuf is call.recvbuf else sendbuf
+    call = call._replace(sendbuf=sendbuf, recvbuf=recvbuf)
+    name = CALL_KINDS[call.collective].method
+    name = f"{name[:-1]}w" if call.typed else name
+    given = {"buf": recvbuf, **call._asdict()}
+    parameters = inspect.signature(getattr(collectives, name)).parameters
+    getattr(comm, f"_{name}")(*(given[each] for each in parameters))
+    if device is None:
         return
-    host = MPI.buffer(output.memory.owner)
-    for offset, units, unit in output.runs:
-        layout = units * unit.size, MPI.BYTE
-        if unit.flattened:
-            layout = units, MPI.Datatype.fromhandle(unit.flattened.handle)
-        target = MPI.buffer.fromaddress(device.address + offset, len(device) - offset)
-        _copy([host[offset:], *layout], [target, *layout])
+    if call.collective in REDUCING:  # MPI may have run it, and then the call has no blocks.
+        bound, *_ = entry.bind_buffer(session, "recvbuf", recvbuf, True)
+    else:
+        bound = entry.bind(session, comm, name, 0, *call._replace(op=MPI.SUM, root=call.root or 0))
+    _copy_back(ffi.cast("hccl_blocks *", bound.output_address), owner_in(recvbuf), device)
+
+
+def _copy_back(output: Any, host: np.ndarray[Any, Any], device: MPI.buffer) -> None:
+    """Only the output's own bytes: other calls may be writing around them."""
+    if int(ffi.cast("uintptr_t", output.base)) != address_of(host):
+        return
+    written = np.zeros(host.nbytes + 2, np.int8)
+    for block in range(output.count):
+        offset, length, layout = output.offset + block * output.stride, output.length, output.layout
+        if output.offsets:
+            offset, length = output.offsets[block], output.lengths[block]
+            layout = output.layouts[block]
+        view = ffi.new("hccl_view *", (ffi.from_buffer(written) + 1, offset, layout, ffi.NULL))
+        lib.hccl_scatter(view, 0, b"\1" * length, length)
+    starts, stops = np.flatnonzero(np.diff(written)).reshape(-1, 2).T
+    runs = MPI.BYTE.Create_hindexed((stops - starts).tolist(), starts.tolist()).Commit()
+    _copy([host, 1, runs], [device, 1, runs])
+    runs.Free()
 
 
 def _staged(specification: Any) -> tuple[Any, MPI.buffer | None]:
     """The specification with a host copy, and the device's memory if it can be written."""
-    is_list = isinstance(specification, list | tuple) and specification
-    owner, *rest = specification if is_list else [specification]
-    if not is_on_device(owner):
+    if not is_on_device(owner := owner_in(specification)):
         return specification, None
     device = MPI.buffer(owner)
     interface = getattr(owner, "__cuda_array_interface__", None)
-    dtype = np.dtype(interface["typestr"]) if interface else dtype_of_tensor(owner) or np.uint8
-    host = np.empty(len(device), np.uint8).view(dtype)
+    dtype = np.dtype(interface["typestr"]) if interface else dtype_of_code(*type_of_tensor(owner))
+    host = np.empty(len(device), np.uint8).view(dtype or np.uint8)
     _copy([device, MPI.BYTE], [host, MPI.BYTE])
-    return [host, *rest] if rest else host, None if device.readonly else device
+    staged = host if owner is specification else [host, *specification[1:]]
+    return staged, None if device.readonly else device
 
 
 def _copy(source: Any, target: Any) -> None:
@@ -55,4 +76,5 @@ def _copy(source: Any, target: Any) -> None:
 
 @cache
 def _loopback() -> MPI.Intracomm:
-    return job.private_duplicate(job.own_process())
+    comm: MPI.Intracomm = entry.call_in_mpi(job.private_duplicate, job.own_process())
+    return comm

@@ -1,10 +1,11 @@
 """What `Comm.explain` returns."""
 
-import operator
 from dataclasses import dataclass, field
 
-from hccl_mpi.arguments.calls import check_root
-from hccl_mpi.errors import BadType, BadValue
+from mpi4py import MPI
+
+from hccl_mpi.arguments.invocation import read_integer
+from hccl_mpi.errors import BadValue
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.runtime.session import Session
@@ -37,25 +38,30 @@ class Explanation:
 
 def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool) -> Explanation:
     try:
-        collective = collective_named(name)
+        return _explain(session, collective_named(name), nbytes, root, blocking)
     except InputError as problem:
         raise BadValue.of(problem) from None
-    try:
-        nbytes = operator.index(nbytes)
-    except TypeError:
-        raise BadType(f"nbytes is {nbytes!r:.80}, expected an integer") from None
+
+
+def _explain(
+    session: Session, collective: Collective, nbytes: int, root: int, blocking: bool
+) -> Explanation:
+    nbytes = read_integer("nbytes", nbytes)
     if not 0 <= nbytes < 1 << 62:
         raise BadValue(f"nbytes is {nbytes}, expected 0 to 2**62")
-    root = check_root(root, session.size) if collective in ROOTED else 0
+    root = read_integer("root", root) if collective in ROOTED else 0
+    if not 0 <= root < session.size:
+        message = f"root is {root}, expected 0 to {session.size - 1}"
+        raise BadValue(message, error_class=MPI.ERR_ROOT)
     blocks = block_count(collective, session.size)
     longest = 0 if collective is Collective.BARRIER else -(-nbytes // blocks)
     size_class = lib.hccl_size_class(collective, session.size, longest)
-    context = session.plans.context
+    context = session.context
     decision = context.decide(context.call(collective, size_class, root))
-    engine = session.setup.blocking_engine if blocking else session.setup.nonblocking_engine
+    engine = session.engine(blocking)
     rows = {
         "engine": f"{engine.name}: {engine.reason}",
-        "memory": f"shared memory is {session.setup.describe_sharing()}",
+        "memory": f"shared memory is {session.describe_sharing()}",
     }
     return Explanation(
         decision.executor.name,

@@ -17,9 +17,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.api.batch import bind_batch
-from hccl_mpi.api.payloads import Payload, check_peer, read_integer, read_pairs
-from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.api.one_sided_buffers import AccessBuffer, read_items
+from hccl_mpi.arguments.invocation import Invocation, read_integer
 from hccl_mpi.arguments.memory import address_of
 from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchError
 from hccl_mpi.formatting import format_ranks
@@ -27,6 +26,7 @@ from hccl_mpi.native import entry
 from hccl_mpi.native.elements import element_name
 from hccl_mpi.observe import tracing
 from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.thread_timeout import LimitedCall, has_time_limit
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch, Collective
@@ -66,22 +66,23 @@ class OneSided:
 
     def register(self, buffer: Any) -> "Region":
         """Lets peers reach a contiguous buffer, which stays alive until it is deregistered."""
-        payload = Payload("buffer", buffer, writable=True)
-        if payload.has_gaps:
-            raise BadBuffer("buffer has gaps, expected contiguous memory to register")
+        memory = AccessBuffer(self._session, "buffer", buffer, writable=True)
+        if memory.has_gaps:
+            message = "buffer has gaps, expected contiguous memory to register"
+            raise BadBuffer(message, Result.PTR, MPI.ERR_BUFFER)
         with self._lock:
             self._require_open()
-            if any(_overlap(payload, each._payload) for each in self._regions.values()):
+            if any(_overlap(memory, each._memory) for each in self._regions.values()):
                 raise BadValue("buffer overlaps a registered region, expected separate memory")
             slot = int(self._table.argmin())
             if self._table[slot]:
                 message = f"{MOST_REGIONS} regions are registered, which is the limit"
                 raise HcclError(message, Result.UNAVAIL)
-            if self._window and payload.nbytes:
+            if self._window and memory.nbytes:
                 with _explained("MPI could not attach another region", Result.UNAVAIL):
-                    self._window.Attach(payload.bytes)
+                    self._window.Attach(memory.bytes)
             self._enter(slot, next(self._serials))
-            region = self._regions[slot] = Region(self, slot, payload)
+            region = self._regions[slot] = Region(self, slot, memory)
             return region
 
     def close(self) -> None:
@@ -153,24 +154,25 @@ class OneSided:
 class Region:
     """Memory of this rank that is registered."""
 
-    def __init__(self, service: OneSided, slot: int, payload: Payload) -> None:
-        self._service, self._slot, self._payload = service, slot, payload
+    def __init__(self, service: OneSided, slot: int, memory: AccessBuffer) -> None:
+        self._service, self._slot, self._memory = service, slot, memory
 
     def exchange(self, peers: Iterable[int]) -> dict[int, "RemoteRegion"]:
         """Swaps this region for one of each peer's. Each of them must name this rank in turn."""
-        service, payload, session = self._service, self._payload, self._service._session
+        service, memory, session = self._service, self._memory, self._service._session
         self._require_registered()
         if not isinstance(peers, Iterable):
             raise BadType(f"peers is {peers!r:.80}, expected a list of ranks")
         ranks = sorted({read_integer("a peer", peer) for peer in peers} - {MPI.PROC_NULL})
-        for rank in ranks:
-            check_peer("peers", rank, session.size)
-        unit = payload.nbytes // payload.units if payload.units else payload.element.size
-        where = service._tables[0], self._slot, service._table[self._slot], payload.address
-        own = np.array([(*where, payload.units, unit, payload.element.code)], _DESCRIPTOR)
+        if wrong := [rank for rank in ranks if not 0 <= rank < session.size]:
+            message = f"peers names rank {wrong[0]}, expected 0 to {session.size - 1}"
+            raise BadValue(message, error_class=MPI.ERR_RANK)
+        unit = memory.nbytes // memory.units if memory.units else memory.element.size
+        where = service._tables[0], self._slot, service._table[self._slot], memory.address
+        own = np.array([(*where, memory.units, unit, memory.element.code)], _DESCRIPTOR)
         theirs: dict[int, Any] = {rank: np.empty(1, _DESCRIPTOR) for rank in ranks}
         receives = [(room, rank) for rank, room in theirs.items()]
-        bind_batch(session, Batch.EXCHANGE, [(own, rank) for rank in ranks], receives).run()
+        entry.bind_batch(session, Batch.EXCHANGE, [(own, rank) for rank in ranks], receives).run()
         if strangers := [rank for rank in ranks if theirs[rank]["service"] != own["service"]]:
             raise MismatchError(
                 f"exchange: rank {session.rank} and {format_ranks(strangers)} offer regions "
@@ -191,9 +193,9 @@ class Region:
         with service._lock:
             self._require_registered()
             service._enter(self._slot, 0)
-            if service._window and self._payload.nbytes:
-                service._window.Detach(self._payload.bytes)
-            del service._regions[self._slot], self._payload
+            if service._window and self._memory.nbytes:
+                service._window.Detach(self._memory.bytes)
+            del service._regions[self._slot], self._memory
 
     def _require_registered(self) -> None:
         self._service._require_open()
@@ -218,28 +220,28 @@ class RemoteRegion:
 
     def _access(self, name: str, items: Any) -> None:
         service, putting = self._service, name == "put"
-        is_limited = has_time_limit(service._session)
+        is_limited = has_time_limit(session := service._session)
         batch = [
-            self._checked(Payload(label, buffer, not putting, copied=is_limited), offset)
-            for label, buffer, offset in read_pairs("items", items, "offset")
+            self._checked(AccessBuffer(session, label, buffer, not putting, is_limited), offset)
+            for label, buffer, offset in read_items(items)
         ]
-        service._session.check_ready()
+        recovery.check_ready(session)
         began = time.monotonic_ns()
-        for payload, _ in batch if putting else ():
-            payload.collect()
+        for memory, _ in batch if putting else ():
+            memory.collect()
         wait = f"in {name} for rank {self.rank}"
         with service._lock, _explained(f"{name} on rank {self.rank} failed", Result.NETWORK):
             service._require_open()
             move = partial(self._move_all, name, batch)
             waited = service._within_timeout(move, wait, (self.rank,)) - began
-        for payload, _ in () if putting else batch:
-            payload.deliver()
+        for memory, _ in () if putting else batch:
+            memory.deliver()
         nbytes, ended = sum(each.nbytes for each, _ in batch), time.monotonic_ns()
         service._session.counts.count_access(name, nbytes, (ended - began) / 1e9)
         if service._session.options.trace:
             tracing.note_access(service._session.key, name, nbytes, began, ended, waited)
 
-    def _move_all(self, name: str, batch: list[tuple[Payload, int]]) -> int:
+    def _move_all(self, name: str, batch: list[tuple[AccessBuffer, int]]) -> int:
         """Returns the time at which the owner's window was locked and read."""
         service = self._service
         with service._locked(self.rank, MPI.LOCK_SHARED):
@@ -247,25 +249,25 @@ class RemoteRegion:
                 message = f"{name}: rank {self.rank} has deregistered the region"
                 raise BadValue(message, Result.NOT_FOUND, MPI.ERR_RMA_RANGE)
             reached = time.monotonic_ns()
-            for payload, address in batch:
-                for start, piece in payload.pieces():
+            for memory, address in batch:
+                for start, piece in memory.pieces():
                     service._move(name == "put", piece, self.rank, address + start)
         return reached
 
-    def _checked(self, payload: Payload, offset: int) -> tuple[Payload, int]:
-        if payload.nbytes and payload.element.code != self._code:
+    def _checked(self, memory: AccessBuffer, offset: int) -> tuple[AccessBuffer, int]:
+        if memory.nbytes and memory.element.code != self._code:
             raise BadType(
-                f"{payload.name} has dtype {payload.element.name}, "
+                f"{memory.name} has dtype {memory.element.name}, "
                 f"but the region of rank {self.rank} has {element_name(self._code)}"
             )
-        end = offset + -(-payload.nbytes // max(1, self._unit))
+        end = offset + -(-memory.nbytes // max(1, self._unit))
         if offset < 0 or end > self.size:
             raise BadValue(
-                f"{payload.name} reaches elements {offset} to {end}, "
+                f"{memory.name} reaches elements {offset} to {end}, "
                 f"but the region of rank {self.rank} has {self.size}",
                 error_class=MPI.ERR_RMA_RANGE,
             )
-        return payload, self._address + offset * self._unit
+        return memory, self._address + offset * self._unit
 
 
 def _meet(session: Session) -> None:
@@ -296,6 +298,6 @@ def _explained(what: str, code: Result) -> Iterator[None]:
         raise HcclError(f"{what}: {error}", code, error.Get_error_class()) from None
 
 
-def _overlap(one: Payload, other: Payload) -> bool:
+def _overlap(one: AccessBuffer, other: AccessBuffer) -> bool:
     start = max(one.address, other.address)
     return start < min(one.address + one.nbytes, other.address + other.nbytes)

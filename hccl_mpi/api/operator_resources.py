@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hccl_mpi.api.batch import bind_batch
 from hccl_mpi.api.comm import Comm
+from hccl_mpi.native import entry
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch
 
@@ -29,7 +29,7 @@ class Channel:
     def exchange(self, sendbuf: Any, recvbuf: Any) -> None:
         """Both at once. Either may be None."""
         ends = ([] if each is None else [(each, self.peer)] for each in (sendbuf, recvbuf))
-        bind_batch(self._session, Batch.BATCH_SEND_RECV, *ends).run()
+        entry.bind_batch(self._session, Batch.BATCH_SEND_RECV, *ends).run()
 
 
 class Resources:
@@ -43,5 +43,5 @@ class Resources:
     def __init__(self, comm: Comm, workspace_bytes: int, peers: Iterable[int]) -> None:
         self.workspace = comm.empty(workspace_bytes, np.uint8)
         self.workspace[:] = 0
-        queue = comm._session.subsession()
+        queue = comm._session.make_queue()
         self.channels = {peer: Channel(queue, peer) for peer in peers}

@@ -6,16 +6,17 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.api import collectives, requests
+from hccl_mpi.api import collectives
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.operator_resources import Resources
 from hccl_mpi.api.streams import Stream
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.executors.custom import Function, Sources, channel_peers, checked_name, executor_of
 from hccl_mpi.executors.registry import Executor
-from hccl_mpi.native import BoundCall
+from hccl_mpi.native import BoundCall, entry
 from hccl_mpi.observe.signatures import operator_names
-from hccl_mpi.result_codes import Fallback, InputError, Result
+from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.runtime import planner
 from hccl_mpi.schedule.collectives import Collective
 
 Size = int | Callable[[int], int]
@@ -29,7 +30,7 @@ class Operator:
         self._number = zlib.crc32(executor.name.encode()) >> 1 or 1
         if taken := operator_names.get(self._number):
             raise InputError(f"the name {executor.name!r} clashes with the operator {taken!r}")
-        operator_names[self._number] = executor.name
+        operator_names[self._number], planner.operators[self._number] = executor.name, executor
 
     def __call__(
         self, comm: Comm | Stream, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM
@@ -41,9 +42,10 @@ class Operator:
     def start(self, comm: Comm, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> MPI.Request:
         """The nonblocking form."""
         if isinstance(comm, Comm) and (reason := comm._why_nonblocking_goes_to_mpi()):
-            raise self._refusal(reason)
-        call = self._bind(comm, sendbuf, recvbuf, op)
-        return requests.launch(comm._session, (call,))
+            message = f"{self._executor.name}: an operator cannot run what goes to MPI ({reason})"
+            raise BadValue(message, Result.NOT_SUPPORT)
+        request: MPI.Request = entry.launch((self._bind(comm, sendbuf, recvbuf, op),), True)
+        return request
 
     def resources(self, comm: Comm) -> Resources:
         """Its workspace and channels on that communicator. Only the first call is collective."""
@@ -63,20 +65,13 @@ class Operator:
         return resources
 
     def _bind(self, comm: Comm | Stream, sendbuf: Any, recvbuf: Any, op: MPI.Op) -> BoundCall:
-        try:
-            if not isinstance(comm, Comm | Stream):
-                raise BadType(f"comm is of type {type(comm).__name__}, expected an hccl_mpi.Comm")
-            call = collectives.Allreduce(sendbuf, recvbuf, op)
-            return comm._session.bind(call, self._executor, self._number)
-        except Fallback as fallback:
-            raise self._refusal(fallback.reason) from None
-        except (BadType, BadValue) as error:
-            error.message = f"{self._executor.name}: {error.message}"
-            raise
-
-    def _refusal(self, reason: str) -> BadValue:
-        message = f"{self._executor.name}: an operator cannot run what goes to MPI ({reason})"
-        return BadValue(message, Result.NOT_SUPPORT)
+        name = self._executor.name
+        if not isinstance(comm, Comm | Stream):
+            raise BadType(
+                f"{name}: comm is of type {type(comm).__name__}, expected an hccl_mpi.Comm"
+            )
+        call = collectives.Allreduce(sendbuf, recvbuf, op)
+        return comm._session.bind(call, name, operator=self._number)
 
 
 def operator(

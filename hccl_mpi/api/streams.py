@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
-from hccl_mpi.api import requests
 from hccl_mpi.api.base_comm import BaseComm
-from hccl_mpi.api.batch import bind_batch
 from hccl_mpi.api.collectives import COLLECTIVES, NEIGHBOR_COLLECTIVES, Form
 from hccl_mpi.api.methods import bind
 from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.native import BoundCall, entry
-from hccl_mpi.result_codes import Fallback, Result
+from hccl_mpi.result_codes import Result
 from hccl_mpi.schedule.collectives import Batch
 
 
@@ -35,6 +33,7 @@ class Event:
         """Waits for all calls before it, and raises their error."""
         if self._call:
             self._call.wait()
+        entry.release_ended()
 
 
 class Graph:
@@ -54,14 +53,14 @@ class Graph:
             return MPI.Request()
         # The calls will run again, so events and requests follow a mark that ends only once.
         mark = entry.bind_event(self._session)
-        request = requests.launch(self._session, (*self._calls, mark))
+        request: MPI.Request = entry.launch((*self._calls, mark), True)
         self._stream._last, self._stream._raised_under = mark, None
         return request
 
     def replay(self) -> None:
         """Runs all the calls and waits for them."""
         if self._ready():
-            self._session.launch(self._calls)
+            entry.launch(self._calls)
             self._calls[-1].wait()
 
     def _ready(self) -> bool:
@@ -75,11 +74,7 @@ class Graph:
 def _queued(form: Form) -> Callable[..., None]:
     @wraps(form)
     def method(self: "Stream", /, *args: Any, **kwargs: Any) -> None:
-        try:
-            self._add(bind(self._comm, self._session, form, form(*args, **kwargs)))
-        except Fallback as fallback:
-            message = f"{form.__name__}: a stream cannot run what goes to MPI ({fallback.reason})"
-            raise BadValue(message, Result.NOT_SUPPORT) from None
+        self._add(bind(self._comm, self._session, form, form(*args, **kwargs)))
 
     return method
 
@@ -89,7 +84,7 @@ class Stream:
 
     def __init__(self, comm: BaseComm, independent: bool = False) -> None:
         self._comm = comm
-        self._session = comm._session.subsession() if independent else comm._session
+        self._session = comm._session.make_queue() if independent else comm._session
         self._last: BoundCall | None = None
         self._raised_under: int | None = None  # The session's key when `_last` raised.
         self._graph: Graph | None = None
@@ -121,7 +116,6 @@ class Stream:
             resumed = not self._session.suspended
             self._raised_under = self._session.key - resumed
             raise
-        entry.release_ended()
 
     @contextmanager
     def capture(self) -> Iterator[Graph]:
@@ -138,11 +132,11 @@ class Stream:
         self, sends: Iterable[tuple[Any, int]] = (), receives: Iterable[tuple[Any, int]] = ()
     ) -> None:
         """Queues the transfers of `Comm.batch_send_recv`."""
-        self._add(bind_batch(self._session, Batch.BATCH_SEND_RECV, sends, receives))
+        self._add(entry.bind_batch(self._session, Batch.BATCH_SEND_RECV, sends, receives))
 
     def _add(self, call: BoundCall) -> None:
         if self._graph is None:
-            self._session.launch((call,))
+            entry.launch((call,))
             self._last, self._raised_under = call, None
         else:
             self._graph._calls += (call,)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+UNKNOWN_TYPE, BFLOAT16_TYPE = (0, 0), (4, 16)
+
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _TYPE_IN_TENSOR = struct.Struct("P2iiBBH")  # After data, device and ndim: code, bits and lanes.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
@@ -18,7 +20,8 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
-def dtype_of_tensor(tensor: Any) -> np.dtype[Any] | None:
+def type_of_tensor(tensor: Any) -> tuple[int, int]:
+    """Its code and bits."""
     try:
         capsule = tensor.__dlpack__(max_version=(1, 0))
     except TypeError:
@@ -28,12 +31,12 @@ def dtype_of_tensor(tensor: Any) -> np.dtype[Any] | None:
         _pointer_in(capsule, name) + _TENSOR_OFFSETS[name], _TYPE_IN_TENSOR.size
     )
     *_, code, bits, lanes = _TYPE_IN_TENSOR.unpack(head)
-    return dtype_of_code(code, bits, lanes)
+    is_complex = (code, lanes) == (2, 2)
+    return (5, 2 * bits) if is_complex else (code, bits) if lanes == 1 else UNKNOWN_TYPE
 
 
-def dtype_of_code(code: int, bits: int, lanes: int = 1) -> np.dtype[Any] | None:
-    kind = {1: _KINDS.get(code), 2: "c" if code == 2 else None}.get(lanes)
+def dtype_of_code(code: int, bits: int) -> np.dtype[Any] | None:
     try:
-        return np.dtype(f"{kind}{bits * lanes // 8}") if kind else None
-    except TypeError:
+        return np.dtype(f"{_KINDS[code]}{bits // 8}")
+    except (KeyError, TypeError):
         return None

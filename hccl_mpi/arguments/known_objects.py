@@ -1,30 +1,31 @@
-"""Tells csrc/python/known_objects.c about the objects of NumPy and mpi4py."""
+"""Tells csrc/frontend/python about the objects of NumPy and mpi4py."""
 
 import gc
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.arguments.datatypes import Unit, datatype_for, unit_of_datatype, unit_of_dtype
-from hccl_mpi.arguments.dlpack import dtype_of_code
+from hccl_mpi.arguments.dlpack import BFLOAT16_TYPE, dtype_of_code
+from hccl_mpi.arguments.memory import as_array
 from hccl_mpi.arguments.predefined import mpi_locks_in_ops
 from hccl_mpi.native import entry, lib
-from hccl_mpi.native.elements import BFLOAT16, DATETIME, OPS_THAT_DO_NOT_REDUCE, PREDEFINED_OPS
+from hccl_mpi.native.elements import BFLOAT16, DATETIME, KERNEL_TYPES, Element, element_of
 
-_DLPACK_BFLOAT16 = (4, 16)
+# The size, the element's code and size, the handle of their datatype, whether their bytes are
+# swapped, and their name where the code does not say it all.
+Description = tuple[int, int, int, int, bool, str]
+
+_UNKNOWN = 0, 0, 0, 0, False, ""
 
 
 @cache
 def register_objects() -> None:
     entry.learn_objects(
         *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op),
-        *(MPI.IN_PLACE, MPI.BOTTOM, MPI.DATATYPE_NULL),
-        tuple(getattr(MPI, name) for name in PREDEFINED_OPS),
-        tuple(getattr(MPI, name) for name in OPS_THAT_DO_NOT_REDUCE),
-        _describe,
+        *(MPI.Request, MPI.Prequest, MPI.Request.__basicsize__),
+        *(MPI.IN_PLACE, MPI.BOTTOM, _describe, as_array),
     )
     functions = _list_of_python_ops() if mpi_locks_in_ops() else None
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)
@@ -45,42 +46,40 @@ def _list_of_python_ops() -> list[Any] | None:
     return found[0] if found else None
 
 
-def _describe(notation: int, name: Any) -> tuple[int, int, int, int]:
-    """(size, element, its size, the handle of its datatype), or zeros if C should decline."""
+def _describe(notation: int, name: Any) -> Description:
     try:
-        unit, datatype = _DESCRIBERS[notation](name)
+        if notation == lib.TYPE_CODE:
+            return 0, 0, 0, MPI.Datatype.fromcode(name).handle, False, ""
+        if notation == lib.BUFFER_FORMAT:
+            code = name.lstrip("@=<" if np.little_endian else "@=>")
+            return _of_dtype(np.dtype({"Zf": "F", "Zd": "D", "Zg": "G"}.get(code, code)))
     except (TypeError, ValueError):
-        return 0, 0, 0, 0
-    return unit.size, *unit.element, datatype.handle if datatype else 0
+        return _UNKNOWN
+    if notation == lib.NUMPY_DTYPE:
+        return _of_dtype(name)
+    if name == BFLOAT16_TYPE:
+        return BFLOAT16.size, *BFLOAT16, _handle_for(BFLOAT16, np.dtype("V2")), False, ""
+    return _of_dtype(dtype_of_code(*name))
 
 
-def _of_dtype(dtype: np.dtype[Any] | None) -> tuple[Unit, MPI.Datatype]:
+def _of_dtype(dtype: np.dtype[Any] | None) -> Description:
     if dtype is None or dtype.hasobject:
-        raise TypeError
-    unit = unit_of_dtype(dtype)
-    if unit.element.is_swapped or unit.element == DATETIME:  # These need further checks.
-        raise TypeError
-    return unit, datatype_for(unit.element, dtype)
+        return _UNKNOWN
+    element = element_of(dtype)
+    name = element.name if element.is_swapped else str(dtype) if element == DATETIME else ""
+    return dtype.itemsize, *element, _handle_for(element, dtype), element.is_swapped, name
 
 
-def _of_format(code: str) -> tuple[Unit, MPI.Datatype]:
-    code = code.lstrip("@=<" if np.little_endian else "@=>")
-    return _of_dtype(np.dtype({"Zf": "F", "Zd": "D", "Zg": "G"}.get(code, code)))
-
-
-def _of_type_code(code: str) -> tuple[Unit, MPI.Datatype]:
-    return unit_of_datatype("", code), MPI.Datatype.fromcode(code)
-
-
-def _of_dlpack(code_and_bits: tuple[int, int]) -> tuple[Unit, MPI.Datatype]:
-    if code_and_bits == _DLPACK_BFLOAT16:
-        return Unit.dense(BFLOAT16, BFLOAT16.size), MPI.BFLOAT16_T
-    return _of_dtype(dtype_of_code(*code_and_bits))
-
-
-_DESCRIBERS: dict[int, Callable[[Any], tuple[Unit, MPI.Datatype]]] = {
-    lib.NUMPY_DTYPE: _of_dtype,
-    lib.BUFFER_FORMAT: _of_format,
-    lib.TYPE_CODE: _of_type_code,
-    lib.DLPACK_TYPE: _of_dlpack,
-}
+def _handle_for(element: Element, dtype: np.dtype[Any]) -> int:
+    """Of the datatype that a user's op is called with, or 0 if MPI has none."""
+    datatype = MPI.DATATYPE_NULL
+    if element == BFLOAT16:
+        datatype = MPI.BFLOAT16_T
+    elif dtype.str[1:] in ("S1", "U1"):
+        datatype = MPI.CHAR if dtype.kind == "S" else MPI.WCHAR
+    elif element.name in (*KERNEL_TYPES, "longdouble", "clongdouble"):
+        try:
+            datatype = MPI.Datatype.fromcode(dtype.char)
+        except ValueError:
+            return 0
+    return datatype.handle if datatype else 0

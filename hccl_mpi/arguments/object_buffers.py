@@ -54,6 +54,7 @@ def receive_objects(headers: bytearray, fill: Callable[[memoryview, list[int]], 
 class ObjectBuffers:
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
+        self.in_use = False
         self.one = bytearray(HEADER_BYTES)
         self.all = bytearray(HEADER_BYTES * size)
         self.read_inline = Struct(INLINE.format * size).unpack

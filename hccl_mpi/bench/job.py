@@ -43,7 +43,7 @@ def on_rank_0(action: Callable[[], object]) -> None:
 def run_together(command: str, work: Callable[[], int]) -> int:
     """Reports once what all ranks raise, and ends the job on what only some may have raised."""
     try:
-        return int(entry.past_door(work))  # MPI's side must be MPI's, under the launcher too.
+        return int(entry.call_in_mpi(work))  # MPI's side must be MPI's, under the launcher too.
     except (InputError, HcclError) as error:
         if WORLD.rank == 0:
             print(f"hccl-mpi {command}: {error}", file=sys.stderr, flush=True)

@@ -12,7 +12,7 @@ from hccl_mpi.bench.link_profile import measure_profile
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.runtime.plans import Plans
+from hccl_mpi.runtime.planner import plan_context
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.selection import Choice, candidates
 from hccl_mpi.selection.tuning import ANY_SIZE, UNSIZED, Entry, Tuning, shape_of
@@ -58,9 +58,12 @@ class Tuner:
     def __init__(self, comm: Comm, watch: Stopwatch) -> None:
         """Measures the profile, on which the built-in choices then rest."""
         self._comm, self._watch = comm, watch
-        context = comm._session.plans.context
-        self.profile = measure_profile(watch.world, context.topology)
-        self._untuned = replace(context, profile=context.profile.with_measured(self.profile))
+        session = comm._session
+        self.profile = measure_profile(watch.world, session.context.topology)
+        planner = replace(
+            session.planner, profile=session.planner.profile.with_measured(self.profile)
+        )
+        self._untuned = plan_context(planner, session.members)
         self.shape = shape_of(self._untuned.topology)
 
     def tune(self, span: SizeRange) -> Finding:
@@ -105,11 +108,10 @@ class Tuner:
         comm, session = self._comm, self._comm._session
         # For any size: a block of one element can put a tiny call into a larger class.
         entries = (Entry(span.collective, 0, ANY_SIZE, choice),) if choice else ()
-        plans = Plans(replace(self._untuned, tuning=Tuning(self.shape, entries)), comm.rank)
+        planner = replace(self._untuned.planner, tuning=Tuning(self.shape, entries))
 
         def prepare() -> None:
-            session.plans = plans
-            session.fast_plans = plans.by_key
+            session.use_planner(planner)
             workload.rewrite()
 
         side = calling("tuned" if choice else "built-in", comm, workload)

@@ -36,7 +36,6 @@ def _set_up(files: list[str]) -> None:
     from hccl_mpi.runtime import interposition
     from hccl_mpi.runtime.bootstrap import open_session
     from hccl_mpi.runtime.config_exchange import JobStaysWithMpi
-    from hccl_mpi.runtime.planning_session import PlanningSession
 
     for path in files:
         importlib.import_module("runpy").run_path(path)
@@ -46,7 +45,7 @@ def _set_up(files: list[str]) -> None:
     interposition.is_needed = True
     try:
         for comm in MPI.COMM_WORLD, MPI.COMM_SELF:
-            open_session(PlanningSession, comm, {})
+            open_session(comm, {})
     except JobStaysWithMpi:
         pass
     except HcclError as error:

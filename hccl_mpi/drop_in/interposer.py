@@ -11,7 +11,7 @@ from typing import Any
 from hccl_mpi.drop_in.switches import wanted_interposition
 from hccl_mpi.runtime import interposition
 
-PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "native", "_interposer.abi3.so")
+PATH = interposition.PATH
 _GPU_DEVICES = "/dev/nvidiactl", "/dev/kfd"
 _Callback = ctypes.CFUNCTYPE(None)
 _callbacks: list[object] = []  # C holds only their addresses.

@@ -9,11 +9,17 @@ from mpi4py import MPI
 
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.api.request_classes import replace_request_classes
+from hccl_mpi.native import entry
+from hccl_mpi.runtime import interposition
 from hccl_mpi.runtime.config_exchange import JobStaysWithMpi
 
 _originals = {"COMM_WORLD": MPI.COMM_WORLD, "COMM_SELF": MPI.COMM_SELF}
 _predefined: dict[str, Comm] = {}
+_LOWER_CASE = {
+    MPI.Comm: ("allgather", "allreduce", "alltoall", "bcast", "gather", "reduce", "scatter"),
+    MPI.Intracomm: ("scan", "exscan"),
+    MPI.Topocomm: ("neighbor_allgather", "neighbor_alltoall"),
+}
 
 
 def replace(sets_up_now: bool) -> None:
@@ -22,7 +28,9 @@ def replace(sets_up_now: bool) -> None:
     _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
     copyreg.pickle(MPI.Intracomm, _reduce_plain)
-    replace_request_classes("Request", "Prequest")
+    for cls, names in _LOWER_CASE.items() if interposition.address else ():
+        for name in names:
+            entry.set_class_attribute(cls, name, _through_our_class(cls, name))
     if not MPI.Is_initialized():
         for name in "Init", "Init_thread":
             setattr(MPI, name, _then_set_up(getattr(MPI, name)))
@@ -34,7 +42,7 @@ def set_up() -> None:
     """Collective, the first time."""
     world = _predefined["COMM_WORLD"]
     try:
-        if isinstance(world, Comm) and world._session.setup.serves_compiled_code:
+        if isinstance(world, Comm) and world._session.family.serves_compiled_code:
             _predefined["COMM_SELF"]._session  # noqa: B018
     except JobStaysWithMpi:
         vars(MPI).update(_originals)
@@ -49,6 +57,21 @@ def _replace_predefined(name: str) -> None:
     comm.__module__, comm._global_name = MPI.__name__, name
     setattr(MPI, name, comm)
     _predefined[name] = comm
+
+
+def _through_our_class(cls: type, name: str) -> Callable[..., Any]:
+    """mpi4py moves objects in other steps than we do, so its own method could not meet ours."""
+    mpis_own, ours = vars(cls)[name], counterparts[MPI.Topocomm]
+
+    @wraps(mpis_own)
+    def method(self: MPI.Comm, /, *args: Any, **kwargs: Any) -> Any:
+        if (session := entry.session_serving(self)) is None:
+            return mpis_own(self, *args, **kwargs)
+        comm = ours._over(self)
+        comm._opened = session
+        return getattr(comm, name)(*args, **kwargs)
+
+    return method
 
 
 def _reduce_plain(comm: MPI.Intracomm) -> Any:

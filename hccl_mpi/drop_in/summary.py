@@ -6,11 +6,10 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-from hccl_mpi.native import ffi, lib
+from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.stats import Stats, retired
 from hccl_mpi.runtime import interposition
 from hccl_mpi.runtime.fabric import Fabric, fabrics
-from hccl_mpi.runtime.faults import watchdog
 
 _on_all_ranks: bool | None = None
 _RANKS_PID = os.getpid()
@@ -31,7 +30,7 @@ def print_now() -> None:
         return
     world = max(fabrics, key=lambda fabric: fabric.topology.size)  # MPI may have ended by now.
     if _on_all_ranks or world.rank == 0:
-        live = [session.stats() for session in watchdog.sessions()]
+        live = [session.stats() for session in entry.sessions()]
         heading = f"hccl_mpi summary of rank {world.rank} of {world.topology.size}"
         with suppress(AttributeError, OSError):  # The stream may be closed.
             sys.stderr.write(f"{heading}\n{describe(sum(live, retired()))}{_note_on(world)}")

@@ -1,6 +1,7 @@
 """The element types and ops that a call's signature names. C knows them by these codes."""
 
 import sys
+from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hccl_mpi.native import enum_names, ffi, lib
@@ -24,7 +25,7 @@ class Element(NamedTuple):
 
 _REDUCIBLE = tuple(name.lower() for name in enum_names("hccl_dtype"))
 KERNEL_TYPES = _REDUCIBLE[: lib.HCCL_LONGDOUBLE]  # Those that are the same on every processor.
-_NAMES = (*_REDUCIBLE, "packed", "datetime64", "structured", "float8", "bytes", "str")
+ELEMENT_NAMES = (*_REDUCIBLE, "packed", "datetime64", "structured", "float8", "bytes", "str")
 _SIZES_NOT_IN_NAMES = {
     "longdouble": ffi.sizeof("long double"),
     "clongdouble": 2 * ffi.sizeof("long double"),
@@ -32,11 +33,11 @@ _SIZES_NOT_IN_NAMES = {
 }
 _SWAPPED = 64
 
-BYTE = Element(_NAMES.index("uint8"), 1)
-BFLOAT16 = Element(_NAMES.index("bfloat16"), 2)
-DATETIME = Element(_NAMES.index("datetime64"), 8)
+BYTE = Element(ELEMENT_NAMES.index("uint8"), 1)
+BFLOAT16 = Element(ELEMENT_NAMES.index("bfloat16"), 2)
+DATETIME = Element(ELEMENT_NAMES.index("datetime64"), 8)
 PACKED = Element(lib.HCCL_PACKED, 1)
-STRUCTURED = Element(_NAMES.index("structured"), 1)
+STRUCTURED = Element(ELEMENT_NAMES.index("structured"), 1)
 
 OPS_THAT_DO_NOT_REDUCE = ("OP_NULL", "REPLACE", "NO_OP")
 MINLOC: int = lib.HCCL_MINLOC
@@ -57,17 +58,19 @@ OP_NAMES = {
 
 
 def types_match(*codes: int) -> bool:
-    return len({*codes} - {PACKED.code}) <= 1
+    return all(lib.hccl_types_match(*pair) for pair in combinations({*codes}, 2))
 
 
 def element_name(code: int) -> str:
     order = "big-endian " if sys.byteorder == "little" else "little-endian "
-    return (order if code & _SWAPPED else "") + _NAMES[code & ~_SWAPPED]
+    return (order if code & _SWAPPED else "") + ELEMENT_NAMES[code & ~_SWAPPED]
 
 
 def element_of(dtype: "np.dtype[Any]") -> Element:
     name, size = _basic(dtype)
-    return Element(_NAMES.index(name) | (0 if dtype.isnative or size == 1 else _SWAPPED), size)
+    return Element(
+        ELEMENT_NAMES.index(name) | (0 if dtype.isnative or size == 1 else _SWAPPED), size
+    )
 
 
 def _basic(dtype: "np.dtype[Any]") -> tuple[str, int]:
@@ -89,10 +92,10 @@ def _basic(dtype: "np.dtype[Any]") -> tuple[str, int]:
 
 
 def element_size(code: int) -> int:
-    name = _NAMES[code & ~_SWAPPED]
+    name = ELEMENT_NAMES[code & ~_SWAPPED]
     bits = "".join(filter(str.isdigit, name))
     return int(bits) // 8 if bits else _SIZES_NOT_IN_NAMES.get(name, 1)
 
 
 def element_named(name: str) -> Element:
-    return Element(code := _NAMES.index(name), element_size(code))
+    return Element(code := ELEMENT_NAMES.index(name), element_size(code))

@@ -39,8 +39,8 @@ def open_logs() -> None:
         logger.addHandler(handler)
 
 
-def log_entry(rank: int, arguments: Any) -> None:
-    logger.info("rank %d: Entry-Hccl%s", rank, Signature.of(arguments.signature))
+def log_entry(rank: int, signature: Any) -> None:
+    logger.info("rank %d: Entry-Hccl%s", rank, Signature.of(signature))
 
 
 def log_resources(topics: frozenset[str], rank: int, description: str) -> None:

@@ -1,12 +1,15 @@
 """Counts of what ran here and what went to MPI."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import Reason
 from hccl_mpi.schedule.collectives import CALL_KINDS
+
+REASONS = {int(getattr(lib, f"HCCL_{each.name}")): each.value for each in Reason}
 
 
 class Usage(NamedTuple):
@@ -20,14 +23,6 @@ class Usage(NamedTuple):
     """Their time, waiting included. It is measured only for a trace or a summary."""
 
 
-class _UsageByName(dict[str, Usage]):
-    def __missing__(self, name: str) -> Usage:
-        """Programs written for version 0.1 look for users' operators under Scan."""
-        if name == "Scan" and "operator" in self:
-            return self["operator"]
-        raise KeyError(name)
-
-
 @dataclass(frozen=True)
 class Stats:
     """One rank's counts on one communicator, from `Comm.stats`. Two of them can be added."""
@@ -35,7 +30,7 @@ class Stats:
     calls: int = 0
     """The collectives and transfers that ran in this library."""
     fast_launches: int = 0
-    """Those of them that ran no Python: C read the arguments and had the plan."""
+    """Those of them whose plan was there already, so that Python did not have to make it."""
     aicpu_calls: int = 0
     """Those of them that were given to the background thread."""
     scratch_bytes: int = 0
@@ -46,7 +41,7 @@ class Stats:
     """The calls that MPI's own collectives ran, by reason."""
 
     def __add__(self, other: "Stats") -> "Stats":
-        by_collective = _UsageByName(self.by_collective)
+        by_collective = dict(self.by_collective)
         for name, (calls, nbytes, seconds) in other.by_collective.items():
             old = by_collective.get(name, Usage())
             by_collective[name] = Usage(
@@ -78,19 +73,15 @@ class Counts:
         return Stats(calls, 0, 0, 0, dict(self.accesses), dict(self.handed_to_mpi))
 
 
-def stats_of(status: Any) -> Stats:
-    """`status` is an `hccl_status`."""
+def stats_of(status: Any, hand_overs: Sequence[int]) -> Stats:
+    """`status` is an `hccl_status`, and `hand_overs` are by `hccl_reason`."""
     by_collective = {
         kind.method: Usage(calls, status.bytes[kind], status.nanoseconds[kind] / 1e9)
         for kind in CALL_KINDS.values()
         if (calls := status.calls[kind])
     }
     counts = sum(status.calls), status.fast_launches, status.aicpu_calls, status.scratch_bytes
-    handed_over = {
-        reason.value: calls
-        for reason in Reason
-        if (calls := status.handed_over[getattr(lib, f"HCCL_{reason.name}")])
-    }
+    handed_over = {words: hand_overs[code] for code, words in REASONS.items() if hand_overs[code]}
     return Stats(*counts, by_collective, handed_over)
 
 
@@ -104,4 +95,5 @@ def retire(counts: Counts) -> None:
 
 def retired() -> Stats:
     """Of the communicators that are gone."""
-    return stats_of(lib.hccl_retired_status()) + _retired_counts
+    hand_overs = [*map(lib.hccl_other_hand_overs, range(lib.HCCL_REASON_COUNT))]
+    return stats_of(lib.hccl_retired_status(), hand_overs) + _retired_counts

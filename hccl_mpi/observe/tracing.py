@@ -139,7 +139,7 @@ class Tracer:
 
 
 def _plan_details(event: Any) -> dict[str, Any]:
-    executor, levels, link = labels[event.label]
+    executor, levels, link = labels.get(event.label, ("", (), ""))
     return {"call": event.call, "executor": executor, "algorithm": ", ".join(levels), "link": link}
 
 

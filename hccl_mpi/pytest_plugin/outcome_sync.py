@@ -9,7 +9,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.drop_in.failure import end_job
-from hccl_mpi.native import entry, lib
+from hccl_mpi.native import entry
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery, watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 # Ranks that come by themselves within this time keep their own outcome.
 SECONDS_BEFORE_INTERRUPTING = 0.25
+SECONDS_BETWEEN_LOOKS = 0.02
 MOST_FAILURES_SHOWN = 4
 _INTERRUPTION = "interrupted, because the test has failed on rank"
 
@@ -25,7 +26,7 @@ _INTERRUPTION = "interrupted, because the test has failed on rank"
 class OutcomeSync:
     def __init__(self, patience: float) -> None:
         """Collective."""
-        self._comm: MPI.Intracomm = entry.past_door(MPI.Intracomm(MPI.COMM_WORLD).Dup)
+        self._comm: MPI.Intracomm = entry.call_in_mpi(MPI.Intracomm(MPI.COMM_WORLD).Dup)
         self._rank, self._patience = self._comm.Get_rank(), patience
 
     def compare(self, value: T) -> list[T]:
@@ -48,19 +49,17 @@ class OutcomeSync:
 
     def _wait(self, request: MPI.Request, failure: str, troubled: bool) -> None:
         began = time.monotonic()
-        while not request.Test():
+        while not entry.wait_until(request.Test, SECONDS_BETWEEN_LOOKS):
             waited = time.monotonic() - began
             if troubled and waited > self._patience:
                 self._give_up(failure)
             if troubled and waited > SECONDS_BEFORE_INTERRUPTING:
                 message = f"{_INTERRUPTION} {self._rank}"
-                for session in watchdog.sessions():
+                for session in entry.sessions():
                     watchdog.report_failure(
                         session.parent or session, Diagnosis("error", message, Result.REMOTE)
                     )
-            lib.hccl_progress()
             watchdog.attend()
-            time.sleep(min(waited / 16, 0.01))
 
     def _give_up(self, failure: str) -> None:
         print(
@@ -73,12 +72,12 @@ class OutcomeSync:
 
     def _resume_all(self) -> None:
         """Each communicator that all of its ranks still hold, in the same order everywhere."""
-        sessions = {session.key: session for session in watchdog.sessions() if not session.parent}
+        sessions = {session.key: session for session in entry.sessions() if not session.parent}
         holders = Counter(key for keys in self.compare(list(sessions)) for key in keys)
         for key, session in sorted(sessions.items()):
             if holders[key] == session.size:
-                fabric = session.setup.fabric
-                group = fabric.group.Incl(session.setup.members)
+                fabric = session.family.fabric
+                group = fabric.group.Incl(session.fabric_ranks)
                 plain = fabric.data.Create_group(group)
                 recovery.resume(session, plain)
                 plain.Free()

@@ -5,7 +5,7 @@ import sys
 import zlib
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpi4py import MPI
 
@@ -18,18 +18,17 @@ from hccl_mpi.runtime import finalize, job
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
 from hccl_mpi.runtime.config_exchange import Offer, exchange_offers
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
+from hccl_mpi.runtime.family import Family
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.machine import random_name
-from hccl_mpi.runtime.planning_session import PlanningSession
-from hccl_mpi.runtime.setup import Setup
+from hccl_mpi.runtime.mpi_loader import load_mpi, take_mpi_calls
+from hccl_mpi.runtime.session import Session
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.exchange import allgather
 from hccl_mpi.version import VERSION
 
 if TYPE_CHECKING:
     from hccl_mpi.selection.tuning import Tuning
-
-S = TypeVar("S", bound=PlanningSession)
 
 
 class CommConfig(NamedTuple):
@@ -49,7 +48,7 @@ class CommConfig(NamedTuple):
         }
 
 
-def open_session(kind: type[S], comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> S:
+def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
     _warn_of_misspelt_variables()
     plain = MPI.Intracomm(comm)
     config: CommConfig | InputError
@@ -61,13 +60,11 @@ def open_session(kind: type[S], comm: MPI.Intracomm, keywords: Mapping[str, Any]
         config = problem
     # Keywords are one caller's wishes, which must not reach others' code on the same handle.
     is_common = all(value is None for value in keywords.values())
-    session: S = entry.past_door(_open, kind, plain, config, is_common)
+    session: Session = entry.call_in_mpi(_open, plain, config, is_common)
     _check_tuning(session)
-    if session.setup.serves_compiled_code:
-        from hccl_mpi.runtime.compiled_calls import open_door
-
-        open_door()
-        session.serve(plain.handle)
+    if session.family.serves_compiled_code:
+        take_mpi_calls(collectives_too=True)
+        entry.serve(session, plain)
     return session
 
 
@@ -78,12 +75,12 @@ def _warn_of_misspelt_variables() -> None:
             logger.warning("hccl_mpi ignores the variable %r; did you mean %s?", name, meant)
 
 
-def _check_tuning(session: PlanningSession) -> None:
+def _check_tuning(session: Session) -> None:
     """The ranks have agreed on file and topology by now, so all of them raise or none."""
-    context, path = session.plans.context, str(session.options.tuning)
+    tuning, path = session.planner.tuning, str(session.options.tuning)
     try:
-        if context.tuning:
-            context.tuning.check_job(path, context.topology, job.everyone().Get_size())
+        if tuning:
+            tuning.check_job(path, session.context.topology, job.everyone().Get_size())
     except InputError as problem:
         raise BadValue.of(problem) from None
 
@@ -104,10 +101,8 @@ def _load_table(comm: MPI.Intracomm, options: Options) -> Topology | None:
     return topology_for(options.rank_table, job.ranks_in_job(comm), job.everyone().Get_size())
 
 
-def _open(
-    kind: type[S], comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool
-) -> S:
-    kind.prepare_process()
+def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool) -> Session:
+    load_mpi()
     entry.release_ended()  # A call whose request was dropped keeps its communicator alive.
     watchdog.attend()  # A notification may rule out the context of a freed communicator.
     wants_sharing = isinstance(config, CommConfig) and config.options.links != "p2p"
@@ -122,15 +117,16 @@ def _open(
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
     serves = found[0].interposes and all(each.is_common for each in offers)
-    session = kind(Setup(found[0], tuple(found[1]), *config, serves), offers[0].key)
-    uses_mpi = len(session.setup.local_ranks) < session.size
+    family = Family(found[0], tuple(found[1]), *config, serves)
+    session: Session = entry.first_session(Session, family, family.address, offers[0].key)
+    uses_mpi = len(session.local_ranks) < session.size
     contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
     if config.options.logs_entries or config.options.debug_topics:
         open_logs()
     log_resources(
         config.options.debug_topics,
         session.rank,
-        f"shared memory: {session.setup.describe_sharing()}",
+        f"shared memory: {session.describe_sharing()}",
     )
     if config.options.trace:
         from hccl_mpi.runtime.trace_setup import start_tracing

@@ -1,10 +1,9 @@
 """The first messages of a set-up. Ranks that may give up learn here whether any has."""
 
 import atexit
-import os
+import math
 import struct
 import sys
-import time
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
@@ -68,16 +67,7 @@ def _check_interposers(offers: list[Offer], own_rank: int) -> None:
 
 
 def _ends_within(request: MPI.Request, timeout: float | None) -> bool:
-    began = time.monotonic()
-    while not request.Test():
-        waited = time.monotonic() - began
-        if timeout and waited > timeout:
-            return False
-        if waited > 0.001:
-            time.sleep(min(waited / 32, 0.01))
-        else:
-            os.sched_yield()
-    return True
+    return bool(entry.wait_until(request.Test, timeout or math.inf))
 
 
 def _give_up(in_use: list[Any], timeout: float) -> CollectiveTimeout:

@@ -114,7 +114,7 @@ def leave_idle_fabrics() -> None:
     """Those between jobs. Each spawn brings new ranks, whose shared memory would pile up, and which
     could not end before this job does."""
     entry.release_ended()
-    for idle in between_jobs - {each.setup.fabric for each in entry.sessions()}:
+    for idle in between_jobs - {each.family.fabric for each in entry.sessions()}:
         idle.leave()
 
 

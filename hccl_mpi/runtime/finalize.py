@@ -14,7 +14,7 @@ from hccl_mpi.observe.logs import logger
 from hccl_mpi.observe.signatures import Signature
 from hccl_mpi.runtime import job
 from hccl_mpi.runtime.faults import control, watchdog
-from hccl_mpi.runtime.faults.state import failed_sessions
+from hccl_mpi.runtime.faults.monitor import failed_sessions
 
 # How long MPI_Finalize waits for the other ranks after an error, before it aborts the job.
 SECONDS_AFTER_UNCAUGHT_ERROR = 3
@@ -45,21 +45,18 @@ def _end() -> None:
     if tracing := sys.modules.get("hccl_mpi.observe.tracing"):
         tracing.finish()
     # C goes on after Python has ended: see csrc/core/finalize.c.
-    entry.keep_forever([failed_sessions, control.arriving, watchdog.sessions()])
+    entry.keep_forever([failed_sessions, control.arriving, entry.sessions()])
     lib.hccl_set_mismatch_note(_last_calls().encode())
     for session in failed_sessions:
-        if (
-            session.diagnosis
-            and session.diagnosis.kind == "mismatch"
-            and not (session.error_was_raised or session.parent)
-        ):
-            logger.error("rank %d: %s", session.rank, session.diagnosis.message)
+        diagnosis = session.monitor.diagnosis
+        if diagnosis and diagnosis.kind == "mismatch" and not session.monitor.error_was_raised:
+            logger.error("rank %d: %s", session.rank, diagnosis.message)
     _limit_finalize()
 
 
 def _last_calls() -> str:
     calls = []
-    for session in watchdog.sessions()[-MOST_LAST_CALLS:]:
+    for session in entry.sessions()[-MOST_LAST_CALLS:]:
         journal = lib.hccl_comm_journal(session.comm)
         if journal.started:
             record = journal.records[journal.started % lib.HCCL_JOURNAL_LENGTH]
@@ -78,7 +75,7 @@ def _limit_finalize() -> None:
     timeouts = [
         each.options.timeout or 0
         for each in failed_sessions
-        if each.diagnosis and each.diagnosis.kind == "timeout" and not each.parent
+        if each.monitor.diagnosis and each.monitor.diagnosis.kind == "timeout"
     ]
     uncaught = uncaught_exception()
     if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):

@@ -1,14 +1,22 @@
 """Connects the extension to mpi4py's MPI. Importing it starts nothing."""
 
+import ctypes
 from functools import cache
 
 from mpi4py import MPI
 
-from hccl_mpi.arguments.predefined import register_datatypes
+from hccl_mpi.arguments.predefined import mpi_locks_in_ops, register_datatypes
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.native.elements import (
+    ELEMENT_NAMES,
+    OPS_THAT_DO_NOT_REDUCE,
+    PREDEFINED_OPS,
+    STRUCTURED,
+)
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime import job
+from hccl_mpi.runtime import interposition, job
+from hccl_mpi.runtime.services import ERRORS, offer_services
 
 
 @cache
@@ -27,3 +35,45 @@ def load_mpi() -> None:
         message = f"this MPI lacks {ffi.string(missing).decode()}, expected MPI 3.1 or later"
         raise HcclError(message, Result.NOT_SUPPORT)
     register_datatypes()
+    _write_constants()
+    offer_services()
+    take_mpi_calls(collectives_too=False)
+
+
+@cache
+def take_mpi_calls(collectives_too: bool) -> None:
+    """mpi4py's waits, tests and starts come to us even where compiled code's do not."""
+    interposer, bounds = ctypes.CDLL(interposition.PATH), (ctypes.c_size_t * 2)()
+    interposer.hccl_take_request_calls(MPI.__file__.encode(), bounds)
+    address = ctypes.addressof(ctypes.c_void_p.in_dll(interposer, "hccl_interposer"))
+    lib.hccl_take_mpi_calls(address, collectives_too, list(bounds))
+
+
+def _write_constants() -> None:
+    marked, mark = MPI.Status(), b"\x5a" * 4
+    marked.Set_error(int.from_bytes(mark))
+    constants = {
+        "in_place": int(MPI.IN_PLACE) % 2**64,
+        "null_request": MPI.REQUEST_NULL.handle,
+        "null_datatype": MPI.DATATYPE_NULL.handle,
+        "null_op": MPI.OP_NULL.handle,
+        "null_comm": MPI.COMM_NULL.handle,
+        "errors_return": MPI.ERRORS_RETURN.handle,
+        "kernel_ops": [getattr(MPI, name).handle for name in PREDEFINED_OPS],
+        "ops_that_do_not_reduce": [getattr(MPI, name).handle for name in OPS_THAT_DO_NOT_REDUCE],
+        "undefined": MPI.UNDEFINED,
+        "cartesian": MPI.CART,
+        "graph": MPI.GRAPH,
+        "distributed_graph": MPI.DIST_GRAPH,
+        "error_classes": [error_class for _, (_, _, error_class) in sorted(ERRORS.items())],
+        "error_in_status": MPI.ERR_IN_STATUS,
+        "status_bytes": MPI._sizeof(MPI.Status),
+        "status_error_offset": bytes(marked.tomemory()).index(mark),
+        "empty_status": bytes(MPI.Status().tomemory()),
+        "threads_may_call_mpi": job.threads_may_call_mpi(),
+        "locks_in_ops": mpi_locks_in_ops(),
+        "structured_element": STRUCTURED.code,
+        "element_names": [name.encode() for name in ELEMENT_NAMES],
+        "op_names": [name.encode() for name in (*PREDEFINED_OPS, *OPS_THAT_DO_NOT_REDUCE)],
+    }
+    lib.hccl_constants = constants

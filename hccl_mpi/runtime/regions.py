@@ -11,7 +11,7 @@ import numpy as np
 from mpi4py import MPI
 from numpy.typing import DTypeLike, NDArray
 
-from hccl_mpi.arguments.calls import Invocation
+from hccl_mpi.arguments.invocation import Invocation
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.logs import logger
@@ -73,11 +73,11 @@ class Regions:
         assert session is not None
         dimensions, element = _check(shape, dtype)
         nbytes = math.prod(dimensions) * element.itemsize
-        if not session.plans.context.shared_memory:
+        if not session.context.shared_memory:
             return np.empty(dimensions, element)
         region, file = self._vacant_region(session), None
         try:
-            file = OwnFile(max(1, nbytes)) if session.setup.local_ranks else None
+            file = OwnFile(max(1, nbytes)) if session.local_ranks else None
         except (OSError, OverflowError) as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
         if file is None:
@@ -105,7 +105,6 @@ class Regions:
 
     def _share(self, session: Session, region: int, file: OwnFile | None) -> list[Any]:
         """Returns each rank's address here, or nothing if peers cannot read the arrays."""
-        setup = session.setup
         offers = np.full((session.size, 2), -1, np.int64)
         if file:
             offers[session.rank] = file.descriptor, file.inode
@@ -113,11 +112,11 @@ class Regions:
         mappings = self.mappings[region] = []
         bases, usable = [ffi.NULL] * session.size, np.array(True)
         try:
-            for rank in setup.local_ranks:
+            for rank in session.local_ranks:
                 if rank == session.rank and file:
                     bases[rank] = file.mapping.address
                 elif offers[rank, 0] >= 0:
-                    pid = setup.fabric.pids[setup.members[rank]]
+                    pid = session.family.fabric.pids[session.fabric_ranks[rank]]
                     mappings.append(map_peers_file(pid, *offers[rank].tolist()))
                     bases[rank] = mappings[-1].address
             usable[()] = lib.hccl_set_region(session.comm, region, bases, 0)

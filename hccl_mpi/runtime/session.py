@@ -1,93 +1,139 @@
-"""A communicator that takes calls from Python: it checks their arguments and binds them."""
+"""The state of one communicator on this rank.
 
-from hccl_mpi.arguments.binding import Binding, bind, signature_only
-from hccl_mpi.arguments.buffer_spec import BufferSpec
-from hccl_mpi.arguments.calls import Invocation, check_call, check_root, read_buffers
-from hccl_mpi.arguments.known_objects import register_objects
-from hccl_mpi.arguments.neighbors import check_neighbor_call
-from hccl_mpi.arguments.predefined import mpi_locks_in_ops
-from hccl_mpi.executors.registry import Executor
+C makes it, with no `__init__`, so each part is made when it is first needed. Compiled programs use
+it too, and so that they start soon, nothing here may import NumPy.
+"""
+
+import weakref
+from array import array
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+from mpi4py import MPI
+
+from hccl_mpi.arguments.invocation import Invocation
+from hccl_mpi.errors import BadValue, HcclError
 from hccl_mpi.native import BoundCall, entry, ffi, lib
-from hccl_mpi.native.elements import ON_DEVICE, ORDERED_USER_OP, USER_OP
-from hccl_mpi.observe.logs import log_entry
-from hccl_mpi.result_codes import Fallback
-from hccl_mpi.runtime.device_vote import all_are_on_devices
-from hccl_mpi.runtime.planning_session import PlanningSession
-from hccl_mpi.schedule.collectives import Collective, Neighborhood, UserDefined
+from hccl_mpi.observe.stats import REASONS, Counts, Stats, retire, stats_of
+from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.config import Options
+from hccl_mpi.runtime.engines import Engine, choose_engine
+from hccl_mpi.runtime.family import Family
+from hccl_mpi.runtime.faults.monitor import FaultMonitor
+from hccl_mpi.runtime.planner import PlanContext, Planner, plan_context
+from hccl_mpi.runtime.shared_memory import usual_ring_bytes
+
+if TYPE_CHECKING:
+
+    class NativeSession:
+        """See csrc/services/session.c, and `communicator` in csrc/call."""
+
+        rank: int
+        size: int
+        key: int
+        address: int
+        family: Family
+        parent: Any
+        queues: list[Any]
+        packed_members: bytes
+        packed_hand_overs: bytes
+        suspended: bool
+        shape: int
+        queues_made: int
+
+        def make_queue(self, serial: int = 0, /) -> Self: ...
+
+else:
+    NativeSession = entry.NativeSession
 
 
-class Session(PlanningSession):
+class Session(NativeSession):
     stages_device_memory = False
+    object_buffers: Any = None  # Of the lower-case collectives.
 
-    @classmethod
-    def prepare_process(cls) -> None:
-        super().prepare_process()
-        register_objects()
+    @property
+    def options(self) -> Options:
+        return self.family.options
+
+    @cached_property
+    def comm(self) -> Any:
+        return ffi.cast("hccl_comm *", self.address)
+
+    @cached_property
+    def monitor(self) -> FaultMonitor:
+        return FaultMonitor()
+
+    # ---- Its ranks, and how their calls run ----
+
+    @cached_property
+    def members(self) -> tuple[int, ...]:
+        """Each rank's rank in the family."""
+        return tuple(array("i", self.packed_members))
+
+    @cached_property
+    def fabric_ranks(self) -> list[int]:
+        return [self.family.members[member] for member in self.members]
+
+    @property
+    def local_ranks(self) -> list[int]:
+        """Those with which this one shares memory, itself included; or none."""
+        found = [rank for rank, each in enumerate(self.members) if each in self.family.local_ranks]
+        return found if len(found) > 1 else []
+
+    @cached_property
+    def planner(self) -> Planner:
+        return self.family.planner
+
+    def use_planner(self, planner: Planner) -> None:
+        self.planner, self.shape = planner, planner.number
+
+    @property
+    def context(self) -> PlanContext:
+        return plan_context(self.planner, self.members)
+
+    def engine(self, blocking: bool) -> Engine:
+        have_threads = all(self.family.fabric.has_threads[each] for each in self.fabric_ranks)
+        return choose_engine(self.options.engine, have_threads, self.size == 1, blocking)
+
+    def describe_sharing(self) -> str:
+        if why := self.context.why_unshared:
+            return f"off, because {why}"
+        fabric = self.family.fabric
+        is_shrunk = fabric.smallest_ring < usual_ring_bytes(len(fabric.place_on_host))
+        shrunk = f", with rings shrunk to {fabric.smallest_ring >> 10} KiB" if is_shrunk else ""
+        reads = "on" if fabric.single_copy else "not permitted here"
+        return f"on{shrunk}; single-copy reads are {reads}"
+
+    def exchange_contexts(self, comm: MPI.Intracomm) -> list[int]:
+        """Collective. Without it a rank's first message through MPI waits for its receiver."""
+        table = array("i", [0]) * self.size
+        comm.Allgather(array("i", [lib.hccl_comm_context(self.comm)]), table)
+        if not all(table):
+            raise HcclError("too many live communicators: free some of them", Result.UNAVAIL)
+        contexts: list[int] = table.tolist()
+        if not lib.hccl_set_contexts(self.comm, contexts):
+            raise MemoryError
+        return contexts
+
+    # ---- Calls ----
 
     def bind(
-        self, call: Invocation, operator: Executor | None = None, number: int = 0
+        self, call: Invocation, name: str = "", comm: MPI.Comm | None = None, operator: int = 0
     ) -> BoundCall:
-        """Checks the call in full. Raises Fallback if only MPI can run it.
-
-        A user's operator brings its own executor and its number.
-        """
-        if isinstance(call.collective, Neighborhood):
-            plans = self._neighbor_plans
-            assert plans is not None
-            binding = self._logged(bind(check_neighbor_call(call, plans.neighbors)))
-            plan = plans.allgather if call.collective.gathers else plans.alltoall
-            return self._bound(plan, binding)
-        checked = check_call(call, self.rank, self.size)
-        binding = bind(checked)
-        if operator:
-            signature = binding.arguments.signature
-            signature.collective, signature.root = UserDefined.OPERATOR, number
-            checked.root = number
-        self._logged(binding)
-        if not self.options.engine.replays:
-            self.plans.clear()
-        kind = call.collective, binding.arguments.longest_block, checked.root, checked.in_place
-        plan = self.plans.find(*kind, operator, lib.hccl_kind_of_op(binding.arguments))
-        return self._bound(plan, binding)
-
-    def output_of(self, call: Invocation) -> BufferSpec | None:
-        if isinstance(call.collective, Neighborhood):
-            assert self._neighbor_plans is not None
-            return check_neighbor_call(call, self._neighbor_plans.neighbors).output
-        return read_buffers(call, self.rank == call.root, self.size)[1]
-
-    def _logged(self, binding: Binding) -> Binding:
-        if self.options.logs_entries:
-            log_entry(self.rank, binding.arguments)
-        return binding
-
-    def all_are_on_devices(self) -> bool:
-        """csrc/python/entry.c calls it too."""
-        return all_are_on_devices(self)
-
-    def compare_signatures(
-        self, call: Invocation, fallback: Fallback, blocking: bool = True
-    ) -> None:
-        """Before a call goes to MPI, where a disagreement would hang or corrupt."""
-        self.check_ready()
-        if not blocking and fallback.op in (USER_OP, ORDERED_USER_OP) and mpi_locks_in_ops():
-            return  # As in csrc/python/entry.c.
-        if self.options.checks_signatures or self.options.timeout or fallback.op == ON_DEVICE:
-            root = check_root(call.root, self.size)
-            barrier = self.signature_barrier(call.collective, root, fallback.op)
-            barrier.run() if blocking else self.launch((barrier,))
-
-    def signature_barrier(self, collective: int, root: int, op: int) -> BoundCall:
-        """It counts as no call."""
-        plan = self.plans.find(Collective.BARRIER, 0, 0, False)
-        return self._bound(plan, signature_only(collective, root, op))
-
-    def _bound(self, plan: bytes, binding: Binding) -> BoundCall:
-        arguments = ffi.buffer(binding.arguments)
-        bound: BoundCall = entry.bind_checked(self, plan, arguments, binding, binding.user_op)
+        """For a call that cannot go to MPI. A neighbourhood collective needs `comm`, and a user's
+        operator its number."""
+        bound: BoundCall = entry.bind(self, comm, name, operator, *call)
+        if bound.reason:
+            runner = "an operator" if operator else "a stream"
+            message = f"{name}: {runner} cannot run what goes to MPI ({REASONS[bound.reason]})"
+            raise BadValue(message, Result.NOT_SUPPORT)
         return bound
 
-    def launch(self, calls: tuple[BoundCall, ...], with_request: bool = False) -> int:
-        self.check_ready()
-        handle: int = entry.launch(calls, with_request)
-        return handle
+    @cached_property
+    def counts(self) -> Counts:
+        weakref.finalize(self, retire, counts := Counts()).atexit = False
+        return counts
+
+    def stats(self) -> Stats:
+        hand_overs = array("Q", self.packed_hand_overs)
+        return stats_of(lib.hccl_comm_status(self.comm), hand_overs) + self.counts.stats()

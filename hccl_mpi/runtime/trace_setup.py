@@ -12,15 +12,13 @@ from hccl_mpi.observe.trace_file import TraceFile
 from hccl_mpi.observe.tracing import Tracer
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.fabric import traffic_tag
-from hccl_mpi.runtime.session_base import SessionBase
+from hccl_mpi.runtime.session import Session
 from hccl_mpi.topology.exchange import allgather
 
 CLOCK_PROBES = 8
 
 
-def start_tracing(
-    session: SessionBase, comm: MPI.Intracomm, contexts: list[int], path: str
-) -> None:
+def start_tracing(session: Session, comm: MPI.Intracomm, contexts: list[int], path: str) -> None:
     """Collective, for each communicator with no parent. A rank's first one starts its tracer."""
     running = tracing.current()
     file, trouble = running.file if running else None, ""
@@ -50,9 +48,9 @@ def _first_trouble(reports: list[tuple[str, str | None]]) -> str:
     return ""
 
 
-def _align(tracer: Tracer, session: SessionBase, comm: MPI.Intracomm, contexts: list[int]) -> None:
+def _align(tracer: Tracer, session: Session, comm: MPI.Intracomm, contexts: list[int]) -> None:
     """Each host's first rank reads rank 0's clock, and trusts the quickest round trip."""
-    members, fabric = session.setup.members, session.setup.fabric
+    members, fabric = session.fabric_ranks, session.family.fabric
     hosts = fabric.topology.subset(members).hosts
     leaders = [host[0] for host in hosts if host[0]]
 

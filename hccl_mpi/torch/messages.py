@@ -1,21 +1,21 @@
 """torch's sends and receives. They have tags and may come from anyone, so they are MPI's own."""
 
 import math
-import os
 import threading
 import time
+from collections.abc import Callable
 
 from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
+from hccl_mpi.native import entry
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.faults.ended_peers import LeaverWatch
 from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
 from hccl_mpi.runtime.job import tag_limit
 from hccl_mpi.torch.tensors import Tensor
 
-SPIN_SECONDS = 1e-3
 LONGEST_NAP = 1e-3
 
 
@@ -57,33 +57,31 @@ class Message:
         if not self._sends:
             self.peer = status.Get_source()
 
-    def wait_at_most(self, seconds: float, spin_seconds: float = SPIN_SECONDS) -> bool:
+    def wait_at_most(self, seconds: float) -> bool:
+        return bool(entry.wait_until(self.poll, seconds))
+
+    def _sleep_at_most(self, seconds: float) -> bool:
+        """For a thread that must take no core."""
         began = time.monotonic()
-        while not self.poll():
-            waited = time.monotonic() - began
-            if waited > seconds:
-                return False
-            if waited < spin_seconds:
-                os.sched_yield()
-            else:
-                time.sleep(min(waited / 32, LONGEST_NAP))
-        return True
+        while not (has_ended := self.poll()) and (waited := time.monotonic() - began) < seconds:
+            time.sleep(min(waited / 32, LONGEST_NAP))
+        return has_ended
 
     def wait(self) -> None:
-        self._await(SPIN_SECONDS)
+        self._await(self.wait_at_most)
         if self._error:
             raise self._error
 
     def sleep_until_ended(self) -> None:
-        self._await(0)
+        self._await(self._sleep_at_most)
 
-    def _await(self, spin_seconds: float) -> None:
+    def _await(self, wait_at_most: Callable[[float], bool]) -> None:
         timeout, began = self._session.options.timeout or math.inf, time.monotonic()
-        if self.wait_at_most(min(timeout, FIRST_QUERY_AFTER), spin_seconds):
+        if wait_at_most(min(timeout, FIRST_QUERY_AFTER)):
             return
         others = set(range(self._session.size)) - {self._session.rank}
         peers, watch = others if self.peer is None else {self.peer}, LeaverWatch(began)
-        while not self.wait_at_most(watchdog.TICK_SECONDS, 0):
+        while not self._sleep_at_most(watchdog.TICK_SECONDS):
             if time.monotonic() - began > timeout:
                 missing = [] if self.peer is None else [self.peer]
                 message = f"{self._describe_absence()} within {timeout:g} s"

@@ -59,7 +59,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         self.comm, self._store, self._session = comm, store, comm._session
         self._rank, self._size = comm.rank, comm.size
         self._has_threads = not comm._why_nonblocking_goes_to_mpi()
-        self._spans_hosts = self._session.plans.context.topology.host_count > 1
+        self._spans_hosts = self._session.context.topology.host_count > 1
         self._name = self._description = ""
         self._unfinished: dict[Work, None] = {}  # They have steps left that no one may wait for.
         self._messages: list[Message] = []  # Their tensors must live, even if their Work does not.
@@ -72,7 +72,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def _run(self, calls: list[BoundCall], after: list[Step], result: Tensors, opts: Any) -> Work:
         if opts.asyncOp and self._has_threads and calls:
-            self._session.launch(tuple(calls))
+            entry.launch(tuple(calls))
             work = Work(calls, after, result)
             work.uses_network = self._spans_hosts
             if after:
@@ -260,11 +260,11 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         call = self._bind(collectives.Barrier)
         if (timeout := opts.timeout.total_seconds()) <= 0:
             return self._run([call], after, [], opts)
-        self._session.stall_detector.timeout_of_call = timeout
+        self._session.monitor.stall_detector.timeout_of_call = timeout
         try:
             return self._run_to_end([call], after, [])
         finally:
-            self._session.stall_detector.timeout_of_call = 0
+            self._session.monitor.stall_detector.timeout_of_call = 0
 
     # ---- Messages ----
 
@@ -293,7 +293,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def shutdown(self) -> None:
         if self.comm.status == "ready":
             mark = entry.bind_event(self._session)
-            self._session.launch((mark,))
+            entry.launch((mark,))
             Work([mark], [], []).complete()
         for work in list(self._unfinished):
             work.complete()

@@ -41,7 +41,7 @@ def test_every_layered_executor_runs_on_stated_dies(mpi_job, tmp_path):
 
 
 def test_the_network_is_seen_as_the_system_limits_it():
-    program = "import hccl_mpi as h; print(h.COMM_WORLD._session.plans.context.profile[3].gbits)"
+    program = "import hccl_mpi as h; print(h.COMM_WORLD._session.planner.profile[3].gbits)"
     assert [round(float(each)) for each in cluster_job("1,1", "-c", program).stdout.split()] == [
         1,
         1,

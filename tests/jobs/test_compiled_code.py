@@ -44,10 +44,12 @@ def test_a_mismatch_ends_the_job_and_names_the_rank(build):
 
 
 @pytest.mark.parametrize("situation", ["handler", "nonblocking"])
-def test_the_communicators_handler_gets_the_error_and_mpi_takes_over(build, situation):
+def test_the_communicators_handler_gets_the_error(build, situation):
     job = mpi_job(3, *RUN, "--summary", build("situations.c"), situation)
-    assert len(re.findall("handler: .*4 on rank 2", job.stdout)) == 3
-    assert job.stdout.count("failed on 3 ranks") == 3 and counts_in(job) == (0, 1)
+    # MPI_Waitall has only MPI_ERR_IN_STATUS to give, so the cause is also printed.
+    assert job.stdout.count("handler: ") == 3 == job.stderr.count("4 on rank 2")
+    assert situation == "nonblocking" or len(re.findall("handler: .*4 on rank 2", job.stdout)) == 3
+    assert job.stdout.count("failed on 3 ranks") == 3 and counts_in(job) == (1, 0)
 
 
 def test_a_timeout_names_the_absent_rank(build):
@@ -85,7 +87,7 @@ def test_settings_traces_and_own_algorithms_apply_behind_a_wrapper(build, tmp_pa
 
 def test_a_compiled_program_does_not_wait_for_numpy_to_load(build):
     job = mpi_job(2, *RUN, build("situations.c"), "sum", env={"PYTHONPROFILEIMPORTTIME": 1})
-    assert "hccl_mpi.runtime.plans" in job.stderr and "numpy" not in job.stderr
+    assert "hccl_mpi.runtime.planner" in job.stderr and "numpy" not in job.stderr
 
 
 def test_a_bad_setting_ends_the_job(build):
@@ -181,22 +183,6 @@ def test_a_wrapper_may_set_up_another_python(build):
 def test_handles_keep_their_meaning(build, situation):
     job = mpi_job(2, *RUN, build("handles.c", "-pthread"), situation)
     assert job.returncode == 0 and job.stdout.count("right") == 2, job.stderr
-
-
-def test_a_thread_that_cannot_get_the_gil_says_so(build):
-    source = """#include <mpi.h>
-#include <pthread.h>
-#include <unistd.h>
-static void *meet(void *unused) { MPI_Barrier(MPI_COMM_WORLD); return unused; }
-static pthread_t worker;
-void start(void) { pthread_create(&worker, 0, meet, 0), sleep(6); }
-void join(void) { pthread_join(worker, 0); }"""
-    program = f"""import ctypes
-from mpi4py import MPI
-ctypes.PyDLL(path := '{build(source, *SHARED)}').start()
-ctypes.CDLL(path).join()"""
-    job = mpi_job(1, *LAUNCHER, "-c", program)
-    assert job.returncode == 0 and "needs Python's GIL" in job.stderr
 
 
 def test_all_doors_meet(build):

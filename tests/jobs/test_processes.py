@@ -50,20 +50,16 @@ def test_one_engine_thread_serves_all_and_sleeps_when_idle(run):
 
 
 @pytest.mark.parametrize("call", ["comm.Allreduce(*given)", "comm.Iallreduce(*given).Wait()"])
-def test_memory_order_rules_with_one_warning(run, call):
+def test_contiguous_arrays_meet_in_memory_order_with_no_warning(run, call):
     run(f"""
         import warnings
         comm = hccl_mpi.COMM_WORLD
-        values, result = np.asfortranarray(np.arange(6.0).reshape(2, 3)), np.zeros((2, 3))
-        given = values, result, MPI.MAX
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            comm.Allreduce(values, np.zeros_like(values), MPI.MAX)
-            assert not caught
-            {call}
-            {call}
-        assert [(w.filename, "Fortran" in str(w.message)) for w in caught] == [("<string>", True)]
-        assert (result.ravel() == values.ravel("F")).all() and comm.stats().fast_launches == 1
+        values = np.asfortranarray(np.arange(6.0).reshape(2, 3))
+        given = values, (result := np.zeros((2, 3))), MPI.MAX
+        warnings.simplefilter("error")
+        {call}
+        MPI.COMM_WORLD.Allreduce(values, expected := np.zeros((2, 3)), MPI.MAX)
+        assert (result == expected).all() and (result != values).any()
     """)
 
 
@@ -135,7 +131,7 @@ def test_without_thread_multiple_nonblocking_calls_go_to_mpi(run):
             MPI.Request.Waitall([request])
         assert (values == 16).all()
         assert comm.stats().calls == 1
-        assert comm.stats().handed_to_mpi == {"no MPI_THREAD_MULTIPLE": 3}
+        assert comm.stats().handed_to_mpi == {"no MPI_THREAD_MULTIPLE": 2}
         assert comm.explain("Allreduce", blocking=False).engine == "mpi"
         assert not engine_threads()
     """

@@ -55,11 +55,9 @@ def counting(comm, *counters):
     counts += MPI.COMM_WORLD.allreduce(read() - before).tolist()
 
 
-def checked_in_python(comm, method, *arguments):
-    """Makes the call as if the reader in C had declined it."""
-    if method.startswith("Neighbor"):
-        comm._session.find_neighbors(comm)
-    comm._session.bind(getattr(collectives, method)(*arguments)).run()
+def as_bound_call(comm, method, *arguments):
+    """Makes the call as streams and torch do."""
+    comm._session.bind(getattr(collectives, method)(*arguments), method, comm).run()
 
 
 def registered(comm, nbytes=1 << 19):

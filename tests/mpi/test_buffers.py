@@ -14,8 +14,8 @@ from cases import (
     RANK,
     RANKS,
     SIZE,
+    as_bound_call,
     assert_same,
-    checked_in_python,
     comm_with,
     few_ranks,
 )
@@ -152,7 +152,7 @@ def test_every_predefined_datatype_means_the_same_on_both_paths(comm):
         if isinstance(datatype, MPI.Datatype) and is_dense(datatype):
             for _ in range(2):
                 values = np.full(2 * datatype.size, RANK, "u1")
-                bcast = partial(checked_in_python, comm, "Bcast") if RANK == 0 else comm.Bcast
+                bcast = partial(as_bound_call, comm, "Bcast") if RANK == 0 else comm.Bcast
                 bcast([values, 2, datatype], LAST)
                 assert (values == LAST).all(), name
 

@@ -1,6 +1,7 @@
 """Every blocking collective, executor and link against NumPy."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from cases import (
     SHARES_MEMORY,
     SIZE,
     Case,
+    as_bound_call,
     assert_same,
     comm_with,
     few_ranks,
@@ -23,7 +25,6 @@ from cases import (
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi.api import collectives
 from hccl_mpi.executors import names
 from hccl_mpi.executors.hccl_names import COUNTERPARTS
 from hccl_mpi.schedule.collectives import Collective
@@ -37,13 +38,6 @@ LINK_ENGINES = (
 EXECUTORS = sorted({name for collective in Collective for name in names(collective)})
 # With this much scratch, blocks of SLICED elements take several slices.
 SMALL_BUFFER, SLICED = 4096 * SIZE, 2503
-
-
-def checked(comm, case):
-    """Runs the case past the C entry, as happens to any unusual argument."""
-    form = getattr(collectives, case.method)
-    comm._session.bind(form(*case.arguments)).run()
-    case.check()
 
 
 def on_link(link, **options):
@@ -84,15 +78,17 @@ def test_outputs_past_the_cache(method):
 
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("method", METHODS)
-def test_the_fast_and_the_checked_path_agree(method, in_place):
+def test_methods_and_bound_calls_meet_and_share_their_plans(method, in_place):
     comm = comm_with()
     for dtype in "f4", "i1":
-        checked(comm, Case(method, 5, LAST, in_place, dtype=dtype))
-        for slow_rank in 0, LAST, None:
+        Case(method, 5, LAST, in_place, dtype=dtype).run(comm)
+        for binding_rank in 0, LAST, None:
             case, before = Case(method, 5, LAST, in_place, dtype=dtype), comm.stats()
-            checked(comm, case) if slow_rank == RANK else case.run(comm)
+            call = partial(as_bound_call, comm, method)
+            (call if binding_rank == RANK else getattr(comm, method))(*case.arguments)
+            case.check()
             assert comm.stats().calls == before.calls + 1
-            assert comm.stats().fast_launches == before.fast_launches + (slow_rank != RANK)
+            assert comm.stats().fast_launches == before.fast_launches + 1
 
 
 UNFIT = {"ars"} if SIZE == 1 else {"ars", "single"}  # jobs/programs/on_hosts.py runs ars.

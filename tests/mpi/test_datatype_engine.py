@@ -18,7 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.native.elements import element_name
-from hccl_mpi.runtime.session import Session
+from hccl_mpi.runtime.mpi_loader import load_mpi
 
 pytestmark = [
     pytest.mark.mpi,
@@ -32,7 +32,7 @@ NOISE = np.random.default_rng(0).integers(0, 256, 1 << 20, np.uint8)
 
 @pytest.fixture(autouse=True)
 def connected():
-    Session.prepare_process()
+    load_mpi()
 
 
 class Dice(random.Random):

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cases import LAST, RANK, RANKS, SIZE, assert_same, checked_in_python, comm_with
+from cases import LAST, RANK, RANKS, SIZE, as_bound_call, assert_same, comm_with
 from mpi4py import MPI
 
 import hccl_mpi
@@ -63,8 +63,8 @@ def test_each_rank_has_its_own_layouts(seed, blocks):
         ("Alltoallv", [], data[RANK], data[:, RANK]),
     ]:
         source, target = Spread(random, sent), Spread(random, np.zeros_like(expected))
-        in_python = random.random() < 0.3
-        call = partial(checked_in_python, comm, method) if in_python else getattr(comm, method)
+        bound = random.random() < 0.3
+        call = partial(as_bound_call, comm, method) if bound else getattr(comm, method)
         call(source.whole, target.whole, *root)
         target.check(expected, method)
         if method in ("Allreduce", "Alltoall"):

@@ -26,7 +26,7 @@ def racing(comm, by_ring=True, by_kernel=True):
     """Checks which ways the raced messages of the block have taken."""
     with counting(comm, "raced_by_ring", "raced_by_kernel") as counts:
         yield
-    races = comm._session.plans.context.single_copy
+    races = comm._session.context.single_copy
     assert [count > 0 for count in counts] == [races and by_ring, races and by_kernel]
 
 

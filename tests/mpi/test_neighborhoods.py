@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from cases import RANK, RANKS, SIZE, assert_same, checked_in_python, comm_with
+from cases import RANK, RANKS, SIZE, as_bound_call, assert_same, comm_with
 from mpi4py import MPI
 
 pytestmark = pytest.mark.mpi
@@ -68,7 +68,7 @@ WAYS = [
     lambda comm, method, *buffers: getattr(comm, method)(*buffers),
     lambda comm, method, *buffers: getattr(comm, f"I{method.lower()}")(*buffers).Wait(),
     on_a_stream,
-    checked_in_python,
+    as_bound_call,
 ]
 
 

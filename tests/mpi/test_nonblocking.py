@@ -192,8 +192,7 @@ def test_persistent_calls_read_their_buffers_at_each_start(comm):
         assert all(requests)
     for request in requests:
         request.Free()
-    with pytest.raises(ValueError, match="freed"):
-        requests[0].Start()
+    assert requests == [MPI.REQUEST_NULL] * 2
 
 
 @pytest.mark.parametrize("count", [1, 100_000])
@@ -234,13 +233,10 @@ def test_a_persistent_request_may_be_waited_for_through_a_copy(comm, copy):
     request.Free()
 
 
-def test_mpis_own_startall_works_or_fails_loudly(comm):
+def test_mpi4pys_own_startall_starts_our_requests(comm):
     case = Case("Allreduce", 5)
     request = comm.Allreduce_init(*case.arguments)
-    try:
-        MPI.Prequest.Startall([request])
-    except MPI.Exception:
-        request.Start()
+    MPI.Prequest.Startall([request])
     MPI.Request.Waitall([request])
     case.check()
 

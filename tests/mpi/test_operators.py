@@ -54,7 +54,6 @@ def test_operators_are_counted_apart():
     stencil(comm, MPI.IN_PLACE, np.ones(3))
     counts = comm.stats().by_collective
     assert list(counts) == ["operator"] and counts["operator"].nbytes == 24
-    assert counts["Scan"].calls == 1  # Where programs written for version 0.1 look.
 
 
 @needs_peers

@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 import pytest
-from cases import LAST, RANK, RANKS, SIZE, assert_same, checked_in_python, comm_with
+from cases import LAST, RANK, RANKS, SIZE, as_bound_call, assert_same, comm_with
 from mpi4py import MPI
 
 pytestmark = pytest.mark.mpi
@@ -34,7 +34,7 @@ def check_all_reductions(comm, everyones, combine, op, wrap=lambda array: array)
         ("Reduce_scatter_block", [], prefixes[LAST][RANK * share :][:share]),
     ]:
         has_result = {"Reduce": RANK == SIZE // 2, "Exscan": RANK > 0}.get(method, True)
-        call = partial(checked_in_python, comm, method) if RANK == 1 else getattr(comm, method)
+        call = partial(as_bound_call, comm, method) if RANK == 1 else getattr(comm, method)
         result, in_place = np.zeros_like(expected), own.copy()
         call(wrap(own), wrap(result), op, *root)
         sent = wrap(own) if method == "Reduce" and not has_result else MPI.IN_PLACE

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from functools import reduce
 
 import ml_dtypes
@@ -68,6 +69,12 @@ def test_every_type_with_every_op(name):
             result = allreduce(comm_with(), values[RANK], getattr(MPI, op))
             assert_same(result, reduce(ufunc, values).astype(dtype), op)
     for op in list(UFUNCS)[offered:]:
+        if op.startswith("L") and dtype in ("f4", "f8", "g"):  # Some MPIs offer these.
+            before = sum(comm_with().stats().handed_to_mpi.values())
+            with suppress(MPI.Exception):
+                allreduce(comm_with(), values[RANK], getattr(MPI, op))
+            assert sum(comm_with().stats().handed_to_mpi.values()) == before + 1
+            continue
         with pytest.raises(TypeError, match=f"op is {op}, which sendbuf's dtype {name} lacks"):
             allreduce(comm_with(), values[RANK], getattr(MPI, op))
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from cases import LAST, METHODS, RANK, SIZE, Case, comm_with, few_ranks
 from mpi4py import MPI
 
 import hccl_mpi
-from hccl_mpi.runtime import plans
+from hccl_mpi.native import lib
+from hccl_mpi.schedule.collectives import Collective
 
 pytestmark = [pytest.mark.mpi, few_ranks]
 
@@ -42,25 +44,27 @@ def test_stats_count_calls_and_bytes():
     assert usage == {"Allreduce": (3, 120), "Allgather": (1, 8 * SIZE)}
 
 
-def test_the_plan_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(plans, "CACHE_BYTES", 8000)
+def test_the_plan_table_is_bounded(request):
+    request.addfinalizer(partial(setattr, lib, "hccl_plan_table_limit", lib.hccl_plan_table_limit))
+    lib.hccl_plan_table_limit = 8000
     comm = hccl_mpi.Comm(WORLD, buffer_size=888_888)
-    cached = comm._session.plans.by_key
     early = Case("Allreduce", 5000)
-    request = comm.Allreduce_init(*early.arguments)
+    persistent = comm.Allreduce_init(*early.arguments)
+    sizes = []
     for method in METHODS:
         for count in 1, 10, 100, 1000:
             Case(method, count).run(comm)
-            assert sum(map(len, cached.values())) <= 8000 or len(cached) == 1
-    request.Start()  # Its plan has left the cache.
-    request.Wait()
+            sizes.append(lib.hccl_plan_table_bytes)
+    assert max(sizes) <= 8000 and sizes != sorted(sizes)
+    persistent.Start()  # Its plan has left the table.
+    persistent.Wait()
     early.check()
 
 
 def test_a_plan_does_not_grow_with_the_message():
-    find = comm_with()._session.plans.find
-    allreduce = plans.Collective.ALLREDUCE
-    assert len(find(allreduce, 1 << 40, 0, False)) == len(find(allreduce, 1 << 28, 0, False))
+    context = comm_with()._session.context
+    small, large = (context.decide(context.call(Collective.ALLREDUCE, 1 << n)) for n in (28, 40))
+    assert len(small.plan(RANK, False, 0)) == len(large.plan(RANK, False, 0))
 
 
 def test_explain_gives_the_decision_and_why():

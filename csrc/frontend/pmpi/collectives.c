@@ -1,169 +1,208 @@
 #include "frontend/pmpi/collectives.h"
 
-#include <stdlib.h>
+#include "call/dispatcher.h"
+#include "frontend/pmpi/errors.h"
+#include "frontend/pmpi/served_comms.h"
+#include "mpi/pmpi.h"
+#include "services/python_calls.h"
 
-#include "call/call_form.h"
-#include "frontend/pmpi/repeats.h"
-#include "frontend/pmpi/requests.h"
+_Static_assert((int)BLOCKING == BLOCKING_FORM && (int)PERSISTENT == PERSISTENT_FORM,
+               "in one order");
 
-/* A call as MPI was given it. */
+/* ---- Where each function has its parameters, counted from 1. 0 stands for none. ---- */
+
 typedef struct {
-    mpi_function_id function;
-    const word *arguments;
-} mpi_call;
+    uint8_t address, counts, displacements, datatypes;
+} buffer_places;
 
-static int hand_over(const mpi_call *it, const served_comm *comm, hccl_reason reason) {
-    hccl_count_hand_over(comm ? comm->session->comm : NULL, reason);
-    return pass_on(it->function, it->arguments);
+typedef struct {
+    hccl_collective collective;
+    buffer_places buffers[2];
+    uint8_t op, root;
+    bool is_typed;
+} parameter_places;
+
+#define REDUCTION {{1, 3, 0, 4}, {2, 3, 0, 4}}, .op = 5
+#define EVEN_TO_EVEN {{1, 2, 0, 3}, {4, 5, 0, 6}}, .op = 0
+#define EVEN_TO_COUNTED {{1, 2, 0, 3}, {4, 5, 6, 7}}, .op = 0
+#define COUNTED_TO_EVEN {{1, 2, 3, 4}, {5, 6, 0, 7}}, .op = 0
+#define COUNTED_TO_COUNTED {{1, 2, 3, 4}, {5, 6, 7, 8}}, .op = 0
+
+#define FORMS_IN_ALL (2 * FORM_COUNT)
+#define OF(name) [CALL_##name / FORMS_IN_ALL]
+
+static const parameter_places PLACES[] = {
+    OF(Allreduce) = {HCCL_ALLREDUCE, REDUCTION},
+    OF(Reduce) = {HCCL_REDUCE, REDUCTION, .root = 6},
+    OF(Bcast) = {HCCL_BCAST, {[RECEIVED] = {1, 2, 0, 3}}, .root = 4},
+    OF(Scatter) = {HCCL_SCATTER, EVEN_TO_EVEN, .root = 7},
+    OF(Scatterv) = {HCCL_SCATTERV, COUNTED_TO_EVEN, .root = 8},
+    OF(Gather) = {HCCL_GATHER, EVEN_TO_EVEN, .root = 7},
+    OF(Gatherv) = {HCCL_GATHERV, EVEN_TO_COUNTED, .root = 8},
+    OF(Allgather) = {HCCL_ALLGATHER, EVEN_TO_EVEN},
+    OF(Allgatherv) = {HCCL_ALLGATHERV, EVEN_TO_COUNTED},
+    OF(Reduce_scatter_block) = {HCCL_REDUCE_SCATTER_BLOCK, REDUCTION},
+    OF(Reduce_scatter) = {HCCL_REDUCE_SCATTER, REDUCTION},
+    OF(Alltoall) = {HCCL_ALLTOALL, EVEN_TO_EVEN},
+    OF(Alltoallv) = {HCCL_ALLTOALLV, COUNTED_TO_COUNTED},
+    OF(Alltoallw) = {HCCL_ALLTOALLV, COUNTED_TO_COUNTED, .is_typed = true},
+    OF(Scan) = {HCCL_SCAN, REDUCTION},
+    OF(Exscan) = {HCCL_EXSCAN, REDUCTION},
+    OF(Neighbor_allgather) = {HCCL_NEIGHBOR_ALLGATHER, EVEN_TO_EVEN},
+    OF(Neighbor_allgatherv) = {HCCL_NEIGHBOR_ALLGATHERV, EVEN_TO_COUNTED},
+    OF(Neighbor_alltoall) = {HCCL_NEIGHBOR_ALLTOALL, EVEN_TO_EVEN},
+    OF(Neighbor_alltoallv) = {HCCL_NEIGHBOR_ALLTOALLV, COUNTED_TO_COUNTED},
+    OF(Neighbor_alltoallw) = {HCCL_NEIGHBOR_ALLTOALLV, COUNTED_TO_COUNTED, .is_typed = true},
+    OF(Barrier) = {.collective = HCCL_BARRIER},
+};
+
+static word at(const mpi_call *call, int place) { return place ? call->arguments[place - 1] : 0; }
+
+static call_mode mode_of(mpi_function_id function) { return function % FORM_COUNT; }
+
+/* The communicator ends the blocking form, and the request the others. */
+static hccl_handle comm_in(const mpi_call *call) {
+    return as_handle(at(call, ARITIES[call->function - mode_of(call->function)]));
 }
 
-/* ---- Plans ---- */
+/* ---- Reading buffers ---- */
 
-/* The cache owns the plan. Returns MPI's error code. */
-static int find_plan(served_comm *comm, read_call *call) {
-    const hccl_arguments *arguments = &call->call.arguments;
-    uint64_t key = plan_key_of(arguments, comm->session->settings->size, call->in_place);
-    if (!comm->keeps_plans) {
-        clear_plans(&comm->plans);
+typedef struct {
+    given_call given;
+    const mpi_call *call;
+    const parameter_places *places;
+    bool has_large_counts;
+    int rank;
+} compiled_call;
+
+static int64_t number_in(word array, int index, bool is_large) {
+    return is_large ? ((int64_t *)array)[index] : ((int *)array)[index];
+}
+
+/* The null datatype passes for bytes, as long as there are none. */
+static const hccl_datatype *read_datatype(hccl_handle handle, held_resources *held) {
+    return handle && handle != hccl_constants.null_datatype ? hold_datatype(held, handle)
+                                                            : &PLAIN_BYTE;
+}
+
+static bool has_type(const call_buffer *buffer, const hccl_datatype *type, int64_t count) {
+    return type && (type != &PLAIN_BYTE || !count ||
+                    refuse(HCCL_BAD_DATATYPE, "%s has the null datatype", buffer->name));
+}
+
+static bool read_counted_blocks(const compiled_call *it, const buffer_form *form,
+                                call_buffer *buffer, held_resources *held) {
+    buffer_places places = it->places->buffers[form->side];
+    word counts = at(it->call, places.counts), displacements = at(it->call, places.displacements);
+    void *datatypes = (void *)at(it->call, places.datatypes);
+    bool is_typed = form->role == TYPED_BLOCKS, lie_in_a_row = !places.displacements;
+    bool has_large_displacements = it->has_large_counts || (is_typed && form->neighbors);
+    if (!counts || !(displacements || lie_in_a_row) || (is_typed && !datatypes)) {
+        return refuse(HCCL_BAD_VALUE, "%s has a null pointer in place of a list", buffer->name);
     }
-    call->plan = find_cached_plan(&comm->plans, key);
-    call->call.fast = call->plan != NULL;
-    if (!call->plan) {
-        answer found = ask("plan", comm->session, (intptr_t)arguments, call->in_place);
-        if (found.error || !(call->plan = found.plan ?: copy_plan("", 0))) {
-            return report_answer(comm, found);
+    const hccl_datatype *type = buffer->type;
+    bool fits = make_tables(buffer, held);
+    int64_t next = 0;
+    for (int i = 0; fits && i < form->block_count; i++) {
+        bool is_absent = form->neighbors && form->neighbors[i] < 0;
+        int64_t count = is_absent ? 0 : number_in(counts, i, it->has_large_counts);
+        int64_t displacement =
+            lie_in_a_row ? next : number_in(displacements, i, has_large_displacements);
+        if (is_typed && count && read_handle(datatypes, i) != type->handle) {
+            type = read_datatype(read_handle(datatypes, i), held);
         }
-        call->plan->reason = found.number;
-        cache_plan(&comm->plans, key, call->plan);
+        fits = has_type(buffer, type, count) &&
+               lay_out_block(buffer, i, type, count, displacement, is_typed ? 1 : type->extent);
+        next += fits ? count : 0;
     }
-    call->call.plan = (const hccl_plan *)call->plan->plan;
-    return 0;
+    return fits;
 }
 
-/* Decides how the call runs. What goes to MPI becomes a barrier that compares the signatures. */
-static int prepare(const mpi_call *it, served_comm *comm, read_call *call, verdict *how) {
-    given_collective sorted, *given = &sorted;
-    sort_parameters(it->function, it->arguments, given);
-    hccl_arguments *arguments = &call->call.arguments;
-    bool has_neighbors = is_neighborhood(given->collective);
-    if (has_neighbors && !comm->neighborhood) {
-        answer found = ask("neighborhood", comm->session, comm->handle, 0);
-        comm->neighborhood = (const hccl_neighborhood *)found.number;
-        free(found.error); /* MPI will say that it has no topology. */
+static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
+                        held_resources *held) {
+    const compiled_call *it = (compiled_call *)given;
+    buffer_places places = it->places->buffers[form->side];
+    char *address = (char *)at(it->call, places.address);
+    if ((word)address == hccl_constants.in_place) {
+        return refuse(HCCL_BAD_BUFFER, "%s is MPI_IN_PLACE, expected a buffer on this rank",
+                      buffer->name);
     }
-    *how = read_collective(comm, given, call);
-    if (*how >= OWN_BLOCK_DIFFERS) {
-        return report_error(comm, *how == CANNOT_BE_READ
-                                      ? "ran out of memory, or MPI cannot describe the datatype"
-                                      : "this rank sends itself a block of another size than it "
-                                        "receives, expected counts and datatypes that agree");
+    const hccl_datatype *type =
+        form->role == TYPED_BLOCKS ? &PLAIN_BYTE
+                                   : read_datatype(as_handle(at(it->call, places.datatypes)), held);
+    if (!type) {
+        return false;
     }
-    if (*how == RUNS_HERE && has_neighbors) {
-        call->call.plan = neighbor_plan(comm->neighborhood, given->collective);
-        call->call.fast = true;
-        return 0;
+    buffer->memory = (user_memory){.address = address, .owner = address};
+    begin_buffer(buffer, type, form->block_count);
+    if (form->role >= COUNTED_BLOCKS) {
+        return read_counted_blocks(it, form, buffer, held);
     }
-    int error = *how == RUNS_HERE ? find_plan(comm, call) : 0;
-    if (*how == RUNS_HERE && !error && !call->plan->bytes) {
-        *how = GOES_TO_MPI;
-        call->reason = call->plan->reason;
-    }
-    if (*how == GOES_TO_MPI) {
-        describe_hand_over(arguments, given->collective, given->root, arguments->signature.op);
-        error = find_plan(comm, call);
-    } else if (*how == HAS_BAD_ARGUMENTS) {
-        call->reason = HCCL_BAD_ARGUMENTS;
-    }
-    return error;
+    word counts = at(it->call, places.counts);
+    int64_t count = given->collective == HCCL_REDUCE_SCATTER
+                        ? number_in(counts, it->rank, it->has_large_counts)
+                    : it->has_large_counts ? (int64_t)counts
+                                           : (int)counts;
+    return has_type(buffer, type, count) && lay_out_evenly(buffer, 0, count);
 }
 
-/* As Session.compare_signatures has it, since another rank may be there. */
-static bool compares_first(const served_comm *comm, const read_call *call, call_form form) {
-    const hccl_comm_settings *settings = comm->session->settings;
-    bool may_lock = door.locks_in_ops && is_user_op(call->call.arguments.signature.op);
-    return (settings->checks_signatures || settings->copies_buffers) &&
-           (form == BLOCKING_FORM || (form == NONBLOCKING_FORM && !may_lock));
+/* ---- Calls ---- */
+
+static bool prepare(request *made, const mpi_call *call) {
+    const parameter_places *places = &PLACES[call->function / FORMS_IN_ALL];
+    bool has_large_counts = call->function % FORMS_IN_ALL >= FORM_COUNT;
+    hccl_handle op = as_handle(at(call, places->op));
+    int root = at(call, places->root);
+    call_key key = {.words = {(word)root << 32 | call->function << 4, op}};
+    for (int side = SENT; side <= RECEIVED; side++) {
+        buffer_places buffer = places->buffers[side];
+        word address = at(call, buffer.address), counts = at(call, buffer.counts);
+        key.addresses[side] = (char *)address;
+        key.words[0] |= (!address + 2 * (address == hccl_constants.in_place)) << 2 * side;
+        key.words[2 + side] = has_large_counts ? counts : (word)(int)counts;
+        key.words[4 + side] = as_handle(at(call, buffer.datatypes));
+    }
+    if (recall_call(made->comm, &key, &made->call, &made->held)) {
+        return true;
+    }
+    char *omissible = key.addresses[omissible_buffer(places->collective)];
+    compiled_call it = {{places->collective, places->is_typed,
+                         (word)omissible == hccl_constants.in_place, root, .op = op,
+                         .comm = comm_in(call), .read_buffer = read_buffer},
+                        call,
+                        places,
+                        has_large_counts,
+                        made->comm->settings->rank};
+    return prepare_request(made, &it.given, &key, ask_from_compiled_code);
 }
 
-/* ---- The three forms ---- */
-
-static int run_to_end(const served_comm *comm, hccl_call *call) {
-    call->comm = comm->session->comm;
-    call->event = NULL;
-    call->nonblocking = false;
-    call->engine = comm->session->settings->blocking_engine;
-    hccl_submit(&call, 1, NULL);
-    await_call(comm, call);
-    return outcome_of(comm, call);
-}
-
-static int run_blocking(const mpi_call *it, served_comm *comm) {
-    read_call call;
-    if (recall_call(it->function, it->arguments, comm, &call.call)) {
-        return run_to_end(comm, &call.call);
-    }
-    verdict how;
-    int error = prepare(it, comm, &call, &how);
-    if (!error && how == RUNS_HERE) {
-        remember_read_call(it->function, it->arguments, comm, &call);
-        error = run_to_end(comm, &call.call);
-    } else if (!error && how == GOES_TO_MPI && compares_first(comm, &call, BLOCKING_FORM)) {
-        error = run_to_end(comm, &call.call);
-    }
-    release_call(&call);
-    return error || how == RUNS_HERE ? error : hand_over(it, comm, call.reason);
-}
-
-static int make_request(const mpi_call *it, served_comm *comm) {
-    call_form form = form_of(it->function);
-    request *made = new_request(comm);
-    if (!made) {
-        return report_error(comm, "ran out of memory");
-    }
-    verdict how;
-    int error = prepare(it, comm, &made->call, &how);
-    hccl_reason reason = made->call.reason;
-    if (!error && how == RUNS_HERE) {
-        word address = it->arguments[ARITIES[it->function] - 1];
-        return publish_request(made, form == PERSISTENT_FORM, address);
-    }
-    if (!error && how == GOES_TO_MPI && compares_first(comm, &made->call, form)) {
-        start_unattended(made);
-    } else {
-        discard_request(made);
-    }
-    return error ?: hand_over(it, comm, reason);
-}
-
-/* It gets a queue of its own, since persistent calls may start in any order. */
-static int make_persistent_request(const mpi_call *it, const served_comm *parent) {
-    answer queue = ask("subsession", parent->session, 0, 0);
-    served_comm *comm = queue.session ? new_served(parent->handle, queue.session, true) : NULL;
-    int error = comm ? make_request(it, comm) : report_answer(parent, queue);
-    release_served(comm);
-    return error;
-}
-
-int run_collective(mpi_function_id function, const word *arguments) {
-    mpi_call it = {function, arguments};
-    call_form form = form_of(function);
-    served_comm *comm = find_served(comm_among(function, arguments));
+int run_collective(const mpi_call *call) {
+    communicator *comm = find_served(comm_in(call));
     if (!comm) {
-        return hand_over(&it, NULL, HCCL_UNKNOWN_COMM);
+        count_hand_over(NULL, HCCL_UNKNOWN_COMM);
+        return pass_on(call->function, call->arguments);
     }
-    if (comm->session->suspended && ask("is_given_up", comm->session, 0, 0).number) {
-        return hand_over(&it, comm, HCCL_AFTER_ERROR);
+    call_mode mode = mode_of(call->function);
+    request on_stack, *it = mode == BLOCKING ? &on_stack : new_request(comm, false);
+    if (!it) {
+        return report_refusal(call, comm);
     }
-    if (form == BLOCKING_FORM) {
-        return run_blocking(&it, comm);
+    if (mode == BLOCKING) {
+        begin_blocking_request(it, comm, false);
     }
-    if (comm->session->settings->nonblocking_engine == HCCL_MPI_ITSELF) {
-        return hand_over(&it, comm, HCCL_NO_THREADS);
+    bool succeeded = ((it->reason = reason_for_all(comm, mode)) || prepare(it, call)) &&
+                     dispatch(it, mode, ask_from_compiled_code);
+    bool goes_to_mpi = it->reason;
+    if (succeeded && !goes_to_mpi && mode != BLOCKING) {
+        write_handle((void *)at(call, ARITIES[call->function]), 0, it->handle);
     }
-    return form == PERSISTENT_FORM ? make_persistent_request(&it, comm) : make_request(&it, comm);
+    mode == BLOCKING ? end_blocking_request(it) : release_request(it);
+    return !succeeded    ? report_refusal(call, comm)
+           : goes_to_mpi ? pass_on(call->function, call->arguments)
+                         : 0;
 }
 
 int hand_over_for_fortran(mpi_function_id function, const word *arguments) {
-    const served_comm *comm = find_served(comm_among(function, arguments));
-    return hand_over(&(mpi_call){function, arguments}, comm, HCCL_FORTRAN_REQUEST);
+    count_hand_over(find_served(comm_in(&(mpi_call){function, arguments})), HCCL_FORTRAN_REQUEST);
+    return pass_on(function, arguments);
 }

@@ -1,7 +1,7 @@
-/* Runs a collective of compiled code, or hands it to MPI and counts that. */
+/* Translates the collectives of compiled code. */
 #pragma once
 
-#include "frontend/pmpi/door.h"
+#include "frontend/pmpi/entry.h"
 
-call_handler run_collective;
-int hand_over_for_fortran(mpi_function_id function, const word *arguments);
+int run_collective(const mpi_call *call);
+call_handler hand_over_for_fortran;

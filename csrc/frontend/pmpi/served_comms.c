@@ -1,34 +1,35 @@
 #include "frontend/pmpi/served_comms.h"
 
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-enum { BUCKET_BITS = 10 };
+#include "engine/finalize.h"
+#include "frontend/pmpi/errors.h"
+#include "mpi/calls.h"
+#include "mpi/pmpi.h"
+#include "services/python_calls.h"
 
-/* mpiexec drops what it has not forwarded when a handler aborts the job. */
-static const int64_t TIME_FOR_OUTPUT = 200 * MILLISECOND;
+enum { BUCKETS = 1024 };
 
 static struct {
     pthread_mutex_t mutex;
-    served_comm *buckets[1 << BUCKET_BITS];
+    communicator *buckets[BUCKETS];
     _Atomic uint64_t changes;
 } table = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changes = 1};
 
 /* Needs the mutex. */
-static served_comm **link_to(hccl_handle handle) {
-    served_comm **link = &table.buckets[bucket_of(handle, BUCKET_BITS)];
+static communicator **link_to(hccl_handle handle) {
+    communicator **link = &table.buckets[mix(0, handle) % BUCKETS];
     while (*link && (*link)->handle != handle) {
-        link = &(*link)->next;
+        link = &(*link)->next_served;
     }
     return link;
 }
 
-served_comm *find_served(hccl_handle handle) {
+communicator *find_served(hccl_handle handle) {
     static _Thread_local struct {
         uint64_t changes;
         hccl_handle handle;
-        served_comm *comm;
+        communicator *comm;
     } last;
     if (last.changes != table.changes || last.handle != handle) {
         pthread_mutex_lock(&table.mutex);
@@ -40,109 +41,108 @@ served_comm *find_served(hccl_handle handle) {
     return last.comm;
 }
 
-served_comm *new_served(hccl_handle handle, session *session, bool keeps_plans) {
-    served_comm *comm = malloc(sizeof *comm);
-    if (comm) {
-        *comm = (served_comm){handle, session, keeps_plans, .owners = 1};
-    } else {
-        release_session(session);
-    }
-    return comm;
-}
-
-void release_served(served_comm *comm) {
-    if (comm && atomic_fetch_sub(&comm->owners, 1) == 1) {
-        clear_plans(&comm->plans);
-        release_session(comm->session);
-        free(comm->repeats);
-        free(comm);
-    }
-}
-
 /* Either may be NULL: to replace whatever has the handle, or to put nothing in its place. */
-static void replace(hccl_handle handle, const served_comm *expected, served_comm *successor) {
+static void replace(hccl_handle handle, const communicator *expected, communicator *successor) {
     pthread_mutex_lock(&table.mutex);
-    served_comm **link = link_to(handle), *old = expected && *link != expected ? NULL : *link;
+    communicator **link = link_to(handle), *old = expected && *link != expected ? NULL : *link;
     if (old) {
-        *link = old->next;
+        *link = old->next_served;
+        old->handle = 0;
     }
     if (successor) {
-        successor->next = *link;
-        *link = successor;
+        successor->program_handles_errors |= old && old->program_handles_errors;
+        successor->handle = handle;
+        successor->next_served = *link;
+        *link = use_communicator(successor);
     }
     table.changes++;
     pthread_mutex_unlock(&table.mutex);
-    release_served(old);
-}
-
-void stop_serving(served_comm *comm) { replace(comm->handle, comm, NULL); }
-
-/* ---- Stalls and errors ---- */
-
-int report_error(const served_comm *comm, const char *message) {
-    fprintf(stderr, "hccl_mpi: rank %d: %s\n", comm->session->settings->rank, message);
-    nap(TIME_FOR_OUTPUT);
-    bool was_freed = !find_served(comm->handle);
-    hccl_handle handle = was_freed ? hccl_loaded_mpi()->comm_self : comm->handle;
-    return hccl_call_error_handler(handle, message);
-}
-
-int report_answer(const served_comm *comm, answer failed) {
-    int code = report_error(comm, failed.error ?: "ran out of memory");
-    free(failed.error);
-    return code;
-}
-
-void attend(const served_comm *comm) { free(ask("attend", comm->session, 0, 0).error); }
-
-void await_call(const served_comm *comm, const hccl_call *call) {
-    while (!hccl_wait(call, ATTENTION_INTERVAL)) {
-        attend(comm);
+    if (old) {
+        release_communicator(old);
     }
 }
 
-int outcome_of(const served_comm *comm, const hccl_call *call) {
-    return call->outcome == CALL_FAILED
-               ? report_answer(comm, ask("explain_failure", comm->session, call->began, 0))
-               : 0;
+void serve(communicator *comm, hccl_handle handle) {
+    if (comm->group->family->serves_compiled_code) {
+        replace(handle, NULL, comm);
+    }
 }
 
-/* ---- For Python ---- */
-
-/* (session, handle, whether plans may be kept) */
-static PyObject *serve(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *owner;
-    unsigned long long handle;
-    int keeps_plans;
-    if (!PyArg_ParseTuple(args, "OKp", &owner, &handle, &keeps_plans)) {
-        return NULL;
+bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle parents_handle,
+                        hccl_handle handle, bool is_pending, python_service *ask,
+                        communicator **child) {
+    if (!derive_communicator(parent, kind, parents_handle, handle, child)) {
+        return false;
     }
-    served_comm *comm = new_served(as_handle(handle), (session *)Py_NewRef(owner), keeps_plans);
+    if (*child) {
+        serve(*child, handle);
+    }
+    byte_string named = {(char *)&handle, is_pending ? 0 : sizeof handle};
+    return !*child || !parent->group->family->traces_calls ||
+           ask(*child, HCCL_NAME_COMM, named, NULL);
+}
+
+static _Thread_local int frees_in_progress;
+
+/* After PMPI_Comm_free the handle may come back as that of other ranks. */
+static void notice_freeing(hccl_handle handle) {
+    if (!frees_in_progress) {
+        replace(handle, NULL, NULL);
+    }
+}
+
+int construct_comm(const mpi_call *call) {
+    mpi_function_id function = call->function;
+    hccl_handle parents_handle = as_handle(call->arguments[0]);
+    communicator *parent = hccl_has_finalized() ? NULL : find_served(parents_handle), *child;
+    int error = pass_on(function, call->arguments);
+    if (error || !parent) {
+        return error;
+    }
+    bool is_pending = function == CALL_Comm_idup || function == CALL_Comm_idup_with_info;
+    hccl_handle handle =
+        read_handle((void *)call->arguments[ARITIES[function] - 1 - is_pending], 0);
+    constructor_kind kind = duplicates_comm(function)            ? SAME_RANKS
+                            : function == CALL_Comm_create_group ? GROUPS_RANKS
+                                                                 : SOME_RANKS;
+    if (!follow_constructor(parent, kind, parents_handle, handle, is_pending,
+                            ask_from_compiled_code, &child)) {
+        return report_refusal(call, parent);
+    }
+    if (child && !is_pending) {
+        static _Thread_local int keyval;
+        hccl_when_freed(handle, &keyval, notice_freeing);
+    }
+    if (child) {
+        release_communicator(child);
+    }
+    return 0;
+}
+
+/* An attribute's callback may still make calls on it, so it is served to the end. */
+int free_comm(const mpi_call *call) {
+    void *address = (void *)call->arguments[0];
+    hccl_handle handle = address ? read_handle(address, 0) : 0;
+    communicator *comm = address ? find_served(handle) : NULL;
     if (!comm) {
-        return PyErr_NoMemory();
+        return pass_on(call->function, call->arguments);
     }
-    replace(comm->handle, NULL, comm);
-    Py_RETURN_NONE;
+    use_communicator(comm);
+    frees_in_progress++;
+    int error = pass_on(call->function, call->arguments);
+    frees_in_progress--;
+    if (!error) {
+        replace(handle, comm, NULL);
+    }
+    release_communicator(comm);
+    return error;
 }
 
-/* (function, *arguments, **keywords) */
-static PyObject *call_past_door(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-    PyObject *function = PyTuple_GetItem(args, 0), *result = NULL;
-    PyObject *rest = function ? PyTuple_GetSlice(args, 1, PY_SSIZE_T_MAX) : NULL;
-    if (rest) {
-        calls_mpi_itself++;
-        result = PyObject_Call(function, rest, keywords);
-        calls_mpi_itself--;
-        Py_DECREF(rest);
+/* mpi4py sets a handler of its own accord on each communicator that it makes. */
+int set_error_handler(const mpi_call *call) {
+    communicator *comm = find_served(as_handle(call->arguments[0]));
+    if (comm && (!is_from_mpi4py(call) || is_from_wrapped_method(call))) {
+        comm->program_handles_errors = true;
     }
-    return result;
-}
-
-int add_served_comms(PyObject *module) {
-    static PyMethodDef functions[] = {
-        {"serve", serve, METH_VARARGS, NULL},
-        {"past_door", (PyCFunction)(void (*)(void))call_past_door, METH_VARARGS | METH_KEYWORDS, 0},
-        {0},
-    };
-    return PyModule_AddFunctions(module, functions);
+    return pass_on(call->function, call->arguments);
 }

@@ -1,162 +1,318 @@
-/* Our calls are advanced here, and MPI's function then sees each as a generalized request. So MPI
-   fills in all flags, indices and statuses. */
 #include "frontend/pmpi/waits.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "frontend/pmpi/requests.h"
+#include "call/ops.h"
+#include "call/wait.h"
+#include "engine/engine.h"
+#include "frontend/pmpi/errors.h"
+#include "mpi/pmpi.h"
+#include "services/python_calls.h"
 
-enum { SHORT_LIST = 16, MOST_ARGUMENTS = 6 };
+enum { SHORT_LIST = 16 };
 
-/* The requests of one call. */
+/* One call's requests. In the array that MPI gets, ours are null. */
 typedef struct {
-    int count;
-    request **ours; /* NULL for each of MPI's. */
-    word for_mpi;   /* The array that MPI gets. An inactive request of ours is null there. */
-    request *first;
+    const mpi_call *call;
+    python_service *ask;
+    int count, active_here, active_in_mpi;
+    void *handles, *for_mpi;
+    request **ours;
+    bool blocks, only_looks;
+    int *flag, *done_count, *indices; /* NULL where the function has none. */
+    char *statuses;                   /* NULL if they are ignored. */
+    int error;
+    const request *failed;
 } request_list;
 
-static request *running_request(const request_list *list, int index) {
+/* ---- Errors ---- */
+
+/* Returns the error's code. A wrapped method of mpi4py's raises the first such error itself. */
+static int keep_error(const mpi_call *call, const request *it) {
+    if (!is_from_wrapped_method(call)) {
+        return code_of_refusal(it->comm);
+    }
+    PyGILState_STATE gil = PyGILState_Ensure();
+    raise_refusal(NULL);
+    *from_python.exception = *from_python.exception ?: take_exception();
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    return hccl_constants.error_classes[HCCL_CALL_FAILED];
+}
+
+static int report(const mpi_call *call, const request *it, int code) {
+    return is_from_wrapped_method(call) ? code : call_error_handler(call, it->comm, code);
+}
+
+static python_service *service_for(const mpi_call *call) {
+    return is_from_wrapped_method(call) ? ask_from_python : ask_from_compiled_code;
+}
+
+/* ---- Statuses ---- */
+
+static char *status_at(const request_list *list, int index) {
+    return list->statuses ? list->statuses + index * hccl_constants.status_bytes : NULL;
+}
+
+static void set_error(char *status, int code) {
+    if (status) {
+        memcpy(status + hccl_constants.status_error_offset, &code, sizeof code);
+    }
+}
+
+static void set_empty(char *status) {
+    if (status) {
+        memcpy(status, hccl_constants.empty_status, hccl_constants.status_bytes);
+    }
+}
+
+/* ---- Ours ---- */
+
+static request *active_here(const request_list *list, int index) {
     request *it = list->ours[index];
-    return it && it->running != door.null_request ? it : NULL;
+    return it && it->is_active && !it->start_in_mpi ? it : NULL;
 }
 
-static void advance(const request_list *list, bool waits) {
-    for (int i = 0; i < list->count; i++) {
-        const request *it = running_request(list, i);
-        if (it && waits) {
-            await_call(it->comm, &it->call.call);
-            hccl_note_caller(true);
-        } else if (it && !hccl_has_ended(&it->call.call)) {
-            hccl_test(&it->call.call);
+static bool has_ended_here(const request_list *list, int index) {
+    return active_here(list, index) && hccl_has_ended(&list->ours[index]->call);
+}
+
+static void complete(request_list *list, int index, char *status) {
+    request *it = list->ours[index];
+    set_empty(status);
+    if (!has_succeeded(it, list->ask)) {
+        list->failed = it;
+        set_error(status, list->error = keep_error(list->call, it));
+    }
+    if (!list->only_looks) {
+        finish_request(it);
+        if (!it->is_persistent) {
+            write_handle(list->handles, index, hccl_constants.null_request);
         }
     }
 }
 
-/* Waitany and Waitsome, as tests in a loop. */
-static int wait_for_some(mpi_function_id function, const word *given, const request_list *list) {
-    enum { COUNT, REQUESTS, INDEX, STATUS, COUNT_DONE = INDEX };
-    int error, flag = 0;
-    word any[] = {given[COUNT], given[REQUESTS], given[INDEX], (word)&flag, given[STATUS]};
-    for (int64_t attended = now_ns();; sched_yield()) {
-        advance(list, false);
-        error = function == CALL_Waitany ? pass_on(CALL_Testany, any)
-                                         : pass_on(CALL_Testsome, given);
-        if (error || (function == CALL_Waitany ? flag : *(int *)given[COUNT_DONE])) {
-            return error;
-        }
-        if (now_ns() - attended > ATTENTION_INTERVAL) {
-            attend(list->first->comm);
-            attended = now_ns();
-        }
+/* Returns whether all of ours have ended. */
+static bool advance(const request_list *list) {
+    int first = 0;
+    while (first < list->count && (!active_here(list, first) || has_ended_here(list, first))) {
+        first++;
     }
+    bool have_ended = first == list->count || hccl_test(&list->ours[first]->call);
+    for (int i = first + 1; have_ended && i < list->count; i++) {
+        have_ended = !active_here(list, i) || has_ended_here(list, i);
+    }
+    return have_ended;
 }
 
-/* Copies back what MPI has changed. Returns the error of a call that failed. */
-static int finish_completed(const request_list *list, word handles) {
-    int error = 0;
-    for (int i = 0; i < list->count; i++) {
+/* ---- MPI's ---- */
+
+static int ask_mpi(request_list *list, mpi_function_id function, const word *arguments) {
+    int error = pass_on(function, arguments);
+    for (int i = 0; i < list->count && !list->only_looks; i++) {
         request *it = list->ours[i];
         hccl_handle now = read_handle(list->for_mpi, i);
-        if (!it || !it->is_persistent) {
-            write_handle(handles, i, now);
-        }
-        if (running_request(list, i) && now == door.null_request) {
-            error = finish_request(it) ?: error;
+        if (!it) {
+            write_handle(list->handles, i, now);
+        } else if (it->start_in_mpi && now == hccl_constants.null_request) {
+            finish_request(it);
         }
     }
     return error;
 }
 
-/* `place` is the index of the argument that has the handles. */
-static int complete(mpi_function_id function, const word *arguments, int place, word handles,
-                    request_list *list) {
+static word last_argument(const request_list *list) {
+    return list->call->arguments[ARITIES[list->call->function] - 1];
+}
+
+/* ---- All, any and some ---- */
+
+/* MPI sets the errors in the statuses only if one of its own requests has failed. */
+static void merge_errors(request_list *list, int mpis_error, int mpis_statuses) {
+    for (int i = 0; list->failed && !mpis_error && i < mpis_statuses; i++) {
+        if (list->done_count || !list->ours[i] || list->ours[i]->call.outcome != CALL_FAILED) {
+            set_error(status_at(list, i), 0);
+        }
+    }
+    list->error = list->failed ? hccl_constants.error_in_status : mpis_error;
+}
+
+static void complete_all(request_list *list) {
+    if (!list->blocks && !(*list->flag = advance(list))) {
+        hccl_poll_mpi();
+        return;
+    }
     for (int i = 0; i < list->count; i++) {
-        request *it = list->ours[i] = find_request(read_handle(handles, i));
-        list->first = list->first ?: it;
-        write_handle(list->for_mpi, i, it ? it->running : read_handle(handles, i));
-    }
-    if (!list->first) {
-        return pass_on(function, arguments);
-    }
-    word changed[MOST_ARGUMENTS];
-    memcpy(changed, arguments, ARITIES[function] * sizeof *changed);
-    changed[place] = function == CALL_Request_get_status ? list->first->running : list->for_mpi;
-    int error;
-    if (function == CALL_Waitany || function == CALL_Waitsome) {
-        error = wait_for_some(function, changed, list);
-    } else {
-        advance(list, function == CALL_Wait || function == CALL_Waitall);
-        error = pass_on(function, changed);
-    }
-    return only_gets_status(function) ? error : finish_completed(list, handles) ?: error;
-}
-
-static int wait_or_test(mpi_function_id function, const word *arguments) {
-    bool is_single =
-        function == CALL_Wait || function == CALL_Test || function == CALL_Request_get_status;
-    int count = is_single ? 1 : (int)arguments[0], place = !is_single;
-    word by_value = 0, handles = arguments[place];
-    if (function == CALL_Request_get_status) {
-        write_handle(handles = (word)&by_value, 0, as_handle(arguments[0]));
-    }
-    if (count <= 0 || !handles) {
-        return pass_on(function, arguments);
-    }
-    word room[2 * SHORT_LIST];
-    word *memory = count > SHORT_LIST ? malloc(2 * count * sizeof *room) : room;
-    if (!memory) {
-        return hccl_call_error_handler(hccl_loaded_mpi()->comm_self, "hccl_mpi ran out of memory");
-    }
-    request_list list = {count, (request **)memory, (word)(memory + count), NULL};
-    int error = complete(function, arguments, place, handles, &list);
-    if (memory != room) {
-        free(memory);
-    }
-    return error;
-}
-
-static int start_all(int count, word handles) {
-    int error = 0;
-    for (int i = 0; i < count && !error; i++) {
-        request *it = find_request(read_handle(handles, i));
-        word address = handles + i * hccl_loaded_mpi()->handle_bytes;
-        error = it ? start_request(it) : pass_on(CALL_Start, &address);
-    }
-    return error;
-}
-
-/* MPI forbids it while a collective runs, so it may wait. */
-static int free_request(word address) {
-    request *it = find_request(read_handle(address, 0));
-    if (it) {
-        if (it->running != door.null_request) {
-            await_call(it->comm, &it->call.call);
+        if (list->blocks && active_here(list, i) && !await_request(list->ours[i], list->ask)) {
+            list->error = keep_error(list->call, list->failed = list->ours[i]);
+            return;
         }
-        retire_request(it);
     }
-    return pass_on(CALL_Request_free, &address);
+    word arguments[] = {list->count, (word)list->for_mpi,
+                        list->blocks ? last_argument(list) : (word)list->flag, last_argument(list)};
+    int error = list->active_in_mpi ? ask_mpi(list, list->call->function, arguments) : 0;
+    for (int i = 0; i < list->count && (list->blocks || *list->flag); i++) {
+        if (active_here(list, i)) {
+            complete(list, i, status_at(list, i));
+        } else if (!list->active_in_mpi) {
+            set_empty(status_at(list, i));
+        }
+    }
+    merge_errors(list, error, list->count);
 }
 
-int handle_requests(mpi_function_id function, const word *arguments) {
-    if (waits_or_tests(function)) {
-        return wait_or_test(function, arguments);
+static bool complete_any(void *context) {
+    request_list *list = context;
+    for (int i = 0; i < list->count; i++) {
+        if (has_ended_here(list, i)) {
+            complete(list, *list->indices = i, list->statuses);
+            *list->flag = true;
+            return true;
+        }
     }
-    if (function == CALL_Startall && arguments[1]) {
-        return start_all(arguments[0], arguments[1]);
+    *list->indices = hccl_constants.undefined;
+    *list->flag = true;
+    if (!list->active_in_mpi) {
+        list->active_here ? hccl_poll_mpi() : set_empty(list->statuses);
+    } else if (list->call->function == CALL_Request_get_status) {
+        word arguments[] = {read_handle(list->for_mpi, 0), (word)list->flag, last_argument(list)};
+        list->error = pass_on(CALL_Request_get_status, arguments);
+    } else {
+        word arguments[] = {list->count, (word)list->for_mpi, (word)list->indices, (word)list->flag,
+                            last_argument(list)};
+        list->error =
+            ask_mpi(list, list->only_looks ? list->call->function : CALL_Testany, arguments);
     }
-    if (function == CALL_Start && arguments[0]) {
-        return start_all(1, arguments[0]);
+    *list->flag &= !list->active_here || *list->indices != hccl_constants.undefined;
+    return *list->flag || list->error;
+}
+
+static bool complete_some(void *context) {
+    request_list *list = context;
+    int *done = list->done_count, error = 0;
+    word arguments[] = {list->count, (word)list->for_mpi, (word)done, (word)list->indices,
+                        last_argument(list)};
+    *done = hccl_constants.undefined;
+    if (list->active_in_mpi) {
+        error = ask_mpi(list, list->only_looks ? list->call->function : CALL_Testsome, arguments);
+    } else {
+        hccl_poll_mpi();
     }
-    if (function == CALL_Request_free && arguments[0]) {
-        return free_request(arguments[0]);
+    *done = *done == hccl_constants.undefined && list->active_here ? 0 : *done;
+    int done_by_mpi = *done;
+    for (int i = 0; i < list->count; i++) {
+        if (has_ended_here(list, i)) {
+            list->indices[*done] = i;
+            complete(list, i, status_at(list, (*done)++));
+        }
     }
-    if (function == CALL_Op_free && arguments[0] &&
-        postpone_freeing(read_handle(arguments[0], 0))) {
-        write_handle(arguments[0], 0, door.null_op);
+    merge_errors(list, error, done_by_mpi);
+    return *done || error;
+}
+
+static void complete_first(request_list *list, bool (*try_once)(void *)) {
+    request *const *first = list->ours;
+    while (!*first) {
+        first++;
+    }
+    bool is_alone = list->count == 1 && list->active_here;
+    if (!list->blocks) {
+        advance(list);
+        try_once(list);
+    } else if (is_alone ? await_request(*first, list->ask) && try_once(list)
+                        : await_condition(try_once, list, (*first)->comm, list->ask)) {
+        return;
+    } else {
+        list->error = keep_error(list->call, list->failed = *first);
+    }
+}
+
+static int complete_list(request_list *list) {
+    const word *given = list->call->arguments;
+    mpi_function_id function = list->call->function;
+    for (int i = 0; i < list->count; i++) {
+        const request *it = list->ours[i];
+        hccl_handle handle = !it                                 ? read_handle(list->handles, i)
+                             : it->is_active && it->start_in_mpi ? it->running
+                                                                 : hccl_constants.null_request;
+        write_handle(list->for_mpi, i, handle);
+        list->active_in_mpi += handle != hccl_constants.null_request;
+        list->active_here += active_here(list, i) != NULL;
+    }
+    int flag, index;
+    list->ask = service_for(list->call);
+    list->only_looks = only_gets_status(function);
+    list->blocks = !list->only_looks && (function - CALL_Wait) % 2 == 0;
+    list->statuses = last_argument(list) > 1 ? (char *)last_argument(list) : NULL;
+    list->flag = list->blocks ? &flag : (int *)given[ARITIES[function] - 2];
+    list->indices = &index;
+    if (function == CALL_Waitall || function == CALL_Testall ||
+        function == CALL_Request_get_status_all) {
+        complete_all(list);
+    } else if (ARITIES[function] == 5 && function != CALL_Testany &&
+               function != CALL_Request_get_status_any) {
+        list->done_count = (int *)given[2];
+        list->indices = (int *)given[3];
+        complete_first(list, complete_some);
+    } else {
+        list->indices = ARITIES[function] > 3 ? (int *)given[2] : &index;
+        complete_first(list, complete_any);
+    }
+    return list->failed ? report(list->call, list->failed, list->error) : list->error;
+}
+
+static int start_list(request_list *list) {
+    int error = 0;
+    for (int i = 0; i < list->count && !error; i++) {
+        request *it = list->ours[i];
+        word address = (word)list->handles + i * hccl_loaded_mpi()->handle_bytes;
+        if (!it) {
+            error = pass_on(CALL_Start, &address);
+        } else if (!start_persistent(it, service_for(list->call))) {
+            error = report(list->call, it, keep_error(list->call, it));
+        }
+    }
+    return error;
+}
+
+static int free_list(request_list *list) {
+    free_handle(list->ours[0]);
+    write_handle(list->handles, 0, hccl_constants.null_request);
+    return 0;
+}
+
+int handle_requests(const mpi_call *call) {
+    mpi_function_id function = call->function;
+    const word *given = call->arguments;
+    bool has_list = function != CALL_Wait && function != CALL_Test &&
+                    function != CALL_Request_get_status && ARITIES[function] > 1;
+    request_list list = {
+        .call = call, .count = has_list ? (int)given[0] : 1, .handles = (void *)given[has_list]};
+    hccl_handle by_value;
+    if (function == CALL_Request_get_status) {
+        write_handle(list.handles = &by_value, 0, as_handle(given[0]));
+    }
+    if (function == CALL_Op_free && list.handles &&
+        postpone_freeing(read_handle(list.handles, 0))) {
+        write_handle(list.handles, 0, hccl_constants.null_op);
         return 0;
     }
-    return pass_on(function, arguments);
+    word room[2 * SHORT_LIST];
+    word *memory = list.count > SHORT_LIST ? malloc(2 * list.count * sizeof *room) : room;
+    list.ours = (request **)memory;
+    bool has_ours = function != CALL_Op_free && memory && list.handles &&
+                    find_requests(list.handles, list.count, list.ours);
+    list.for_mpi = has_ours ? memory + list.count : NULL;
+    int error = !has_ours                       ? pass_on(function, given)
+                : waits_or_tests(function)      ? complete_list(&list)
+                : function == CALL_Request_free ? free_list(&list)
+                                                : start_list(&list);
+    for (int i = 0; has_ours && i < list.count; i++) {
+        if (list.ours[i]) {
+            release_request(list.ours[i]);
+        }
+    }
+    free(memory == room ? NULL : memory);
+    return error;
 }

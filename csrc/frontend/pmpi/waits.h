@@ -1,6 +1,6 @@
-/* The calls that take requests, ours beside MPI's own. */
+/* MPI's functions that take requests, for ours beside MPI's own. mpi4py's methods come here too. */
 #pragma once
 
-#include "frontend/pmpi/door.h"
+#include "frontend/pmpi/entry.h"
 
-call_handler handle_requests;
+int handle_requests(const mpi_call *call);

@@ -2,300 +2,216 @@
 
 #include <stdlib.h>
 
-#include "frontend/python/user_ops.h"
-
-/* It can outlive its Python object: the engine needs a queued call and all that it points to. */
-typedef struct call_record {
-    prepared_call prepared;
-    session *session;
-    PyObject *owners;
-    uint64_t key; /* The communicator's at the launch. Resuming changes it. */
-    bool awaits_caller; /* It was launched, and no one has waited for it here. */
-    struct mpi_grequest *held_request;
-    struct call_record *next_parked;
-} call_record;
+#include "call/wait.h"
+#include "engine/engine.h"
+#include "frontend/pmpi/entry.h"
+#include "services/python_calls.h"
+#include "services/session.h"
 
 typedef struct {
     PyObject base;
-    call_record *record;
+    request *request;
 } bound_call;
 
 static PyTypeObject *bound_call_type;
 
-static hccl_call *call_of(PyObject *self) { return &((bound_call *)self)->record->prepared.call; }
+request *request_in(PyObject *bound) { return ((bound_call *)bound)->request; }
 
-/* ---- Lifetime ---- */
-
-/* The records whose Python objects are gone. */
-static struct {
-    call_record *latest;
-    size_t count, next_sweep_at;
-    bool is_releasing;
-} parked;
-
-static bool is_needed(const call_record *record) {
-    const hccl_call *call = &record->prepared.call;
-    /* MPI may read a failed call's buffers until the communicator is resumed. */
-    return !hccl_has_ended(call) || (call->outcome == CALL_FAILED && call->began &&
-                                     record->key == hccl_comm_key(call->comm));
-}
-
-static void note_caller(call_record *record, bool waited_here) {
-    if (record->awaits_caller) {
-        hccl_note_caller(waited_here);
-    }
-    record->awaits_caller = false;
-}
-
-static void release(call_record *record) {
-    note_caller(record, false);
-    release_held(&record->prepared.held);
-    hccl_release_request(record->held_request);
-    Py_XDECREF(record->owners);
-    Py_DECREF(record->session);
-    free(record);
-}
-
-static void park(call_record *record) {
-    record->next_parked = parked.latest;
-    parked.latest = record;
-    parked.count++;
-}
-
-/* Stops at the first that is needed. It does not nest: a chain of events can be very long. */
-static void release_latest(void) {
-    if (parked.is_releasing) {
-        return;
-    }
-    parked.is_releasing = true;
-    while (parked.latest && !is_needed(parked.latest)) {
-        call_record *record = parked.latest;
-        parked.latest = record->next_parked;
-        parked.count--;
-        release(record);
-    }
-    parked.next_sweep_at = smaller(parked.next_sweep_at, 2 * parked.count);
-    parked.is_releasing = false;
-}
-
-/* Releasing can run any Python, which may come back here: so it comes last. The order is kept, or
-   a failed call that stays for long would hide later ones from `release_latest`. */
-static void sweep(void) {
-    call_record *ended = NULL;
-    for (call_record **link = &parked.latest, *record; (record = *link);) {
-        if (is_needed(record)) {
-            link = &record->next_parked;
-        } else {
-            *link = record->next_parked;
-            record->next_parked = ended;
-            ended = record;
-            parked.count--;
-        }
-    }
-    parked.next_sweep_at = 2 * parked.count;
-    for (call_record *next; ended; ended = next) {
-        next = ended->next_parked;
-        release(ended);
-    }
-}
-
-static PyObject *release_ended(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(none)) {
-    sweep();
-    Py_RETURN_NONE;
-}
+static hccl_call *call_of(PyObject *bound) { return &request_in(bound)->call; }
 
 static void deallocate(PyObject *self) {
-    park(((bound_call *)self)->record);
-    release_latest();
+    release_request(request_in(self));
     PyObject_Free(self);
     Py_DECREF(bound_call_type);
 }
 
 /* ---- Making ---- */
 
-static PyObject *blank_call(session *session, PyObject *owners) {
-    call_record *record = calloc(1, sizeof *record);
-    bound_call *bound = record ? PyObject_New(bound_call, bound_call_type) : NULL;
+PyObject *new_bound_call(PyObject *session) {
+    request *it = new_request(comm_of(session), true);
+    bound_call *bound = it ? PyObject_New(bound_call, bound_call_type) : NULL;
     if (!bound) {
-        free(record);
+        free(it);
         return PyErr_NoMemory();
     }
-    record->prepared.call.comm = session->comm;
-    hold_nothing(&record->prepared.held);
-    record->session = session;
-    Py_INCREF((PyObject *)session);
-    record->owners = Py_XNewRef(owners);
-    bound->record = record;
+    hold_object(&it->held, Py_NewRef(session));
+    bound->request = it;
     return (PyObject *)bound;
 }
 
-prepared_call *prepared_in(PyObject *bound) { return &((bound_call *)bound)->record->prepared; }
-
-static PyObject *none_in_place_of(PyObject *bound) {
-    Py_DECREF(bound);
-    Py_RETURN_NONE;
-}
-
-static void free_keeper(void *datatype) { hccl_free_datatype((hccl_handle)datatype); }
-
-/* The caller may free the datatype that a user's op is to be called with. */
-static bool keep_user_datatype(prepared_call *prepared) {
-    const hccl_datatype *datatype = prepared->call.arguments.user_datatype;
-    hccl_handle keeper;
-    return !datatype || datatype->predefined ||
-           (!hccl_keep_datatype(datatype->handle, &keeper) &&
-            hold(&prepared->held, free_keeper, (void *)keeper));
-}
-
-PyObject *bind_arguments(session *session, const given_call *given) {
-    PyObject *bound = blank_call(session, NULL);
-    return !bound || (prepare_call(session, given, prepared_in(bound)) &&
-                      keep_user_datatype(prepared_in(bound)))
-               ? bound
-               : none_in_place_of(bound);
-}
-
-/* A session, and the fields of hccl_mpi.arguments.calls.Invocation. Returns None where the reader
-   declines, and for what goes to MPI. */
-static PyObject *bind_common(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 3 + PARAMETER_COUNT) {
-        return PyErr_Format(PyExc_TypeError, "bind_common got %zd arguments", count);
+/* mpi4py keeps a request's buffers in its last field, which copies share and waits clear. */
+PyObject *as_mpi4py_request(PyObject *bound) {
+    const request *it = request_in(bound);
+    PyObject *made = PyObject_CallNoArgs(known.request_types[it->is_persistent]);
+    if (made) {
+        PyObject **buffers = (PyObject **)((char *)made + known.request_bytes) - 1;
+        Py_XDECREF(*buffers);
+        *buffers = Py_NewRef(bound);
+        set_handle(made, it->handle);
     }
-    given_call given = {.collective = PyLong_AsLong(args[1]),
-                        .is_typed = args[count - 1] == Py_True};
-    for (int i = 0; i < PARAMETER_COUNT; i++) {
-        given.values[i] = i == COUNTS && args[2 + i] == Py_None ? NULL : args[2 + i];
-    }
-    PyObject *bound = bind_arguments((session *)args[0], &given);
-    bool goes_to_mpi = bound && bound != Py_None && call_of(bound)->arguments.handed_over;
-    return goes_to_mpi ? none_in_place_of(bound) : bound;
+    return made;
 }
 
-/* (session, name, sends, receives). Returns None where the reader declines. */
+static PyObject *unless_refused(PyObject *bound, bool was_prepared, const char *name) {
+    if (bound && !was_prepared) {
+        raise_refusal(name);
+        Py_CLEAR(bound);
+    }
+    return bound;
+}
+
+/* (session, mpi4py's communicator or None, the call's name, an operator's number or 0, and then the
+   fields of an Invocation) */
+static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *session, *comm, **values;
+    const char *name;
+    int collective, is_typed;
+    python_call call = {0};
+    values = call.values;
+    if (!PyArg_ParseTuple(args, "OOziiOOOOOp", &session, &comm, &name, &call.given.operator_number,
+                          &collective, &values[SEND], &values[RECEIVE], &values[COUNTS],
+                          &values[OP], &values[ROOT], &is_typed)) {
+        return NULL;
+    }
+    call.given.collective = collective;
+    call.given.is_typed = is_typed;
+    call.given.comm = comm == Py_None ? hccl_constants.null_comm : handle_of(comm);
+    PyObject *bound = new_bound_call(session);
+    return unless_refused(bound,
+                          bound && prepare_call(request_in(bound), &call) &&
+                              keep_user_datatype(request_in(bound)),
+                          name);
+}
+
+/* (session, name, sends, receives) */
 static PyObject *bind_batch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
     if (count != 4) {
         return PyErr_Format(PyExc_TypeError, "bind_batch got %zd arguments", count);
     }
-    session *owner = (session *)args[0];
-    PyObject *bound = blank_call(owner, NULL);
-    return !bound || prepare_batch(owner, PyLong_AsLong(args[1]), args[2], args[3],
-                                   prepared_in(bound))
-               ? bound
-               : none_in_place_of(bound);
+    PyObject *bound = new_bound_call(args[0]);
+    return unless_refused(
+        bound, bound && prepare_batch(request_in(bound), PyLong_AsLong(args[1]), args[2], args[3]),
+        NULL);
 }
 
-/* (session, a plan or None, an hccl_arguments as a buffer, the owners of all that it points to,
-   a user's op if it has one) */
-static PyObject *bind_checked(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *owner, *plan, *owners, *op = Py_None;
-    Py_buffer arguments;
-    if (!PyArg_ParseTuple(args, "OOy*O|O", &owner, &plan, &arguments, &owners, &op)) {
+/* (session, name, specification, whether it is written). Gives a call that has only this output and
+   cannot run, then the count of instances, their element and its size. */
+static PyObject *bind_buffer(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *session, *specification;
+    const char *name;
+    int writable;
+    if (!PyArg_ParseTuple(args, "OsOp", &session, &name, &specification, &writable)) {
         return NULL;
     }
-    PyObject *bound = blank_call((session *)owner, args);
-    if (bound) {
-        call_of(bound)->plan = plan == Py_None ? NULL : (const hccl_plan *)PyBytes_AsString(plan);
-        call_of(bound)->arguments = *(hccl_arguments *)arguments.buf;
-        prepared_call *prepared = prepared_in(bound);
-        if ((op != Py_None && !hold_op(op, &prepared->call.arguments, &prepared->held)) ||
-            !keep_user_datatype(prepared)) {
-            Py_DECREF(bound);
-            bound = PyErr_NoMemory();
-        }
+    call_buffer buffer;
+    PyObject *bound = new_bound_call(session);
+    if (!bound || !unless_refused(bound,
+                                  read_host_buffer(name, specification, writable, &buffer,
+                                                   &request_in(bound)->held),
+                                  NULL)) {
+        return NULL;
     }
-    PyBuffer_Release(&arguments);
-    return bound;
+    call_of(bound)->arguments.output = buffer.blocks;
+    const hccl_datatype *type = buffer.type;
+    return Py_BuildValue("Nlii", bound, type->size ? buffer.total / type->size : 0, type->element,
+                         type->element_bytes);
 }
 
 /* (session, call): holds up the session's later calls until that call has ended.
    (session): only marks its place in the queue. */
 static PyObject *bind_event(PyObject *Py_UNUSED(module), PyObject *args) {
     static const hccl_call NOTHING = {.outcome = CALL_DONE};
-    PyObject *owner, *event = NULL;
-    if (!PyArg_ParseTuple(args, "O|O!", &owner, bound_call_type, &event)) {
+    PyObject *session, *event = NULL;
+    if (!PyArg_ParseTuple(args, "O|O!", &session, bound_call_type, &event)) {
         return NULL;
     }
-    PyObject *bound = blank_call((session *)owner, event);
+    PyObject *bound = new_bound_call(session);
     if (bound) {
         call_of(bound)->event = event ? call_of(event) : &NOTHING;
+        hold_object(&request_in(bound)->held, Py_XNewRef(event));
     }
     return bound;
 }
 
-/* ---- Running ---- */
-
-static hccl_call *as_nonblocking(PyObject *bound) {
-    hccl_call *call = call_of(bound);
-    call_record *record = ((bound_call *)bound)->record;
-    note_caller(record, false);
-    record->awaits_caller = true;
-    record->key = hccl_comm_key(call->comm);
-    call->engine = record->session->settings->nonblocking_engine;
-    call->nonblocking = true;
-    return call;
-}
-
-/* With `request`, that receives the handle of an MPI request which ends with the last call. */
-static bool submit_all(hccl_call **calls, int count, hccl_handle *request) {
-    if (parked.count > parked.next_sweep_at) {
-        sweep();
+static bool start_through_python(request *it) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *started = PyObject_CallNoArgs(it->starter);
+    if (started) {
+        it->running = handle_of(started);
+    } else if (!from_python.exception) {
+        PyErr_WriteUnraisable(it->starter);
     }
-    bool submitted;
-    Py_BEGIN_ALLOW_THREADS
-    submitted = hccl_submit(calls, count, request);
-    Py_END_ALLOW_THREADS
-    return submitted || PyErr_NoMemory();
+    Py_XDECREF(started);
+    PyGILState_Release(gil);
+    return started || refuse(HCCL_CALL_FAILED, "MPI could not start the call");
 }
 
-bool launch_one(PyObject *bound, hccl_handle *request) {
-    hccl_call *call = as_nonblocking(bound);
-    return submit_all(&call, 1, request);
-}
-
-/* (a tuple of one or more idle calls, whether to return the handle of a request) */
-static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *bound;
-    int with_request;
-    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &bound, &with_request)) {
+/* (session, a function that starts a nonblocking call of MPI's and keeps the request that it
+   returns). Gives an MPI.Prequest. */
+static PyObject *make_restartable(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *session, *starter;
+    PyObject *bound =
+        PyArg_ParseTuple(args, "OO", &session, &starter) ? new_bound_call(session) : NULL;
+    if (!bound) {
         return NULL;
     }
-    int count = PyTuple_Size(bound);
-    hccl_call **calls = malloc(count * sizeof *calls);
-    if (!calls) {
+    request *it = request_in(bound);
+    it->starter = hold_object(&it->held, Py_NewRef(starter));
+    it->start_in_mpi = start_through_python;
+    PyObject *made = make_persistent(it) ? as_mpi4py_request(bound) : raise_refusal(NULL);
+    Py_DECREF(bound);
+    return made;
+}
+
+/* ---- Running ---- */
+
+static PyObject *none_or_raise(bool succeeded) {
+    return succeeded ? Py_NewRef(Py_None) : raise_refusal(NULL);
+}
+
+/* (a tuple of one or more idle calls[, whether to return an MPI.Request that ends with the last])
+ */
+static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *calls;
+    int gets_handle = false;
+    if (!PyArg_ParseTuple(args, "O!|p", &PyTuple_Type, &calls, &gets_handle)) {
+        return NULL;
+    }
+    int count = PyTuple_Size(calls);
+    request **requests = malloc(count * sizeof *requests);
+    if (!requests) {
         return PyErr_NoMemory();
     }
     for (int i = 0; i < count; i++) {
-        calls[i] = as_nonblocking(PyTuple_GetItem(bound, i));
+        requests[i] = request_in(PyTuple_GetItem(calls, i));
     }
-    hccl_handle request = 0;
-    bool submitted = submit_all(calls, count, with_request ? &request : NULL);
-    free(calls);
-    return submitted ? PyLong_FromSize_t(request) : NULL;
-}
-
-static PyObject *itself(void *self) { return Py_NewRef((PyObject *)self); }
-
-static PyObject *complete(PyObject *self, bool submit) {
-    session *session = ((bound_call *)self)->record->session;
-    if (!submit && call_of(self)->outcome == CALL_FAILED &&
-        ((bound_call *)self)->record->key != hccl_comm_key(call_of(self)->comm)) {
-        return PyObject_CallMethod((PyObject *)session, "raise_earlier_failure", NULL);
-    }
-    if (!complete_call(session, call_of(self), submit, itself, self)) {
-        return NULL;
-    }
-    release_latest();
-    Py_RETURN_NONE;
+    bool started;
+    Py_BEGIN_ALLOW_THREADS
+    started = start_requests(requests, count, gets_handle, ask_from_python);
+    Py_END_ALLOW_THREADS
+    free(requests);
+    return started && gets_handle ? as_mpi4py_request(PyTuple_GetItem(calls, count - 1))
+                                  : none_or_raise(started);
 }
 
 static PyObject *run(PyObject *self, PyObject *Py_UNUSED(none)) {
-    call_of(self)->engine = ((bound_call *)self)->record->session->settings->blocking_engine;
-    return complete(self, true);
+    bool succeeded;
+    Py_BEGIN_ALLOW_THREADS
+    succeeded = run_request(request_in(self), ask_from_python);
+    Py_END_ALLOW_THREADS
+    return none_or_raise(succeeded);
 }
 
 static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
-    note_caller(((bound_call *)self)->record, true);
-    return complete(self, false);
+    request *it = request_in(self);
+    bool has_ended = hccl_has_ended(&it->call);
+    note_caller(it, true);
+    if (!has_ended) {
+        Py_BEGIN_ALLOW_THREADS
+        has_ended = await_request(it, ask_from_python);
+        Py_END_ALLOW_THREADS
+    }
+    return none_or_raise(has_ended && has_succeeded(it, ask_from_python));
 }
 
 static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {
@@ -312,7 +228,7 @@ static PyObject *wait_at_most(PyObject *self, PyObject *limit) {
     if (PyErr_Occurred()) {
         return NULL;
     }
-    note_caller(((bound_call *)self)->record, true);
+    note_caller(request_in(self), true);
     Py_BEGIN_ALLOW_THREADS
     hccl_wait(call_of(self), seconds * SECOND);
     Py_END_ALLOW_THREADS
@@ -327,18 +243,6 @@ static PyObject *sleep_until_ended(PyObject *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
-static PyObject *hold_request(PyObject *self, PyObject *Py_UNUSED(none)) {
-    call_record *record = ((bound_call *)self)->record;
-    hccl_release_request(record->held_request);
-    record->held_request = hccl_hold_request(call_of(self));
-    Py_RETURN_NONE;
-}
-
-static PyObject *get_request_was_freed(PyObject *self, void *Py_UNUSED(closure)) {
-    const struct mpi_grequest *held = ((bound_call *)self)->record->held_request;
-    return PyBool_FromLong(held && hccl_request_was_freed(held));
-}
-
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
@@ -347,30 +251,38 @@ static PyObject *get_failed(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(call_of(self)->outcome == CALL_FAILED);
 }
 
+static PyObject *get_reason(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromLong(request_in(self)->reason);
+}
+
+static PyObject *get_output(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyLong_FromVoidPtr(&call_of(self)->arguments.output);
+}
+
 static PyMethodDef methods[] = {
     {"run", run, METH_NOARGS, "Runs it as a blocking call."},
     {"wait", wait_for, METH_NOARGS, "Waits for a launched call, and raises its error."},
     {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
     {"sleep_until_ended", sleep_until_ended, METH_NOARGS, "For a thread that must take no core."},
     {"poll", poll_once, METH_NOARGS, "Advances all calls once; returns whether this one ended."},
-    {"hold_request", hold_request, METH_NOARGS, "Right after a launch, for `request_was_freed`."},
     {0},
 };
 
 static PyGetSetDef properties[] = {
     {.name = "ended", .get = get_ended},
     {.name = "failed", .get = get_failed},
-    {.name = "request_was_freed", .get = get_request_was_freed},
+    {.name = "reason", .get = get_reason},
+    {.name = "output_address", .get = get_output},
     {0},
 };
 
 static PyMethodDef functions[] = {
-    {"bind_common", (PyCFunction)(void (*)(void))bind_common, METH_FASTCALL, NULL},
+    {"bind", bind, METH_VARARGS, NULL},
     {"bind_batch", (PyCFunction)(void (*)(void))bind_batch, METH_FASTCALL, NULL},
-    {"bind_checked", bind_checked, METH_VARARGS, NULL},
+    {"bind_buffer", bind_buffer, METH_VARARGS, NULL},
     {"bind_event", bind_event, METH_VARARGS, NULL},
+    {"make_restartable", make_restartable, METH_VARARGS, NULL},
     {"launch", launch, METH_VARARGS, NULL},
-    {"release_ended", release_ended, METH_NOARGS, NULL},
     {0},
 };
 

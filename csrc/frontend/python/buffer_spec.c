@@ -1,172 +1,292 @@
 #include "frontend/python/buffer_spec.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-static bool count_instances(const user_buffer *buffer, int64_t offset, int64_t *count) {
-    if (buffer->counts) {
-        return read_integer(buffer->counts, count);
-    }
-    int64_t bytes = buffer->memory.bytes - offset, extent = buffer->type.extent;
-    if (extent <= 0) {
-        return false;
-    }
-    *count = extent & (extent - 1) ? bytes / extent : bytes >> __builtin_ctzll(extent);
-    return *count * extent == bytes;
+/* What follows the memory. Each is borrowed, and None if it is not given. */
+typedef struct {
+    PyObject *counts, *displacements, *datatypes;
+} spec_parts;
+
+bool is_in_place(PyObject *specification) {
+    PyObject *first = sequence_size(specification) > 0 ? item(specification, 0) : specification;
+    return first == known.in_place || specification == Py_None;
 }
 
-static bool read_even_blocks(buffer_spec *spec) {
-    const user_buffer *buffer = &spec->given;
-    int blocks = spec->laid.blocks.count;
-    int64_t offset = 0, count;
-    if ((buffer->displacements && !(read_integer(buffer->displacements, &offset) && offset >= 0 &&
-                                    scale(offset, buffer->type.extent, &offset))) ||
-        !count_instances(buffer, offset, &count)) {
+/* ---- Numbers ---- */
+
+bool read_integer(PyObject *object, int64_t *value) {
+    int overflow;
+    *value = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (*value == -1 && !overflow && PyErr_Occurred()) {
         return false;
     }
-    if (blocks > 1 && !buffer->counts) {
-        if (count % blocks) {
-            return false;
-        }
-        count /= blocks;
-    }
-    return lay_out_evenly(&spec->laid, offset, count);
+    *value = overflow ? overflow * LARGEST_NUMBER
+                      : larger(-LARGEST_NUMBER, smaller(*value, LARGEST_NUMBER));
+    return true;
 }
 
-/* ---- Blocks with counts of their own ---- */
+static bool read_size(const char *name, const char *what, PyObject *object, int64_t *value) {
+    if (!read_integer(object, value)) {
+        return refuse_object(HCCL_BAD_TYPE, "%s has the %s %.80R, expected an integer", name, what,
+                             object);
+    }
+    return *value >= 0 || refuse_object(HCCL_BAD_VALUE, "%s has the %s %R, expected 0 or more",
+                                        name, what, object);
+}
 
-static bool read_counts(const spec_form *form, const user_buffer *buffer, int64_t *counts) {
-    int blocks = form->block_count;
-    int64_t count = 1, extra = 0;
-    if (form->shared_counts) {
-        if (buffer->displacements || !count_instances(buffer, 0, &count) ||
-            !read_integers(form->shared_counts, blocks, counts)) {
-            return false;
-        }
-        for (int i = 0; i < blocks && count >= 0; i++) {
-            count -= counts[i];
-        }
-        return count == 0;
+static bool read_integer_array(const numpy_array *array, int count, int64_t *values) {
+    bool fits = array && array->dimension_count == 1 && array->dimensions[0] == count;
+    const element_type *elements = fits ? describe_dtype(array->dtype) : NULL;
+    int element = elements ? elements->type.element : -1;
+    for (int i = 0; i < count && (element == HCCL_INT32 || element == HCCL_INT64); i++) {
+        int32_t narrow = 0;
+        memcpy(element == HCCL_INT32 ? (void *)&narrow : &values[i],
+               array->data + i * array->strides[0], elements->type.size);
+        values[i] = element == HCCL_INT32 ? narrow : smaller(values[i], LARGEST_NUMBER);
     }
-    if (buffer->counts && (form->role == TYPED_BLOCKS || !PyLong_Check(buffer->counts))) {
-        return read_integers(buffer->counts, blocks, counts);
+    return element == HCCL_INT32 || element == HCCL_INT64;
+}
+
+static bool read_integers(const char *name, const char *what, PyObject *object, int count,
+                          int64_t *values) {
+    if (sequence_size(object) < 0 && read_integer_array(as_array(object), count, values)) {
+        return true;
     }
-    if (form->role == COUNTED_BLOCKS) {
-        if (!count_instances(buffer, 0, &count)) {
-            return false;
+    PyObject *list = sequence_size(object) < 0 ? PySequence_List(object) : Py_NewRef(object);
+    Py_ssize_t size = list ? Py_SIZE(list) : 0;
+    bool are_integers = list;
+    for (int i = 0; are_integers && i < smaller(size, count); i++) {
+        are_integers = read_integer(item(list, i), &values[i]);
+    }
+    Py_XDECREF(list);
+    if (!are_integers) {
+        return refuse_object(HCCL_BAD_TYPE, "%s has the %s %.80R, expected integers", name, what,
+                             object);
+    }
+    return size == count || refuse(HCCL_BAD_VALUE, "%s has %zd %s, expected %d, one for each rank",
+                                   name, size, what, count);
+}
+
+static bool is_scalar(PyObject *object) {
+    const numpy_array *array = as_array(object);
+    return array ? !array->dimension_count : PyIndex_Check(object) && !PySequence_Check(object);
+}
+
+/* ---- The list and its datatypes ---- */
+
+static bool split(const char *name, PyObject *list, buffer_role role, spec_parts *parts) {
+    Py_ssize_t size = sequence_size(list);
+    bool is_typed = role == TYPED_BLOCKS;
+    if (size < 2 || size > 4) {
+        return is_typed ? refuse(HCCL_BAD_VALUE,
+                                 "%s must be [buffer, counts, displacements, datatypes]", name)
+                        : refuse(HCCL_BAD_VALUE,
+                                 "%s is a list of %zd items, expected an array or [buffer, count, "
+                                 "displacement, datatype] with 2 to 4 of them",
+                                 name, size);
+    }
+    PyObject *second = item(list, 1);
+    bool names_a_type = size > 2 || is_typed || PyObject_TypeCheck(second, known.datatype_type) ||
+                        PyUnicode_Check(second);
+    *parts = (spec_parts){size == 2 && names_a_type ? Py_None : second,
+                          size == 4 ? item(list, 2) : Py_None,
+                          names_a_type ? item(list, size - 1) : Py_None};
+    bool is_pair =
+        role == COUNTED_BLOCKS ? PyTuple_Check(parts->counts) : sequence_size(parts->counts) >= 0;
+    if (size < 4 && is_pair) {
+        if (Py_SIZE(second) != 2) {
+            return refuse(HCCL_BAD_VALUE,
+                          "%s has %zd items where (counts, displacements) was expected", name,
+                          Py_SIZE(second));
         }
-        extra = buffer->counts ? 0 : count % blocks;
-        count /= buffer->counts ? 1 : blocks;
-    }
-    for (int i = 0; i < blocks; i++) {
-        counts[i] = count + (i < extra);
+        parts->counts = item(second, 0);
+        parts->displacements = item(second, 1);
     }
     return true;
 }
 
-static bool read_displacements(const spec_form *form, const user_buffer *buffer,
-                               const int64_t *counts, int64_t *displacements) {
-    bool is_typed = form->role == TYPED_BLOCKS;
-    if (is_typed && !buffer->counts != !buffer->displacements) {
+/* An MPI.Datatype or a type code. */
+static const hccl_datatype *read_datatype(const char *name, PyObject *given, held_resources *held) {
+    hccl_handle handle = hccl_constants.null_datatype;
+    if (PyObject_TypeCheck(given, known.datatype_type)) {
+        handle = handle_of(given);
+    } else if (!PyUnicode_Check(given)) {
+        refuse_object(HCCL_BAD_TYPE, "%s has the datatype %.80R, expected an MPI.Datatype", name,
+                      given);
+        return NULL;
+    } else {
+        const char *code = PyUnicode_AsUTF8AndSize(given, NULL);
+        const element_type *elements = code ? describe_code(TYPE_CODE, code) : NULL;
+        if (!elements || !(handle = elements->type.handle)) {
+            refuse_object(HCCL_BAD_TYPE_CODE, "%s names the datatype %R, expected a type code",
+                          name, given);
+            return NULL;
+        }
+    }
+    if (handle == hccl_constants.null_datatype) {
+        refuse(HCCL_BAD_DATATYPE, "%s has the null datatype, expected a live one", name);
+        return NULL;
+    }
+    return hold_datatype(held, handle);
+}
+
+/* ---- Blocks ---- */
+
+static bool count_instances(const call_buffer *buffer, int64_t offset, int64_t *count) {
+    int64_t bytes = buffer->memory.bytes - offset, extent = buffer->type->extent;
+    *count = extent <= 0             ? 0
+             : extent & (extent - 1) ? bytes / extent
+                                     : bytes >> __builtin_ctzll(extent);
+    return (bytes >= 0 && *count * extent == bytes) ||
+           refuse(HCCL_BAD_VALUE, "%s has %ld bytes, expected a multiple of its datatype's %ld",
+                  buffer->name, bytes, extent);
+}
+
+/* Of the first of `blocks` even ones. `*start` is in instances. */
+static bool find_even_block(const call_buffer *buffer, const spec_parts *parts, int blocks,
+                            int64_t *start, int64_t *count) {
+    int64_t offset = *start = 0;
+    if (parts->displacements != Py_None &&
+        !(read_size(buffer->name, "displacement", parts->displacements, start) &&
+          (scale(*start, buffer->type->extent, &offset) || refuse_count(buffer, *start)))) {
         return false;
     }
-    if (buffer->displacements) {
-        return read_integers(buffer->displacements, form->block_count, displacements);
+    if (parts->counts != Py_None) {
+        return read_size(buffer->name, "count", parts->counts, count);
     }
-    int64_t next = 0;
-    for (int i = 0; i < form->block_count && llabs(next) < LARGEST_NUMBER; i++) {
+    if (!count_instances(buffer, offset, count)) {
+        return false;
+    }
+    if (blocks > 1 && *count % blocks) {
+        return refuse(HCCL_BAD_VALUE, "%s has %ld elements, expected a multiple of the %d ranks",
+                      buffer->name, *count, blocks);
+    }
+    *count = blocks > 1 ? *count / blocks : *count;
+    return true;
+}
+
+static bool cut_by_shared_counts(const call_buffer *buffer, const spec_parts *parts,
+                                 PyObject *shared_counts, int64_t *counts, int64_t *start) {
+    int64_t total, sum = 0;
+    if (!find_even_block(buffer, parts, 1, start, &total) ||
+        !read_integers("recvcounts", "counts", shared_counts, buffer->blocks.count, counts)) {
+        return false;
+    }
+    for (int i = 0; i < buffer->blocks.count; i++) {
+        sum = larger(-LARGEST_NUMBER, smaller(sum + counts[i], LARGEST_NUMBER));
+    }
+    return sum == total ||
+           refuse(HCCL_BAD_VALUE, "%s has %ld elements, expected %ld, the sum of recvcounts",
+                  buffer->name, total, sum);
+}
+
+static bool read_counts(const call_buffer *buffer, PyObject *given, bool is_typed,
+                        int64_t *counts) {
+    int blocks = buffer->blocks.count;
+    int64_t each = 1, all = 0;
+    if (given != Py_None && !is_scalar(given)) {
+        return read_integers(buffer->name, "counts", given, blocks, counts);
+    }
+    if (given != Py_None ? !read_size(buffer->name, "count", given, &each)
+                         : !is_typed && !count_instances(buffer, 0, &all)) {
+        return false;
+    }
+    for (int i = 0; i < blocks; i++) {
+        counts[i] = given == Py_None && !is_typed ? all / blocks + (i < all % blocks) : each;
+    }
+    return true;
+}
+
+static bool read_displacements(const call_buffer *buffer, PyObject *given, bool is_typed,
+                               int64_t next, int64_t *counts) {
+    int blocks = buffer->blocks.count;
+    int64_t *displacements = counts + blocks, step = 0;
+    if (given != Py_None && !is_scalar(given)) {
+        return read_integers(buffer->name, "displacements", given, blocks, displacements);
+    }
+    if (given != Py_None && !read_size(buffer->name, "displacement", given, &step)) {
+        return false;
+    }
+    for (int i = 0; i < blocks; i++) {
         displacements[i] = next;
-        next += is_typed ? 0 : counts[i];
+        next += given == Py_None && !is_typed ? larger(counts[i], 0) : step;
+        next = smaller(next, LARGEST_NUMBER);
     }
-    return llabs(next) < LARGEST_NUMBER;
+    return true;
 }
 
-static bool read_counted_blocks(const spec_form *form, buffer_spec *spec, held_resources *held) {
-    const user_buffer *buffer = &spec->given;
-    int blocks = form->block_count;
+static bool check_typed_parts(const call_buffer *buffer, spec_parts *parts, held_resources *held) {
+    if ((parts->counts == Py_None) != (parts->displacements == Py_None)) {
+        return refuse(HCCL_BAD_VALUE,
+                      "%s has only one of counts and displacements, expected both or neither",
+                      buffer->name);
+    }
+    if (sequence_size(parts->datatypes) < 0) {
+        parts->datatypes = hold_object(held, PySequence_List(parts->datatypes)) ?: Py_None;
+    }
+    return sequence_size(parts->datatypes) == buffer->blocks.count ||
+           refuse_object(HCCL_BAD_VALUE, "%s must have %d datatypes, one for each rank",
+                         buffer->name, buffer->blocks.count);
+}
+
+static bool read_counted_blocks(const buffer_form *form, spec_parts *parts, PyObject *shared_counts,
+                                call_buffer *buffer, held_resources *held) {
     bool is_typed = form->role == TYPED_BLOCKS;
-    /* The first two tables hold counts and displacements until they are turned into bytes. */
-    int64_t *counts = hold(held, free, malloc(BLOCK_TABLES * blocks * sizeof *counts));
-    if (!counts || (is_typed && sequence_size(buffer->datatypes) != blocks)) {
-        return false;
-    }
-    int64_t *displacements = counts + blocks;
-    if (!read_counts(form, buffer, counts) ||
-        !read_displacements(form, buffer, counts, displacements)) {
-        return false;
-    }
-    set_tables(&spec->laid, counts);
-    hccl_datatype type = buffer->type;
+    int64_t *counts = make_tables(buffer, held), start = 0;
+    bool fits = counts && (!is_typed || check_typed_parts(buffer, parts, held)) &&
+                (shared_counts ? cut_by_shared_counts(buffer, parts, shared_counts, counts, &start)
+                               : read_counts(buffer, parts->counts, is_typed, counts)) &&
+                read_displacements(buffer, shared_counts ? Py_None : parts->displacements, is_typed,
+                                   start, counts);
+    const hccl_datatype *type = buffer->type;
     PyObject *described = NULL;
-    for (int i = 0; i < blocks; i++) {
-        int64_t count = form->neighbours && form->neighbours[i] < 0 ? 0 : counts[i], offset;
-        if (is_typed && count && item(buffer->datatypes, i) != described &&
-            !((described = item(buffer->datatypes, i)) &&
-              describe_datatype(described, &type, held))) {
+    for (int i = 0; fits && i < form->block_count; i++) {
+        int64_t count = form->neighbors && form->neighbors[i] < 0 ? 0 : counts[i];
+        if (is_typed && count && item(parts->datatypes, i) != described) {
+            type = read_datatype(buffer->name, described = item(parts->datatypes, i), held);
+        }
+        fits = type && lay_out_block(buffer, i, type, count, counts[form->block_count + i],
+                                     is_typed ? 1 : type->extent);
+    }
+    return fits;
+}
+
+bool read_buffer_spec(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
+                      call_buffer *buffer, held_resources *held) {
+    spec_parts parts = {Py_None, Py_None, Py_None};
+    PyObject *owner = specification;
+    if (specification == Py_None && form->neighbors) {
+        read_memory(Py_None, false, buffer, held);
+        begin_buffer(buffer, &PLAIN_BYTE, 1);
+        return lay_out_evenly(buffer, 0, 0);
+    }
+    if (is_in_place(specification)) {
+        return refuse(HCCL_BAD_TYPE, "%s is %s, expected a buffer on this rank", buffer->name,
+                      specification == Py_None ? "None" : "MPI.IN_PLACE");
+    }
+    if (sequence_size(specification) >= 0 || form->role == TYPED_BLOCKS) {
+        if (!split(buffer->name, specification, shared_counts ? ONE_BLOCK : form->role, &parts)) {
             return false;
         }
-        if (!scale(displacements[i], is_typed ? 1 : type.extent, &offset) ||
-            !lay_out_block(&spec->laid, i, &type, offset, count)) {
-            return false;
-        }
+        owner = item(specification, 0);
     }
-    return true;
-}
-
-static int compare_starts(const void *one, const void *other) {
-    int64_t first = ((const byte_range *)one)->low, second = ((const byte_range *)other)->low;
-    return (first > second) - (first < second);
-}
-
-static bool sorted_blocks_are_apart(const hccl_blocks *blocks) {
-    byte_range *ranges = malloc(blocks->count * sizeof *ranges);
-    int count = 0, apart = 1;
-    for (int i = 0; ranges && i < blocks->count; i++) {
-        if (blocks->lengths[i]) {
-            ranges[count++] =
-                (byte_range){blocks->offsets[i], blocks->offsets[i] + blocks->lengths[i]};
-        }
-    }
-    if (ranges) {
-        qsort(ranges, count, sizeof *ranges, compare_starts);
-    }
-    while (apart < count && ranges[apart - 1].high <= ranges[apart].low) {
-        apart++;
-    }
-    free(ranges);
-    return apart == count;
-}
-
-static bool blocks_are_apart(const hccl_blocks *blocks) {
-    int64_t end = INT64_MIN;
-    for (int i = 0; i < blocks->count; i++) {
-        if (blocks->lengths[i] && blocks->offsets[i] < end) {
-            return sorted_blocks_are_apart(blocks);
-        }
-        end = blocks->lengths[i] ? blocks->offsets[i] + blocks->lengths[i] : end;
-    }
-    return true;
-}
-
-bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spec *spec,
-                      held_resources *held) {
-    user_buffer *buffer = &spec->given;
-    call_buffer *laid = &spec->laid;
-    buffer->memory.is_on_device = false;
-    if (!(form->role == TYPED_BLOCKS ? read_typed_buffer
-                                     : read_buffer)(specification, form->written, buffer, held)) {
+    if (!read_memory(owner, form->is_written, buffer, held)) {
         return false;
     }
-    int blocks = form->role == ONE_BLOCK ? 1 : form->block_count;
-    begin_buffer(laid, buffer->memory.address, &buffer->type, blocks);
-    laid->blocks.array = buffer->memory.array;
-    bool has_counts = form->role >= COUNTED_BLOCKS;
-    if (!(has_counts ? read_counted_blocks(form, spec, held) : read_even_blocks(spec))) {
-        return false;
+    const hccl_datatype *type = form->role == TYPED_BLOCKS ? &PLAIN_BYTE
+                                : parts.datatypes == Py_None
+                                    ? &buffer->elements
+                                    : read_datatype(buffer->name, parts.datatypes, held);
+    if (!type || (type == &buffer->elements && !type->size)) {
+        return type && refuse(HCCL_BAD_TYPE,
+                              "%s has elements of no known type, expected [buffer, datatype]",
+                              buffer->name);
     }
-    if (has_counts && form->written && !form->neighbours && !laid->blocks.has_gaps &&
-        !blocks_are_apart(&laid->blocks)) {
-        return false;
+    begin_buffer(buffer, type, form->block_count);
+    if (form->role >= COUNTED_BLOCKS) {
+        return read_counted_blocks(form, &parts, shared_counts, buffer, held);
     }
-    laid->blocks.has_gaps |= buffer->memory.array != NULL;
-    return may_reach(&buffer->memory, laid->reach, laid->has_derived_type || form->neighbours);
+    int64_t start, count;
+    return find_even_block(buffer, &parts, form->block_count, &start, &count) &&
+           lay_out_evenly(buffer, start * type->extent, count);
 }

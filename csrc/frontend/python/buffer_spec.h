@@ -1,25 +1,25 @@
-/* Cuts a buffer into the blocks of a call's input or output, or declines. Needs the GIL. */
+/* Reads one of mpi4py's buffer specifications, such as [array, counts, displacements, datatype]. */
 #pragma once
 
-#include "frontend/python/buffers.h"
+#include "call/checker.h"
+#include "frontend/python/user_memory.h"
 
-typedef struct {
-    buffer_role role;
-    int block_count; /* Unless it is one block. */
-    bool written;
-    PyObject *shared_counts; /* Reduce_scatter has its counts as an argument. */
-    const int *neighbours;   /* Of a neighbourhood collective, by block. Negative for none. */
-} spec_form;
+/* `shared_counts` are Reduce_scatter's, which has them as an argument; or NULL. */
+bool read_buffer_spec(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
+                      call_buffer *buffer, held_resources *held);
+bool is_in_place(PyObject *specification);
 
-typedef struct {
-    user_buffer given;
-    call_buffer laid;
-} buffer_spec;
+/* Numbers beyond LARGEST_NUMBER read as that. It only declines, perhaps with an exception set. */
+bool read_integer(PyObject *object, int64_t *value);
 
-bool read_buffer_spec(const spec_form *form, PyObject *specification, buffer_spec *spec,
-                      held_resources *held);
+/* Of a list or a tuple; else -1. */
+static inline Py_ssize_t sequence_size(PyObject *object) {
+    return PyList_Check(object) || PyTuple_Check(object) ? Py_SIZE(object) : -1;
+}
 
-static inline bool specs_meet(const buffer_spec *one, const buffer_spec *other) {
-    return buffers_meet(&one->laid, addresses_of(&one->given.memory, one->laid.reach), &other->laid,
-                        addresses_of(&other->given.memory, other->laid.reach));
+/* Borrowed. None if Python code that ran meanwhile has shortened the list. */
+static inline PyObject *item(PyObject *sequence, Py_ssize_t index) {
+    return index >= Py_SIZE(sequence) ? Py_None
+           : PyList_Check(sequence)   ? PyList_GetItem(sequence, index)
+                                      : PyTuple_GetItem(sequence, index);
 }

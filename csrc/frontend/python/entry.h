@@ -1,10 +1,10 @@
-/* What Python sees of csrc/python, through cffi. */
+/* The front end for Python, as cffi sees it. The rest takes Python objects, and needs the GIL. */
 #pragma once
 
 #include <stdint.h>
 
 /* The parameters of mpi4py's collectives. */
-typedef enum { SEND, RECEIVE, COUNTS, OP, ROOT, PARAMETER_COUNT } parameter_role;
+typedef enum { SEND, RECEIVE, COUNTS, OP, ROOT, INFO, PARAMETER_COUNT } parameter_role;
 
 /* The ways in which a buffer names the type of its elements. */
 typedef enum { NUMPY_DTYPE, BUFFER_FORMAT, TYPE_CODE, DLPACK_TYPE } type_notation;

@@ -1,37 +1,44 @@
-/* The objects of NumPy and mpi4py that the reader knows. Needs the GIL. */
+/* The objects of NumPy and mpi4py that this front end knows. */
 #pragma once
 
-#include "engine/engine.h"
+#include <Python.h>
+
+#include "call/communicator.h"
+#include "call/held.h"
 #include "frontend/python/entry.h"
-#include "frontend/python/held.h"
+#include "mpi/pmpi.h"
 
 typedef struct {
     PyTypeObject *array_type, *buffer_type, *datatype_type, *op_type;
-    PyObject *in_place, *bottom, *null_datatype;
-    PyObject *kernel_ops, *refused_ops; /* Tuples. */
-    PyObject *describe_in_python;
-    int handle_bytes;
-    bool accepts_mixed_order; /* Python has warned of it. */
+    PyObject *request_types[2]; /* Nonblocking and persistent. */
+    Py_ssize_t request_bytes;
+    PyObject *in_place, *bottom;
+    PyObject *describe_elements, *as_array; /* Of hccl_mpi/arguments. */
 } known_objects;
 extern known_objects known;
 
+PyObject *learn_objects(PyObject *module, PyObject *objects);
+
 /* In an object of mpi4py's, as its C API lays that out. */
-static inline void *handle_address(PyObject *object) { return object + 1; }
-hccl_handle handle_of(PyObject *object);
-void set_handle(PyObject *object, hccl_handle handle);
+static inline hccl_handle handle_of(PyObject *object) { return read_handle(object + 1, 0); }
+static inline void set_handle(PyObject *object, hccl_handle handle) {
+    write_handle(object + 1, 0, handle);
+}
 
-/* These describe elements as a datatype, whose handle is 0 if MPI has none for them. They return
-   false, perhaps with an exception set, for what only Python reads. */
-bool describe_dtype(PyObject *dtype, hccl_datatype *type);
-bool describe_format(const char *format, hccl_datatype *type);
-bool describe_dlpack(int code, int bits, hccl_datatype *type);
-/* An MPI.Datatype or a type code. */
-bool describe_datatype(PyObject *given, hccl_datatype *type, held_resources *held);
+/* Takes over the reference. */
+static inline PyObject *hold_object(held_resources *held, PyObject *object) {
+    return object ? hold(held, python.release_object, object) : NULL;
+}
 
-const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle);
+/* Elements as a datatype. Its size is 0 if they are not plain data, and its handle if MPI has none
+   for them. */
+typedef struct {
+    hccl_datatype type;
+    bool is_swapped;
+    char name[40]; /* Empty where their code says it all. */
+} element_type;
 
-/* NULL stands for MPI.SUM. Returns HCCL_NO_OP for what does not reduce. */
-int read_op(PyObject *object);
-
-/* Returns 0 for success. */
-int add_known_objects(PyObject *module);
+/* These return NULL with an exception set. What they give is valid until Python code runs. */
+const element_type *describe_dtype(PyObject *dtype);
+const element_type *describe_code(type_notation written_in, const char *code);
+const element_type *describe_dlpack(int code, int bits);

@@ -1,48 +1,37 @@
 #include "frontend/python/user_memory.h"
 
-#include <string.h>
-
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "NumPy's shapes serve as a layout's");
 
-static struct {
-    PyObject *device_method, *dlpack_method, *cuda_interface;
-} names;
+bool refuse_object(hccl_error_kind kind, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    PyErr_Clear();
+    PyObject *text = PyUnicode_FromFormatV(format, values);
+    va_end(values);
+    refuse(kind, "%s", (text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL) ?: "");
+    Py_XDECREF(text);
+    return false;
+}
 
-int add_memory_names(void) {
-    names.device_method = PyUnicode_InternFromString("__dlpack_device__");
-    names.dlpack_method = PyUnicode_InternFromString("__dlpack__");
-    names.cuda_interface = PyUnicode_InternFromString("__cuda_array_interface__");
-    return names.device_method && names.dlpack_method && names.cuda_interface ? 0 : -1;
+static bool set_elements(call_buffer *buffer, const element_type *elements) {
+    if (elements) {
+        buffer->elements = elements->type;
+        buffer->memory.is_swapped = elements->is_swapped;
+        buffer->memory.type_name = *elements->name ? elements->name : NULL;
+    }
+    return elements;
 }
 
 /* ---- NumPy ---- */
 
-static void release_layout(void *layout) { hccl_free_layout(layout); }
-
-static bool read_array(const numpy_array *array, bool writable, user_memory *memory,
-                       hccl_datatype *elements, held_resources *held) {
-    if ((writable && !(array->flags & WRITABLE)) || !describe_dtype(array->dtype, elements)) {
-        return false;
+static byte_range find_span(const user_memory *memory, bool of_viewed_array) {
+    const numpy_array *array = memory->array_object;
+    while (of_viewed_array && array->owner && as_array(array->owner)) {
+        array = as_array(array->owner);
     }
-    memory->address = array->data;
-    memory->bytes = elements->size;
-    for (int i = 0; i < array->dimension_count; i++) {
-        memory->bytes *= array->dimensions[i];
-    }
-    if (array->flags & (C_ORDER | FORTRAN_ORDER)) {
-        return true;
-    }
-    hccl_layout *layout = hccl_layout_of_array(array->dimension_count, (int64_t *)array->dimensions,
-                                               (int64_t *)array->strides, elements->size);
-    return (memory->array = hold(held, release_layout, layout));
-}
-
-static byte_range addresses_of_array(const numpy_array *array) {
-    hccl_datatype elements;
-    if (!describe_dtype(array->dtype, &elements)) {
-        return (byte_range){0, 0};
-    }
-    byte_range range = {(intptr_t)array->data, (intptr_t)array->data + elements.size};
+    const element_type *elements = describe_dtype(array->dtype);
+    byte_range range = {(intptr_t)array->data, (intptr_t)array->data};
+    range.high += elements ? elements->type.size : 0;
     for (int i = 0; i < array->dimension_count; i++) {
         int64_t reach = (array->dimensions[i] - 1) * array->strides[i];
         *(reach < 0 ? &range.low : &range.high) += reach;
@@ -50,19 +39,55 @@ static byte_range addresses_of_array(const numpy_array *array) {
     return range;
 }
 
-static bool is_only_in_fortran_order(const numpy_array *array) {
-    return (array->flags & (C_ORDER | FORTRAN_ORDER)) == FORTRAN_ORDER;
+static void release_layout(void *layout) { hccl_free_layout(layout); }
+
+static bool read_array(const numpy_array *array, bool writable, call_buffer *buffer,
+                       held_resources *held) {
+    user_memory *memory = &buffer->memory;
+    if (!set_elements(buffer, describe_dtype(array->dtype))) {
+        return false;
+    }
+    int64_t item_bytes = buffer->elements.size;
+    if (!item_bytes) {
+        return refuse_object(HCCL_BAD_TYPE,
+                             "%s has dtype %S, expected plain data; the lower-case collectives "
+                             "move Python objects",
+                             buffer->name, array->dtype);
+    }
+    if (writable && !(array->flags & WRITABLE)) {
+        return refuse(HCCL_BAD_BUFFER, "%s is read-only, expected a writable buffer", buffer->name);
+    }
+    memory->address = array->data;
+    memory->bytes = element_count(array) * item_bytes;
+    memory->array_object = array;
+    memory->find_span = find_span;
+    return array->flags & (C_ORDER | FORTRAN_ORDER) ||
+           (memory->array = hold(held, release_layout,
+                                 hccl_layout_of_array(array->dimension_count, array->dimensions,
+                                                      array->strides, item_bytes)));
 }
 
-bool differ_in_order(const user_memory *one, const user_memory *other) {
-    const numpy_array *first = as_array(one->owner), *second = as_array(other->owner);
-    return first && second && is_only_in_fortran_order(first) != is_only_in_fortran_order(second) &&
-           first->dimension_count == second->dimension_count &&
-           !memcmp(first->dimensions, second->dimensions,
-                   first->dimension_count * sizeof *first->dimensions);
-}
+/* ---- The buffer protocol and DLPack. These only decline, perhaps with an exception set. ---- */
 
-/* ---- DLPack ---- */
+static void release_view(void *view) { PyBuffer_Release(view); }
+
+static bool read_view(PyObject *object, bool writable, call_buffer *buffer, held_resources *held) {
+    Py_buffer *view = hold_memory(held, sizeof *view);
+    int wanted = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);
+    if (!view || PyObject_GetBuffer(object, view, wanted) || !hold(held, release_view, view)) {
+        return false;
+    }
+    buffer->memory.address = view->buf;
+    buffer->memory.bytes = view->len;
+    if (Py_IS_TYPE(object, known.buffer_type)) {
+        /* `fromaddress` is often given any length, since mpi4py ignores it beside a count. */
+        PyObject *viewed = PyObject_GetAttrString(object, "obj");
+        buffer->memory.has_length = viewed != Py_None;
+        Py_XDECREF(viewed);
+    }
+    return set_elements(buffer, describe_code(BUFFER_FORMAT, view->format ?: "B")) &&
+           buffer->elements.size == view->itemsize;
+}
 
 typedef struct {
     char *data;
@@ -73,14 +98,24 @@ typedef struct {
     uint64_t byte_offset;
 } dlpack_tensor;
 
-enum { DLPACK_CPU = 1, DLPACK_CUDA_HOST = 3, DLPACK_ROCM_HOST = 11 };
+enum { DLPACK_CPU = 1 };
 
-static bool read_tensor(PyObject *object, user_memory *memory, hccl_datatype *elements,
-                        held_resources *held) {
+static bool read_tensor(PyObject *object, call_buffer *buffer, held_resources *held) {
+    static PyObject *device_method, *dlpack_method;
+    if (!dlpack_method) {
+        device_method = PyUnicode_InternFromString("__dlpack_device__");
+        dlpack_method = PyUnicode_InternFromString("__dlpack__");
+    }
+    PyObject *device = PyObject_CallMethodObjArgs(object, device_method, NULL);
+    int type, number;
+    bool is_on_host = device && PyArg_Parse(device, "(ii)", &type, &number) && type == DLPACK_CPU;
+    Py_XDECREF(device);
     PyObject *capsule =
-        hold_object(held, PyObject_CallMethodObjArgs(object, names.dlpack_method, NULL));
+        is_on_host ? hold_object(held, PyObject_CallMethodObjArgs(object, dlpack_method, NULL))
+                   : NULL;
     const dlpack_tensor *tensor = capsule ? PyCapsule_GetPointer(capsule, "dltensor") : NULL;
-    if (!tensor || tensor->lanes != 1 || !describe_dlpack(tensor->code, tensor->bits, elements)) {
+    if (!tensor || tensor->lanes != 1 ||
+        !set_elements(buffer, describe_dlpack(tensor->code, tensor->bits))) {
         return false;
     }
     int64_t count = 1;
@@ -89,90 +124,42 @@ static bool read_tensor(PyObject *object, user_memory *memory, hccl_datatype *el
             return false;
         }
     }
-    memory->address = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
-    memory->bytes = count * elements->size;
-    return true;
-}
-
-static bool read_foreign_array(PyObject *object, user_memory *memory, hccl_datatype *elements,
-                               held_resources *held) {
-    if (!PyObject_HasAttr(object, names.device_method)) {
-        memory->is_on_device = PyObject_HasAttr(object, names.cuda_interface);
-        return false;
-    }
-    PyObject *device =
-        hold_object(held, PyObject_CallMethodObjArgs(object, names.device_method, NULL));
-    int type, number;
-    if (!device || !PyArg_Parse(device, "(ii)", &type, &number)) {
-        return false;
-    }
-    memory->is_on_device =
-        type != DLPACK_CPU && type != DLPACK_CUDA_HOST && type != DLPACK_ROCM_HOST;
-    return !memory->is_on_device && read_tensor(object, memory, elements, held);
+    buffer->memory.address = (char *)((uintptr_t)tensor->data + tensor->byte_offset);
+    buffer->memory.bytes = count * buffer->elements.size;
+    return buffer->elements.size;
 }
 
 /* ---- Any object ---- */
 
-bool read_memory(PyObject *object, bool writable, user_memory *memory, hccl_datatype *elements,
-                 held_resources *held) {
-    *memory = (user_memory){.owner = object};
+/* Python gives None for device memory. Else it gives an array, and if that has only the bytes, the
+   elements' DLPack code and bits. */
+static bool read_through_python(PyObject *object, bool writable, call_buffer *buffer,
+                                held_resources *held) {
+    PyErr_Clear();
+    buffer->memory = (user_memory){.owner = object, .has_length = true};
+    PyObject *found = PyObject_CallFunction(known.as_array, "sO", buffer->name, object), *array;
+    int code = -1, bits = 0;
+    buffer->memory.is_on_device = found == Py_None;
+    return hold_object(held, found) && found != Py_None &&
+           PyArg_ParseTuple(found, "O!|ii", known.array_type, &array, &code, &bits) &&
+           read_array((numpy_array *)array, writable, buffer, held) &&
+           (code < 0 || set_elements(buffer, describe_dlpack(code, bits)));
+}
+
+bool read_memory(PyObject *object, bool writable, call_buffer *buffer, held_resources *held) {
+    bool is_bottom = object == Py_None || object == known.bottom;
+    buffer->memory = (user_memory){.owner = object, .has_length = !is_bottom};
+    if (is_bottom) {
+        buffer->elements.size = 0;
+        return true;
+    }
+    if (!hold_object(held, Py_NewRef(object))) {
+        return false;
+    }
     if (as_array(object)) {
-        return hold_object(held, Py_NewRef(object)) &&
-               read_array((numpy_array *)object, writable, memory, elements, held);
+        return read_array((numpy_array *)object, writable, buffer, held);
     }
-    if (object == Py_None || object == known.bottom) {
-        memory->owner = NULL;
-        elements->size = 0;
-        return true;
-    }
-    if (!PyObject_CheckBuffer(object)) {
-        return hold_object(held, Py_NewRef(object)) &&
-               read_foreign_array(object, memory, elements, held);
-    }
-    int wanted = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);
-    const Py_buffer *view = hold_view(held, object, wanted);
-    if (!view) {
-        return false;
-    }
-    memory->address = view->buf;
-    memory->bytes = view->len;
-    return describe_format(view->format, elements) && elements->size == view->itemsize;
-}
-
-/* MPI.buffer.fromaddress is often given any length, since mpi4py ignores it beside a count. */
-static bool is_bare_address(PyObject *object) {
-    if (!Py_IS_TYPE(object, known.buffer_type)) {
-        return false;
-    }
-    PyObject *viewed = PyObject_GetAttrString(object, "obj");
-    Py_XDECREF(viewed);
-    return viewed == Py_None;
-}
-
-bool may_reach(const user_memory *memory, byte_range offsets, bool beyond_view) {
-    if (offsets.low >= offsets.high || (offsets.low >= 0 && offsets.high <= memory->bytes)) {
-        return true;
-    }
-    byte_range needed = addresses_of(memory, offsets);
-    if (!memory->owner || is_bare_address(memory->owner)) {
-        return needed.low > 0;
-    }
-    const numpy_array *whole = as_array(memory->owner);
-    if (!whole || !beyond_view || memory->array) {
-        return false;
-    }
-    while (as_array(whole->owner)) {
-        whole = as_array(whole->owner);
-    }
-    byte_range allowed = addresses_of_array(whole);
-    return needed.low >= allowed.low && needed.high <= allowed.high;
-}
-
-byte_range addresses_of(const user_memory *memory, byte_range offsets) {
-    if (offsets.low >= offsets.high) {
-        return (byte_range){0, 0};
-    }
-    int64_t address = (intptr_t)memory->address;
-    return memory->array ? addresses_of_array(as_array(memory->owner))
-                         : (byte_range){address + offsets.low, address + offsets.high};
+    return (PyObject_CheckBuffer(object) ? read_view(object, writable, buffer, held)
+                                         : read_tensor(object, buffer, held)) ||
+           read_through_python(object, writable, buffer, held);
 }

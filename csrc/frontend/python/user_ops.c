@@ -3,6 +3,9 @@
    may be waiting for that lock. */
 #include "frontend/python/user_ops.h"
 
+#include "call/ops.h"
+#include "engine/engine.h"
+
 static struct {
     PyObject *reduce_op, *make_buffer;
     PyObject *functions; /* Its list of the ops that exist, if this MPI holds a lock in them. */
@@ -24,7 +27,7 @@ static bool call_function(PyObject *function, void *left, void *right, int64_t c
     set_handle(datatype, type->handle);
     PyObject *result = PyObject_CallFunction(function, "NNO", buffer_at(left, bytes),
                                              buffer_at(right, bytes), datatype);
-    set_handle(datatype, handle_of(known.null_datatype));
+    set_handle(datatype, hccl_constants.null_datatype);
     Py_DECREF(datatype);
     Py_XDECREF(result);
     return result;
@@ -45,13 +48,11 @@ static bool apply_python_op(const void *function, void *left, void *right, int64
 }
 
 /* mpi4py pickles an op as (Op.Create, (function, commutes)), and refuses one made from a handle. */
-bool hold_op(PyObject *op, hccl_arguments *arguments, held_resources *held) {
+bool hold_python_op(PyObject *op, hccl_arguments *arguments, held_resources *held) {
     PyObject *recipe = PyObject_CallFunctionObjArgs(mpi4py.reduce_op, op, NULL);
     if (!recipe) {
         PyErr_Clear();
-        arguments->user_op = handle_address(op);
-        arguments->apply_user_op = hccl_apply_mpi_op;
-        return hold_object(held, Py_NewRef(op));
+        return hold_mpi_op(handle_of(op), arguments, held);
     }
     arguments->user_op = PyTuple_GetItem(PyTuple_GetItem(recipe, 1), 0);
     arguments->apply_user_op = apply_python_op;
@@ -59,8 +60,6 @@ bool hold_op(PyObject *op, hccl_arguments *arguments, held_resources *held) {
 }
 
 /* ---- Ops in MPI's own nonblocking calls ---- */
-
-bool mpi_locks_in_ops(void) { return mpi4py.functions; }
 
 /* Called without the GIL. The list never changes its length. */
 static bool has_python_ops(void) {

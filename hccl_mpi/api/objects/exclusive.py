@@ -13,15 +13,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 def exclusive(call: F) -> F:
     @wraps(call)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        if self._in_object_call:
+        buffers = self._object_buffers or self._make_object_buffers()
+        if buffers.in_use:
             raise HcclError(
                 f"{call.__name__} was called during another lower-case collective of the same "
                 "communicator, say by a signal handler; give that a communicator of its own"
             )
         try:
-            self._in_object_call = True
+            buffers.in_use = True
             return call(self, *args, **kwargs)
         finally:
-            self._in_object_call = False
+            buffers.in_use = False
 
     return cast(F, method)

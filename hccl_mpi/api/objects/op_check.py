@@ -9,7 +9,7 @@ from hccl_mpi.arguments.serialization import HEADER_BYTES
 from hccl_mpi.formatting import contrast
 from hccl_mpi.native.elements import OP_NAMES, PREDEFINED_OPS, USER_OP
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.faults import watchdog
+from hccl_mpi.runtime.faults import recovery, watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 
 # SUM is 0, which a header has from the start.
@@ -30,4 +30,4 @@ def compare_ops(comm: BaseComm, headers: bytearray, name: str) -> None:
     (difference,) = contrast("op", {rank: OP_NAMES[code] for rank, code in enumerate(codes)})
     message = f"ranks disagree in {name}: {difference}"
     watchdog.report_failure(comm._session, Diagnosis("mismatch", message, Result.PARA))
-    comm._session.raise_failure(())
+    recovery.raise_failure(comm._session, began=True)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from hccl_mpi.api.base_comm import BaseComm
-from hccl_mpi.api.batch import bind_batch
 from hccl_mpi.arguments.object_buffers import receive_objects
 from hccl_mpi.arguments.serialization import HEADER_BYTES, serialize
+from hccl_mpi.native import entry
 from hccl_mpi.schedule.collectives import Batch
 
 
@@ -14,7 +14,7 @@ class Tree:
     """Serves one call, on a queue of its own, where it cannot meet the program's batches."""
 
     def __init__(self, comm: BaseComm, op: Callable[[Any, Any], Any]) -> None:
-        self._queue, self._op = comm._session.subsession(), op
+        self._queue, self._op = comm._session.make_queue(), op
         self._rank, self._size = self._queue.rank, self._queue.size
         self._masks = [1 << power for power in range((self._size - 1).bit_length())]
 
@@ -57,4 +57,4 @@ class Tree:
         sends = [(data, rank) for rank in destinations if data]
         receives = [(room, rank) for rank in sources if room]
         if sends or receives:
-            bind_batch(self._queue, Batch.BATCH_SEND_RECV, sends, receives).run()
+            entry.bind_batch(self._queue, Batch.BATCH_SEND_RECV, sends, receives).run()

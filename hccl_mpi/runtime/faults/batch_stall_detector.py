@@ -9,9 +9,9 @@ from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import stall_detector
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.ended_peers import Leavers, LeaverWatch
+from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.faults.retries import Retries
 from hccl_mpi.runtime.faults.transfers import describe_wait
-from hccl_mpi.runtime.session_base import SessionBase
 from hccl_mpi.schedule.collectives import Batch
 
 
@@ -22,7 +22,7 @@ class BatchStallDetector:
         self.retries = Retries()
         self.leavers, self.watch = Leavers(), LeaverWatch(math.inf)
 
-    def step(self, session: SessionBase, activity: Any, now: float) -> Diagnosis | None:
+    def step(self, session: Monitored, activity: Any, now: float) -> Diagnosis | None:
         if self.progress != activity.batch_progress:
             self.progress, self.stalled_since = activity.batch_progress, now
             self.watch = LeaverWatch(now + stall_detector.FIRST_QUERY_AFTER)

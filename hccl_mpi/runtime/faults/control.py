@@ -9,21 +9,21 @@ from mpi4py import MPI
 
 from hccl_mpi.native import lib
 from hccl_mpi.runtime.fabric import fabrics
-from hccl_mpi.runtime.session_base import SessionBase
+from hccl_mpi.runtime.faults.monitored import Monitored
 
 # (request, tag, body). A long message moves only while its sender calls MPI.
 arriving: list[tuple[MPI.Request, int, bytearray]] = []
 _serials = itertools.count(1)
 
 
-def ask(session: SessionBase, rank: int, call: int, asks_all: bool = False) -> int:
+def ask(session: Monitored, rank: int, call: int, asks_all: bool = False) -> int:
     """Asks a rank for its journal. Returns the serial that the answer will have."""
     serial = next(_serials)
     lib.hccl_send_query(session.comm, rank, call, serial, asks_all)
     return serial
 
 
-def notify_others(session: SessionBase, *fields: Any) -> None:
+def notify_others(session: Monitored, *fields: Any) -> None:
     notification = marshal.dumps([session.key, *fields], 2)
     for rank in range(session.size):
         if rank != session.rank:

@@ -4,8 +4,8 @@ from collections.abc import Set
 
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.journals import Journal
+from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.faults.stall_detector import LONGEST_BETWEEN_QUERIES
-from hccl_mpi.runtime.session_base import SessionBase
 
 
 class Leavers:
@@ -17,7 +17,7 @@ class Leavers:
         if (rank := self._unanswered.pop(journal.serial, None)) is not None and journal.has_left:
             self._left.add(rank)
 
-    def ask(self, session: SessionBase, ranks: Set[int]) -> set[int]:
+    def ask(self, session: Monitored, ranks: Set[int]) -> set[int]:
         """Returns those that earlier answers have shown to be gone."""
         for rank in ranks - self._left - set(self._unanswered.values()):
             self._unanswered[control.ask(session, rank, 0)] = rank
@@ -31,7 +31,7 @@ class LeaverWatch:
         self._next_query = first_query
         self._left_at_last_query: set[int] = set()
 
-    def find(self, session: SessionBase, leavers: Leavers, ranks: Set[int], now: float) -> set[int]:
+    def find(self, session: Monitored, leavers: Leavers, ranks: Set[int], now: float) -> set[int]:
         if now < self._next_query:
             return set()
         self._next_query = now + LONGEST_BETWEEN_QUERIES

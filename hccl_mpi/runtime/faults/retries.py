@@ -7,7 +7,7 @@ among the ranks, and no input that is still intact.
 from collections.abc import Iterable
 
 from hccl_mpi.observe.logs import logger
-from hccl_mpi.runtime.session_base import SessionBase
+from hccl_mpi.runtime.faults.monitored import Monitored
 
 
 class Retries:
@@ -17,8 +17,8 @@ class Retries:
         self.count = 0
         self.extra_seconds = 0.0  # Beyond the timeout.
 
-    def grant(self, session: SessionBase, missing: Iterable[int], cause: str) -> bool:
-        options, topology = session.options, session.setup.plans.context.topology
+    def grant(self, session: Monitored, missing: Iterable[int], cause: str) -> bool:
+        options, topology = session.options, session.context.topology
         # Among several hosts, a rank of this one is missed by the others too.
         levels = (topology.level_between(session.rank, rank) for rank in missing)
         level = max([int(topology.host_count > 1), *levels])
@@ -27,7 +27,7 @@ class Retries:
         self.note(session, self.count + 1, cause)
         return True
 
-    def note(self, session: SessionBase, count: int, cause: str) -> None:
+    def note(self, session: Monitored, count: int, cause: str) -> None:
         """Of the try with this number, which any rank may have granted."""
         most, hold, interval = session.options.retry_limits
         if count > self.count:

@@ -20,8 +20,8 @@ from hccl_mpi.runtime.faults.diagnosis import (
     yet_to_come,
 )
 from hccl_mpi.runtime.faults.journals import Journal, State
+from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.faults.retries import Retries
-from hccl_mpi.runtime.session_base import SessionBase
 
 # In seconds.
 FIRST_QUERY_AFTER = 0.04
@@ -72,7 +72,7 @@ class StallDetector:
         if self.stalled_since < now:
             self.next_report = max(REPORT_AFTER, 2 * (now - self.stalled_since))
 
-    def step(self, session: SessionBase, activity: Any, now: float) -> Diagnosis | None:
+    def step(self, session: Monitored, activity: Any, now: float) -> Diagnosis | None:
         self._study_answers(session, now)
         if self.mark != (activity.call, activity.progress) and not self.trouble:
             self._restart(activity, now)
@@ -89,7 +89,7 @@ class StallDetector:
             self.next_query = now + min(now - self.stalled_since, LONGEST_BETWEEN_QUERIES)
         return None
 
-    def look_for_leaver(self, session: SessionBase, now: float) -> None:
+    def look_for_leaver(self, session: Monitored, now: float) -> None:
         """While it waits to resume, each rank keeps an eye on the next."""
         successor = (session.rank + 1) % session.size
         if self.leaver is None and successor in self.journals and self.journals[successor].has_left:
@@ -99,14 +99,14 @@ class StallDetector:
             self._ask(session, [successor])
             self.next_query = now + LONGEST_BETWEEN_QUERIES
 
-    def survey(self, session: SessionBase, call: int, awaited: Any) -> list[Journal]:
+    def survey(self, session: Monitored, call: int, awaited: Any) -> list[Journal]:
         """Asks those ranks about a call that this one has yet to make. Returns earlier answers."""
         if self.subject != call and not lib.hccl_comm_status(session.comm).busy:
             self._turn_to(call)
         self._ask(session, (rank for rank, is_ in enumerate(awaited) if is_))
         return list(self.journals.values())
 
-    def _study_answers(self, session: SessionBase, now: float) -> None:
+    def _study_answers(self, session: Monitored, now: float) -> None:
         if self.has_news and session.rank in self.journals:
             self.has_news = False
             compares = session.options.checks_signatures
@@ -126,19 +126,19 @@ class StallDetector:
         self.unanswered.clear()
         self.unaware.clear()
 
-    def _time_limit(self, session: SessionBase) -> float:
+    def _time_limit(self, session: Monitored) -> float:
         return min(self._timeout(session), self.next_report)
 
-    def _timeout(self, session: SessionBase) -> float:
+    def _timeout(self, session: Monitored) -> float:
         return (
             self.timeout_of_call or session.options.timeout or math.inf
         ) + self.retries.extra_seconds
 
-    def _due(self, session: SessionBase) -> float:
+    def _due(self, session: Monitored) -> float:
         time_is_up = self.stalled_since + self._time_limit(session) - ALL_ARE_ASKED_EARLY
         return min(self.trouble_since, time_is_up) + _backoff(session.rank, session.size)
 
-    def _ask_all(self, session: SessionBase, now: float) -> None:
+    def _ask_all(self, session: Monitored, now: float) -> None:
         self._turn_to(self.trouble.call if self.trouble else self.subject)
         self.is_asking_all, self.last_heard = True, now
         self._ask(session, range(session.size))
@@ -146,9 +146,7 @@ class StallDetector:
     def _is_listening(self, now: float) -> bool:
         return bool(self.unanswered) and now - self.last_heard < SILENCE_MEANS_ABSENCE
 
-    def _judge_trouble(
-        self, session: SessionBase, trouble: Trouble, now: float
-    ) -> Diagnosis | None:
+    def _judge_trouble(self, session: Monitored, trouble: Trouble, now: float) -> Diagnosis | None:
         call, diagnosis = trouble
         is_recent = now - self.trouble_since < LATECOMERS_GET
         if call < self.subject:  # Only answers about that call have its lists of counts.
@@ -169,7 +167,7 @@ class StallDetector:
             )
         return None if self._is_listening(now) else diagnosis
 
-    def _judge_absence(self, session: SessionBase, now: float) -> Diagnosis | None:
+    def _judge_absence(self, session: Monitored, now: float) -> Diagnosis | None:
         waited = now - self.stalled_since
         if waited < self._time_limit(session) or self._is_listening(now):
             return None
@@ -188,6 +186,6 @@ class StallDetector:
             return None
         return diagnosis
 
-    def _ask(self, session: SessionBase, ranks: Iterable[int]) -> None:
+    def _ask(self, session: Monitored, ranks: Iterable[int]) -> None:
         for rank in set(ranks) - set(self.unanswered.values()):
             self.unanswered[control.ask(session, rank, self.subject, self.is_asking_all)] = rank

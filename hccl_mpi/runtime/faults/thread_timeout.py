@@ -8,13 +8,14 @@ from typing import Generic, TypeVar
 from hccl_mpi.native import entry
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime import job
+from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.faults.recovery import RecoverableSession
+from hccl_mpi.runtime.faults.monitored import Monitored
 
 T = TypeVar("T")
 
 
-def has_time_limit(session: RecoverableSession) -> bool:
+def has_time_limit(session: Monitored) -> bool:
     return bool(session.options.timeout) and job.threads_may_call_mpi()
 
 
@@ -38,13 +39,13 @@ class LimitedCall(Generic[T]):
             entry.keep_forever(self._work)  # MPI may still use its buffers.
         return not is_left_behind
 
-    def finish(self, session: RecoverableSession, wait: str, peers: tuple[int, ...]) -> None:
+    def finish(self, session: Monitored, wait: str, peers: tuple[int, ...]) -> None:
         """Fails the communicator unless the work ends in time."""
         limit = session.options.timeout
         if not self.ends_within(limit):
             message = f"rank {session.rank} waited {limit:g} s {wait}"
-            session.abort(Diagnosis("timeout", message, Result.TIMEOUT, peers))
-            session.raise_failure(None)
+            recovery.abort(session, Diagnosis("timeout", message, Result.TIMEOUT, peers))
+            recovery.raise_failure(session)
 
     def result(self) -> T:
         return self._outcome.result()

@@ -16,7 +16,7 @@ from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.ended_peers import LeaverWatch
 from hccl_mpi.runtime.faults.journals import Journal
-from hccl_mpi.runtime.faults.state import MonitoredSession
+from hccl_mpi.runtime.faults.monitored import Monitored
 
 TICK_SECONDS = 0.04
 
@@ -27,12 +27,7 @@ _stopping = threading.Event()
 _thread: threading.Thread | None = None
 
 
-def sessions() -> list[Any]:
-    """The `Session`s of this process, the oldest first."""
-    return list(reversed(entry.sessions()))
-
-
-def report_failure(session: MonitoredSession, diagnosis: Diagnosis) -> None:
+def report_failure(session: Monitored, diagnosis: Diagnosis) -> None:
     """Tells all ranks, this one last: its peers must not learn of the failure before its cause."""
     if session.parent and diagnosis.kind != "report":
         note = "(counting the calls of one persistent request or independent stream)"
@@ -40,27 +35,31 @@ def report_failure(session: MonitoredSession, diagnosis: Diagnosis) -> None:
             session.parent,
             diagnosis._replace(message=f"{diagnosis.message}\n{note}"),
         )
-    if session.diagnosis:  # The lock's holder may be waiting for the op that has called this.
+    # The lock's holder may be waiting for the op that has called this.
+    if session.monitor.diagnosis:
         return
     with lock:
-        if session.diagnosis:
+        if session.monitor.diagnosis:
             return
         control.notify_others(session, *diagnosis._replace(code=int(diagnosis.code)))
         _accept(session, diagnosis)
 
 
-def find_leaver(session: MonitoredSession) -> int | None:
+def find_leaver(session: Monitored) -> int | None:
     """A rank that is known to have ended. Each call looks a little further."""
     with lock:
-        session.stall_detector.look_for_leaver(session, time.monotonic())
-        return session.stall_detector.leaver
+        session.monitor.stall_detector.look_for_leaver(session, time.monotonic())
+        leaver: int | None = session.monitor.stall_detector.leaver
+        return leaver
 
 
-def find_ended(session: MonitoredSession, watch: LeaverWatch, ranks: set[int]) -> set[int]:
+def find_ended(session: Monitored, watch: LeaverWatch, ranks: set[int]) -> set[int]:
     """For a wait for MPI's own messages from those ranks."""
     attend()
     with lock:
-        return watch.find(session, session.batch_stall_detector.leavers, ranks, time.monotonic())
+        return watch.find(
+            session, session.monitor.batch_stall_detector.leavers, ranks, time.monotonic()
+        )
 
 
 def attend() -> bool:
@@ -81,25 +80,27 @@ def attend() -> bool:
         lock.release()
 
 
-def _check_stalls(session: MonitoredSession, activity: Any) -> bool:
+def _check_stalls(session: Monitored, activity: Any) -> bool:
     """Returns whether it has stalled."""
     stalled = False
     if activity.in_collective:
-        stalled = session.stall_detector.mark == (activity.call, activity.progress)
-        if diagnosis := session.stall_detector.step(session, activity, time.monotonic()):
+        stalled = session.monitor.stall_detector.mark == (activity.call, activity.progress)
+        if diagnosis := session.monitor.stall_detector.step(session, activity, time.monotonic()):
             report_failure(session, diagnosis)
     if activity.in_batch:
-        stalled |= session.batch_stall_detector.progress == activity.batch_progress
-        if diagnosis := session.batch_stall_detector.step(session, activity, time.monotonic()):
+        stalled |= session.monitor.batch_stall_detector.progress == activity.batch_progress
+        if diagnosis := session.monitor.batch_stall_detector.step(
+            session, activity, time.monotonic()
+        ):
             report_failure(session, diagnosis)
     return stalled
 
 
-def _accept(session: MonitoredSession, diagnosis: Diagnosis) -> None:
+def _accept(session: Monitored, diagnosis: Diagnosis) -> None:
     if diagnosis.kind != "report":
-        session.fail(diagnosis)
+        session.monitor.fail(session, diagnosis)
     elif lib.hccl_comm_status(session.comm).busy:
-        session.stall_detector.note_report(time.monotonic())
+        session.monitor.stall_detector.note_report(time.monotonic())
         logger.warning("rank %d keeps waiting: %s", session.rank, diagnosis.message)
 
 
@@ -113,8 +114,8 @@ def _read_messages() -> None:
                 # The peers failed in a call that this rank had left, so their messages remain.
                 lib.hccl_retire_context(key)
         elif session := entry.session_with_key((journal := Journal(body)).key):
-            session.stall_detector.receive(journal, time.monotonic())
-            session.batch_stall_detector.leavers.receive(journal)
+            session.monitor.stall_detector.receive(journal, time.monotonic())
+            session.monitor.batch_stall_detector.leavers.receive(journal)
 
 
 def _deliver(key: int, notification: list[Any]) -> bool:
@@ -125,13 +126,13 @@ def _deliver(key: int, notification: list[Any]) -> bool:
     return session is not None
 
 
-def _apply(session: MonitoredSession, notification: list[Any]) -> None:
+def _apply(session: Monitored, notification: list[Any]) -> None:
     match notification:
         case ["left", rank]:
-            session.stall_detector.leaver = rank
+            session.monitor.stall_detector.leaver = rank
         case ["retry", call, count, cause]:
-            if session.stall_detector.subject == call:
-                session.stall_detector.retries.note(session, count, cause)
+            if session.monitor.stall_detector.subject == call:
+                session.monitor.stall_detector.retries.note(session, count, cause)
         case [kind, message, code, missing]:
             _accept(session, Diagnosis(kind, message, code, tuple(missing)))
 

@@ -24,8 +24,8 @@ from staging import (
 )
 
 from hccl_mpi import CollectiveTimeout, HcclError, MismatchError
-from hccl_mpi.native import lib
-from hccl_mpi.runtime.faults import stall_detector, watchdog
+from hccl_mpi.native import entry, lib
+from hccl_mpi.runtime.faults import stall_detector
 
 
 def timed_comm(blocking, of=WORLD, **options):
@@ -92,7 +92,7 @@ def lead_over_absent_ranks(blocking, call):
             call(comm, done)
             done += 1
     comm.resume()
-    assert not comm._session.setup.fabric.data.Iprobe(0)
+    assert not comm._session.family.fabric.data.Iprobe(0)
     comm.Free()
     return WORLD.bcast(done)
 
@@ -313,13 +313,13 @@ def queued_calls_fail_together_under_mpis_own_waitall(_):
 
 @scenario
 def calls_that_waitall_saw_out_do_not_keep_a_communicator_alive(_):
-    before = len(watchdog.sessions())
+    before = len(entry.sessions())
     for _ in range(4):
         comm = new_comm()
         time.sleep(0.01 * RANK)
         MPI.Request.Waitall([comm.Ibarrier()])
         comm.Free()
-    assert len(watchdog.sessions()) <= before + 1
+    assert len(entry.sessions()) <= before + 1
 
 
 @scenario

@@ -119,7 +119,7 @@ def peers():
     """Only the hosts of a plan's peers send data."""
     vector, root = np.ones(1 << 19, np.float32), leaders[1]
     comm = hccl_mpi.Comm(world)
-    context = comm._session.plans.context
+    context = comm._session.context
     decision = context.decide(context.call(Collective.BCAST, vector.nbytes, root))
     program = place(decision.schedule(rank), True, False)
     sends = [message for step in program.rounds for message in step.sends]
@@ -165,12 +165,12 @@ def rank_tables():
 
     os.environ["RANK_TABLE_FILE"] = str(table("apart", [[each] for each in range(size)]))
     apart = hccl_mpi.Comm(world)
-    assert apart.topology.host_count == size and len(apart._session.setup.local_ranks) < 2
+    assert apart.topology.host_count == size and len(apart._session.local_ranks) < 2
     sums(apart)
 
     joined = hccl_mpi.Comm(world, rank_table=table("joined", [range(size)]))
     assert joined.topology.host_count == 1
-    assert set(joined._session.setup.local_ranks) <= set(ranks_of(rank))
+    assert set(joined._session.local_ranks) <= set(ranks_of(rank))
     sums(joined)
     check_collectives(joined, 5003, 1)
     del os.environ["RANK_TABLE_FILE"]

@@ -47,7 +47,7 @@ static void handle_errors(int is_nonblocking) {
     MPI_Comm_create_errhandler(print_error, &handler);
     MPI_Comm_set_errhandler(comm, handler);
     int has_failed = disagree(comm, is_nonblocking) != MPI_SUCCESS;
-    printf("failed on %d ranks\n", sum_in_c(MPI_Comm_c2f(comm), has_failed));
+    printf("failed on %d ranks\n", sum_in_c(MPI_Comm_c2f(MPI_COMM_WORLD), has_failed));
 }
 
 /* MPIs differ in whose handler gets an error that belongs to no communicator. */

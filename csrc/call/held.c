@@ -1,0 +1,59 @@
+#include "call/held.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool grow_held(held_resources *held) {
+    held_resource *grown = malloc(2 * held->room * sizeof *grown);
+    if (!grown) {
+        return false;
+    }
+    memcpy(grown, held->each, held->count * sizeof *grown);
+    if (held->each != held->first) {
+        free(held->each);
+    }
+    held->each = grown;
+    held->room *= 2;
+    return true;
+}
+
+void *hold_memory(held_resources *held, size_t bytes) {
+    size_t start = held->memory_used, words = (bytes + 7) / 8;
+    if (start + words > sizeof held->memory / 8) {
+        return hold(held, free, malloc(bytes));
+    }
+    held->memory_used += words;
+    return held->memory + start;
+}
+
+static void release_datatype(void *datatype) { hccl_release_datatype(datatype); }
+
+const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle) {
+    const hccl_datatype *datatype = hccl_acquire_datatype(handle);
+    if (!datatype) {
+        refuse(HCCL_BAD_DATATYPE, "the call has a datatype that MPI cannot describe");
+        return NULL;
+    }
+    return datatype->predefined ? datatype : hold(held, release_datatype, (void *)datatype);
+}
+
+void move_held(held_resources *to, held_resources *from) {
+    *to = *from;
+    to->each = from->each == from->first ? to->first : from->each;
+    for (held_resource *it = to->each; it < to->each + to->count; it++) {
+        uintptr_t offset = (uintptr_t)it->resource - (uintptr_t)from->memory;
+        it->resource = offset < sizeof to->memory ? (char *)to->memory + offset : it->resource;
+    }
+    hold_nothing(from);
+}
+
+void release_held(held_resources *held) {
+    while (held->count) {
+        held_resource last = held->each[--held->count];
+        last.release(last.resource);
+    }
+    if (held->each != held->first) {
+        free(held->each);
+    }
+    hold_nothing(held);
+}

@@ -1,0 +1,76 @@
+#include "call/recent_calls.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SLOT_BITS = 4, KEY_WORDS = 7 };
+
+typedef struct recent_call {
+    uintptr_t words[KEY_WORDS];
+    plan_entry *plan;
+    checked_call checked;
+    hccl_arguments arguments;
+} recent_call;
+
+static recent_call *slot_for(const communicator *comm, const call_key *key) {
+    uint64_t hash = 0;
+    for (int i = 0; i < KEY_WORDS; i++) {
+        hash += key->words[i] << 3 * i;
+    }
+    return &comm->recent_calls[hash * UINT64_C(0x9E3779B97F4A7C15) >> (64 - SLOT_BITS)];
+}
+
+static bool lie_apart(const call_key *key, const checked_call *checked) {
+    uintptr_t sent = (uintptr_t)key->addresses[SENT],
+              received = (uintptr_t)key->addresses[RECEIVED];
+    return !checked->bytes[SENT] || !checked->bytes[RECEIVED] ||
+           sent + checked->bytes[SENT] <= received || received + checked->bytes[RECEIVED] <= sent;
+}
+
+bool recall_call(const communicator *comm, const call_key *key, hccl_call *call,
+                 held_resources *held) {
+    const recent_call *it = comm->recent_calls ? slot_for(comm, key) : NULL;
+    if (!it || !it->plan) {
+        return false;
+    }
+    uintptr_t differences = it->plan->shape ^ comm->shape;
+    for (int i = 0; i < KEY_WORDS; i++) {
+        differences |= it->words[i] ^ key->words[i];
+    }
+    if (differences || !lie_apart(key, &it->checked)) {
+        return false;
+    }
+    call->plan = (const hccl_plan *)it->plan->plan;
+    call->arguments = it->arguments;
+    call->arguments.input.base = key->addresses[it->checked.input];
+    call->arguments.output.base = key->addresses[it->checked.output];
+    it->plan->uses++;
+    return hold(held, release_plan, it->plan);
+}
+
+void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
+                   const checked_call *checked, plan_entry *plan) {
+    const hccl_family *family = comm->group->family;
+    const hccl_arguments *arguments = &call->arguments;
+    if (!family->keeps_plans || family->logs_calls || arguments->user_op ||
+        checked->has_derived_type || has_lengths(arguments->signature.collective) ||
+        arguments->input.has_gaps || arguments->output.has_gaps || !lie_apart(key, checked)) {
+        return;
+    }
+    if (comm->recent_calls || (comm->recent_calls = calloc(1 << SLOT_BITS, sizeof(recent_call)))) {
+        recent_call *it = slot_for(comm, key);
+        plan->uses++;
+        release_plan(it->plan);
+        memcpy(it->words, key->words, sizeof it->words);
+        it->plan = plan;
+        it->checked = *checked;
+        it->arguments = *arguments;
+    }
+}
+
+void forget_recent_calls(communicator *comm) {
+    for (int i = 0; comm->recent_calls && i < 1 << SLOT_BITS; i++) {
+        release_plan(comm->recent_calls[i].plan);
+    }
+    free(comm->recent_calls);
+}

@@ -1,0 +1,20 @@
+/* A loop makes the same calls again and again, but for where their buffers lie. Those with plain
+   buffers are not checked a second time, which saves up to a third of a small call. MPI forbids two
+   threads to start calls on one communicator at once, so there is no lock. */
+#pragma once
+
+#include "call/checker.h"
+#include "call/plan_table.h"
+
+/* All that a plain call rests on, in any words of the front end's, and where its buffers are. */
+typedef struct {
+    uintptr_t words[7];
+    char *addresses[2];
+} call_key;
+
+/* Fills in the arguments and the plan, if such a call was made lately. `held` is still empty. */
+bool recall_call(const communicator *comm, const call_key *key, hccl_call *call,
+                 held_resources *held);
+void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
+                   const checked_call *checked, plan_entry *plan);
+void forget_recent_calls(communicator *comm);

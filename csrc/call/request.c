@@ -1,0 +1,291 @@
+#include "call/request.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "call/ops.h"
+#include "call/wait.h"
+#include "engine/engine.h"
+#include "engine/finalize.h"
+#include "engine/lifecycle.h"
+#include "mpi/calls.h"
+#include "mpi/pmpi.h"
+
+enum { BUCKETS = 4096, LOOKS_FOR_EACH_CALL = 8 };
+
+static struct {
+    pthread_mutex_t mutex;
+    request *listed[BUCKETS];
+    request *unused; /* They have no user, but may still be needed. */
+    _Atomic size_t unused_count, looks;
+} table = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+/* ---- Handles ---- */
+
+static request **bucket_for(hccl_handle handle) { return &table.listed[mix(0, handle) % BUCKETS]; }
+
+/* Needs the mutex. Returns whether it was listed. */
+static bool unlist(request *it) {
+    bool was_listed = it->is_listed;
+    if (was_listed) {
+        request **link = bucket_for(it->handle);
+        while (*link != it) {
+            link = &(*link)->next;
+        }
+        *link = it->next;
+        it->is_listed = false;
+        --*watched_handles;
+    }
+    return was_listed;
+}
+
+/* A wait that passed us by has freed the handle, and MPI may have given it to another request. */
+static bool is_stale(const request *it) { return hccl_request_was_freed(it->grequest); }
+
+static void list(request *it, hccl_handle handle, struct mpi_grequest *grequest) {
+    hccl_release_request(it->grequest);
+    it->grequest = grequest;
+    it->handle = handle;
+    pthread_mutex_lock(&table.mutex);
+    request **bucket = bucket_for(handle), *stale = *bucket;
+    while (stale && !(stale->handle == handle && stale->is_kept_by_handle && is_stale(stale))) {
+        stale = stale->next;
+    }
+    if (stale) {
+        unlist(stale);
+    }
+    it->next = *bucket;
+    *bucket = it;
+    it->is_listed = true;
+    it->uses += it->is_kept_by_handle;
+    ++*watched_handles;
+    pthread_mutex_unlock(&table.mutex);
+    if (stale) {
+        release_request(stale);
+    }
+}
+
+int find_requests(const void *handles, int count, request **found) {
+    int ours = 0;
+    pthread_mutex_lock(&table.mutex);
+    for (int i = 0; i < count; i++) {
+        hccl_handle handle = read_handle(handles, i);
+        request *it = handle == hccl_constants.null_request ? NULL : *bucket_for(handle);
+        while (it && (it->handle != handle || is_stale(it))) {
+            it = it->next;
+        }
+        if ((found[i] = it)) {
+            it->uses++;
+            ours++;
+        }
+    }
+    pthread_mutex_unlock(&table.mutex);
+    return ours;
+}
+
+static void free_in_mpi(const request *it) {
+    hccl_handle for_mpi;
+    write_handle(&for_mpi, 0, it->handle);
+    if (!is_stale(it) && !hccl_has_finalized()) {
+        PMPI(Request_free, &for_mpi);
+    }
+}
+
+void free_handle(request *it) {
+    pthread_mutex_lock(&table.mutex);
+    bool was_listed = unlist(it);
+    it->uses -= was_listed && it->is_kept_by_handle; /* The caller has another. */
+    pthread_mutex_unlock(&table.mutex);
+    if (was_listed) {
+        free_in_mpi(it);
+    }
+}
+
+/* ---- Lifetime ---- */
+
+request *new_request(communicator *comm, bool needs_gil) {
+    request *it = calloc(1, sizeof *it);
+    if (!it) {
+        refuse_for_memory();
+        return NULL;
+    }
+    begin_blocking_request(it, use_communicator(comm), needs_gil);
+    it->uses = 1;
+    it->is_kept_by_handle = !needs_gil;
+    return it;
+}
+
+void note_caller(request *it, bool waited_here) {
+    if (it->awaits_caller) {
+        hccl_note_caller(waited_here);
+    }
+    it->awaits_caller = false;
+}
+
+/* It does not nest: each event of a stream holds the one before, and the chain can be very long. */
+static void destroy(void *first) {
+    static _Thread_local struct {
+        request *next;
+        bool is_running;
+    } doomed;
+    request *it = first;
+    it->next = doomed.next;
+    doomed.next = it;
+    if (doomed.is_running) {
+        return;
+    }
+    doomed.is_running = true;
+    while ((it = doomed.next)) {
+        doomed.next = it->next;
+        note_caller(it, false);
+        release_held(&it->held);
+        hccl_release_request(it->grequest);
+        release_communicator(it->comm);
+        free(it);
+    }
+    doomed.is_running = false;
+}
+
+/* MPI may read a failed call's buffers until the communicator is resumed. */
+static bool is_needed(const request *it) {
+    const hccl_call *call = &it->call;
+    return !hccl_has_ended(call) ||
+           (call->outcome == CALL_FAILED && call->began && it->key == hccl_comm_key(call->comm));
+}
+
+/* Needs the mutex. */
+static void keep_unused(request *it) {
+    it->next = table.unused;
+    table.unused = it;
+    table.unused_count++;
+}
+
+static void destroy_in_its_time(request *it) {
+    it->needs_gil ? python.with_gil(destroy, it) : destroy(it);
+}
+
+void release_request(request *it) {
+    pthread_mutex_lock(&table.mutex);
+    bool is_last = !--it->uses, has_idle_handle = is_last && unlist(it) && it->is_persistent;
+    pthread_mutex_unlock(&table.mutex);
+    if (has_idle_handle) {
+        free_in_mpi(it);
+    }
+    if (is_last && is_needed(it)) {
+        pthread_mutex_lock(&table.mutex);
+        keep_unused(it);
+        pthread_mutex_unlock(&table.mutex);
+    } else if (is_last) {
+        destroy_in_its_time(it);
+    }
+    /* So many calls pay for a sweep that its cost for each stays bounded. */
+    if (table.unused_count && (table.looks += LOOKS_FOR_EACH_CALL) >= table.unused_count) {
+        release_ended_requests();
+    }
+}
+
+void release_ended_requests(void) {
+    request *ended = NULL;
+    pthread_mutex_lock(&table.mutex);
+    request *it = table.unused;
+    table.unused = NULL;
+    table.unused_count = table.looks = 0;
+    for (request *next; it; it = next) {
+        next = it->next;
+        if (is_needed(it)) {
+            keep_unused(it);
+        } else {
+            it->next = ended;
+            ended = it;
+        }
+    }
+    pthread_mutex_unlock(&table.mutex);
+    for (request *next; ended; ended = next) {
+        next = ended->next;
+        destroy_in_its_time(ended);
+    }
+}
+
+void end_blocking_request(request *it) {
+    request *kept = is_needed(it) ? new_request(it->comm, it->needs_gil) : NULL;
+    if (kept) {
+        kept->call = it->call;
+        kept->key = it->key;
+        move_held(&kept->held, &it->held);
+        release_request(kept);
+    }
+    release_held(&it->held);
+}
+
+/* ---- Running ---- */
+
+static hccl_call *address_call(request *it, bool nonblocking) {
+    hccl_call *call = &it->call;
+    const hccl_comm_settings *settings = it->comm->settings;
+    call->comm = it->comm->queue;
+    call->nonblocking = nonblocking;
+    call->engine = nonblocking ? settings->nonblocking_engine : settings->blocking_engine;
+    it->key = hccl_comm_key(call->comm);
+    return call;
+}
+
+bool run_request(request *it, python_service *ask) {
+    hccl_call *call = address_call(it, false);
+    hccl_submit(&call, 1, NULL);
+    return call->outcome == CALL_DONE || (await_request(it, ask) && has_succeeded(it, ask));
+}
+
+bool start_requests(request *const *requests, int count, bool gets_handle, python_service *ask) {
+    if (!is_ready(requests[0]->comm, ask)) {
+        return false;
+    }
+    hccl_call *one, **calls = count == 1 ? &one : malloc(count * sizeof *calls);
+    for (int i = 0; calls && i < count; i++) {
+        note_caller(requests[i], false);
+        requests[i]->awaits_caller = requests[i]->is_active = true;
+        calls[i] = address_call(requests[i], true);
+    }
+    hccl_handle handle;
+    bool submitted = calls && hccl_submit(calls, count, gets_handle ? &handle : NULL);
+    free(count == 1 ? NULL : calls);
+    if (submitted && gets_handle) {
+        list(requests[count - 1], handle, hccl_hold_request(&requests[count - 1]->call));
+    }
+    return submitted || refuse_for_memory();
+}
+
+/* The handle is a generalized request that has ended. So MPI's own MPI_Start refuses it, and its
+   waits fail while the call is active. */
+bool make_persistent(request *it) {
+    mpi_grequest *grequest = mpi_start_grequest();
+    if (!grequest) {
+        return refuse_for_memory();
+    }
+    grequest->owners++;
+    mpi_complete_grequest(grequest, false);
+    it->is_persistent = true;
+    list(it, grequest->handle, grequest);
+    return true;
+}
+
+bool start_persistent(request *it, python_service *ask) {
+    if (!it->is_persistent || it->is_active) {
+        return refuse(HCCL_BAD_REQUEST, it->is_persistent
+                                            ? "the request is active, expected Wait first"
+                                            : "the request is not a persistent one");
+    }
+    it->is_active = it->start_in_mpi ? is_ready(it->comm, ask) && it->start_in_mpi(it)
+                                     : start_requests(&it, 1, false, ask);
+    it->grequest->error = it->is_active ? hccl_constants.error_classes[HCCL_BAD_REQUEST] : 0;
+    return it->is_active;
+}
+
+void finish_request(request *it) {
+    note_caller(it, true);
+    it->is_active = false;
+    if (it->is_persistent) {
+        it->grequest->error = 0;
+    } else {
+        free_handle(it);
+    }
+}

@@ -1,0 +1,48 @@
+#include "frontend/pmpi/errors.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "mpi/pmpi.h"
+
+/* mpiexec drops what it has not forwarded when the job is aborted. */
+static const int64_t TIME_FOR_OUTPUT = 200 * MILLISECOND;
+
+/* MPI has only so many codes, and a failed communicator gives the same error again and again. */
+int code_of_refusal(const communicator *comm) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static char last_text[255]; /* Open MPI takes no more. */
+    static int last_code;
+    int class = hccl_constants.error_classes[last_refusal.kind];
+    pthread_mutex_lock(&mutex);
+    if (strncmp(last_text, last_refusal.text, sizeof last_text - 1)) {
+        memcpy(last_text, last_refusal.text, sizeof last_text - 1);
+        if (PMPI(Add_error_code, class, &last_code) ||
+            PMPI(Add_error_string, last_code, last_text)) {
+            last_code = class;
+        }
+    }
+    int code = last_code;
+    pthread_mutex_unlock(&mutex);
+    fprintf(stderr, "hccl_mpi: rank %d: %s\n", comm->settings->rank, last_refusal.text);
+    return code;
+}
+
+int call_error_handler(const mpi_call *call, const communicator *comm, int code) {
+    comm = comm->parent ?: comm;
+    hccl_handle handle = comm->handle ?: hccl_loaded_mpi()->comm_self, handler = 0;
+    PMPI(Comm_get_errhandler, handle, &handler);
+    bool returns = read_handle(&handler, 0) == hccl_constants.errors_return;
+    PMPI(Errhandler_free, &handler);
+    /* mpi4py sets that handler for its own calls. A library that never chose it checks no codes. */
+    bool would_be_ignored = returns && !comm->program_handles_errors && !is_from_mpi4py(call);
+    if (would_be_ignored || !returns) {
+        nap(TIME_FOR_OUTPUT);
+    }
+    if (would_be_ignored) {
+        PMPI(Abort, handle, 1);
+    }
+    PMPI(Comm_call_errhandler, handle, code);
+    return code;
+}

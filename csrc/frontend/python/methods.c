@@ -1,0 +1,292 @@
+#include "frontend/python/methods.h"
+
+#include <structmember.h>
+
+#include "frontend/pmpi/entry.h"
+#include "frontend/python/bound_call.h"
+#include "services/python_calls.h"
+#include "services/session.h"
+
+/* Python 3.11 has these, though its limited API does not. */
+PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
+PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
+#define HAS_VECTORCALL (1UL << 11)
+#define ARGUMENT_COUNT(count_and_flag) ((Py_ssize_t)((count_and_flag) & PY_SSIZE_T_MAX))
+
+enum { MOST_PARAMETERS = 5 };
+
+typedef struct method method;
+typedef PyObject *method_body(method *self, PyObject *const *args, size_t count,
+                              PyObject *keywords);
+
+/* These live in classes, and so for good. */
+struct method {
+    PyObject base;
+    method_body *body;
+    PyObject *attributes, *mpis_method;
+    PyObject *reason; /* Of a counted one. The rest is a collective's. */
+    const char *name; /* Of its blocking form. */
+    int collective, is_typed, mode, parameter_count, roles[MOST_PARAMETERS];
+    PyObject *names[MOST_PARAMETERS], *defaults[MOST_PARAMETERS]; /* NULL for no default. */
+};
+
+static PyTypeObject *method_type;
+static PyObject *bound_method_type, *session_name, *counts_name;
+
+/* The interposer lets its collectives and constructors pass. */
+static PyObject *call_in_mpi(PyObject *function, PyObject *const *args, size_t count,
+                             PyObject *keywords) {
+    from_python.calls_for_mpi++;
+    PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
+    from_python.calls_for_mpi--;
+    return result;
+}
+
+/* ---- Collectives ---- */
+
+static bool sort_arguments(const method *it, PyObject *const *args, Py_ssize_t positional,
+                           PyObject *keywords, PyObject **values) {
+    Py_ssize_t named = keywords ? Py_SIZE(keywords) : 0, used = 0;
+    for (int i = 0; i < it->parameter_count; i++) {
+        PyObject *value = i < positional ? args[i] : it->defaults[i];
+        for (int k = 0; k < named && i >= positional; k++) {
+            PyObject *keyword = PyTuple_GetItem(keywords, k);
+            if (keyword == it->names[i] || !PyUnicode_Compare(keyword, it->names[i])) {
+                value = args[positional + k];
+                used++;
+            }
+        }
+        if (!(values[it->roles[i]] = value)) {
+            return false;
+        }
+    }
+    return 0 <= positional && positional <= it->parameter_count && used == named;
+}
+
+/* For the steps that Python takes: `comm.<step>(*the fields of an Invocation)`. */
+static PyObject *take_step(const char *step, PyObject *comm, const python_call *call) {
+    PyObject *const *values = call->values;
+    return PyObject_CallMethod(comm, step, "iOOOOOi", call->given.collective,
+                               values[SEND] ?: Py_None, values[RECEIVE], values[COUNTS] ?: Py_None,
+                               values[OP] ?: Py_None, values[ROOT] ?: Py_False,
+                               call->given.is_typed);
+}
+
+static PyObject *hand_over(const method *it, PyObject *comm, const python_call *call) {
+    PyObject *args[1 + MOST_PARAMETERS] = {comm};
+    for (int i = 0; i < it->parameter_count; i++) {
+        args[1 + i] = call->values[it->roles[i]];
+    }
+    PyObject *result = call_in_mpi(it->mpis_method, args, 1 + it->parameter_count, NULL);
+    if (result || it->mode != PERSISTENT || !PyErr_ExceptionMatches(PyExc_NotImplementedError)) {
+        return result;
+    }
+    PyErr_Clear();
+    PyObject *list = PyList_New(0);
+    for (int i = 1; list && i < it->parameter_count; i++) { /* The last one is `info`. */
+        PyList_Append(list, args[i]);
+    }
+    return PyObject_CallMethod(comm, "_make_restartable", "sN", it->name, list);
+}
+
+static bool prepare(const method *it, request *made, python_call *call) {
+    if ((made->reason = reason_for_all(made->comm, it->mode)) || prepare_call(made, call)) {
+        return true;
+    }
+    return raise_refusal(it->name);
+}
+
+static bool dispatch_without_gil(request *made, call_mode mode) {
+    bool succeeded;
+    Py_BEGIN_ALLOW_THREADS
+    succeeded = dispatch(made, mode, ask_from_python);
+    Py_END_ALLOW_THREADS
+    return succeeded || raise_refusal(NULL);
+}
+
+static PyObject *run_blocking(const method *it, PyObject *comm, PyObject *session,
+                              python_call *call) {
+    request made;
+    begin_blocking_request(&made, comm_of(session), true);
+    PyObject *result = NULL;
+    bool goes_on = prepare(it, &made, call);
+    if (goes_on && made.reason == HCCL_ON_DEVICE) {
+        /* It returns NotImplemented if all ranks have device memory. */
+        result = take_step("_run_on_host_copies", comm, call);
+        if ((goes_on = result == Py_NotImplemented)) {
+            Py_CLEAR(result);
+        }
+    }
+    if (goes_on && dispatch_without_gil(&made, BLOCKING)) {
+        result = made.reason ? hand_over(it, comm, call) : Py_NewRef(Py_None);
+    }
+    end_blocking_request(&made);
+    return result;
+}
+
+static PyObject *make_request(const method *it, PyObject *comm, PyObject *session,
+                              python_call *call) {
+    PyObject *bound = new_bound_call(session), *result = NULL;
+    request *made = bound ? request_in(bound) : NULL;
+    if (made && prepare(it, made, call) && dispatch_without_gil(made, it->mode)) {
+        result = made->reason ? hand_over(it, comm, call) : as_mpi4py_request(bound);
+    }
+    Py_XDECREF(bound);
+    return result;
+}
+
+static PyObject *run_collective(method *it, PyObject *const *args, size_t count,
+                                PyObject *keywords) {
+    python_call call = {.given = {it->collective, it->is_typed}};
+    if (!sort_arguments(it, args + 1, ARGUMENT_COUNT(count) - 1, keywords, call.values)) {
+        return PyObject_Vectorcall(it->mpis_method, args, count, keywords); /* For its TypeError. */
+    }
+    PyObject *comm = args[0], *session = PyObject_GetAttr(comm, session_name), *result = NULL;
+    if (session == Py_None) {
+        Py_DECREF(session);
+        session = PyObject_CallMethod(comm, "_session_unless_in_mpi", "i", it->mode != NONBLOCKING);
+    }
+    if (session == Py_None) {
+        result = hand_over(it, comm, &call);
+    } else if (session) {
+        call.given.comm = handle_of(comm);
+        PyObject *counts = call.values[COUNTS] == Py_None
+                               ? take_step("_gather_recvcounts", comm, &call)
+                               : Py_NewRef(call.values[COUNTS] ?: Py_None);
+        if ((call.values[COUNTS] = counts)) {
+            result = (it->mode == BLOCKING ? run_blocking : make_request)(it, comm, session, &call);
+            Py_DECREF(counts);
+        }
+    }
+    Py_XDECREF(session);
+    return result;
+}
+
+/* ---- Wrappers ---- */
+
+/* MPI runs the call, and the communicator's `_handed_to_mpi` counts it. */
+static PyObject *run_counted(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    PyObject *result = call_in_mpi(it->mpis_method, args, count, keywords);
+    PyObject *counts =
+        result && ARGUMENT_COUNT(count) ? PyObject_GetAttr(args[0], counts_name) : NULL;
+    PyObject *old = counts ? PyDict_GetItem(counts, it->reason) : NULL;
+    PyObject *new = counts ? PyLong_FromLongLong(old ? PyLong_AsLongLong(old) + 1 : 1) : NULL;
+    if (!new || PyDict_SetItem(counts, it->reason, new)) {
+        Py_CLEAR(result);
+    }
+    Py_XDECREF(new);
+    Py_XDECREF(counts);
+    return result;
+}
+
+/* mpi4py can only raise an error code. Its call of MPI comes to csrc/frontend/pmpi, which leaves
+   the real exception here. */
+static PyObject *run_wrapped(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    python_context *context = &from_python;
+    PyObject *exception = NULL, **outer = context->exception;
+    context->exception = &exception;
+    PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+    context->exception = outer;
+    if (exception) {
+        Py_CLEAR(result);
+        PyErr_Clear();
+        raise_exception(exception);
+    }
+    return result;
+}
+
+/* ---- For Python ---- */
+
+static method *new_method(PyObject *args, method_body *body) {
+    method *it = (method *)PyType_GenericAlloc(method_type, 0);
+    if (it) {
+        Py_INCREF(args); /* It owns what the method points to. */
+        it->body = body;
+    }
+    return it;
+}
+
+/* (mpi4py's method[, the reason under which its calls are counted]) */
+static PyObject *wrap_method(PyObject *Py_UNUSED(module), PyObject *args) {
+    method *it = new_method(args, Py_SIZE(args) > 1 ? run_counted : run_wrapped);
+    return it && PyArg_ParseTuple(args, "O|U", &it->mpis_method, &it->reason) ? (PyObject *)it
+                                                                              : NULL;
+}
+
+/* (mpi4py's method, the blocking form's name, collective, typed, mode,
+   ((parameter, role[, default]), ...)) */
+static PyObject *make_collective(PyObject *Py_UNUSED(module), PyObject *args) {
+    method *it = new_method(args, run_collective);
+    PyObject *parameters;
+    if (!it || !PyArg_ParseTuple(args, "OsipiO!", &it->mpis_method, &it->name, &it->collective,
+                                 &it->is_typed, &it->mode, &PyTuple_Type, &parameters)) {
+        return NULL;
+    }
+    it->parameter_count = smaller(Py_SIZE(parameters), MOST_PARAMETERS);
+    for (int i = 0; i < it->parameter_count; i++) {
+        if (!PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "Ui|O", &it->names[i], &it->roles[i],
+                              &it->defaults[i])) {
+            return NULL;
+        }
+    }
+    return (PyObject *)it;
+}
+
+/* (function, *arguments, **keywords) */
+static PyObject *call_function_in_mpi(PyObject *Py_UNUSED(module), PyObject *const *args,
+                                      Py_ssize_t count, PyObject *keywords) {
+    return count ? call_in_mpi(args[0], args + 1, count - 1, keywords)
+                 : PyErr_Format(PyExc_TypeError, "call_in_mpi got no function");
+}
+
+/* (class, name, value). mpi4py's classes refuse setattr. */
+static PyObject *set_class_attribute(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *class, *name, *value;
+    PyObject *attributes = PyArg_ParseTuple(args, "O!UO", &PyType_Type, &class, &name, &value)
+                               ? PyObject_GenericGetDict(class, NULL)
+                               : NULL;
+    bool is_set = attributes && !PyDict_SetItem(attributes, name, value);
+    if (is_set) {
+        PyType_Modified((PyTypeObject *)class);
+    }
+    Py_XDECREF(attributes);
+    return is_set ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *bind_to(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
+    return instance ? PyObject_CallFunctionObjArgs(bound_method_type, self, instance, NULL)
+                    : Py_NewRef(self);
+}
+
+int add_methods(PyObject *module) {
+    static PyMemberDef members[] = {
+        {"__dictoffset__", T_PYSSIZET, offsetof(method, attributes), READONLY, NULL},
+        {"__vectorcalloffset__", T_PYSSIZET, offsetof(method, body), READONLY, NULL},
+        {0},
+    };
+    static PyGetSetDef properties[] = {{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}};
+    static PyMethodDef functions[] = {
+        {"wrap_method", wrap_method, METH_VARARGS, NULL},
+        {"make_collective", make_collective, METH_VARARGS, NULL},
+        {"set_class_attribute", set_class_attribute, METH_VARARGS, NULL},
+        {"call_in_mpi", (PyCFunction)(void (*)(void))call_function_in_mpi,
+         METH_FASTCALL | METH_KEYWORDS, NULL},
+        {0},
+    };
+    PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call},
+                           {Py_tp_descr_get, bind_to},
+                           {Py_tp_members, members},
+                           {Py_tp_getset, properties},
+                           {0}};
+    PyType_Spec spec = {"hccl_mpi.Method", sizeof(method), 0,
+                        Py_TPFLAGS_METHOD_DESCRIPTOR | HAS_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE |
+                            Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                        slots};
+    session_name = PyUnicode_InternFromString("_opened");
+    counts_name = PyUnicode_InternFromString("_handed_to_mpi");
+    PyObject *types = PyImport_ImportModule("types");
+    bound_method_type = types ? PyObject_GetAttrString(types, "MethodType") : NULL;
+    Py_XDECREF(types);
+    method_type = bound_method_type ? (PyTypeObject *)PyType_FromSpec(&spec) : NULL;
+    return !method_type || PyModule_AddFunctions(module, functions);
+}

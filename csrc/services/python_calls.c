@@ -1,0 +1,295 @@
+#define PY_SSIZE_T_CLEAN
+#include "services/python_calls.h"
+
+#include <errno.h>
+#include <fenv.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/control.h"
+#include "engine/pthread_tools.h"
+#include "services/gil.h"
+#include "services/planner_process.h"
+#include "services/session.h"
+
+/* A thread that has used so little of the processor in a whole interval is waiting for the GIL. */
+static const int64_t PATIENCE = 200 * MILLISECOND, LEAST_WORK = 2 * MILLISECOND;
+
+/* Takes the GIL and does nothing, to see whether it can be had. */
+#define PROBE HCCL_SERVICE_COUNT
+
+/* The functions of hccl_mpi/runtime/services.py. */
+static PyObject *services, *make_error, *describe_error;
+
+typedef struct {
+    PyObject *type, *value, *traceback;
+} exception;
+
+PyObject *take_exception(void) {
+    exception raised;
+    PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
+    PyErr_NormalizeException(&raised.type, &raised.value, &raised.traceback);
+    if (raised.traceback) {
+        PyException_SetTraceback(raised.value, raised.traceback);
+    }
+    Py_XDECREF(raised.type);
+    Py_XDECREF(raised.traceback);
+    return raised.value;
+}
+
+int raise_exception(void *error) {
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)error), error);
+    Py_DECREF((PyObject *)error);
+    return -1;
+}
+
+PyObject *raise_refusal(const char *name) {
+    PyObject *cause = take_exception();
+    const char *text = last_refusal.text;
+    PyObject *error = PyObject_CallFunction(make_error, "zNiy", name, cause ?: Py_NewRef(Py_None),
+                                            last_refusal.kind, text);
+    if (error) {
+        raise_exception(error);
+    }
+    return NULL;
+}
+
+/* Needs the GIL. */
+static bool call_service(communicator *comm, hccl_service service, byte_string question,
+                         byte_string *answer) {
+    run_deferred_work();
+    if (service == PROBE) {
+        return true;
+    }
+    PyObject *session = comm ? take_session(use_communicator(comm)) : Py_NewRef(Py_None);
+    PyObject *result = PyObject_CallFunction(PyTuple_GetItem(services, service), "Ny#", session,
+                                             question.data ?: "", (Py_ssize_t)question.bytes);
+    if (result && answer) {
+        answer->bytes = PyBytes_Size(result);
+        if ((answer->data = malloc(answer->bytes))) {
+            memcpy(answer->data, PyBytes_AsString(result), answer->bytes);
+        } else {
+            Py_CLEAR(result);
+            PyErr_NoMemory();
+        }
+    }
+    Py_XDECREF(result);
+    return result;
+}
+
+bool ask_from_python(communicator *comm, hccl_service service, byte_string question,
+                     byte_string *answer) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *interruption = take_exception();
+    bool succeeded = !(service == HCCL_ATTEND && PyErr_CheckSignals()) &&
+                     call_service(comm, service, question, answer);
+    if (interruption) {
+        raise_exception(interruption);
+    }
+    PyGILState_Release(gil);
+    return succeeded;
+}
+
+/* ---- From compiled code ---- */
+
+/* Returns the exception unless it is one of ours: a signal handler's, say. Needs the GIL. */
+static PyObject *refuse_for_exception(void) {
+    PyObject *error = take_exception();
+    PyObject *description = PyObject_CallFunctionObjArgs(describe_error, error, NULL);
+    const char *text = "Python raised an error";
+    int is_ours = false;
+    if (!description || !PyArg_ParseTuple(description, "yp", &text, &is_ours)) {
+        PyErr_Clear();
+    }
+    refuse(HCCL_CALL_FAILED, "%s", text);
+    Py_XDECREF(description);
+    if (is_ours) {
+        Py_CLEAR(error);
+    }
+    return error;
+}
+
+/* It leaves all as the caller had it. A signal handler's exception waits until that is in Python.
+ */
+static bool call_in_this_thread(communicator *comm, hccl_service service, byte_string question,
+                                byte_string *answer) {
+    fenv_t floating_point;
+    feholdexcept(&floating_point);
+    PyGILState_STATE gil = PyGILState_Ensure();
+    exception earlier;
+    PyErr_Fetch(&earlier.type, &earlier.value, &earlier.traceback);
+    PyObject *postponed = NULL;
+    while (Py_MakePendingCalls()) {
+        Py_XDECREF(postponed);
+        postponed = take_exception();
+    }
+    bool succeeded = call_service(comm, service, question, answer);
+    PyObject *foreign = succeeded ? NULL : refuse_for_exception();
+    if (postponed || foreign) {
+        Py_AddPendingCall(raise_exception, postponed ?: foreign);
+    }
+    PyErr_Restore(earlier.type, earlier.value, earlier.traceback);
+    PyGILState_Release(gil);
+    fesetenv(&floating_point);
+    return succeeded;
+}
+
+/* A service for a thread of its own. The caller may give up on it, so it owns all that it uses. */
+typedef struct {
+    atomic_int uses;
+    sem_t ended;
+    communicator *comm;
+    hccl_service service;
+    bool succeeded;
+    refusal refusal;
+    byte_string answer;
+    size_t question_bytes;
+    _Alignas(int64_t) char question[];
+} delegated_call;
+
+/* Those that their callers gave up on, and that still wait for the GIL. */
+static atomic_int overdue_calls;
+
+static void free_delegated(delegated_call *call) {
+    free(call->answer.data);
+    free(call);
+}
+
+static void *run_delegated(void *context) {
+    delegated_call *call = context;
+    fesetenv(FE_DFL_ENV);
+    PyGILState_STATE gil = PyGILState_Ensure();
+    call->succeeded =
+        call_service(call->comm, call->service, (byte_string){call->question, call->question_bytes},
+                     call->service == HCCL_PLAN ? &call->answer : NULL);
+    if (!call->succeeded) {
+        Py_XDECREF(refuse_for_exception());
+        call->refusal = last_refusal;
+    }
+    if (call->comm) {
+        release_communicator(call->comm);
+    }
+    PyGILState_Release(gil);
+    sem_post(&call->ended);
+    if (!--call->uses) {
+        overdue_calls--;
+        free_delegated(call);
+    }
+    return NULL;
+}
+
+/* Returns whether the call has ended, and not stopped working for `intervals` in a row. */
+static bool await_delegated(delegated_call *call, pthread_t thread, int intervals) {
+    clockid_t clock;
+    int64_t worked = 0;
+    for (int idle = 0; idle < intervals;) {
+        struct timespec time;
+        clock_gettime(CLOCK_REALTIME, &time);
+        int64_t end = time.tv_nsec + PATIENCE, before = worked;
+        if (!sem_timedwait(&call->ended,
+                           &(struct timespec){time.tv_sec + end / SECOND, end % SECOND})) {
+            return true;
+        }
+        if (errno == ETIMEDOUT) {
+            if (!pthread_getcpuclockid(thread, &clock) && !clock_gettime(clock, &time)) {
+                worked = time.tv_sec * SECOND + time.tv_nsec;
+            }
+            idle = worked - before < LEAST_WORK ? idle + 1 : 0;
+        }
+    }
+    return false;
+}
+
+typedef enum { FAILED, SUCCEEDED, UNREACHABLE } outcome;
+
+static outcome call_in_new_thread(communicator *comm, hccl_service service, byte_string question,
+                                  byte_string *answer, int intervals) {
+    delegated_call *call = malloc(sizeof *call + question.bytes);
+    if (!call) {
+        return UNREACHABLE;
+    }
+    *call = (delegated_call){.uses = 2,
+                             .comm = comm ? use_communicator(comm) : NULL,
+                             .service = service,
+                             .question_bytes = question.bytes};
+    memcpy(call->question, question.data ?: "", question.bytes);
+    sem_init(&call->ended, 0, 0);
+    pthread_t thread;
+    if (!start_thread_without_signals(&thread, run_delegated, call)) {
+        if (comm) {
+            release_communicator(comm);
+        }
+        free(call);
+        return call_in_this_thread(comm, service, question, answer);
+    }
+    if (!await_delegated(call, thread, intervals)) {
+        pthread_detach(thread);
+        overdue_calls++;
+        if (!--call->uses) {
+            overdue_calls--;
+            free_delegated(call);
+        }
+        return UNREACHABLE;
+    }
+    pthread_join(thread, NULL);
+    outcome result = call->succeeded;
+    if (!call->succeeded) {
+        last_refusal = call->refusal;
+    } else if (answer) {
+        *answer = call->answer;
+        call->answer.data = NULL;
+    }
+    free_delegated(call);
+    return result;
+}
+
+static outcome call_if_reachable(communicator *comm, hccl_service service, byte_string question,
+                                 byte_string *answer) {
+    if (has_gil()) {
+        return call_in_this_thread(comm, service, question, answer);
+    }
+    bool has_no_substitute = service == HCCL_PLAN && !comm->group->family->planner_command;
+    int intervals = has_no_substitute ? INT_MAX : service == HCCL_EXPLAIN ? 10 : 1;
+    if (!Py_IsInitialized() || (overdue_calls && intervals == 1)) {
+        return UNREACHABLE;
+    }
+    bool calls_mpi = service > HCCL_LOG_CALL;
+    if (!calls_mpi || hccl_constants.threads_may_call_mpi) {
+        return call_in_new_thread(comm, service, question, answer, intervals);
+    }
+    return call_in_new_thread(comm, PROBE, (byte_string){0}, NULL, intervals) == UNREACHABLE
+               ? UNREACHABLE
+               : call_in_this_thread(comm, service, question, answer);
+}
+
+bool ask_from_compiled_code(communicator *comm, hccl_service service, byte_string question,
+                            byte_string *answer) {
+    outcome result = call_if_reachable(comm, service, question, answer);
+    if (result != UNREACHABLE) {
+        return result || (service != HCCL_PLAN && service != HCCL_EXPLAIN);
+    }
+    if (service == HCCL_ATTEND) {
+        hccl_answer_queries();
+    }
+    return service == HCCL_PLAN
+               ? plan_in_another_process(comm->group->family, question, answer)
+               : service != HCCL_EXPLAIN ||
+                     refuse(HCCL_CALL_FAILED, "the call failed while Python could not say why");
+}
+
+/* (a tuple of the services, then the two functions for errors) */
+static PyObject *learn_services(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "O!OO", &PyTuple_Type, &services, &make_error, &describe_error)) {
+        return NULL;
+    }
+    Py_INCREF(args); /* It owns them, for good. */
+    set_python_hooks();
+    Py_RETURN_NONE;
+}
+
+int add_python_calls(PyObject *module) {
+    static PyMethodDef functions[] = {{"learn_services", learn_services, METH_VARARGS, NULL}, {0}};
+    return PyModule_AddFunctions(module, functions);
+}

@@ -1,0 +1,117 @@
+"""What a communicator that was set up shares with all that are made from it."""
+
+import os
+import pickle
+import sys
+from typing import TYPE_CHECKING, Any
+
+from mpi4py import MPI
+
+from hccl_mpi.executors.registry import executors
+from hccl_mpi.native import ffi
+from hccl_mpi.runtime.config import Options
+from hccl_mpi.runtime.engines import choose_engine
+from hccl_mpi.runtime.fabric import Fabric
+from hccl_mpi.runtime.planner import plan_context, shared_planner
+from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.topology import Topology
+
+if TYPE_CHECKING:
+    from hccl_mpi.selection.tuning import Tuning
+
+_SERVE_PLANS = (
+    "import sys; sys.path[:] = sys.argv[1:]; from hccl_mpi.runtime.planner import serve; serve()"
+)
+_HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
+
+
+class Family:
+    """It fills in an `hccl_family`, from which C makes the communicators."""
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        members: tuple[int, ...],
+        options: Options,
+        table: Topology | None,
+        tuning: "Tuning | None",
+        serves_compiled_code: bool,
+    ) -> None:
+        """`members` has each rank's rank in the fabric. `table` replaces the true topology."""
+        self.fabric, self.members, self.options = fabric, members, options
+        self.serves_compiled_code = serves_compiled_code
+        actual, rank = fabric.topology.subset(members), members.index(fabric.rank)
+        self.planner = shared_planner(
+            actual,
+            table,
+            options,
+            tuning,
+            fabric.profile.with_measured(dict(tuning.profile)) if tuning else fabric.profile,
+            fabric.why_unshared,
+            fabric.single_copy,
+            fabric.oversubscribed,
+            MPI.get_vendor()[0],
+        )
+        context = plan_context(self.planner, tuple(range(len(members))))
+        told, host = context.topology, actual.hosts[actual.host_of(rank)]
+        # A rank table can part the ranks of a host, but never join those of two.
+        local = {other for other in host if told.host_of(other) == told.host_of(rank)}
+        # The ranks with which this one shares memory, itself included.
+        self.local_ranks = local if context.shared_memory and len(local) > 1 else set()
+        self._owners: list[Any] = []
+        self._described = ffi.new("hccl_family *", self._describe(rank, told, context.single_copy))
+        self.address = int(ffi.cast("uintptr_t", self._described))
+
+    def _describe(self, rank: int, told: Topology, single_copy: bool) -> dict[str, Any]:
+        fabric, options, actual = self.fabric, self.options, self.planner.actual
+        on_host, peers, members = fabric.place_on_host, [], []
+        places: dict[tuple[int, int], int] = {}
+        for other, member in enumerate(self.members):
+            local_rank = on_host[member] if other in self.local_ranks else -1
+            peers.append((member, local_rank, member not in on_host))
+            place = actual.die_of(other), other if told.connections else told.die_of(other)
+            members.append((places.setdefault(place, len(places)), fabric.has_threads[member]))
+        settings = {
+            "rank": rank,
+            "size": len(peers),
+            "fabric": fabric.transports,
+            "peers": self._keep("hccl_peer[]", peers),
+            "buffer_size": options.buffer_size,
+            "checks_signatures": options.checks_signatures,
+            "single_copy": single_copy,
+            "copies_buffers": options.timeout is not None,
+        }
+        both = False, True
+        engines = [
+            [[choose_engine(options.engine, a, b, c).code for c in both] for b in both]
+            for a in both
+        ]
+        return {
+            "settings": settings,
+            "members": self._keep("hccl_member[]", members),
+            "engines": engines,
+            "planner": self.planner.number,
+            "keeps_plans": options.engine.replays,
+            "logs_calls": options.logs_entries,
+            "traces_calls": bool(options.trace),
+            "serves_compiled_code": self.serves_compiled_code,
+            **(self._describe_planner_process() if self.serves_compiled_code else {}),
+        }
+
+    def _describe_planner_process(self) -> dict[str, Any]:
+        """Another process would not have the user's own algorithms."""
+        is_own = (each.in_order is None for kind in Collective for each in executors(kind))
+        if (self.options.algo or self.planner.tuning) and any(is_own):
+            return {}
+        words = sys.executable, "-ISB", "-c", _SERVE_PLANS, _HOME, *map(os.path.abspath, sys.path)
+        command = [self._keep("char[]", os.fsencode(word)) for word in words]
+        pickled = pickle.dumps(self.planner)
+        return {
+            "planner_command": self._keep("char *[]", [*command, ffi.NULL]),
+            "pickled_planner": self._keep("char[]", pickled),
+            "pickled_bytes": len(pickled),
+        }
+
+    def _keep(self, c_type: str, value: Any) -> Any:
+        self._owners.append(made := ffi.new(c_type, value))
+        return made

@@ -1,0 +1,189 @@
+"""Decides and lowers the calls that the plan table in csrc/call lacks.
+
+A plan is a pure function of a planner and a question, and needs no MPI. So another process can make
+it, when this one's Python cannot run.
+"""
+
+import itertools
+import os
+import pickle
+import signal
+import struct
+from array import array
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hccl_mpi.executors import Call
+from hccl_mpi.executors.profile import Profile
+from hccl_mpi.executors.registry import Executor
+from hccl_mpi.native import lib
+from hccl_mpi.observe.logs import log_plan
+from hccl_mpi.observe.plan_labels import label_of
+from hccl_mpi.result_codes import Fallback, InputError, Reason
+from hccl_mpi.runtime.config import Options
+from hccl_mpi.schedule.collectives import CALL_KINDS, Collective, Neighborhood
+from hccl_mpi.schedule.neighbors import Neighbors
+from hccl_mpi.schedule.plan import pack
+from hccl_mpi.selection import Decision, select
+from hccl_mpi.selection.rules import neighborhood_choice
+from hccl_mpi.topology import Topology
+
+if TYPE_CHECKING:
+    from hccl_mpi.selection.tuning import Tuning
+
+# By the number that a user's operator has in place of a root.
+operators: dict[int, Executor] = {}
+
+_LENGTH = struct.Struct("N")
+
+
+class Question(NamedTuple):
+    """`plan_question` of csrc/call/plan_table.c, and the lists that follow it."""
+
+    collective: int
+    root: int
+    in_place: int
+    op_kind: int
+    size_class: int
+    rank: int
+    is_cartesian: int
+    members: tuple[int, ...]
+    destinations: tuple[int, ...] = ()
+    sources: tuple[int, ...] = ()
+
+    @classmethod
+    def read(cls, packed: bytes) -> "Question":
+        numbers = iter(array("q", packed))
+        fields: list[Any] = list(itertools.islice(numbers, cls._fields.index("members")))
+        fields += (tuple(itertools.islice(numbers, length)) for length in numbers)
+        return cls(*fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """All that the plans of a family of communicators rest on. It is the same on every rank."""
+
+    actual: Topology
+    table: Topology | None  # It replaces the actual topology.
+    options: Options
+    tuning: "Tuning | None" = None
+    profile: Profile = Profile()  # noqa: RUF009
+    why_no_segments: str = ""
+    can_read_peers: bool = False
+    oversubscribed: bool = False
+    mpi_vendor: str = ""
+    number: int = field(default_factory=itertools.count(1).__next__, init=False)
+
+    def answer(self, packed: bytes) -> bytes:
+        """A plan, or one byte: the `hccl_reason` why MPI runs such calls."""
+        asked = Question.read(packed)
+        context, kind = plan_context(self, asked.members), CALL_KINDS[asked.collective]
+        if isinstance(kind, Neighborhood):
+            lists = asked.sources, asked.destinations
+            return context.plan_neighbors(
+                Neighbors(asked.rank, *lists, bool(asked.is_cartesian)), kind
+            )
+        if isinstance(kind, Collective):
+            call, operator = context.call(kind, asked.size_class, asked.root, asked.op_kind), None
+        else:
+            call = context.call(Collective.ALLREDUCE, asked.size_class, 0, asked.op_kind)
+            operator = operators[asked.root]
+        try:
+            decision = context.decide(call, operator)
+        except Fallback as fallback:
+            return bytes([getattr(lib, f"HCCL_{Reason(fallback.reason).name}")])
+        label = label_of(decision.executor.name, decision.levels, decision.link)
+        plan = decision.plan(asked.rank, bool(asked.in_place), label)
+        log_plan(self.options.debug_topics, asked.rank, decision, plan)
+        return plan
+
+
+class PlanContext:
+    """What a planner knows of some of its family's ranks, in some order."""
+
+    def __init__(self, planner: Planner, members: tuple[int, ...]) -> None:
+        self.planner = planner
+        actual = planner.actual.subset(members)
+        self.topology = planner.table.subset(members) if planner.table else actual
+        self.why_unshared = planner.why_no_segments
+        if actual.host_count == actual.size:
+            self.why_unshared = "no two ranks share a host"
+        if planner.options.links == "p2p":
+            self.why_unshared = "links is p2p"
+        self.shared_memory = not self.why_unshared
+        self.single_copy = self.shared_memory and planner.can_read_peers
+
+    def call(
+        self,
+        collective: Collective,
+        size_class: int = 0,
+        root: int = 0,
+        op_kind: int = lib.HCCL_KERNEL_OR_NO_OP,
+    ) -> Call:
+        planner = self.planner
+        return Call(
+            collective,
+            self.topology,
+            size_class,
+            root,
+            self.shared_memory,
+            self.single_copy,
+            planner.oversubscribed,
+            planner.options.deterministic == "strict",
+            planner.options.buffer_size,
+            op_kind,
+            _splits_user_ops(planner.mpi_vendor, self.topology.size),
+            planner.profile,
+        )
+
+    def decide(self, call: Call, operator: Executor | None = None) -> Decision:
+        tuning, options = self.planner.tuning, self.planner.options
+        preset, engine = tuning.preset(call) if tuning else None, options.engine
+        return select(call, options.algo, preset, operator, (engine.word, engine.link))
+
+    def plan_neighbors(self, neighbors: Neighbors, kind: Neighborhood) -> bytes:
+        """It holds for every size."""
+        executor, link, slice_bytes, lanes = neighborhood_choice(self.call(Collective.ALLTOALLV))
+        # A single copy makes a rank wait for its reader, which is safe if it waits for it anyway.
+        is_two_way = {peer for peer in neighbors.destinations if peer >= 0} <= {*neighbors.sources}
+        return pack(
+            neighbors.program(kind.gathers),
+            link=link,
+            slice_bytes=slice_bytes,
+            lanes=lanes,
+            label=label_of(executor, (executor,), link),
+            races_links=self.single_copy and is_two_way and not kind.gathers,
+        )
+
+
+plan_context = lru_cache(maxsize=256)(PlanContext)
+# Families that are set up alike share their plans, so that a short-lived one starts fast.
+shared_planner = lru_cache(maxsize=16)(Planner)
+
+
+def _splits_user_ops(vendor: str, size: int) -> bool:
+    """Whether MPI's Allreduce gives a user's op pieces of a long vector, as seen on 2 to 8 ranks.
+    MPICH never does."""
+    return vendor == "Open MPI" or (vendor == "Intel MPI" and size.bit_count() == 1)
+
+
+def serve() -> None:
+    """In a process of its own, for csrc/services/planner_process.c on the standard input."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.closerange(1, 2)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # They are MPI's and the program's.
+    unpickle = lru_cache(maxsize=16)(pickle.loads)
+    with open(0, "rb") as questions, open(0, "wb", closefd=False) as answers:
+
+        def receive() -> bytes:
+            return questions.read(*_LENGTH.unpack(questions.read(_LENGTH.size)))
+
+        while questions.peek():
+            planner, question = unpickle(receive()), receive()
+            try:
+                plan, error = planner.answer(question), b""
+            except InputError as problem:
+                plan, error = b"", str(problem).encode()
+            answers.writelines(_LENGTH.pack(len(each)) + each for each in (plan, error))
+            answers.flush()
