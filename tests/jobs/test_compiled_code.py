@@ -47,7 +47,7 @@ def test_a_mismatch_ends_the_job_and_names_the_rank(build):
 def test_the_communicators_handler_gets_the_error(build, situation):
     job = mpi_job(3, *RUN, "--summary", build("situations.c"), situation)
     # MPI_Waitall has only MPI_ERR_IN_STATUS to give, so the cause is also printed.
-    assert job.stdout.count("handler: ") == 3 == job.stderr.count("4 on rank 2")
+    assert job.stdout.count("handler: ") == 3 == len(re.findall("Error: .*4 on rank 2", job.stderr))
     assert situation == "nonblocking" or len(re.findall("handler: .*4 on rank 2", job.stdout)) == 3
     assert job.stdout.count("failed on 3 ranks") == 3 and counts_in(job) == (1, 0)
 
