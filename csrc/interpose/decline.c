@@ -25,7 +25,7 @@ static handles find_handles(void) {
     return mpi_symbol("MPIR_Dup_fn") ? (handles){0x44000000, 0x4c00010d} : (handles){0};
 }
 
-/* Joins the first exchange of runtime/config_exchange.py, with an `Offer` whose last two fields are
+/* Joins the first exchange of runtime/config_exchange.py, with a `RankEntry` whose last two fields are
    set. A blocking call would not meet the others' nonblocking one. */
 static void tell_other_ranks(handles mpi) {
     int (*get_size)(word, int *) = mpi_symbol("PMPI_Comm_size"), size;

@@ -1,5 +1,5 @@
 /* The interposer is a small library of its own that defines MPI's functions. It needs neither MPI
-   nor Python to load, and passes every call on until csrc/compiled gives it a handler. */
+   nor Python to load, and passes every call on until csrc/frontend gives it a handler. */
 #pragma once
 
 #include <stdbool.h>

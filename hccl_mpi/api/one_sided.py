@@ -27,7 +27,7 @@ from hccl_mpi.native.elements import element_name
 from hccl_mpi.observe import tracing
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery
-from hccl_mpi.runtime.faults.thread_timeout import LimitedCall, has_time_limit
+from hccl_mpi.runtime.faults.thread_timeout import CallInThread, has_time_limit
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch, Collective
 from hccl_mpi.topology.exchange import allgather
@@ -57,7 +57,7 @@ class OneSided:
         self._session = session
         self._lock = threading.RLock()  # MPI lets a process lock each target only once.
         self._regions: dict[int, Region] = {}
-        self._overdue: LimitedCall[Any] | None = None
+        self._overdue: CallInThread[Any] | None = None
         self._serials = itertools.count(1)
         self._table = np.zeros(MOST_REGIONS, np.int64)
         self._window = _open_window(comm, self._table) if session.size > 1 else None
@@ -119,7 +119,7 @@ class OneSided:
             self._overdue.finish(self._session, wait, peers)
         if not has_time_limit(self._session):
             return work()
-        self._overdue = call = LimitedCall[T](work)
+        self._overdue = call = CallInThread[T](work)
         call.finish(self._session, wait, peers)
         self._overdue = None
         return call.result()

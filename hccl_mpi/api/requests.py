@@ -3,6 +3,7 @@ csrc/frontend/pmpi, and its methods are wrapped here so that they raise our full
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import update_wrapper
 from typing import Any
 
@@ -27,14 +28,16 @@ def _wrap(cls: type, name: str) -> None:
     entry.set_class_attribute(cls, name, wrapper if function is method else classmethod(wrapper))
 
 
-def make_restartable(
+def init_on_duplicate(
     session: Session, comm: MPI.Intracomm, name: str, arguments: list[Any]
-) -> MPI.Prequest:
-    """On an MPI with no persistent collectives, each start is a nonblocking call. MPI matches those
-    as they start, so they get a communicator of their own."""
+) -> Any:
+    """For calls that MPI would match as they start: Intel MPI's persistent ones, and the
+    nonblocking ones that stand in on an MPI with no persistent collectives."""
     plain = MPI.Topocomm if isinstance(comm, MPI.Topocomm) else MPI.Intracomm
     private = entry.call_in_mpi(plain(comm).Dup)
     weakref.finalize(private, plain(private).free).atexit = False
+    with suppress(NotImplementedError):
+        return entry.call_in_mpi(getattr(private, f"{name}_init"), *arguments)
     method: Callable[..., MPI.Request] = getattr(private, f"I{name.lower()}")
     latest: list[MPI.Request] = []  # It has the arrays of counts that mpi4py has made.
 
@@ -42,5 +45,4 @@ def make_restartable(
         latest[:] = [entry.call_in_mpi(method, *arguments)]
         return latest[0]
 
-    request: MPI.Prequest = entry.make_restartable(session, start)
-    return request
+    return entry.make_restartable(session, start)

@@ -1,4 +1,4 @@
-"""What an MPI header would tell csrc/core/datatype.c, and what else differs between MPIs."""
+"""What an MPI header would tell csrc/mpi/datatype.c, and what else differs between MPIs."""
 
 from functools import cache
 
@@ -93,6 +93,6 @@ def _element_of_typestr(typestr: str) -> Element:
 
 
 def mpi_locks_in_ops() -> bool:
-    """Whether MPI holds its global lock while an op runs. See csrc/python/user_ops.c."""
+    """Whether MPI holds its global lock while an op runs. See csrc/frontend/python/user_ops.c."""
     vendor, version = MPI.get_vendor()
     return not (vendor == "Open MPI" or (vendor == "MPICH" and version >= (4, 2)))

@@ -16,7 +16,7 @@ from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, job
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
-from hccl_mpi.runtime.config_exchange import Offer, exchange_offers
+from hccl_mpi.runtime.config_exchange import RankEntry, exchange_configs
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
 from hccl_mpi.runtime.family import Family
 from hccl_mpi.runtime.faults import watchdog
@@ -109,16 +109,16 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool)
     group = comm.Get_group()
     found = find_fabric(group, wants_sharing)
     group.Free()
-    own = Offer(_digest(config), found[0].name if found else 0, random_name(), is_common)
-    offers = _exchange(comm, config, own)
+    own = RankEntry(_digest(config), found[0].name if found else 0, random_name(), is_common)
+    entries = _exchange(comm, config, own)
     assert isinstance(config, CommConfig)
-    if found is None or any(each.fabric != own.fabric for each in offers):
+    if found is None or any(each.fabric != own.fabric for each in entries):
         leave_idle_fabrics()
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
-    serves = found[0].interposes and all(each.is_common for each in offers)
+    serves = found[0].interposes and all(each.is_common for each in entries)
     family = Family(found[0], tuple(found[1]), *config, serves)
-    session: Session = entry.first_session(Session, family, family.address, offers[0].key)
+    session: Session = entry.first_session(Session, family, family.address, entries[0].key)
     uses_mpi = len(session.local_ranks) < session.size
     contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
     if config.options.logs_entries or config.options.debug_topics:
@@ -141,10 +141,12 @@ def _digest(config: CommConfig | InputError) -> int:
     return 1 + zlib.crc32(repr(config.shared()).encode())
 
 
-def _exchange(comm: MPI.Intracomm, config: CommConfig | InputError, offer: Offer) -> list[Offer]:
+def _exchange(
+    comm: MPI.Intracomm, config: CommConfig | InputError, own: RankEntry
+) -> list[RankEntry]:
     timeout = config.options.timeout if isinstance(config, CommConfig) else None
-    if offers := exchange_offers(comm, offer, timeout):
-        return offers
+    if entries := exchange_configs(comm, own, timeout):
+        return entries
     own = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
     raise _refusal(allgather(comm, own))
 

@@ -22,7 +22,7 @@ class JobStaysWithMpi(HcclError):
     """Some rank runs a compiled program, and not all ranks can take compiled code's calls."""
 
 
-class Offer(NamedTuple):
+class RankEntry(NamedTuple):
     """One rank's entry in the exchange."""
 
     config: int  # A digest; 0 from a rank that has a problem.
@@ -34,18 +34,20 @@ class Offer(NamedTuple):
     lacks_interposer: int = 0
 
 
-def exchange_offers(comm: MPI.Intracomm, offer: Offer, timeout: float | None) -> list[Offer] | None:
+def exchange_configs(
+    comm: MPI.Intracomm, own: RankEntry, timeout: float | None
+) -> list[RankEntry] | None:
     """None unless all ranks have the same configuration."""
     table, gave_up = bytearray(_ROW.size * comm.Get_size()), bytearray(comm.Get_size())
-    row = _ROW.pack(*offer[:4], bool(timeout), interposition.is_needed, not interposition.address)
+    row = _ROW.pack(*own[:4], bool(timeout), interposition.is_needed, not interposition.address)
     requests = [comm.Iallgather([row, MPI.BYTE], [table, MPI.BYTE])]
     gave_up[comm.Get_rank()] = timed_out = not _ends_within(requests[0], timeout)
-    offers = [Offer(*row) for row in _ROW.iter_unpack(table)]
-    if not timed_out and any(each.needs_interposer for each in offers):
-        _check_interposers(offers, comm.Get_rank())
-    if not timed_out and not (offer.config and all(each.config == offer.config for each in offers)):
+    entries = [RankEntry(*row) for row in _ROW.iter_unpack(table)]
+    if not timed_out and any(each.needs_interposer for each in entries):
+        _check_interposers(entries, comm.Get_rank())
+    if not timed_out and not (own.config and all(each.config == own.config for each in entries)):
         return None
-    if timed_out or any(each.has_timeout for each in offers):
+    if timed_out or any(each.has_timeout for each in entries):
         # A latecomer would else go on to calls that block, with no one to meet it.
         requests.append(comm.Iallgather(MPI.IN_PLACE, [gave_up, MPI.BYTE]))
         if timed_out or not _ends_within(requests[1], timeout):
@@ -54,11 +56,11 @@ def exchange_offers(comm: MPI.Intracomm, offer: Offer, timeout: float | None) ->
         ranks = format_ranks(rank for rank, has in enumerate(gave_up) if has)
         message = f"{ranks} timed out before all ranks came to set the communicator up"
         raise CollectiveTimeout(message)
-    return offers
+    return entries
 
 
-def _check_interposers(offers: list[Offer], own_rank: int) -> None:
-    if ranks := [rank for rank, each in enumerate(offers) if each.lacks_interposer]:
+def _check_interposers(entries: list[RankEntry], own_rank: int) -> None:
+    if ranks := [rank for rank, each in enumerate(entries) if each.lacks_interposer]:
         why = interposition.why_not or f"compiled code's calls pass us by on {format_ranks(ranks)}"
         interposition.address, interposition.why_not = 0, why
         if own_rank == ranks[0]:

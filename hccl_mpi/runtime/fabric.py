@@ -16,7 +16,7 @@ from mpi4py import MPI
 from hccl_mpi.executors.profile import Profile, assumed_profile
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.runtime import interposition, job, machine
-from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentOffer, Segments
+from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentHandle, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.exchange import allgather
@@ -33,7 +33,7 @@ class Member(NamedTuple):
     proof: int
     tag_limit: int
     name: int
-    segment: SegmentOffer | None
+    segment: SegmentHandle | None
     has_threads: bool
     interposes: bool
 
@@ -91,16 +91,16 @@ class Fabric:
 
     def _attach(self, segments: Segments, local_ranks: list[Member]) -> str:
         """Returns what went wrong."""
-        offers = [each.segment for each in local_ranks if each.segment]
-        if len(offers) < len(local_ranks):
+        handles = [each.segment for each in local_ranks if each.segment]
+        if len(handles) < len(local_ranks):
             return ""  # That neighbour will say why.
         pids = [each.pid for each in local_ranks]
         try:
-            addresses = segments.map_all(pids, offers)
+            addresses = segments.map_all(pids, handles)
         except OSError as error:
             return f"could not map a neighbour's segment: {error}"
         layout = len(pids), self.place_on_host[self.rank], addresses, pids
-        ring_bytes = segments.offer.ring_bytes
+        ring_bytes = segments.handle.ring_bytes
         if not lib.hccl_attach_segments(self.transports, *layout, ring_bytes):
             return "ran out of memory"
         return ""
@@ -161,7 +161,7 @@ def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str
 
 def _introduce(segments: Segments | None) -> Member:
     proof = int(ffi.cast("uintptr_t", _PROOF)), _PROOF[0]
-    name, offer = machine.random_name(), segments.offer if segments else None
+    name, handle = machine.random_name(), segments.handle if segments else None
     # A thread that failed to start only later would leave MPI's own Waitall waiting for good.
     has_threads = job.threads_may_call_mpi() and lib.hccl_start_aicpu()
     return Member(
@@ -170,7 +170,7 @@ def _introduce(segments: Segments | None) -> Member:
         *proof,
         job.tag_limit(),
         name,
-        offer,
+        handle,
         has_threads,
         bool(interposition.address),
     )

@@ -44,7 +44,7 @@ def _end() -> None:
     lib.hccl_stop_aicpu()
     if tracing := sys.modules.get("hccl_mpi.observe.tracing"):
         tracing.finish()
-    # C goes on after Python has ended: see csrc/core/finalize.c.
+    # C goes on after Python has ended: see csrc/engine/finalize.c.
     entry.keep_forever([failed_sessions, control.arriving, entry.sessions()])
     lib.hccl_set_mismatch_note(_last_calls().encode())
     for session in failed_sessions:

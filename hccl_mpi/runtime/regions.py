@@ -105,19 +105,19 @@ class Regions:
 
     def _share(self, session: Session, region: int, file: OwnFile | None) -> list[Any]:
         """Returns each rank's address here, or nothing if peers cannot read the arrays."""
-        offers = np.full((session.size, 2), -1, np.int64)
+        handles = np.full((session.size, 2), -1, np.int64)
         if file:
-            offers[session.rank] = file.descriptor, file.inode
-        _run(session, Invocation(Collective.ALLGATHER, MPI.IN_PLACE, offers))
+            handles[session.rank] = file.descriptor, file.inode
+        _run(session, Invocation(Collective.ALLGATHER, MPI.IN_PLACE, handles))
         mappings = self.mappings[region] = []
         bases, usable = [ffi.NULL] * session.size, np.array(True)
         try:
             for rank in session.local_ranks:
                 if rank == session.rank and file:
                     bases[rank] = file.mapping.address
-                elif offers[rank, 0] >= 0:
+                elif handles[rank, 0] >= 0:
                     pid = session.family.fabric.pids[session.fabric_ranks[rank]]
-                    mappings.append(map_peers_file(pid, *offers[rank].tolist()))
+                    mappings.append(map_peers_file(pid, *handles[rank].tolist()))
                     bases[rank] = mappings[-1].address
             usable[()] = lib.hccl_set_region(session.comm, region, bases, 0)
         except OSError as error:

@@ -80,7 +80,7 @@ def _map(descriptor: int, writable: bool) -> Mapping:
     return Mapping(address, nbytes)
 
 
-class SegmentOffer(NamedTuple):
+class SegmentHandle(NamedTuple):
     descriptor: int
     inode: int
     token: int
@@ -101,16 +101,18 @@ class Segments:
                     raise
         self._mappings = [self._file.mapping]
         token = _token(self._file.mapping)[0] = random_name()
-        self.offer = SegmentOffer(self._file.descriptor, self._file.inode, token, ring_bytes)
+        self.handle = SegmentHandle(self._file.descriptor, self._file.inode, token, ring_bytes)
 
-    def map_all(self, pids: Sequence[int], offers: Sequence[SegmentOffer]) -> list[Any]:
+    def map_all(self, pids: Sequence[int], handles: Sequence[SegmentHandle]) -> list[Any]:
         """Returns every neighbour's address. Raises OSError."""
         addresses = []
-        for pid, offer in zip(pids, offers, strict=True):
+        for pid, handle in zip(pids, handles, strict=True):
             mapping = self._file.mapping
-            if offer != self.offer:
-                self._mappings.append(mapping := map_peers_file(pid, offer.descriptor, offer.inode))
-            if _token(mapping)[0] != offer.token:
+            if handle != self.handle:
+                self._mappings.append(
+                    mapping := map_peers_file(pid, handle.descriptor, handle.inode)
+                )
+            if _token(mapping)[0] != handle.token:
                 raise OSError(f"the segment of process {pid} is not the one that it offered")
             addresses.append(mapping.address)
         return addresses

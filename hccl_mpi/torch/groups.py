@@ -15,7 +15,7 @@ from hccl_mpi.drop_in.switches import wanted_summary
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.runtime.config import read_options
-from hccl_mpi.runtime.faults.thread_timeout import LimitedCall
+from hccl_mpi.runtime.faults.thread_timeout import CallInThread
 from hccl_mpi.runtime.job import threads_may_call_mpi
 from hccl_mpi.torch.process_group import ProcessGroup
 from hccl_mpi.torch.rendezvous import check_place
@@ -38,7 +38,7 @@ def make_group(options: Any) -> ProcessGroup:
 def _comm_in_time(ranks: Sequence[int], timeout: float) -> MPI.Intracomm:
     if not (timeout and threads_may_call_mpi()):
         return _comm_of(ranks)
-    making = LimitedCall(lambda: _comm_of(ranks))
+    making = CallInThread(lambda: _comm_of(ranks))
     if not making.ends_within(timeout):
         raise CollectiveTimeout(f"not all of {format_ranks(ranks)} made the group in {timeout:g} s")
     return making.result()

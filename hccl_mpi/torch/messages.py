@@ -11,7 +11,7 @@ from hccl_mpi.api.comm import Comm
 from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
 from hccl_mpi.native import entry
 from hccl_mpi.runtime.faults import watchdog
-from hccl_mpi.runtime.faults.ended_peers import LeaverWatch
+from hccl_mpi.runtime.faults.ended_peers import EndedPeerWatch
 from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
 from hccl_mpi.runtime.job import tag_limit
 from hccl_mpi.torch.tensors import Tensor
@@ -80,7 +80,7 @@ class Message:
         if wait_at_most(min(timeout, FIRST_QUERY_AFTER)):
             return
         others = set(range(self._session.size)) - {self._session.rank}
-        peers, watch = others if self.peer is None else {self.peer}, LeaverWatch(began)
+        peers, watch = others if self.peer is None else {self.peer}, EndedPeerWatch(began)
         while not self._sleep_at_most(watchdog.TICK_SECONDS):
             if time.monotonic() - began > timeout:
                 missing = [] if self.peer is None else [self.peer]

@@ -1,5 +1,7 @@
 #include "frontend/pmpi/collectives.h"
 
+#include <string.h>
+
 #include "call/dispatcher.h"
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/served_comms.h"
@@ -176,6 +178,22 @@ static bool prepare(request *made, const mpi_call *call) {
     return prepare_request(made, &it.given, &key, ask_from_compiled_code);
 }
 
+static int hand_over(const mpi_call *call) {
+    if (mode_of(call->function) != PERSISTENT || !hccl_constants.matches_by_start) {
+        return pass_on(call->function, call->arguments);
+    }
+    word arguments[ARITIES[call->function] + 1];
+    memcpy(arguments, call->arguments, sizeof arguments);
+    hccl_handle duplicate = 0;
+    int error = PMPI(Comm_dup, comm_in(call), &duplicate);
+    if (!error) {
+        arguments[ARITIES[call->function - PERSISTENT] - 1] = read_handle(&duplicate, 0);
+        error = pass_on(call->function, arguments);
+        PMPI(Comm_free, &duplicate); /* The request keeps it alive. */
+    }
+    return error;
+}
+
 int run_collective(const mpi_call *call) {
     communicator *comm = find_served(comm_in(call));
     if (!comm) {
@@ -197,9 +215,7 @@ int run_collective(const mpi_call *call) {
         write_handle((void *)at(call, ARITIES[call->function]), 0, it->handle);
     }
     mode == BLOCKING ? end_blocking_request(it) : release_request(it);
-    return !succeeded    ? report_refusal(call, comm)
-           : goes_to_mpi ? pass_on(call->function, call->arguments)
-                         : 0;
+    return !succeeded ? report_refusal(call, comm) : goes_to_mpi ? hand_over(call) : 0;
 }
 
 int hand_over_for_fortran(mpi_function_id function, const word *arguments) {

@@ -77,16 +77,19 @@ static PyObject *hand_over(const method *it, PyObject *comm, const python_call *
     for (int i = 0; i < it->parameter_count; i++) {
         args[1 + i] = call->values[it->roles[i]];
     }
-    PyObject *result = call_in_mpi(it->mpis_method, args, 1 + it->parameter_count, NULL);
-    if (result || it->mode != PERSISTENT || !PyErr_ExceptionMatches(PyExc_NotImplementedError)) {
-        return result;
+    if (it->mode != PERSISTENT || !hccl_constants.matches_by_start) {
+        PyObject *result = call_in_mpi(it->mpis_method, args, 1 + it->parameter_count, NULL);
+        if (result || it->mode != PERSISTENT ||
+            !PyErr_ExceptionMatches(PyExc_NotImplementedError)) {
+            return result;
+        }
+        PyErr_Clear();
     }
-    PyErr_Clear();
     PyObject *list = PyList_New(0);
     for (int i = 1; list && i < it->parameter_count; i++) { /* The last one is `info`. */
         PyList_Append(list, args[i]);
     }
-    return PyObject_CallMethod(comm, "_make_restartable", "sN", it->name, list);
+    return PyObject_CallMethod(comm, "_init_on_duplicate", "sN", it->name, list);
 }
 
 static bool prepare(const method *it, request *made, python_call *call) {

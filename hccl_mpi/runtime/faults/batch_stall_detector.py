@@ -8,7 +8,7 @@ from hccl_mpi.observe.logs import logger
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import stall_detector
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.faults.ended_peers import Leavers, LeaverWatch
+from hccl_mpi.runtime.faults.ended_peers import EndedPeers, EndedPeerWatch
 from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.faults.retries import Retries
 from hccl_mpi.runtime.faults.transfers import describe_wait
@@ -20,12 +20,12 @@ class BatchStallDetector:
         self.progress = -1  # When last seen.
         self.stalled_since = self.next_report = math.inf
         self.retries = Retries()
-        self.leavers, self.watch = Leavers(), LeaverWatch(math.inf)
+        self.ended_peers, self.watch = EndedPeers(), EndedPeerWatch(math.inf)
 
     def step(self, session: Monitored, activity: Any, now: float) -> Diagnosis | None:
         if self.progress != activity.batch_progress:
             self.progress, self.stalled_since = activity.batch_progress, now
-            self.watch = LeaverWatch(now + stall_detector.FIRST_QUERY_AFTER)
+            self.watch = EndedPeerWatch(now + stall_detector.FIRST_QUERY_AFTER)
             self.next_report = stall_detector.REPORT_AFTER
             self.retries = Retries()
             return None
@@ -42,7 +42,7 @@ class BatchStallDetector:
         if waited > self.next_report:
             self.next_report *= 2
             logger.warning("%s; it keeps waiting", message)
-        if gone := self.watch.find(session, self.leavers, set(absent), now):
+        if gone := self.watch.find(session, self.ended_peers, set(absent), now):
             message = (
                 f"{name.method}: rank {session.rank} lists a transfer with rank {min(gone)}, "
                 "which has ended or freed the communicator"

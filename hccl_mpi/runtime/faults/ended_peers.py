@@ -8,7 +8,7 @@ from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.faults.stall_detector import LONGEST_BETWEEN_QUERIES
 
 
-class Leavers:
+class EndedPeers:
     def __init__(self) -> None:
         self._unanswered: dict[int, int] = {}  # The rank by the query's serial.
         self._left: set[int] = set()
@@ -24,17 +24,17 @@ class Leavers:
         return self._left & ranks
 
 
-class LeaverWatch:
+class EndedPeerWatch:
     """For one wait. What a peer sent before it left gets the time between two queries to come."""
 
     def __init__(self, first_query: float) -> None:
         self._next_query = first_query
         self._left_at_last_query: set[int] = set()
 
-    def find(self, session: Monitored, leavers: Leavers, ranks: Set[int], now: float) -> set[int]:
+    def find(self, session: Monitored, ended: EndedPeers, ranks: Set[int], now: float) -> set[int]:
         if now < self._next_query:
             return set()
         self._next_query = now + LONGEST_BETWEEN_QUERIES
         gone = self._left_at_last_query & ranks
-        self._left_at_last_query = leavers.ask(session, ranks)
+        self._left_at_last_query = ended.ask(session, ranks)
         return gone

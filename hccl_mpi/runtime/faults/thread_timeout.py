@@ -19,12 +19,12 @@ def has_time_limit(session: Monitored) -> bool:
     return bool(session.options.timeout) and job.threads_may_call_mpi()
 
 
-class LimitedCall(Generic[T]):
+class CallInThread(Generic[T]):
     """Runs in a thread of its own, which is left behind if time is up."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._work, self._outcome = work, Future[T]()
-        self._thread = threading.Thread(target=self._run, name="hccl-limited", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="hccl-timeout", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:

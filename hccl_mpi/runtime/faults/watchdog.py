@@ -14,7 +14,7 @@ from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.faults.ended_peers import LeaverWatch
+from hccl_mpi.runtime.faults.ended_peers import EndedPeerWatch
 from hccl_mpi.runtime.faults.journals import Journal
 from hccl_mpi.runtime.faults.monitored import Monitored
 
@@ -53,12 +53,12 @@ def find_leaver(session: Monitored) -> int | None:
         return leaver
 
 
-def find_ended(session: Monitored, watch: LeaverWatch, ranks: set[int]) -> set[int]:
+def find_ended(session: Monitored, watch: EndedPeerWatch, ranks: set[int]) -> set[int]:
     """For a wait for MPI's own messages from those ranks."""
     attend()
     with lock:
         return watch.find(
-            session, session.monitor.batch_stall_detector.leavers, ranks, time.monotonic()
+            session, session.monitor.batch_stall_detector.ended_peers, ranks, time.monotonic()
         )
 
 
@@ -115,7 +115,7 @@ def _read_messages() -> None:
                 lib.hccl_retire_context(key)
         elif session := entry.session_with_key((journal := Journal(body)).key):
             session.monitor.stall_detector.receive(journal, time.monotonic())
-            session.monitor.batch_stall_detector.leavers.receive(journal)
+            session.monitor.batch_stall_detector.ended_peers.receive(journal)
 
 
 def _deliver(key: int, notification: list[Any]) -> bool:
