@@ -104,8 +104,7 @@ static bool check_own_block(const call_buffer *sent, const call_buffer *received
                             hccl_collective collective, int rank) {
     int64_t length = block_length(&sent->blocks, rank),
             room = block_length(&received->blocks, rank);
-    bool may_have_spare_room = collective == HCCL_GATHERV || collective == HCCL_SCATTERV;
-    if (room == length || (room > length && may_have_spare_room)) {
+    if (room == length || (room > length && allows_spare_room(collective))) {
         return true;
     }
     bool are_alike = sent->type->element == received->type->element;

@@ -28,7 +28,8 @@ static hccl_comm *comm_with_key(uint64_t key) {
 
 static void send_to_peer(hccl_comm *comm, int peer, int tag, const void *message, size_t bytes) {
     const hccl_comm_settings *settings = &comm->settings;
-    outbox_send(settings->fabric->control, settings->peers[peer].rank, tag, message, bytes);
+    outbox_send(settings->fabric->control, settings->peers[peer].rank, tag, message, bytes, false,
+                NULL);
 }
 
 void hccl_send_query(hccl_comm *comm, int peer, uint64_t call, uint64_t serial, bool asks_all) {
@@ -54,37 +55,41 @@ void hccl_send_notification(hccl_comm *comm, int peer, const void *message, size
 
 static void answer(const hccl_query *query, hccl_handle control, bool leaving) {
     hccl_comm *comm = comm_with_key(query->key);
+    const hccl_comm *known = comm ?: freed_comm(query->key);
     const length_table *lengths = comm ? journal_lengths(comm, query->call) : NULL;
-    size_t length_bytes = lengths ? 2 * lengths->length * sizeof *lengths->rows : 0;
-    hccl_answer *reply = calloc(1, sizeof *reply + length_bytes);
+    const length_table *edges = known ? known->edges : NULL;
+    int length_count = lengths ? 2 * lengths->length : 0, edge_count = edges ? edges->length : 0;
+    size_t bytes = sizeof(hccl_answer) + (length_count + edge_count) * sizeof(int64_t);
+    hccl_answer *reply = calloc(1, bytes);
     if (!reply) {
         return;
     }
     hccl_journal *journal = &reply->journal;
+    journal->key = query->key;
+    journal->state = HCCL_UNKNOWN;
+    if (known) {
+        journal_copy(journal, &known->journal);
+    }
     if (comm) {
-        journal_copy(journal, &comm->journal);
         bool has_left = leaving && comm->status.state != HCCL_FAILED;
         journal->state = has_left ? HCCL_LEFT : comm->status.state;
         if (query->asks_all && query->rank != comm->settings.rank) {
             comm->all_asked_ns = now_ns();
         }
-    } else if (freed_comm(query->key)) {
-        journal_copy(journal, &freed_comm(query->key)->journal);
-    } else {
-        journal->key = query->key;
-        journal->state = HCCL_UNKNOWN;
     }
-    if (lengths) {
-        reply->table_length = lengths->length;
-        memcpy(reply + 1, lengths->rows, length_bytes);
+    int64_t *rows = (int64_t *)(reply + 1);
+    for (int i = 0; i < length_count + edge_count; i++) {
+        rows[i] = i < length_count ? lengths->rows[i] : edges->rows[i - length_count];
     }
+    reply->table_length = length_count / 2;
+    reply->edge_count = edges ? edge_count : -1;
     reply->serial = query->serial;
     reply->leaving = leaving;
     reply->in_any_call = registry.busy_comms != NULL;
     if (comm && query->rank != comm->settings.rank && comm->status.state == HCCL_READY) {
         FOR_EACH_TRANSPORT(unblock, comm, query->rank, query->lacks_context);
     }
-    outbox_send(control, query->reply_to, HCCL_ANSWER, reply, sizeof *reply + length_bytes);
+    outbox_send(control, query->reply_to, HCCL_ANSWER, reply, bytes, false, NULL);
     free(reply);
 }
 
@@ -93,15 +98,21 @@ void answer_queries(bool leaving) {
         /* A probe may only bring a message in, and leave it to the next one to find it. */
         for (int misses = 0; misses < 3;) {
             void *query;
-            if (!mpi_take(HCCL_QUERY, fabric->control, &query) && query) {
+            if (!mpi_take(MPI_ANY, HCCL_QUERY, fabric->control, &query, NULL) && query) {
                 answer(query, fabric->control, leaving);
             } else {
                 misses++;
             }
             free(query);
         }
+        FOR_EACH_TRANSPORT(tend, fabric);
     }
-    outbox_is_delivered();
+    for (hccl_comm *comm = registry.comms; comm; comm = comm->next) {
+        if (comm->status.state == HCCL_FAILED && !is_busy(comm)) {
+            FOR_EACH_TRANSPORT(clean_up, comm);
+        }
+    }
+    outbox_has_delivered(NULL);
 }
 
 void hccl_answer_queries(void) {
@@ -161,6 +172,20 @@ void hccl_stop_watchdog(void) {
     pthread_mutex_unlock(&watchdog.mutex);
 }
 
+/* The slice loop tries the first open transfer of a lane at every look. */
+static int find_blocker(const hccl_comm *comm) {
+    for (int number = 0; comm->running && number < comm->run.lane_count; number++) {
+        const hccl_lane *lane = &comm->run.lanes[number];
+        for (int i = 0; is_in_round(lane) && i < transfer_count(lane); i++) {
+            hccl_transfer_state state = lane->transfers[i].state;
+            if (state == TRANSFER_PENDING || state == TRANSFER_IN_FLIGHT) {
+                return lane->transfers[i].message->peer;
+            }
+        }
+    }
+    return -1;
+}
+
 int hccl_list_activity(hccl_activity *activities, int room) {
     int count = 0;
     engine_lock();
@@ -174,6 +199,8 @@ int hccl_list_activity(hccl_activity *activities, int room) {
                 .progress = comm->journal.progress,
                 .since_all_were_asked = called ? (double)(now_ns() - called) / SECOND : INFINITY,
                 .batch_progress = comm->batch_progress,
+                .looks = comm->looks,
+                .blocker = find_blocker(comm),
                 .in_collective = comm->running && !comm->in_user_op,
                 .in_batch = batch,
                 .batch = batch ? batch->arguments.signature.collective : 0,

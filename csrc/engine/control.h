@@ -14,17 +14,22 @@ typedef struct {
 
 /* If the call in query has counts per rank, two rows of `table_length` int64_t follow: the
    input and the output lengths by rank. For a neighbourhood collective they are each message's
-   peer, complemented in a receive, and its length. */
+   peer, complemented in a receive, and its length. In Gatherv and Scatterv, a receiver's first
+   row has the complement of each length that a sender has told.
+
+   Then come `edge_count` peers, as in the first row of any neighbourhood collective. It is -1 if
+   there has been none. */
 typedef struct {
     uint64_t serial;
-    int32_t in_any_call, leaving, table_length;
+    int32_t in_any_call, leaving, table_length, edge_count;
     hccl_journal journal;
 } hccl_answer;
 
 typedef struct {
     uint64_t key, call, progress;
     double since_all_were_asked; /* By a peer, in seconds. */
-    uint64_t batch_progress;
+    uint64_t batch_progress, looks;
+    int blocker; /* A peer that the collective has looked for in vain, or -1. */
     bool in_collective, in_batch;
     hccl_collective batch; /* What to call the batch. */
 } hccl_activity;

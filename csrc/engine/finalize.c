@@ -30,7 +30,7 @@ void hccl_set_mismatch_note(const char *text) { ending.mismatch_note = strdup(te
 
 static void discard(int tag, hccl_handle comm) {
     void *message;
-    while (!mpi_take(tag, comm, &message) && message) {
+    while (!mpi_take(MPI_ANY, tag, comm, &message, NULL) && message) {
         free(message);
     }
 }
@@ -102,7 +102,7 @@ static bool is_drained(const hccl_waiter *unused) {
     (void)unused;
     discard_everything();
     engine_lock();
-    bool drained = outbox_is_delivered();
+    bool drained = outbox_has_delivered(NULL);
     for (hccl_comm *comm = registry.comms; comm; comm = comm->next) {
         engine_fail(comm);
         drained &= transports_drain(comm);

@@ -99,6 +99,9 @@ void hccl_comm_free(hccl_comm *comm) {
     free(recycled);
     recycled = *place;
     *place = comm;
+    if (recycled) {
+        free(recycled->edges);
+    }
     engine_unlock();
 }
 
@@ -151,6 +154,8 @@ void hccl_comm_fail(hccl_comm *comm) {
 
 bool hccl_comm_drained(hccl_comm *comm) {
     engine_lock();
+    engine_fail(comm); /* So that it is cleaned up until the reset, for peers that need that. */
+    FOR_EACH_TRANSPORT(clean_up, comm);
     bool drained = transports_drain(comm);
     engine_unlock();
     return drained;
@@ -158,6 +163,7 @@ bool hccl_comm_drained(hccl_comm *comm) {
 
 void hccl_comm_reset(hccl_comm *comm, uint64_t key) {
     engine_lock();
+    FOR_EACH_TRANSPORT(clean_up, comm);
     FOR_EACH_TRANSPORT(reset, comm);
     workspace_free_retained(comm);
     journal_start(comm, key);

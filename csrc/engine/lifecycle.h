@@ -28,7 +28,7 @@ hccl_status hccl_retired_status(void);
 void hccl_comm_suspend(hccl_comm *comm);
 /* Refuses new calls and ends the queued ones. */
 void hccl_comm_fail(hccl_comm *comm);
-/* Whether MPI has finished the transfers that a failure left behind. */
+/* Whether MPI has finished the transfers that a failure left behind. No rank may be in a call. */
 bool hccl_comm_drained(hccl_comm *comm);
 /* Makes a drained communicator ready. No rank may be in a call. */
 void hccl_comm_reset(hccl_comm *comm, uint64_t key);

@@ -124,11 +124,21 @@ static bool pass_event(hccl_comm *comm, const hccl_call *event) {
     return true;
 }
 
+/* Such a call needs no message: the hash of the next one covers it. */
+static bool is_empty(const hccl_arguments *arguments) {
+    int collective = arguments->signature.collective;
+    return !arguments->longest_block && collective < HCCL_BARRIER &&
+           !has_pair_counts(collective) && !arguments->handed_over;
+}
+
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
     if (!comm->running) {
         if (!journal_enter(comm, call)) {
             note_fault(comm, HCCL_OUT_OF_MEMORY);
             return false;
+        }
+        if (is_empty(&call->arguments)) {
+            return *complete = true;
         }
         short_outcome outcome =
             shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
@@ -144,6 +154,7 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
     }
     bool moved = slices_advance(&comm->run);
     comm->journal.progress += moved;
+    comm->looks++;
     if ((*complete = !is_stopped(comm) && !comm->run.lanes_left)) {
         slices_finish(&comm->run);
     }

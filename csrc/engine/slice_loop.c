@@ -68,8 +68,8 @@ static bool advance_receives(hccl_lane *lane, bool *moved) {
         hccl_transfer *transfer = &lane->transfers[i];
         *moved |= start_in_turn(lane, transfer);
         /* A test that fails has run MPI's whole progress engine: once is enough, unless a later
-           receive holds room that another needs. */
-        if (transfer->state == TRANSFER_IN_FLIGHT && (!one_is_late || transfer->holds_room)) {
+           receive is urgent. */
+        if (transfer->state == TRANSFER_IN_FLIGHT && (!one_is_late || transfer->is_urgent)) {
             bool done = transfer->transport->test(lane, transfer);
             one_is_late |= !done;
             *moved |= done;
@@ -82,7 +82,7 @@ static bool advance_receives(hccl_lane *lane, bool *moved) {
 static void start_sends(hccl_lane *lane, bool *moved) {
     hccl_transfer *sends = lane->transfers + lane->round->receive_count;
     for (int i = 0; i < lane->round->send_count; i++) {
-        if (sends[i].holds_room && sends[i].state == TRANSFER_IN_FLIGHT &&
+        if (sends[i].is_urgent && sends[i].state == TRANSFER_IN_FLIGHT &&
             lane->short_of_room_since) {
             *moved |= sends[i].transport->test(lane, &sends[i]);
         }
@@ -227,7 +227,7 @@ static void advance_lane(hccl_lane *lane, bool *moved) {
 bool slices_advance(hccl_run *run) {
     bool moved = false;
     for (int i = 0; i < run->lane_count && !is_stopped(run->comm); i++) {
-        if (run->lanes[i].phase < LANE_DONE) {
+        if (run->lanes[i].phase < LANE_DONE && (!i || !run->untold_lengths)) {
             advance_lane(&run->lanes[i], &moved);
         }
     }
@@ -297,6 +297,16 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->plan = plan;
     run->arguments = arguments;
     run->input = arguments->input;
+    run->output = arguments->output;
+    run->untold_lengths = 0;
+    run->allows_spare_room =
+        allows_spare_room(arguments->signature.collective) && !arguments->handed_over;
+    if (run->allows_spare_room) {
+        run->output.lengths = journal_output_lengths(comm);
+        for (int i = 0; i < plan->round_count; i++) {
+            run->untold_lengths += rounds_of(plan)[i].receive_count;
+        }
+    }
     run->traffic = traffic;
     run->was_posted = false;
     run->rounds = rounds_of(plan);

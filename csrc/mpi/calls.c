@@ -7,10 +7,11 @@
 
 #define FUNCTIONS(X)                                                                         \
     X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
-    X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval) X(Comm_set_attr)       \
+    X(Imrecv) X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval)              \
     X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
     X(Op_commutative) X(Type_contiguous) X(Type_free) X(Finalized) X(Comm_free) X(Recv_init) \
-    X(Add_error_class) X(Add_error_code) X(Add_error_string) X(Comm_call_errhandler)
+    X(Add_error_class) X(Add_error_code) X(Add_error_string) X(Comm_call_errhandler)       \
+    X(Comm_set_attr)
 
 #define DECLARE(name) void *name;
 static struct {
@@ -82,34 +83,39 @@ int mpi_cancel(hccl_handle *request) {
         return cancel(&cancelled);)
 }
 
+static int library_peer(int peer) { return peer == MPI_ANY ? mpi.any_source : peer; }
 static int library_tag(int tag) { return tag == MPI_ANY ? mpi.any_tag : tag; }
 
 int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
     WITH_HANDLES(
         int (*probe)(int, int, H, int *, status *) = library.Iprobe;
         status unused;
-        int flag = 0, source = peer == MPI_ANY ? mpi.any_source : peer;
-        int error = probe(source, library_tag(tag), (H)comm, &flag, &unused);
+        int flag = 0, error = probe(library_peer(peer), library_tag(tag), (H)comm, &flag, &unused);
         *found = flag;
         return error;)
 }
 
-int mpi_take(int tag, hccl_handle comm, void **data) {
+int mpi_take(int peer, int tag, hccl_handle comm, void **data, hccl_handle *request) {
     *data = NULL;
     WITH_HANDLES(
         int (*probe)(int, int, H, int *, H *, status *) = library.Improbe;
         int (*count)(const status *, H, int *) = library.Get_count;
-        int (*receive)(void *, int, H, H *, status *) = library.Mrecv;
-        H message = 0;
+        int (*receive)(void *, int, H, H *, void *) = request ? library.Imrecv : library.Mrecv;
+        H message = 0, made = 0;
         status found;
         int flag = 0, bytes = 0;
-        int error = probe(mpi.any_source, library_tag(tag), (H)comm, &flag, &message, &found);
+        int error = probe(library_peer(peer), library_tag(tag), (H)comm, &flag, &message, &found);
         if (error || !flag) {
             return error;
         }
         count(&found, (H)mpi.byte, &bytes);
         *data = malloc((size_t)bytes + 1);
-        return receive(*data, *data ? bytes : 0, (H)mpi.byte, &message, &found);)
+        error = receive(*data, *data ? bytes : 0, (H)mpi.byte, &message,
+                        request ? (void *)&made : &found);
+        if (request) {
+            *request = (hccl_handle)made;
+        }
+        return error;)
 }
 
 int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request) {

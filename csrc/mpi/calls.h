@@ -19,8 +19,9 @@ int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_h
 int mpi_test(hccl_handle *request, bool *done);
 int mpi_cancel(hccl_handle *request);
 int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found);
-/* Receives a waiting message from any rank into new memory. `*data` stays NULL without one. */
-int mpi_take(int tag, hccl_handle comm, void **data);
+/* Receives a waiting message into new memory, or with a `request` starts to. `*data` stays NULL
+   without one. */
+int mpi_take(int peer, int tag, hccl_handle comm, void **data, hccl_handle *request);
 /* Starts an Allreduce with MPI_BXOR. */
 int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request);
 

@@ -85,6 +85,11 @@ static inline bool has_pair_counts(int collective) {
            collective == HCCL_ALLTOALLV || is_neighborhood(collective);
 }
 
+/* A receiver may offer more room than its block needs. */
+static inline bool allows_spare_room(int collective) {
+    return collective == HCCL_SCATTERV || collective == HCCL_GATHERV;
+}
+
 static inline bool has_shared_counts(int collective) {
     return collective == HCCL_ALLGATHERV || collective == HCCL_REDUCE_SCATTER;
 }

@@ -21,7 +21,7 @@ static inline int64_t piece_of(const hccl_run *run, int64_t window) {
 }
 
 static inline const hccl_blocks *blocks_of(const hccl_run *run, const hccl_place *place) {
-    return place->space == HCCL_INPUT ? &run->input : &run->arguments->output;
+    return place->space == HCCL_INPUT ? &run->input : &run->output;
 }
 
 static inline char *slot_address(const hccl_lane *lane, int slot) {

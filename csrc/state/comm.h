@@ -46,10 +46,12 @@ struct hccl_comm {
     transport_words transports;
     bool *batch_channels_busy; /* Made on first use, as is the next. */
     struct length_table **length_tables;
+    struct length_table *edges; /* A neighbourhood collective's first row. It outlives Free. */
     hccl_workspace *retained; /* What MPI may still use after the communicator has failed. */
     hccl_status status;
     hccl_comm *previous, *next; /* Among all communicators. */
     uint64_t batch_progress, progress_at_last_check;
+    uint64_t looks; /* How often the slice loop has tried to advance a collective. */
     int64_t all_asked_ns;
     hccl_journal journal; /* From its records on, a new communicator is not cleared. */
     hccl_run run;

@@ -13,6 +13,9 @@ typedef enum { HCCL_COLLECTIVE_TRAFFIC, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD }
 
 /* ---- From here on for C only ---- */
 
+/* Tags on `data` that belong to no communicator. */
+enum { NOTE_TAG, OVERFLOW_TAG };
+
 /* Each transport has a few words in every fabric, communicator, lane and transfer, which only it
    understands. They start as zeros. */
 enum { SHM_TRANSPORT, P2P_TRANSPORT, TRANSPORT_COUNT };

@@ -10,7 +10,7 @@ void journal_start(hccl_comm *comm, uint64_t key) {
 }
 
 void journal_free_tables(hccl_comm *comm) {
-    for (int i = 0; comm->length_tables && i < LENGTH_TABLES; i++) {
+    for (int i = 0; comm->length_tables && i < HCCL_LENGTH_TABLES; i++) {
         free(comm->length_tables[i]);
     }
     free(comm->length_tables);
@@ -34,10 +34,11 @@ static uint64_t mix_signature(uint64_t hash, const hccl_arguments *arguments) {
 }
 
 static length_table *blank_table(hccl_comm *comm, uint64_t call, int length) {
-    if (!comm->length_tables && !(comm->length_tables = calloc(LENGTH_TABLES, sizeof(void *)))) {
+    comm->length_tables = comm->length_tables ?: calloc(HCCL_LENGTH_TABLES, sizeof(void *));
+    if (!comm->length_tables) {
         return NULL;
     }
-    length_table **table = &comm->length_tables[call % LENGTH_TABLES];
+    length_table **table = &comm->length_tables[call % HCCL_LENGTH_TABLES];
     if (!*table || (*table)->room < length) {
         free(*table);
         if (!(*table = malloc(sizeof **table + 2 * length * sizeof(int64_t)))) {
@@ -70,11 +71,20 @@ static const int64_t *keep_lengths(hccl_comm *comm, uint64_t number, const hccl_
     }
     if (by_message) {
         list_messages(table, call);
+        size_t bytes = sizeof *table + length * sizeof *table->rows;
+        if (!comm->edges && (comm->edges = malloc(bytes))) {
+            memcpy(comm->edges, table, bytes);
+        }
         return table->rows;
     }
     for (int block = 0; block < length; block++) {
         table->rows[block] = block_length(&call->arguments.input, block);
         table->rows[length + block] = block_length(&call->arguments.output, block);
+    }
+    hccl_signature signature = call->arguments.signature;
+    if (allows_spare_room(signature.collective) && signature.root == comm->settings.rank) {
+        int64_t *own_room = &table->rows[length + signature.root];
+        *own_room = smaller(*own_room, table->rows[signature.root]);
     }
     return table->rows;
 }
@@ -113,13 +123,25 @@ void journal_add_to_checksum(const hccl_comm *comm, hccl_checksum *checksum) {
 }
 
 const length_table *journal_lengths(const hccl_comm *comm, uint64_t call) {
-    bool kept = call > 0 && comm->journal.started - call < LENGTH_TABLES && comm->length_tables;
-    return kept && has_lengths(journal_collective(comm, call))
-               ? comm->length_tables[call % LENGTH_TABLES]
+    const hccl_signature *signature = &comm->journal.records[call % HCCL_JOURNAL_LENGTH].signature;
+    bool kept = call > 0 && comm->journal.started - call < HCCL_LENGTH_TABLES &&
+                comm->length_tables;
+    return kept && has_lengths(signature->collective)
+               ? comm->length_tables[call % HCCL_LENGTH_TABLES]
                : NULL;
 }
 
-uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, int ordinal) {
-    uint64_t hash = comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash;
-    return comm->settings.checks_signatures && bytes ? mix(hash + ordinal, bytes) : hash;
+const int64_t *journal_output_lengths(const hccl_comm *comm) {
+    return running_table(comm)->rows + comm->settings.size;
+}
+
+bool journal_fit_block(hccl_comm *comm, int peer, int block, int64_t length, bool is_valid) {
+    int64_t *rows = running_table(comm)->rows;
+    int64_t *room = &rows[comm->settings.size + block];
+    rows[peer] = ~length;
+    if (!is_valid || length > *room) {
+        return false;
+    }
+    *room = length;
+    return true;
 }

@@ -3,9 +3,6 @@
 
 #include "state/comm.h"
 
-/* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
-enum { LENGTH_TABLES = 128 };
-
 /* The two rows that `hccl_answer` describes. */
 typedef struct length_table {
     int length, room;
@@ -23,15 +20,18 @@ void journal_copy(hccl_journal *to, const hccl_journal *from);
 /* Enters the call that starts now. Returns false without memory. */
 bool journal_enter(hccl_comm *comm, const hccl_call *call);
 
-static inline int journal_collective(const hccl_comm *comm, uint64_t call) {
-    return comm->journal.records[call % HCCL_JOURNAL_LENGTH].signature.collective;
-}
-
 /* That of a recent call with counts per rank, or NULL. */
 const length_table *journal_lengths(const hccl_comm *comm, uint64_t call);
 
-/* What a message carries in a call where only its two ends know its block's length. */
-uint32_t journal_pair_hash(const hccl_comm *comm, uint64_t call, int64_t bytes, int ordinal);
+static inline length_table *running_table(const hccl_comm *comm) {
+    return comm->length_tables[comm->journal.started % HCCL_LENGTH_TABLES];
+}
+
+/* For a running call that allows spare room: the lengths of its output's blocks. Each is the room
+   that the caller has offered until its sender has told the length. */
+const int64_t *journal_output_lengths(const hccl_comm *comm);
+/* Notes what `peer` has told, and cuts the block to it. Returns false if it does not fit. */
+bool journal_fit_block(hccl_comm *comm, int peer, int block, int64_t length, bool is_valid);
 
 /* The type that a message with data carries in the running call, or that it is expected with. */
 static inline uint8_t journal_message_type(const hccl_comm *comm, bool sending) {
@@ -47,14 +47,14 @@ static inline uint32_t journal_message_hash(const hccl_comm *comm, const hccl_me
                                             int index, bool sending) {
     uint64_t call = comm->journal.started;
     const hccl_record *record = &comm->journal.records[call % HCCL_JOURNAL_LENGTH];
-    if (!has_pair_counts(record->signature.collective)) {
+    int collective = record->signature.collective;
+    if (!has_pair_counts(collective) || allows_spare_room(collective) ||
+        !comm->settings.checks_signatures) {
         return record->hash;
     }
-    const length_table *table = comm->length_tables[call % LENGTH_TABLES];
-    if (is_neighborhood(record->signature.collective)) {
-        int64_t bytes = table->rows[table->length + index];
-        return journal_pair_hash(comm, call, bytes, message->ordinal);
-    }
-    int64_t bytes = table->rows[(sending ? 0 : table->length) + message->peer];
-    return journal_pair_hash(comm, call, bytes, 0);
+    const length_table *table = running_table(comm);
+    bool by_message = is_neighborhood(collective);
+    int64_t bytes = by_message ? table->rows[table->length + index]
+                               : table->rows[(sending ? 0 : table->length) + message->peer];
+    return bytes ? mix(record->hash + (by_message ? message->ordinal : 0), bytes) : record->hash;
 }

@@ -20,8 +20,8 @@ typedef struct hccl_transfer {
     const struct hccl_transfer *previous;   /* With this peer and direction. It starts first. */
     hccl_transfer_state state;
     bool sending, contiguous;
-    bool holds_room;  /* Others may wait for its memory, so it is tested out of turn. */
-    bool was_matched; /* The transport that passed it on has compared its hash and type. */
+    bool is_urgent;   /* Others may wait for its end, so it is tested out of turn. */
+    bool was_matched; /* Its envelope has been sent or accepted, and only the data is left. */
     uint8_t dtype;
     uint32_t call_hash;
     char *address; /* It counts only if contiguous. */
@@ -66,7 +66,10 @@ struct hccl_run {
     const hccl_message *messages;
     const hccl_fold *folds;
     const hccl_place *places;
-    hccl_blocks input; /* That of the arguments, or a copy of its data. */
+    hccl_blocks input;  /* That of the arguments, or a copy of its data. */
+    hccl_blocks output; /* That of the arguments, less the spare room that is known so far. */
+    bool allows_spare_room;
+    int untold_lengths; /* Until there are none, only the first slice runs. */
     hccl_traffic traffic;
     bool was_posted; /* The sends and early copies of the round that comes next are done. */
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */

@@ -3,7 +3,9 @@
 
 #include "plan/signature.h"
 
-#define HCCL_JOURNAL_LENGTH 1024
+#define HCCL_JOURNAL_LENGTH 2048
+/* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
+#define HCCL_LENGTH_TABLES 128
 
 typedef enum { HCCL_READY, HCCL_SUSPENDED, HCCL_FAILED, HCCL_LEFT, HCCL_UNKNOWN } hccl_state;
 

@@ -2,7 +2,12 @@
    of it while data moves. */
 #pragma once
 
+#include "state/envelope.h"
 #include "state/lock.h"
+
+/* A rank that only sends gets this many small messages ahead, whatever its receiver does. It first
+   waits a while, because the way there is slower than the usual one. */
+enum { SURE_LEAD = 1000, SMALL_MESSAGE_BYTES = 8 << 10, PATIENCE_WITH_RECEIVER = 10 * MILLISECOND };
 
 typedef struct hccl_transport {
     /* Sees each pending transfer of a round in turn. It may start one at once. */
@@ -19,6 +24,8 @@ typedef struct hccl_transport {
     void (*release)(hccl_lane *lane, hccl_transfer *transfer);
     /* Gives up a round that will never finish. */
     void (*abandon)(hccl_lane *lane);
+    /* Again and again, once no more calls will run: discards what peers have sent in vain. */
+    void (*clean_up)(hccl_comm *comm);
     /* Returns whether all that was abandoned has come to an end. */
     bool (*drain)(hccl_comm *comm);
     /* Whether `peer` has yet to take a message whose send is done. */
@@ -29,6 +36,8 @@ typedef struct hccl_transport {
     /* The communicator resumes after a failure, or is freed. */
     void (*reset)(hccl_comm *comm);
     void (*close)(hccl_comm *comm);
+    /* Now and then, while a call stalls or the watchdog runs. */
+    void (*tend)(hccl_fabric *fabric);
     /* The fabric has no communicator left, and will get none. */
     void (*leave)(hccl_fabric *fabric);
 } hccl_transport;

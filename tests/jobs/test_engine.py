@@ -1,5 +1,7 @@
 """What MPI lets a program do, and the engine must too."""
 
+import os
+
 import pytest
 from launch import PROGRAMS, mpi_job
 from scenarios import assert_passed, play, scenarios_of
@@ -22,3 +24,11 @@ def outcomes(request):
 @pytest.mark.parametrize("name", scenarios_of(PROGRAM))
 def test_case(outcomes, name):
     assert_passed(outcomes, name)
+
+
+def test_failed_calls_use_nothing_up():
+    # Over TCP, Intel MPI stops at 128 unreceived messages.
+    tcp = {"I_MPI_FABRICS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    env = tcp if "I_MPI_ROOT" in os.environ else {}
+    job = mpi_job(2, "-m", "mpi4py", PROGRAMS / "failed_dups.py", env=env)
+    assert job.returncode == 0 and "all passed" in job.stdout, job.stdout + job.stderr

@@ -6,31 +6,10 @@
    engine lock. */
 #pragma once
 
-#include "transport/over_mpi/p2p.h"
+#include "transport/over_mpi/peers.h"
 
-/* What MPI has had for one peer since a send to it was last synchronous. */
-typedef struct {
-    uint64_t first_call_over; /* 0 if MPI has never had anything for it. */
-    size_t bytes;
-} send_window;
-
-typedef struct p2p_peer {
-    int context; /* 0 until it is known. */
-    bool is_needed, knows_ours; /* A send has needed its context; it has ours. */
-    send_window window;
-} p2p_peer;
-
-TRANSPORT_STATE(p2p_comm, P2P_TRANSPORT, hccl_comm, {
-    int context, orphan_count;
-    p2p_peer *peers;            /* By rank; made on first use. */
-    struct p2p_orphan *orphans; /* Transfers that MPI still had when the communicator failed. */
-})
-
-/* These note a fault if they fail. */
-p2p_peer *p2p_peer_of(hccl_comm *comm, int rank);
+/* Notes a fault if it fails. */
 bool introduce_to(hccl_comm *comm, int rank);
-
-void read_introductions(hccl_comm *comm);
 void release_context(hccl_comm *comm);
 
 int call_tag(const hccl_fabric *fabric, int context, uint32_t call_hash, int lane);

@@ -1,8 +1,9 @@
-#include <stdlib.h>
-
+#include "mpi/outbox.h"
 #include "state/chunks.h"
-#include "state/journal.h"
 #include "transport/over_mpi/contexts.h"
+#include "transport/over_mpi/leftovers.h"
+#include "transport/over_mpi/notes.h"
+#include "transport/over_mpi/window.h"
 
 TRANSPORT_STATE(p2p_lane, P2P_TRANSPORT, hccl_lane, {
     int packing_rooms[2]; /* Those in use, by whether they are for sends. */
@@ -10,20 +11,11 @@ TRANSPORT_STATE(p2p_lane, P2P_TRANSPORT, hccl_lane, {
 
 TRANSPORT_STATE(p2p_transfer, P2P_TRANSPORT, hccl_transfer, {
     bool has_request; /* MPI is moving its data, as a message of its own. */
+    bool has_packing_room, is_note;
     hccl_handle request;
     char *copy;                /* What MPI has in place of the caller's memory, or NULL. */
     struct p2p_header *header; /* Until it has been tested. */
 })
-
-/* Now and then a send is synchronous: a handshake. A rank that only sends then stays within a send
-   window of calls ahead of its receiver, which its journal still holds. The long window carries a
-   stream of small calls over a time slice in which the receiver does not run. */
-enum { SHORT_WINDOW = 100, LONG_WINDOW = 1000 };
-_Static_assert(SHORT_WINDOW < (int)LENGTH_TABLES && LONG_WINDOW < HCCL_JOURNAL_LENGTH,
-               "resume() finds stale messages by the journal");
-
-/* The messages of the window take up the receiver's memory. */
-enum { WINDOW_BYTES = 2 << 20 };
 
 /* How long a send waits for packing room before it goes over the limit. */
 static const int64_t LONGEST_WAIT_FOR_ROOM = SECOND;
@@ -34,76 +26,6 @@ static int tag_of(const hccl_lane *lane, const hccl_transfer *transfer) {
     return is_transfer(lane->run)
                ? traffic_tag(context, lane->run->traffic)
                : call_tag(lane->comm->settings.fabric, context, transfer->call_hash, lane->number);
-}
-
-/* ---- The send window ---- */
-
-static int window_calls(const hccl_comm *comm) {
-    return has_lengths(journal_collective(comm, comm->journal.started)) ? SHORT_WINDOW
-                                                                        : LONG_WINDOW;
-}
-
-/* Adds a send of the running call to the window, and returns whether it is a handshake. */
-static bool extend_window(hccl_comm *comm, p2p_peer *peer, size_t bytes) {
-    send_window *window = &peer->window;
-    uint64_t call = comm->journal.started, limit = call + window_calls(comm);
-    if (!window->first_call_over || limit < window->first_call_over) {
-        window->first_call_over = limit;
-    }
-    window->bytes += bytes;
-    if (call < window->first_call_over && window->bytes <= WINDOW_BYTES) {
-        return false;
-    }
-    *window = (send_window){.first_call_over = UINT64_MAX};
-    return true;
-}
-
-typedef struct {
-    int *tags, room, count;
-} tag_list;
-
-static void list_tags(tag_list *list, const hccl_comm *comm, int peer, uint32_t call_hash) {
-    for (int lane = 0; lane < HCCL_MAX_LANES; lane++, list->count++) {
-        if (list->count < list->room) {
-            int context = p2p_comm(comm)->peers[peer].context;
-            list->tags[list->count] = call_tag(comm->settings.fabric, context, call_hash, lane);
-        }
-    }
-}
-
-static void list_tags_of_call(tag_list *list, const hccl_comm *comm, int peer, uint64_t call) {
-    int collective = journal_collective(comm, call);
-    const length_table *table = journal_lengths(comm, call);
-    if (!has_pair_counts(collective)) {
-        list_tags(list, comm, peer, comm->journal.records[call % HCCL_JOURNAL_LENGTH].hash);
-    } else if (table && !is_neighborhood(collective)) {
-        list_tags(list, comm, peer, journal_pair_hash(comm, call, table->rows[peer], 0));
-    } else {
-        for (int i = 0, ordinal = 0; table && i < table->length; i++) {
-            if (table->rows[i] == peer) {
-                int64_t bytes = table->rows[table->length + i];
-                list_tags(list, comm, peer, journal_pair_hash(comm, call, bytes, ordinal++));
-            }
-        }
-    }
-}
-
-int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room) {
-    tag_list list = {tags, room, 0};
-    engine_lock();
-    const p2p_peer *peers = p2p_comm(comm)->peers;
-    uint64_t last = peers && peers[peer].window.first_call_over ? comm->journal.started : 0;
-    for (uint64_t call = last; call > 0 && last - call < HCCL_JOURNAL_LENGTH; call--) {
-        list_tags_of_call(&list, comm, peer, call);
-    }
-    engine_unlock();
-    return list.count;
-}
-
-static void reset(hccl_comm *comm) {
-    for (int rank = 0; p2p_comm(comm)->peers && rank < comm->settings.size; rank++) {
-        p2p_comm(comm)->peers[rank].window = (send_window){0};
-    }
 }
 
 /* ---- Packing room ---- */
@@ -146,7 +68,7 @@ static bool has_room_to_receive(hccl_lane *lane, const hccl_transfer *transfer) 
 
 static void count_room(hccl_lane *lane, hccl_transfer *transfer) {
     const hccl_run *run = lane->run;
-    transfer->holds_room = true;
+    transfer->is_urgent = p2p_transfer(transfer)->has_packing_room = true;
     p2p_lane(lane)->packing_rooms[transfer->sending]++;
     size_t bytes = run->scratch_bytes;
     for (const hccl_lane *each = run->lanes; each < run->lanes + run->lane_count; each++) {
@@ -162,7 +84,7 @@ static void count_room(hccl_lane *lane, hccl_transfer *transfer) {
    header with all of them: small data follows in the same message, and other data in the next. */
 typedef struct p2p_header {
     hccl_handle request; /* The message is what follows this. */
-    uint32_t call_hash, dtype;
+    hccl_envelope envelope;
     char data[];
 } p2p_header;
 
@@ -172,15 +94,74 @@ static size_t most_bytes_with_header(const hccl_lane *lane, const hccl_transfer 
     return is_remote ? HCCL_TCP_CHUNK_BYTES : 2000;
 }
 
-/* A descriptor in shared memory has said the same already. */
+/* Not if a descriptor in shared memory has said the same already. */
+static bool has_envelope(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return !lane->offset && !is_transfer(lane->run) && !transfer->was_matched;
+}
+
 static bool needs_header(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return !lane->offset && !is_transfer(lane->run) && lane->comm->settings.checks_signatures &&
-           !transfer->was_matched;
+    return has_envelope(lane, transfer) &&
+           (lane->comm->settings.checks_signatures || tells_length(lane));
 }
 
 static bool travels_with_header(const hccl_lane *lane, const hccl_transfer *transfer) {
     return needs_header(lane, transfer) &&
            transfer->bytes <= most_bytes_with_header(lane, transfer);
+}
+
+/* ---- The first messages between two ranks ---- */
+
+static bool knows_context(hccl_comm *comm, p2p_peer *peer) {
+    if (!peer->context) {
+        peer->needed_since = peer->needed_since ?: now_ns();
+        read_notes(comm);
+    }
+    return peer->context;
+}
+
+/* Small ones go as notes, so that their sender need not wait to learn the receiver's context. Once
+   it has, a last note says that tags follow. */
+static bool send_as_note(hccl_lane *lane, hccl_transfer *transfer, p2p_peer *peer) {
+    hccl_comm *comm = lane->comm;
+    bool is_small = transfer->bytes <= SMALL_MESSAGE_BYTES;
+    if (!knows_context(comm, peer) &&
+        !(is_small && now_ns() - peer->needed_since >= PATIENCE_WITH_RECEIVER &&
+          window_has_room(comm, peer, transfer->bytes))) {
+        return false;
+    }
+    _Alignas(p2p_note) char room[sizeof(p2p_note) + SMALL_MESSAGE_BYTES];
+    p2p_note *note = memset(room, 0, sizeof(p2p_note));
+    note->kind = NOTE_MESSAGE;
+    note->envelope = envelope_of(lane, transfer);
+    note->tags_follow = peer->uses_tags[true] = peer->context;
+    if (!(note->has_data = is_small)) {
+        return send_note(comm, transfer->message->peer, note, 0, NULL);
+    }
+    gather_chunks(lane, transfer, note->data);
+    count_send(comm, peer, NOTE_TAG, transfer->bytes);
+    p2p_transfer(transfer)->is_note = true;
+    transfer->state = TRANSFER_IN_FLIGHT;
+    return send_note(comm, transfer->message->peer, note, transfer->bytes, transfer);
+}
+
+static bool receive_as_note(hccl_lane *lane, hccl_transfer *transfer, p2p_peer *peer) {
+    hccl_comm *comm = lane->comm;
+    int rank = transfer->message->peer;
+    collect_notes(comm->settings.fabric);
+    p2p_note **link = find_note(comm, NOTE_MESSAGE, rank);
+    if (!link || ((*link)->has_data && !accept_envelope(lane, transfer, (*link)->envelope))) {
+        return false;
+    }
+    if ((*link)->has_data) {
+        scatter_chunks(lane, transfer, (*link)->data);
+        transfer->state = TRANSFER_DONE;
+    }
+    peer->uses_tags[false] = (*link)->tags_follow;
+    drop_note(link);
+    if (transfer->state == TRANSFER_DONE) {
+        count_receive(comm, rank, transfer->bytes);
+    }
+    return true;
 }
 
 /* ---- Messages ---- */
@@ -204,19 +185,6 @@ static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory)
         count_room(lane, transfer);
     }
     return *memory;
-}
-
-static bool may_start(hccl_lane *lane, const hccl_transfer *transfer, p2p_peer *peer) {
-    bool needs_no_room = has_contiguous_home(transfer) || travels_with_header(lane, transfer);
-    if (!transfer->sending) {
-        return (peer->knows_ours || introduce_to(lane->comm, transfer->message->peer)) &&
-               (needs_no_room || has_room_to_receive(lane, transfer));
-    }
-    if (!peer->context) {
-        peer->is_needed = true;
-        read_introductions(lane->comm);
-    }
-    return peer->context && (needs_no_room || has_room_to_send(lane));
 }
 
 static bool start_in_mpi(hccl_lane *lane, const hccl_transfer *transfer, void *memory, size_t bytes,
@@ -247,13 +215,12 @@ static bool start_header(hccl_lane *lane, hccl_transfer *transfer, bool synchron
         return false;
     }
     if (transfer->sending) {
-        header->call_hash = transfer->call_hash;
-        header->dtype = transfer->dtype;
+        header->envelope = envelope_of(lane, transfer);
         if (room) {
             gather_chunks(lane, transfer, header->data);
         }
     }
-    if (!start_in_mpi(lane, transfer, &header->call_hash, bytes - sizeof header->request,
+    if (!start_in_mpi(lane, transfer, &header->envelope, bytes - sizeof header->request,
                       synchronous, &header->request)) {
         free(header);
         p2p_transfer(transfer)->header = NULL;
@@ -274,20 +241,44 @@ static bool start_data(hccl_lane *lane, hccl_transfer *transfer, bool synchronou
                start_in_mpi(lane, transfer, memory, transfer->bytes, synchronous, &own->request);
 }
 
-static bool start(hccl_lane *lane, hccl_transfer *transfer) {
+static bool start_with_tag(hccl_lane *lane, hccl_transfer *transfer, p2p_peer *peer) {
     hccl_comm *comm = lane->comm;
-    p2p_peer *peer = p2p_peer_of(comm, transfer->message->peer);
-    if (!peer || is_stopped(comm) || !may_start(lane, transfer, peer)) {
+    bool has_header = needs_header(lane, transfer), sending = transfer->sending;
+    bool has_data = !travels_with_header(lane, transfer);
+    if (has_data && has_header && !sending && tells_length(lane)) {
+        has_data = false; /* Only the header can say whether any follows. */
+        transfer->is_urgent = true;
+    }
+    if ((sending && !knows_context(comm, peer)) ||
+        (has_data && !has_contiguous_home(transfer) &&
+         !(sending ? has_room_to_send(lane) : has_room_to_receive(lane, transfer)))) {
         return false;
     }
-    bool synchronous = transfer->sending && !is_transfer(lane->run) &&
-                       extend_window(comm, peer, transfer->bytes);
-    if ((needs_header(lane, transfer) && !start_header(lane, transfer, synchronous)) ||
-        (!travels_with_header(lane, transfer) && !start_data(lane, transfer, synchronous))) {
+    peer->has_had_traffic |= sending;
+    bool synchronous = sending && !is_transfer(lane->run) &&
+                       count_send(comm, peer, tag_of(lane, transfer), transfer->bytes);
+    if ((has_header && !start_header(lane, transfer, synchronous)) ||
+        (has_data && !start_data(lane, transfer, synchronous))) {
         return false;
     }
     transfer->state = TRANSFER_IN_FLIGHT;
     return true;
+}
+
+static bool start(hccl_lane *lane, hccl_transfer *transfer) {
+    hccl_comm *comm = lane->comm;
+    p2p_peer *peer = p2p_peer_of(comm, transfer->message->peer);
+    if (!peer || is_stopped(comm) ||
+        !(transfer->sending || peer->knows_ours || introduce_to(comm, transfer->message->peer))) {
+        return false;
+    }
+    if (!peer->uses_tags[transfer->sending] && has_envelope(lane, transfer)) {
+        bool moved = (transfer->sending ? send_as_note : receive_as_note)(lane, transfer, peer);
+        if (!moved || transfer->state != TRANSFER_PENDING) {
+            return moved;
+        }
+    }
+    return start_with_tag(lane, transfer, peer);
 }
 
 /* A receive that is posted before its message comes saves MPI a copy. */
@@ -307,41 +298,41 @@ static bool test_header(hccl_lane *lane, hccl_transfer *transfer) {
     if (!has_completed(lane->comm, &header->request)) {
         return false;
     }
-    bool is_expected = !lane->comm->status.fault && header->call_hash == transfer->call_hash &&
-                       types_match(header->dtype, transfer->dtype);
+    bool is_expected = !lane->comm->status.fault &&
+                       (transfer->sending || accept_envelope(lane, transfer, header->envelope));
     if (!is_expected) {
         lane->phase = LANE_CORRUPTED;
     } else if (!transfer->sending && travels_with_header(lane, transfer)) {
         scatter_chunks(lane, transfer, header->data);
+    } else if (!transfer->sending && tells_length(lane)) {
+        transfer->was_matched = true;
+        transfer->is_urgent = false;
+        transfer->state = TRANSFER_PENDING;
     }
     free(header);
     p2p_transfer(transfer)->header = NULL;
-    return is_expected;
+    return is_expected && (transfer->state != TRANSFER_PENDING || start(lane, transfer));
 }
 
 static bool test(hccl_lane *lane, hccl_transfer *transfer) {
     p2p_transfer_state *own = p2p_transfer(transfer);
-    if (own->header && !test_header(lane, transfer)) {
+    if ((own->is_note && !outbox_has_delivered(transfer)) ||
+        (own->header && !test_header(lane, transfer)) ||
+        (own->has_request && !has_completed(lane->comm, &own->request))) {
         return false;
     }
-    if (!own->has_request) {
-        transfer->state = TRANSFER_DONE;
-        return true;
-    }
-    if (!has_completed(lane->comm, &own->request)) {
-        return false;
-    }
-    own->has_request = false;
     if (!transfer->sending && own->copy) {
         UNLOCKED_COPY(lane->comm, transfer->bytes, scatter_chunks(lane, transfer, own->copy));
-    } else if (!transfer->sending && !transfer->contiguous) {
+    } else if (!transfer->sending && own->has_request && !transfer->contiguous) {
         UNLOCKED_COPY(lane->comm, transfer->bytes, settle_chunks(lane, transfer));
     }
+    if (!transfer->sending && !is_transfer(lane->run)) {
+        count_receive(lane->comm, transfer->message->peer, transfer->bytes);
+    }
     transfer->state = TRANSFER_DONE;
-    p2p_lane(lane)->packing_rooms[transfer->sending] -= transfer->holds_room;
-    transfer->holds_room = false;
+    p2p_lane(lane)->packing_rooms[transfer->sending] -= own->has_packing_room;
     free(own->copy);
-    own->copy = NULL;
+    *own = (p2p_transfer_state){0};
     return true;
 }
 
@@ -352,47 +343,14 @@ static void unblock(hccl_comm *comm, int rank, bool lacks_context) {
     }
 }
 
-static void close_comm(hccl_comm *comm) {
-    release_context(comm);
-    free(p2p_comm(comm)->orphans);
-    free(p2p_comm(comm)->peers);
-}
-
-/* ---- Failure ---- */
-
-typedef struct p2p_orphan {
-    hccl_handle request;
-    void *copy;
-    bool writes_to_caller;
-} p2p_orphan;
+/* ---- Failure, and the end ---- */
 
 /* Takes back a receive, and keeps what MPI has not finished. */
-static void adopt_orphan(hccl_comm *comm, const hccl_transfer *transfer, p2p_orphan orphan) {
-    p2p_comm_state *own = p2p_comm(comm);
+static void give_up(hccl_comm *comm, const hccl_transfer *transfer, p2p_orphan orphan) {
     if (!transfer->sending) {
         mpi_cancel(&orphan.request);
     }
-    p2p_orphan *grown = realloc(own->orphans, (own->orphan_count + 1) * sizeof *grown);
-    if (grown) {
-        own->orphans = grown;
-        grown[own->orphan_count++] = orphan;
-    }
-}
-
-static bool test_orphans(hccl_comm *comm) {
-    p2p_comm_state *own = p2p_comm(comm);
-    comm->status.receives_linger = false;
-    for (int i = own->orphan_count - 1; i >= 0; i--) {
-        bool done;
-        mpi_test(&own->orphans[i].request, &done);
-        if (done) {
-            free(own->orphans[i].copy);
-            own->orphans[i] = own->orphans[--own->orphan_count];
-        } else {
-            comm->status.receives_linger |= own->orphans[i].writes_to_caller;
-        }
-    }
-    return !own->orphan_count;
+    adopt_orphan(comm, orphan);
 }
 
 static void abandon(hccl_lane *lane) {
@@ -400,15 +358,33 @@ static void abandon(hccl_lane *lane) {
         const hccl_transfer *transfer = &lane->transfers[i];
         const p2p_transfer_state *own = p2p_transfer(transfer);
         if (own->header) {
-            adopt_orphan(lane->comm, transfer, (p2p_orphan){own->header->request, own->header, 0});
+            give_up(lane->comm, transfer, (p2p_orphan){own->header->request, own->header, 0});
         }
         if (own->has_request) {
             bool writes = !transfer->sending && !own->copy && is_callers_memory(lane, transfer);
-            adopt_orphan(lane->comm, transfer, (p2p_orphan){own->request, own->copy, writes});
+            give_up(lane->comm, transfer, (p2p_orphan){own->request, own->copy, writes});
         } else {
             free(own->copy);
         }
     }
+}
+
+/* The contexts stay. */
+static void reset(hccl_comm *comm) {
+    for (int rank = 0; p2p_comm(comm)->peers && rank < comm->settings.size; rank++) {
+        p2p_peer *peer = &p2p_comm(comm)->peers[rank];
+        peer->sent = peer->confirmed = peer->received = (p2p_count){0};
+        free(peer->tags);
+        peer->tags = NULL;
+    }
+    drop_notes(comm);
+}
+
+static void close_comm(hccl_comm *comm) {
+    reset(comm);
+    release_context(comm);
+    free(p2p_comm(comm)->orphans);
+    free(p2p_comm(comm)->peers);
 }
 
 const hccl_transport p2p_transport = {
@@ -416,8 +392,10 @@ const hccl_transport p2p_transport = {
     .start = start,
     .test = test,
     .abandon = abandon,
+    .clean_up = discard_stale_messages,
     .drain = test_orphans,
     .unblock = unblock,
     .reset = reset,
     .close = close_comm,
+    .tend = collect_notes,
 };

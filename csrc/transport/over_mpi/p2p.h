@@ -13,8 +13,6 @@ int hccl_comm_context(hccl_comm *comm);
 bool hccl_set_contexts(hccl_comm *comm, const int *contexts);
 /* For a freed communicator with unreceived messages, which a new owner could take for its own. */
 void hccl_retire_context(uint64_t key);
-/* Lists up to `room` tags of messages to `peer` that may be unreceived, and counts them all. */
-int hccl_comm_recent_tags(hccl_comm *comm, int peer, int *tags, int room);
 
 /* ---- From here on for C only ---- */
 

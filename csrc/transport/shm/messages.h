@@ -35,6 +35,18 @@ bool shm_awaits_ack(hccl_comm *comm, int peer);
 bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer);
 void shm_release(hccl_lane *lane, hccl_transfer *transfer);
 
+/* ---- Small sends that find no room (overflow.c) ---- */
+
+/* While there are any, the queue is closed, so that the messages keep their order. */
+static inline uint32_t overflows_under_way(const shm_mailbox *sender, const shm_mailbox *receiver) {
+    return sender->overflows_sent - receiver->overflows_taken;
+}
+
+/* Sends the message through MPI and returns true, if it is time to. */
+bool shm_overflow(hccl_lane *lane, hccl_transfer *transfer, shm_channel *channel);
+/* The oldest that has come from this peer, or NULL. */
+shm_unexpected *shm_take_overflow(const hccl_comm *comm, int peer, shm_channel *channel);
+
 /* ---- Choosing between a ring and the kernel's copy (link_race.c) ---- */
 
 /* Only a copy out of the ring can scatter. A rank with gaps assumes that its peers have too. */
@@ -50,8 +62,9 @@ void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t 
 
 /* ---- Messages that come before their receive (unexpected.c) ---- */
 
-/* For a receive that has found nothing. `end` is the first ticket that the peer has not written. */
-void shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end);
+/* For a receive that has found nothing. `end` is the first ticket that the peer has not written.
+   Returns whether a message has come meanwhile. */
+bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end);
 void shm_unblock(hccl_comm *comm, int peer, bool lacks_context);
 /* The caller frees it. */
 shm_unexpected *shm_unlink_unexpected(shm_channel *channel, shm_unexpected **link);

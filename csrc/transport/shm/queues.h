@@ -25,13 +25,17 @@ static inline shm_descriptor *next_descriptor(const shm_channel *channel) {
 }
 
 /* Sends the next descriptor, whose payload or offset has been written. Returns its ticket. */
-static inline uint32_t announce(shm_channel *channel, uint64_t label, uint32_t call_hash,
-                                uint32_t bytes, shm_holding held) {
+static inline uint32_t announce(shm_channel *channel, uint64_t stream, shm_protocol protocol,
+                                hccl_envelope envelope, shm_holding held) {
     shm_descriptor *descriptor = next_descriptor(channel);
     uint32_t ticket = ++channel->sends_announced;
-    descriptor->call_hash = call_hash;
-    descriptor->bytes = bytes;
-    atomic_store_explicit(&descriptor->label, label | (uint8_t)ticket, memory_order_release);
+    descriptor->call_hash = envelope.call_hash;
+    descriptor->bytes = envelope.bytes;
+    if (protocol != SHM_INLINE) {
+        descriptor->rest = envelope.rest;
+    }
+    uint64_t label = label_of(stream, envelope.dtype, protocol) | (uint8_t)ticket;
+    atomic_store_explicit(&descriptor->label, label, memory_order_release);
     channel->holdings[ticket % HCCL_QUEUE_DEPTH] = held;
     return ticket;
 }
@@ -50,6 +54,11 @@ static inline bool find_untaken(const shm_channel *channel, uint32_t *ticket, ui
     }
     *label = atomic_load_explicit(&descriptor_of(channel, *ticket)->label, memory_order_acquire);
     return (uint8_t)*label == (uint8_t)*ticket;
+}
+
+static inline hccl_envelope envelope_in(const shm_descriptor *descriptor, uint64_t label) {
+    uint64_t rest = protocol_in(label) == SHM_INLINE ? 0 : descriptor->rest;
+    return (hccl_envelope){descriptor->call_hash, descriptor->bytes, dtype_in(label), rest};
 }
 
 static inline void take(shm_channel *channel, uint32_t ticket) {

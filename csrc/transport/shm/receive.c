@@ -85,15 +85,8 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
     shm_release(lane, transfer);
 }
 
-/* A message of another call is left alone: the wait stalls, and the watchdog finds out why. */
-static bool is_expected(const hccl_transfer *transfer, uint64_t label, uint32_t call_hash,
-                        uint32_t bytes) {
-    return call_hash == transfer->call_hash && bytes == transfer->bytes &&
-           types_match(dtype_in(label), transfer->dtype);
-}
-
 static bool receive_unexpected(hccl_lane *lane, hccl_transfer *transfer, shm_unexpected **link) {
-    if (!is_expected(transfer, (*link)->label, (*link)->call_hash, (*link)->bytes)) {
+    if (!accept_envelope(lane, transfer, (*link)->envelope)) {
         return false;
     }
     shm_unexpected *found = shm_unlink_unexpected(channel_of(lane, transfer), link);
@@ -117,11 +110,10 @@ bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer) {
     }
     uint32_t ticket = channel->first_untaken;
     for (; find_untaken(channel, &ticket, &label); ticket++) {
-        const shm_descriptor *descriptor = descriptor_of(channel, ticket);
         if (stream_in(label) != stream) {
             continue;
         }
-        if (!is_expected(transfer, label, descriptor->call_hash, descriptor->bytes)) {
+        if (!accept_envelope(lane, transfer, envelope_in(descriptor_of(channel, ticket), label))) {
             return false;
         }
         shm_transfer(transfer)->ticket = ticket;
@@ -129,6 +121,5 @@ bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer) {
         receive_announced(lane, transfer, channel);
         return true;
     }
-    shm_make_way(lane, transfer, ticket);
-    return false;
+    return shm_make_way(lane, transfer, ticket);
 }

@@ -15,7 +15,8 @@ typedef enum {
     SHM_STAGED,  /* Copied to one of the sender's rings. */
     SHM_REGISTERED,  /* Read where it lies, in registered memory. */
     SHM_SINGLE_COPY, /* Read where it lies, by the kernel. */
-    SHM_BY_MPI
+    SHM_BY_MPI,
+    SHM_OVERFLOW /* By MPI, and with no descriptor (overflow.c). */
 } shm_protocol;
 
 static inline bool is_zero_copy(shm_protocol protocol) {
@@ -49,7 +50,7 @@ typedef struct {
     union {
         char payload[INLINE_BYTES];
         struct {
-            uint64_t region, offset;
+            uint64_t region, offset, rest;
             /* Set when the sender fails: its caller may then reuse the memory. */
             _Atomic bool withdrawn;
         };
@@ -84,6 +85,7 @@ typedef struct {
     /* The `stream_bits` of the sends that wait for room in the queue. */
     _Alignas(HCCL_ALIGNMENT) _Atomic uint64_t blocked_streams;
     _Atomic uint8_t winners[RACED_SIZES]; /* Protocols for our sends; 0 before a verdict. */
+    _Alignas(CACHE_LINE) _Atomic uint32_t overflows_sent, overflows_taken;
     _Alignas(CACHE_LINE) shm_reading_times reading_times[RACED_SIZES]; /* Of the peer's data. */
 } shm_mailbox;
 
@@ -110,7 +112,7 @@ typedef struct {
 typedef struct shm_unexpected {
     struct shm_unexpected *next;
     uint64_t label;
-    uint32_t call_hash, bytes;
+    hccl_envelope envelope;
     char data[];
 } shm_unexpected;
 
@@ -125,6 +127,8 @@ typedef struct {
     uint32_t taken[HCCL_QUEUE_DEPTH]; /* By entry: the last ticket that was taken from it. */
     shm_holding holdings[HCCL_QUEUE_DEPTH];
     shm_link_race races[RACED_SIZES];
+    int64_t blocked_since, catching_up_since; /* For overflow.c, as is the next. */
+    uint32_t overflows_seen_taken;
 } shm_channel;
 
 typedef struct {

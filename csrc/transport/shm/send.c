@@ -1,4 +1,5 @@
 /* The sending half of the shared-memory transport. */
+#include "mpi/outbox.h"
 #include "state/chunks.h"
 #include "transport/shm/messages.h"
 
@@ -156,8 +157,8 @@ static void send_descriptor(hccl_lane *lane, hccl_transfer *transfer, shm_channe
         atomic_store_explicit(&descriptor->withdrawn, false, memory_order_relaxed);
         transfer->state = TRANSFER_IN_FLIGHT;
     }
-    uint64_t label = label_of(stream_of_lane(lane), transfer->dtype, own->protocol);
-    own->ticket = announce(channel, label, transfer->call_hash, transfer->bytes, held);
+    hccl_envelope envelope = envelope_of(lane, transfer);
+    own->ticket = announce(channel, stream_of_lane(lane), own->protocol, envelope, held);
 }
 
 static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
@@ -167,26 +168,51 @@ static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
     }
 }
 
-static bool has_room_in_queue(const hccl_lane *lane, shm_channel *channel) {
-    if (has_free_descriptor(channel)) {
-        publish_blocked_streams(channel, 0); /* Those that still wait will say so again. */
-        return true;
+/* `blocked_streams` stays set for as long as overflows may be under way. */
+static bool has_room_in_queue(shm_channel *channel) {
+    return has_free_descriptor(channel) &&
+           !(channel->blocked_streams && overflows_under_way(channel->ours, channel->theirs));
+}
+
+/* For a send that has found no room. Returns whether it has gone another way. */
+static bool wait_or_overflow(hccl_lane *lane, hccl_transfer *transfer, shm_channel *channel) {
+    shm_lane_state *room = shm_lane(lane);
+    shm_transfer_state *own = shm_transfer(transfer);
+    bool may_overflow =
+        !lane->number && transfer->bytes <= SMALL_MESSAGE_BYTES && own->protocol <= SHM_STAGED;
+    if (may_overflow || !has_room_in_queue(channel)) {
+        uint64_t bits = stream_bits(stream_of_lane(lane));
+        publish_blocked_streams(channel, channel->blocked_streams | bits);
     }
-    publish_blocked_streams(channel, channel->blocked_streams | stream_bits(stream_of_lane(lane)));
-    return false;
+    if (!may_overflow || !shm_overflow(lane, transfer, channel)) {
+        return false;
+    }
+    if (own->protocol == SHM_STAGED && room->ring) {
+        room->ring->promised--;
+    }
+    if (own->protocol == SHM_STAGED && !--room->unstaged_sends) {
+        room->staging_bytes = 0;
+    }
+    own->protocol = SHM_OVERFLOW;
+    transfer->state = TRANSFER_IN_FLIGHT;
+    return true;
 }
 
 bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer) {
     shm_channel *channel = channel_of(lane, transfer);
     if (shm_transfer(transfer)->protocol == SHM_STAGED) {
-        if (!has_room_in_queue(lane, channel) ||
+        if (!has_room_in_queue(channel) ||
             (shm_lane(lane)->staging_bytes && !reserve_staging(lane))) {
-            return false;
+            return wait_or_overflow(lane, transfer, channel);
         }
         stage(lane, transfer); /* Meanwhile another thread may fill the queue. */
     }
-    if (!has_room_in_queue(lane, channel)) {
-        return false;
+    if (!has_room_in_queue(channel)) {
+        return wait_or_overflow(lane, transfer, channel);
+    }
+    if (channel->blocked_streams) {
+        publish_blocked_streams(channel, 0); /* Those that still wait will say so again. */
+        channel->blocked_since = 0;
     }
     send_descriptor(lane, transfer, channel);
     if (shm_transfer(transfer)->protocol == SHM_BY_MPI) {
@@ -196,7 +222,10 @@ bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer) {
 }
 
 bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer) {
-    bool done = has_ack(channel_of(lane, transfer)->theirs, shm_transfer(transfer)->ticket);
+    const shm_transfer_state *own = shm_transfer(transfer);
+    bool done = own->protocol == SHM_OVERFLOW
+                    ? outbox_has_delivered(transfer)
+                    : has_ack(channel_of(lane, transfer)->theirs, own->ticket);
     transfer->state = done ? TRANSFER_DONE : TRANSFER_IN_FLIGHT;
     return done;
 }
@@ -208,7 +237,8 @@ void shm_withdraw(hccl_lane *lane) {
     }
     for (int i = lane->round->receive_count; i < transfer_count(lane); i++) {
         const hccl_transfer *transfer = &lane->transfers[i];
-        if (transfer->transport != &shm_transport || transfer->state != TRANSFER_IN_FLIGHT) {
+        if (!is_zero_copy(shm_transfer(transfer)->protocol) ||
+            transfer->state != TRANSFER_IN_FLIGHT) {
             continue;
         }
         shm_channel *channel = channel_of(lane, transfer);
@@ -224,7 +254,8 @@ bool shm_awaits_ack(hccl_comm *comm, int peer) {
     for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
         shm_channel *channel = channel_to(shm_of(comm), local_rank, lane);
         collect_acks(channel);
-        if (channel->sends_confirmed != channel->sends_announced) {
+        if (channel->sends_confirmed != channel->sends_announced ||
+            overflows_under_way(channel->ours, channel->theirs)) {
             return true;
         }
     }

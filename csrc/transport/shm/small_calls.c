@@ -110,7 +110,7 @@ static void send_block(short_call *it, int index) {
     const short_transfer *send = &it->transfers[index];
     shm_descriptor *descriptor = next_descriptor(send->channel);
     shm_protocol protocol = send->bytes > INLINE_BYTES ? SHM_STAGED : SHM_INLINE;
-    uint64_t label = label_of(it->stream, type_of(it, send->bytes, true), protocol);
+    hccl_envelope envelope = {send->call_hash, send->bytes, type_of(it, send->bytes, true), 0};
     shm_holding held = {0};
     if (protocol == SHM_STAGED) {
         int first = first_with_same_data(it, index);
@@ -125,7 +125,7 @@ static void send_block(short_call *it, int index) {
     } else if (send->bytes) {
         memcpy(descriptor->payload, address_at(it, send->place), send->bytes);
     }
-    announce(send->channel, label, send->call_hash, send->bytes, held);
+    announce(send->channel, it->stream, protocol, envelope, held);
 }
 
 /* ---- Receiving ---- */
@@ -157,10 +157,10 @@ static bool has_come(const short_call *it, int index, int *looks) {
         }
         prefetch_data(it, index);
     }
-    const shm_descriptor *descriptor = descriptor_of(receive->channel, ticket);
+    hccl_envelope found = envelope_in(descriptor_of(receive->channel, ticket), label);
     return stream_in(label) == it->stream && protocol_in(label) <= SHM_STAGED &&
-           descriptor->call_hash == receive->call_hash && descriptor->bytes == receive->bytes &&
-           types_match(dtype_in(label), type_of(it, receive->bytes, false));
+           found.call_hash == receive->call_hash && found.bytes == receive->bytes && !found.rest &&
+           types_match(found.dtype, type_of(it, receive->bytes, false));
 }
 
 static void receive_block(short_call *it, int index) {
@@ -197,6 +197,9 @@ static void fold(short_call *it, int first, int count) {
         size_t bytes = bytes_at(it, result);
         for (int i = 0; i < each->source_count; i++) {
             sources[i] = address_at(it, result + 1 + i);
+        }
+        if (allows_spare_room(arguments->signature.collective)) {
+            bytes = smaller(bytes, bytes_at(it, result + 1));
         }
         if (bytes && each->source_count == 1) {
             memmove(address_at(it, result), address_at(it, result + 1), bytes);

@@ -9,6 +9,8 @@
 /* Past this many, a full queue holds its sender back again, as long as no receive needs the way. */
 enum { MOST_UNEXPECTED = HCCL_JOURNAL_LENGTH - 2 * HCCL_QUEUE_DEPTH };
 
+static const uint64_t NO_STREAM = UINT64_MAX;
+
 /* Returns false if the message is lost, because its communicator has failed or is gone. */
 static bool copy_out(hccl_shm *shm, int local_rank, shm_descriptor *descriptor, uint64_t label,
                      char *to) {
@@ -36,6 +38,12 @@ static bool copy_out(hccl_shm *shm, int local_rank, shm_descriptor *descriptor, 
     return true;
 }
 
+static void append(shm_channel *channel, shm_unexpected *message) {
+    *channel->unexpected_end = message;
+    channel->unexpected_end = &message->next;
+    channel->unexpected_count++;
+}
+
 static void keep_unexpected(hccl_comm *waiting, int local_rank, shm_channel *channel,
                             uint32_t end) {
     while (channel->first_untaken != end) {
@@ -48,18 +56,36 @@ static void keep_unexpected(hccl_comm *waiting, int local_rank, shm_channel *cha
             note_fault(waiting, HCCL_OUT_OF_MEMORY);
             return;
         }
-        *kept = (shm_unexpected){NULL, label, descriptor->call_hash, descriptor->bytes};
+        *kept = (shm_unexpected){NULL, label, envelope_in(descriptor, label)};
         if (copy_out(shm_of(waiting), local_rank, descriptor, label, kept->data) &&
             !was_withdrawn(descriptor, protocol_in(label))) {
-            *channel->unexpected_end = kept;
-            channel->unexpected_end = &kept->next;
-            channel->unexpected_count++;
+            append(channel, kept);
         } else {
             free(kept);
         }
         take(channel, ticket);
         write_ack(channel, ticket);
     }
+}
+
+/* Overflows follow all that is in the queue. Returns whether it has got to one of `stream`. */
+static bool keep_overflows(hccl_comm *comm, int peer, shm_channel *channel, uint64_t stream) {
+    uint32_t left = overflows_under_way(channel->theirs, channel->ours);
+    if (!left) {
+        return false;
+    }
+    uint32_t end = channel->first_untaken;
+    bool found = false;
+    for (uint64_t label; find_untaken(channel, &end, &label); end++) {
+        found |= stream_in(label) == stream;
+    }
+    keep_unexpected(comm, comm->settings.peers[peer].local_rank, channel, end);
+    for (shm_unexpected *next; !found && channel->first_untaken == end && left-- &&
+                               (next = shm_take_overflow(comm, peer, channel));) {
+        append(channel, next);
+        found = stream_in(next->label) == stream;
+    }
+    return found;
 }
 
 /* Copies borrowed chunks to their own slots. */
@@ -89,12 +115,12 @@ static bool is_blocked(const shm_channel *channel, uint64_t stream) {
     return (blocked & stream_bits(stream)) == stream_bits(stream);
 }
 
-void shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) {
+bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) {
     shm_channel *channel = channel_of(lane, transfer);
-    if (!is_full(channel, end) ||
+    if (!(is_full(channel, end) || overflows_under_way(channel->theirs, channel->ours)) ||
         (channel->unexpected_count >= MOST_UNEXPECTED &&
          !is_blocked(channel, stream_of_lane(lane)))) {
-        return;
+        return false;
     }
     for (hccl_comm *comm = registry.busy_comms; comm; comm = comm->next_busy) {
         if (comm->running && !comm->is_claimed && lane->number < comm->run.lane_count) {
@@ -102,6 +128,7 @@ void shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) 
         }
     }
     keep_unexpected(lane->comm, local_rank_of(lane, transfer), channel, end);
+    return keep_overflows(lane->comm, transfer->message->peer, channel, stream_of_lane(lane));
 }
 
 /* A communicator always gets as far ahead as it would with a queue of its own. It gets further only
@@ -119,8 +146,14 @@ void shm_unblock(hccl_comm *comm, int peer, bool lacks_context) {
         for (uint64_t label; find_untaken(channel, &end, &label); end++) {
             unreceived += is_stream_of(stream_in(label), comm);
         }
-        if (is_full(channel, end) && (unreceived < HCCL_QUEUE_DEPTH || registry.busy_comms)) {
+        if (unreceived >= HCCL_QUEUE_DEPTH && !registry.busy_comms) {
+            continue;
+        }
+        if (is_full(channel, end)) {
             keep_unexpected(comm, local_rank, channel, end);
+        }
+        if (!comm->running) {
+            keep_overflows(comm, peer, channel, NO_STREAM);
         }
     }
 }
@@ -156,7 +189,9 @@ void shm_discard(hccl_comm *comm) {
     for (int peer = 0; peer < comm->settings.size; peer++) {
         int local_rank = comm->settings.peers[peer].local_rank;
         for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
-            discard_from(channel_to(shm_of(comm), local_rank, lane), comm);
+            shm_channel *channel = channel_to(shm_of(comm), local_rank, lane);
+            keep_overflows(comm, peer, channel, NO_STREAM);
+            discard_from(channel, comm);
         }
     }
 }

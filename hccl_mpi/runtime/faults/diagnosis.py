@@ -10,7 +10,12 @@ from hccl_mpi.formatting import format_count, format_ranks, ranks_by_value
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults.journals import Journal, State
-from hccl_mpi.runtime.faults.mismatches import describe_call, describe_pairs, types_differ
+from hccl_mpi.runtime.faults.mismatches import (
+    describe_call,
+    describe_edges,
+    describe_pairs,
+    types_differ,
+)
 from hccl_mpi.runtime.faults.transfers import describe_mismatch
 
 RECENT_CALLS = 3
@@ -62,6 +67,8 @@ def find_trouble(journals: Journals, rank: int, call: int, compares: bool) -> Tr
     if compares:
         differences = (journals[rank].first_difference(each) for each in journals.values())
         first = min(filter(None, differences), default=None)
+        if (first is None or call < first) and (edges := describe_edges(journals, rank)):
+            return _mismatch(journals, call, edges)
         if (first is None or call < first) and (pairs := describe_pairs(journals, rank, call)):
             return _mismatch(journals, call, pairs)
         if (first is None or call < first) and types_differ(journals, call):
@@ -88,6 +95,15 @@ def _mismatch(journals: Journals, call: int, differences: list[str]) -> Trouble:
         differences = [*differences, f"{format_ranks(ahead)} had run too far ahead to tell"]
     message = f"ranks disagree in call {call}{name}: {'; '.join(differences)}"
     return Trouble(call, Diagnosis("mismatch", message, Result.PARA))
+
+
+def report_outrun(journal: Journal, call: int, peer: int) -> Diagnosis:
+    """For a rank that still waits for a peer which has long finished the call."""
+    message = (
+        f"ranks disagree in call {call} ({journal.signature(call).name}): counts or an earlier "
+        f"call differ; rank {peer} had run too far ahead to tell"
+    )
+    return Diagnosis("mismatch", message, Result.PARA)
 
 
 def yet_to_come(journals: Journals, size: int, call: int) -> list[int]:

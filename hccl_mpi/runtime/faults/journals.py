@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_left
+from collections import Counter
 from enum import IntEnum
 from functools import cached_property
 
@@ -47,8 +48,19 @@ class Journal:
 
         Empty unless that call has counts per rank. `hccl_answer` has a neighbourhood's rows.
         """
-        table = array("q", self._message[ffi.sizeof("hccl_answer") :])
-        return table[: self._answer.table_length], table[self._answer.table_length :]
+        length = self._answer.table_length
+        return self._rows[:length], self._rows[length : 2 * length]
+
+    @cached_property
+    def edges(self) -> Counter[int] | None:
+        """Its destinations and the complements of its sources, if it has used its topology."""
+        if self._answer.edge_count < 0:
+            return None
+        return Counter(self._rows[2 * self._answer.table_length :])
+
+    @cached_property
+    def _rows(self) -> "array[int]":
+        return array("q", self._message[ffi.sizeof("hccl_answer") :])
 
     def first_difference(self, other: "Journal") -> int | None:
         """Hashes are chained: once two differ, so do all later ones."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from hccl_mpi.formatting import MOST_VALUES, contrast, format_ranks
+from hccl_mpi.formatting import MOST_VALUES, contrast, format_count, format_ranks
 from hccl_mpi.native.elements import ON_DEVICE, PACKED, element_name, element_size, types_match
 from hccl_mpi.runtime.faults.journals import Journal, State
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective, Neighborhood
@@ -63,6 +63,21 @@ def describe_pairs(journals: Mapping[int, Journal], rank: int, call: int) -> lis
     return list(islice(_pair_differences(journals, rank, call), MOST_VALUES))
 
 
+def describe_edges(journals: Mapping[int, Journal], rank: int) -> list[str]:
+    """The edges to or from `rank` that one end lists more often than the other."""
+    found = []
+    for peer in sorted(journals):
+        for source, target in (peer, rank), (rank, peer):
+            outward, inward = journals[source].edges, journals[target].edges
+            if outward is not None and inward is not None and outward[target] != inward[~source]:
+                listed = {source: outward[target], target: inward[~source]}
+                by = " and ".join(
+                    f"{format_count(n, 'time')} by rank {r}" for r, n in listed.items()
+                )
+                found.append(f"the edge from rank {source} to rank {target} is listed {by}")
+    return found[:MOST_VALUES]
+
+
 def _has_pair_counts(collective: int) -> bool:
     return collective in PAIR_COUNTS or isinstance(collective, Neighborhood)
 
@@ -95,11 +110,17 @@ def _edge_differences(journals: Mapping[int, Journal], sender: int, receiver: in
 def _pair_difference(
     journals: Mapping[int, Journal], call: int, sender: int, receiver: int
 ) -> list[str]:
-    sends, receives = journals[sender].lengths[0], journals[receiver].lengths[1]
-    if not (sends and receives):  # A rank that has freed the communicator no longer knows.
+    sends, (told, receives) = journals[sender].lengths[0], journals[receiver].lengths
+    signature = journals[sender].signature(call)
+    if signature.collective is Collective.ALLTOALLV and sends and receives:
+        sent, expected = sends[receiver], receives[sender]
+    elif told and told[sender] < 0:
+        # Spare room is no mistake. A block has the number of its end that is not the root.
+        sent, expected = ~told[sender], receives[receiver if sender == signature.root else sender]
+        expected = min(expected, sent)
+    else:  # The block has not come, or a rank has freed the communicator and no longer knows.
         return []
-    sent, expected = sends[receiver], receives[sender]
-    sent_type = journals[sender].signature(call).dtype
+    sent_type = signature.dtype
     expected_type = journals[receiver].signature(call).output_dtype
     if PACKED.code in (sent_type, expected_type):
         found = contrast("bytes", {sender: sent, receiver: expected})

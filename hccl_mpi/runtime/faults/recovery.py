@@ -1,15 +1,13 @@
 """Raises a communicator's error, and makes it usable again."""
 
-from array import array
 from collections.abc import Callable
 from typing import NoReturn
 
 from mpi4py import MPI
 
 from hccl_mpi.errors import HcclError
-from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.native import entry, lib
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis, diagnose_fault
 from hccl_mpi.runtime.faults.monitor import failed_sessions
@@ -75,7 +73,7 @@ def resume(session: Monitored, comm: MPI.Intracomm) -> None:
     # A request that some rank has freed, or never made, can never run again.
     resumed = [queues[key] for key in sorted(set(queues).intersection(*keys))]
     for each in resumed:
-        _discard_stale_messages(each, each.exchange_contexts(comm))
+        each.exchange_contexts(comm)
     _until(session, lambda: all(lib.hccl_comm_drained(each.comm) for each in resumed))
     _until(session, comm.Ibarrier().Test)
     with watchdog.lock:
@@ -107,31 +105,3 @@ def _meet(session: Monitored, comm: MPI.Intracomm) -> None:
 
     barrier = comm.Ibarrier()
     _until(session, all_have_come)
-
-
-def _discard_stale_messages(session: Monitored, contexts: list[int]) -> None:
-    """Each rank lists the tags that it has used. The list arrives after the messages themselves."""
-    members, data = session.fabric_ranks, session.family.fabric.data
-    peers = [rank for rank in range(session.size) if rank != session.rank]
-    sends = []
-    for peer in peers:
-        batches = lib.HCCL_BATCH_UPWARD, lib.HCCL_BATCH_DOWNWARD
-        tags = {
-            *_recent_tags(session, peer),
-            *(traffic_tag(contexts[peer], each) for each in batches),
-        }
-        sends.append(data.Isend(array("i", tags), members[peer], traffic_tag(contexts[peer])))
-    status = MPI.Status()
-    for peer in peers:
-        listing = data.Mprobe(members[peer], traffic_tag(contexts[session.rank]), status)
-        listing.Recv(used := array("i", bytes(status.Get_count())))
-        for tag in used:
-            while message := data.Improbe(members[peer], tag, status):
-                message.Recv(bytearray(status.Get_count()))
-    MPI.Request.Waitall(sends)
-
-
-def _recent_tags(session: Monitored, peer: int) -> list[int]:
-    tags = ffi.new("int[]", lib.hccl_comm_recent_tags(session.comm, peer, ffi.NULL, 0))
-    lib.hccl_comm_recent_tags(session.comm, peer, tags, len(tags))
-    return list(tags)

@@ -17,6 +17,7 @@ from hccl_mpi.runtime.faults.diagnosis import (
     Trouble,
     find_trouble,
     report_absence,
+    report_outrun,
     yet_to_come,
 )
 from hccl_mpi.runtime.faults.journals import Journal, State
@@ -31,6 +32,7 @@ ALL_ARE_ASKED_EARLY = 0.15  # So that the answers are in when time is up.
 SILENCE_MEANS_ABSENCE = 0.6
 LATECOMERS_GET = 1.0  # To have their values named in a mismatch.
 DIAGNOSIS_OVERDUE_AFTER = 1.3  # Until then, ranks leave it to the one that asked all.
+OUTRUN_AFTER = 1.0  # For the last messages of a peer that has finished the call.
 BACKOFF_PER_DOUBLING = 0.04
 
 
@@ -55,6 +57,7 @@ class StallDetector:
         self.has_news = False
         self.trouble: Trouble | None = None
         self.trouble_since = math.inf
+        self.outrun: tuple[int, float, int] | None = None  # By whom, since when and which look.
         self.retries = Retries()
         self.timeout_of_call = 0.0  # If the running call has one of its own.
         self.leaver: int | None = None  # A rank that will not resume.
@@ -76,6 +79,12 @@ class StallDetector:
         self._study_answers(session, now)
         if self.mark != (activity.call, activity.progress) and not self.trouble:
             self._restart(activity, now)
+        elif (
+            not self.trouble
+            and self._is_outrun(activity, now)
+            and session.options.checks_signatures
+        ):
+            return report_outrun(self.journals[session.rank], self.subject, activity.blocker)
         elif self.is_asking_all:
             if self.trouble:
                 return self._judge_trouble(session, self.trouble, now)
@@ -113,7 +122,17 @@ class StallDetector:
             if trouble := find_trouble(self.journals, session.rank, self.subject, compares):
                 self.trouble, self.trouble_since = trouble, min(self.trouble_since, now)
 
+    def _is_outrun(self, activity: Any, now: float) -> bool:
+        """Whether it keeps looking for a peer that no longer has all of this call on record."""
+        peer = self.journals.get(activity.blocker)
+        if not peer or peer.finished < self.subject + lib.HCCL_LENGTH_TABLES:
+            return False
+        if not self.outrun or self.outrun[0] != activity.blocker:
+            self.outrun = activity.blocker, now, activity.looks
+        return bool(now - self.outrun[1] > OUTRUN_AFTER and activity.looks > self.outrun[2] + 100)
+
     def _restart(self, activity: Any, now: float) -> None:
+        self.outrun = None
         self.mark = activity.call, activity.progress
         self.stalled_since, self.next_query = now, now + FIRST_QUERY_AFTER
         self.is_asking_all, self.next_report, self.retries = False, REPORT_AFTER, Retries()

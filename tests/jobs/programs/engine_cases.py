@@ -6,14 +6,14 @@ import time
 
 import numpy as np
 from mpi4py import MPI
-from staging import RANK, SIZE, meet, new_comm, play, scenario
+from staging import LARGE, RANK, SIZE, WORLD, check_sum, meet, new_comm, play, scenario
 
 HAS_THREADS = MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
 
 @scenario
 def five_thousand_persistent_collectives():
-    if not HAS_THREADS:
+    if not HAS_THREADS:  # MPI runs them then.
         return
     comm, totals = new_comm(links="p2p"), np.zeros((5000, 1), int)
     requests = [comm.Allreduce_init(np.full(1, n + RANK), each) for n, each in enumerate(totals)]
@@ -60,6 +60,87 @@ def the_background_thread_rounds_as_the_caller_does():
             request.Wait()
             assert (total == expected).all()
             assert (expected == terms[0] + terms[1]) == (mode is default)
+
+
+def check_spare_room(comm, sent, rooms, step):
+    """By rank. Each root in turn gathers and scatters."""
+    blocks = [np.arange(count) + 10**7 * rank for rank, count in enumerate(sent)]
+    padded = [
+        np.r_[block, np.full(rooms[rank] - sent[rank], -1)] for rank, block in enumerate(blocks)
+    ]
+    for root in range(SIZE):
+        whole, own = np.full(sum(rooms) * step, -1)[::step], np.full(rooms[RANK] * step, -1)[::step]
+        comm.Gatherv(blocks[RANK], [whole, rooms], root)
+        assert root != RANK or (whole == np.concatenate(padded)).all(), (sent, rooms)
+        comm.Scatterv([np.concatenate(blocks), sent], own, root)
+        assert (own == padded[RANK]).all(), (sent, rooms)
+
+
+@scenario
+def gatherv_and_scatterv_leave_spare_room_untouched():
+    for options in {}, {"buffer_size": 1 << 16}, {"engine": "CCU_SCHED", "timeout": 30}:
+        comm = new_comm(**options)
+        for step in 1, 2:
+            check_spare_room(comm, [0, 3, 40], [2, 7, 41], step)
+            check_spare_room(comm, [0, 3, 400], [LARGE] * 3, step)
+            check_spare_room(comm, [1 << 14, 1 << 18, LARGE], [LARGE, LARGE, LARGE + 1], step)
+        check_sum(comm)
+
+
+def while_rank_0_receives(calls):
+    """The others make the calls before the send that rank 0 waits for."""
+    for source in range(1, SIZE) if RANK == 0 else ():
+        WORLD.Recv(np.empty(1), source)
+    calls()
+    if RANK != 0:
+        WORLD.Send(np.ones(1), 0)
+
+
+@scenario
+def empty_calls_return_at_once():
+    comm, nothing = new_comm().Dup(), np.empty(0)
+
+    def calls():
+        for _ in range(600):
+            comm.Allreduce(MPI.IN_PLACE, nothing)
+            comm.Bcast(nothing)
+            comm.Alltoall(MPI.IN_PLACE, nothing)
+            comm.Allgatherv(MPI.IN_PLACE, [nothing, [0] * SIZE])
+
+    while_rank_0_receives(calls)
+    check_sum(comm)
+
+
+@scenario
+def a_rank_that_only_sends_runs_a_thousand_calls_ahead():
+    parent = new_comm(algo="mesh")
+    for count in 1, 100:
+        comm, whole = parent.Dup(), np.empty((SIZE, count), int)
+
+        def calls(comm=comm, whole=whole, count=count, steps=1000):
+            for step in range(steps):
+                own = np.full(count, step * SIZE + RANK)
+                comm.Gather(own, whole) if step % 2 else comm.Gatherv(own, [whole, [count] * SIZE])
+                assert RANK != 0 or (step * SIZE + np.arange(SIZE) == whole.T).all()
+
+        while_rank_0_receives(calls)  # As its first calls, and at another point of the window.
+        calls(steps=499)
+        comm.Barrier()
+        while_rank_0_receives(calls)
+        check_sum(comm)
+
+
+@scenario
+def calls_that_ran_ahead_hold_up_no_other_communicator():
+    first, second = new_comm(algo="mesh"), new_comm()
+    values = np.arange(300 * 50).reshape(300, 50) * (RANK == 1)
+    if RANK != 1:
+        check_sum(second)
+    for row in values:
+        first.Bcast(row, 1)
+    if RANK == 1:
+        check_sum(second)
+    assert (values.ravel() == np.arange(values.size)).all()
 
 
 play(lambda each, _: each())

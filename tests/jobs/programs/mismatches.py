@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 from mpi4py import MPI
-from staging import LARGE, RANK, SIZE, check_sum, new_comm, play, raises, recover, scenario
+from staging import LARGE, RANK, SIZE, check_sum, meet, new_comm, play, raises, recover, scenario
 
 from hccl_mpi import MismatchError
 
@@ -47,7 +47,16 @@ def counts_with_different_algorithms(comm):
 
 @expect(f"count: {LARGE} on ranks 0-2, 0 on rank 3")
 def no_data_on_one_rank(comm):
-    reaches_no_end(comm, 0 if ODD else LARGE)
+    allreduce(comm, 0) if ODD else reaches_no_end(comm, LARGE)
+
+
+@expect("(Allreduce)", "rank 3 had run too far ahead to tell")
+def no_data_in_more_calls_than_the_journal_holds(comm):
+    for _ in range(3000 * ODD):
+        allreduce(comm, 0)
+    meet()
+    if not ODD:
+        reaches_no_end(comm)
 
 
 @expect("dtype: int32 on ranks 0, 2, float32 on ranks 1, 3")
@@ -100,10 +109,18 @@ for count in 1, LARGE:
         all_are_root(name, count)
 
 
-@expect("count: 2 on rank 0, 0 on rank 3, in the block from rank 3 to rank 0")
-def gatherv_of_nothing(comm):
-    comm.Gatherv(np.ones(0 if ODD else 2), [np.empty(8), [2] * SIZE])
-    assert RANK != 0
+@expect("count: 2 on rank 0, 3 on rank 3, in the block from rank 3 to rank 0")
+def gatherv_of_too_much_from_a_rank_that_runs_ahead(comm):
+    for _ in range(500):
+        comm.Gatherv(np.ones(3 if ODD else 2), [np.empty(8), [2] * SIZE])
+        assert RANK != 0
+
+
+@expect(f"count: {LARGE + 1} on rank 0, {LARGE} on rank 3, in the block from rank 0 to rank 3")
+def scatterv_of_too_much_in_the_last_slice(comm):
+    sent = [np.ones((LARGE + 1) * SIZE), [LARGE + 1] * SIZE]
+    comm.Scatterv(sent, np.empty(LARGE + (not ODD)))
+    assert not ODD
 
 
 @expect(f"count: {LARGE} on rank 0, 0 on rank 3, in the block from rank 0 to rank 3")
@@ -184,6 +201,21 @@ def neighbours_disagree(_):
         ring.Neighbor_alltoallv([np.ones(4), [2, 2]], [np.empty(5), [3 if ODD else 2, 2]])
         ring.Barrier()
     recover(ring)
+
+
+@scenario
+def only_one_end_lists_an_edge(_):
+    left, right = [(RANK - 1) % SIZE], [(RANK + 1) % SIZE]
+    for sources, destinations, count, listed in (
+        (left, right * (RANK != 2), 1, "0 times by rank 2 and 1 time by rank 3"),
+        (left * (not ODD), right, LARGE, "1 time by rank 2 and 0 times by rank 3"),
+        (left, right * (1 + (RANK == 2)), 1, "2 times by rank 2 and 1 time by rank 3"),
+    ):
+        graph = comms[True].Create_dist_graph_adjacent(sources, destinations)
+        with raises(MismatchError, f"the edge from rank 2 to rank 3 is listed {listed}"):
+            for _ in range(5000):
+                graph.Neighbor_allgather(np.ones(count), np.empty(count * len(sources)))
+        recover(graph)
 
 
 @scenario
