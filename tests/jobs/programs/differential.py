@@ -1,175 +1,233 @@
-"""Draws seeded random legal programs, runs each on MPI's communicators and on ours, and compares
-all buffers byte for byte, gaps included. Ranks differ in their datatypes and in their orders."""
+"""Runs seeded random programs under the launcher, and compares all buffers with NumPy's answers,
+gaps included. Ranks differ in their front ends, datatypes, ignored arguments and orders of waits.
+Each program has a mismatch, and goes on after it."""
 
 import argparse
 import itertools
+import os
 import random
 import time
+from contextlib import nullcontext, suppress
 
+import mpi4py
 import numpy as np
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seed", type=int, default=0, help="of the first program")
+parser.add_argument("--programs", type=int, default=4, help="the fewest to run")
+parser.add_argument("--seconds", type=float, default=0, help="go on to further seeds this long")
+parser.add_argument("--any-level", action="store_true", help="each rank draws its thread level")
+GIVEN = parser.parse_args()
+if GIVEN.any_level:
+    rank = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
+    levels = random.Random(GIVEN.seed).sample(["single", "funneled", "serialized", "multiple"], 4)
+    mpi4py.rc.thread_level = levels[int(rank) % 4]
+
+# ruff: noqa: E402  The thread level must be set first.
+from front_ends import FORMS, HAS_PERSISTENT_CALLS, through_c, through_python
+from modelled_calls import PLAIN, REDUCING, Call, Choice, nested_layout
 from mpi4py import MPI
 
 import hccl_mpi
 
 WORLD = MPI.COMM_WORLD
-ROOTED = "Bcast", "Reduce", "Gather", "Gatherv", "Scatter", "Scatterv"
-REDUCING = "Allreduce", "Reduce", "Scan", "Exscan", "Reduce_scatter_block", "Reduce_scatter"
-MOVING = "Allgather", "Allgatherv", "Alltoall", "Alltoallv", "Alltoallw", "Barrier"
-INTS = 12  # In each instance of a datatype. All blocks hold a multiple of it.
-
-
-def compose(left, right, _):
-    """Of maps x -> ax + b, held as 16 bits each. It does not commute."""
-    first, second = (np.frombuffer(each, "u2").reshape(-1, 2) for each in (left, right))
-    second[:, 1] += first[:, 1] * second[:, 0]
-    second[:, 0] *= first[:, 0]
-
-
-OPS = MPI.SUM, MPI.MAX, MPI.BXOR, MPI.Op.Create(compose)
-
-
-def nested_type(draw):
-    """INTS ints in a random layout that is fit to receive into."""
-    made = MPI.INT.Dup()
-    for count in draw.sample([2, 2, 3], 3):
-        extent, inner = made.extent, made
-        places = draw.sample(range(count + 1), count)
-        match draw.randrange(4):
-            case 0:
-                made = inner.Create_contiguous(count)
-            case 1:
-                made = inner.Create_vector(count, 1, 2)
-            case 2:
-                made = inner.Create_indexed_block(1, places)
-            case 3:
-                starts = [place * extent + 4 * place for place in places]
-                made = MPI.Datatype.Create_struct([1] * count, starts, [inner] * count)
-        tight, made = made, made.Create_resized(0, sum(made.Get_true_extent()))
-        inner.Free()
-        tight.Free()
-    return made.Commit()
 
 
 class Program:
-    """`shared` draws alike on all ranks, and `own` does not. Both sides draw the same."""
+    """`shared` draws alike on all ranks, and `own` does not."""
 
-    def __init__(self, world, seed):
-        self.shared, self.own = random.Random(seed), random.Random(f"{seed} {world.rank}")
-        self.data = np.random.default_rng([seed, world.rank])
-        self.is_ours = isinstance(world, hccl_mpi.Comm)
-        half = world.Split(world.rank % 2, -world.rank)
-        self.comms = [world.Dup(), half, world.Split(0, self.own.randrange(9)), half.Dup()]
-        self.types = [nested_type(self.own) for _ in range(3)]
-        self.arrays, self.requests = [], []
+    def __init__(self, seed):
+        self.seed, self.failing, self.pending = seed, None, []
+        self.shared, self.own = random.Random(seed), random.Random(f"{seed} {WORLD.rank}")
+        # A communicator that a plain object has made is plain too.
+        self.has_plain_ones = seed % 3 == 2
+        half = self.parent(WORLD).Split(WORLD.rank % 2, -WORLD.rank)
+        shuffled = self.parent(WORLD).Split(0, self.own.randrange(9))
+        self.comms = [self.parent(WORLD).Dup(), shuffled, half, self.parent(half).Dup()]
+        self.layouts = [PLAIN, *(nested_layout(self.own) for _ in range(3))]
+        self.forms = FORMS if HAS_PERSISTENT_CALLS or not self.has_plain_ones else FORMS[:2]
 
-    def array(self, ints):
-        self.arrays.append(array := self.data.integers(1 << 20, size=ints, dtype="i"))
-        return array
+    def view(self, comm):
+        return self.own.choice([comm, comm, MPI.Intracomm(comm), MPI.Comm.f2py(comm.py2f())])
 
-    def blocks(self, counts, form=""):
-        """A buffer for blocks of so many instances, with this rank's own choice of datatype."""
-        datatype = self.own.choice([*self.types, None])
-        scale = 1 if datatype else INTS
-        datatype, counts = datatype or MPI.INT, [count * scale for count in counts]
-        array = self.array((sum(counts) + len(counts)) * datatype.extent // 4)
-        if not form:
-            return [array, counts[0], datatype]
-        starts, end = [0] * len(counts), 0
-        for block in self.own.sample(range(len(counts)), len(counts)):
-            starts[block], end = end, end + counts[block] + self.own.randrange(2)
-        if form == "v":
-            return [array, counts, starts, datatype]
-        return [
-            array,
-            counts,
-            [each * datatype.extent for each in starts],
-            [datatype] * len(counts),
-        ]
+    def parent(self, comm):
+        return self.view(comm) if self.has_plain_ones else comm
 
-    def arguments(self, method, comm):
-        rank, size, draw = comm.rank, comm.size, self.shared
-        count, salt = draw.choice([0, 1, 3, 50, 2000]), draw.randrange(3)
-        root = [draw.randrange(WORLD.size) % size] if method in ROOTED else []
-        form = method[-1] if method[-1] in "vw" else ""
+    def fail(self, problem):
+        raise AssertionError(f"seed {self.seed}, rank {WORLD.rank}: {problem}")
 
-        def length(*ranks):
-            return count * ((salt + sum(ranks) + ranks[0]) % 3) if form else count
+    # ---- One call ----
 
-        if method in REDUCING:
-            counts = [count * (method != "Reduce_scatter" or each % 3) for each in range(size)]
-            sent = self.array(sum(counts) if "scatter" in method else count)
-            received = self.array(counts[rank] if "scatter" in method else count)
-            if method == "Exscan" and rank == 0:
-                self.arrays.pop()  # MPI leaves it undefined.
-            listed = [counts] if method == "Reduce_scatter" else []
-            return [sent, MPI.INT], [received, MPI.INT], *listed, draw.choice(OPS), *root
-        if method.startswith("Alltoall"):
-            sent = self.blocks([length(rank, peer) for peer in range(size)], form)
-            return sent, self.blocks([length(peer, rank) for peer in range(size)], form)
-        if method in ("Barrier", "Bcast"):
-            return (self.blocks([count]), *root) if root else ()
-        one = self.blocks([length(rank)])
-        every = self.blocks([length(peer) for peer in range(size)], form)
-        return (every, one, *root) if method.startswith("Scatter") else (one, every, *root)
+    def make(self, comm, call, form):
+        if form == "persistent" and not HAS_PERSISTENT_CALLS:
+            through, view = through_python, comm
+        else:
+            through, view = self.own.choice([through_python] * 2 + [through_c]), self.view(comm)
+        call.story = f"{call.choice}, {form}, {through.__name__} on {type(view)}"
+        return through(view, call, form, self.own)
+
+    def unless_failing(self, comm):
+        """There a call may raise. If it does not, it must be right."""
+        return suppress(MPI.Exception) if comm is self.failing else nullcontext()
+
+    def check(self, call):
+        if not call.is_right():
+            self.fail(f"wrong data after {call.story}")
+
+    def calls(self, comm):
+        choices = [Choice.drawn(self.shared, comm.size) for _ in range(self.shared.randint(1, 3))]
+        form, made = self.shared.choice(self.forms), []
+        for choice in choices:
+            if self.own.random() < 0.05:
+                self.bad_call(comm, form)
+            call = Call(choice, comm, self.own, self.layouts)
+            with self.unless_failing(comm):
+                if (request := self.make(comm, call, form)) is None:
+                    self.check(call)
+                else:
+                    made.append((comm, call, request, form == "persistent"))
+        self.pending += made
+        self.start([each for each in made if each[-1]])
+
+    def start(self, persistent):
+        for entry in self.own.sample(persistent, len(persistent)):
+            comm, call, request, _ = entry
+            call.is_started = False
+            call.reset()
+            with self.unless_failing(comm):
+                request.Start()
+                call.is_started = True
+
+    def wait(self):
+        """Persistent calls run twice."""
+        pending, self.pending = self.pending, []
+        persistent = [each for each in pending if each[-1]]
+        self.wait_for(pending)
+        self.start(persistent)
+        self.wait_for(persistent)
+        for _, _, request, _ in persistent:
+            request.Free()
+
+    def wait_for(self, pending):
+        for comm, call, request, is_persistent in self.own.sample(pending, len(pending)):
+            if is_persistent and not call.is_started:
+                continue
+            with self.unless_failing(comm):
+                way = self.own.randrange(3)
+                if way == 0:
+                    while not request.Test():
+                        os.sched_yield()
+                elif way == 1 and isinstance(request, MPI.Request):
+                    MPI.Request.Waitall([request])
+                else:
+                    request.Wait()
+                self.check(call)
+
+    def lower_case_call(self, comm):
+        draw, rank, ranks = self.shared, comm.rank, range(comm.size)
+        root, salt = draw.randrange(1 << 20) % comm.size, draw.randrange(99)
+        value = draw.choice([int, lambda n: [n] * n, lambda n: np.arange(n, n + 9000.0)])
+        values = [value(salt + each) for each in ranks]
+        own, sums = values[rank], list(itertools.accumulate(values))
+        cases = {
+            "bcast": ((own, root), values[root]),
+            "scatter": ((values if rank == root else None, root), own),
+            "gather": ((own, root), values if rank == root else None),
+            "allgather": ((own,), values),
+            "alltoall": ((values,), [own] * comm.size),
+            "allreduce": ((own,), sums[-1]),
+            "reduce": ((own, MPI.SUM, root), sums[-1] if rank == root else None),
+            "scan": ((own,), sums[rank]),
+            "exscan": ((own,), sums[rank - 1] if rank else None),
+        }
+        arguments, expected = cases[method := draw.choice(list(cases))]
+        found = getattr(self.view(comm), method)(*arguments)
+        np.testing.assert_equal(found, expected, f"seed {self.seed}: {method}")
+
+    # ---- Errors ----
+
+    def bad_call(self, comm, form):
+        """This rank alone makes it, and it leaves no trace."""
+        call = Call(Choice("Reduce", 1, 0, 0, False, 0), comm, self.own, self.layouts)
+        if self.own.randrange(2):
+            call.op, wanted = MPI.OP_NULL, MPI.ERR_OP
+        else:
+            call.roots, wanted = [comm.size], MPI.ERR_ROOT
+        try:
+            self.make(comm, call, form)
+        except MPI.Exception as error:
+            if error.Get_error_class() == wanted or comm is self.failing:
+                return
+        self.fail(f"no error of class {wanted} from {call.story}")
+
+    def mismatch(self):
+        draw = self.shared
+        comm = self.failing = self.comms[index := draw.randrange(2)]
+        choice = Choice.drawn(draw, comm.size)._replace(count=draw.choice([1, 2000]))
+        others = [choice._replace(method="Allreduce" if choice.method == "Barrier" else "Barrier")]
+        if choice.method in (*REDUCING, "Bcast", "Allgather", "Alltoall"):
+            others.append(choice._replace(count=choice.count + 1))
+        if choice.method in REDUCING:
+            others.append(choice._replace(op=0 if choice.op else 1))
+        other, odd_rank = draw.choice(others), draw.randrange(comm.size)
+        call = Call(other if comm.rank == odd_rank else choice, comm, self.own, self.layouts)
+        form = draw.choice(FORMS[: 1 if GIVEN.any_level else 2])  # MPI reports no mismatch.
+        with suppress(MPI.Exception):
+            if (request := self.make(comm, call, form)) is not None:
+                request.Wait()
+        for _ in range(draw.randrange(4)):
+            time.sleep(self.own.choice([0, 0, 0.2]))  # Ranks hear of it in different calls.
+            self.calls(comm)
+        with suppress(MPI.Exception):
+            self.make(comm, Call(choice._replace(method="Barrier"), comm, None, None), "blocking")
+            self.fail(f"a barrier passed after {choice} met {other}")
+        self.wait()
+        if draw.randrange(2) and not self.has_plain_ones:
+            comm.resume()
+        else:
+            self.comms[index] = self.parent(comm).Dup()
+            comm.Free()
+        self.failing = None
+
+    # ---- The program ----
 
     def step(self):
         draw = self.shared
-        comm = draw.choice(self.comms)
-        calls = [draw.choice(ROOTED + REDUCING + MOVING) for _ in range(draw.randint(1, 3))]
-        calls = [(method, self.arguments(method, comm)) for method in calls]
-        form, order = draw.randrange(3), self.own.sample(range(len(calls)), len(calls))
-        # MPI's side is only the reference, so it takes the plainest form.
-        if form == 0 or not self.is_ours:
-            for method, arguments in calls:
-                if method == "Allgatherv" and not self.is_ours:
-                    # MPICH cuts it by each rank's own extent, and fails if those differ.
-                    for root in range(comm.size):
-                        comm.Gatherv(*arguments, root)
-                else:
-                    getattr(comm, method)(*arguments)
-        elif form == 1:
-            self.requests += [getattr(comm, f"I{name.lower()}")(*given) for name, given in calls]
-        else:
-            made = [getattr(comm, f"{name}_init")(*given) for name, given in calls]
-            for index in order:
-                made[index].Start()
-            self.requests += made
+        self.calls(comm := draw.choice(self.comms))
+        if draw.random() < 0.2:
+            self.lower_case_call(comm)
         if draw.random() < 0.3:
             after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-            comm.Sendrecv(self.array(9000), after, 0, self.array(9000), before)
+            comm.Sendrecv(np.ones(9000), after, 0, np.empty(9000), before)
         if draw.random() < 0.3:
             self.wait()
 
-    def wait(self):
-        random.Random(WORLD.rank).shuffle(self.requests)
-        while self.requests:
-            self.requests.pop().Wait()
-
     def run(self, steps):
-        for _ in range(steps):
+        bad_step = self.shared.randrange(steps)
+        for step in range(steps):
+            if step == bad_step and WORLD.size > 1:
+                self.mismatch()
             self.step()
         self.wait()
-        for each in *self.comms, *self.types:
+        for each in *self.comms, *(layout.datatype for layout in self.layouts[1:]):
             each.Free()
-        return self.arrays
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0, help="of the first program")
-    parser.add_argument("--programs", type=int, default=4, help="the fewest to run")
-    parser.add_argument("--seconds", type=float, default=0, help="go on to further seeds this long")
-    given, began = parser.parse_args(), time.monotonic()
-    ours = [hccl_mpi.Comm(WORLD, links=links) for links in ("auto", "p2p")]
-    for seed in itertools.count(given.seed):
-        expected, found = (Program(world, seed).run(25) for world in (WORLD, ours[seed % 2]))
-        for number, pair in enumerate(zip(expected, found, strict=True)):
-            assert np.array_equal(*pair), f"seed {seed}: buffer {number} of rank {WORLD.rank}"
-        has_enough = seed - given.seed + 1 >= given.programs
-        if WORLD.bcast(has_enough and time.monotonic() - began > given.seconds):
+    assert isinstance(WORLD, hccl_mpi.Comm), "start it with python -m hccl_mpi"
+    WORLD.Set_errhandler(MPI.ERRORS_RETURN)  # Or an error in C would end the job.
+    began = time.monotonic()
+    for seed in itertools.count(GIVEN.seed):
+        try:
+            Program(seed).run(60)
+        except Exception as error:
+            error.add_note(f"in the program of seed {seed}")
+            raise
+        has_enough = seed - GIVEN.seed + 1 >= GIVEN.programs
+        if WORLD.bcast(has_enough and time.monotonic() - began > GIVEN.seconds):
             break
     if WORLD.rank == 0:
-        print(f"seeds {given.seed} to {seed}: all passed")
+        print(f"seeds {GIVEN.seed} to {seed}: all passed")
 
 
 main()
