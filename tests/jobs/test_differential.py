@@ -2,6 +2,8 @@ import pytest
 from commands import LAUNCHER
 from launch import PROGRAMS
 
+pytestmark = pytest.mark.side_by_side
+
 
 @pytest.mark.parametrize(
     ("ranks", "links", "options"),

@@ -8,6 +8,8 @@ from commands import LAUNCHER, RUN, SHARED, counts_in
 from launch import PROGRAMS, mpi_job, run_job
 from scenarios import assert_passed, play, scenarios_of
 
+pytestmark = pytest.mark.side_by_side
+
 
 def scenarios_in_c(source):
     return re.findall(r"^SCENARIO\((\w+)\)", (PROGRAMS / source).read_text(), re.MULTILINE)

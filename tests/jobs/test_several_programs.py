@@ -7,6 +7,8 @@ import pytest
 from commands import LAUNCHER, RUN, counts_in
 from launch import run_job
 
+pytestmark = pytest.mark.side_by_side
+
 # As programs/one_sum.c. It takes the world before MPI starts, and again after.
 IN_PYTHON = """import array, mpi4py
 mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
