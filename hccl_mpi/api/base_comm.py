@@ -114,7 +114,8 @@ class BaseComm(MPI.Intracomm):
 
     @cached_property
     def _neighbors(self) -> Neighbors:
-        sources, destinations = map(tuple, MPI.Topocomm.inoutedges.__get__(self))
+        of_its_class = MPI.Comm.fromhandle(self.handle)  # mpi4py goes by the object's class.
+        sources, destinations = map(tuple, MPI.Topocomm.inoutedges.__get__(of_its_class))
         return Neighbors(self.Get_rank(), sources, destinations, self.Get_topology() == MPI.CART)
 
     @cached_property

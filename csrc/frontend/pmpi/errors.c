@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "mpi/pmpi.h"
 
@@ -42,6 +43,7 @@ int call_error_handler(const mpi_call *call, const communicator *comm, int code)
     }
     if (would_be_ignored) {
         PMPI(Abort, handle, 1);
+        _exit(1); /* MPICH 5.0 returns, and leaves the end to mpiexec. */
     }
     PMPI(Comm_call_errhandler, handle, code);
     return code;

@@ -63,6 +63,7 @@ class Program:
             through, view = through_python, comm
         else:
             through, view = self.own.choice([through_python] * 2 + [through_c]), self.view(comm)
+        call.goes_to_mpi = GIVEN.any_level and form != "blocking"
         call.story = f"{call.choice}, {form}, {through.__name__} on {type(view)}"
         return through(view, call, form, self.own)
 

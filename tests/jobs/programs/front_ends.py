@@ -57,6 +57,8 @@ def through_c(comm, call, form, draw):
     def words(buffer):
         if isinstance(buffer, Absent):
             address = int(MPI.IN_PLACE) if buffer.is_in_place else junk()
+            if call.method == "Exscan" and call.goes_to_mpi and not buffer.is_in_place:
+                address = np.empty(call.counts[0], "i")  # MPICH does not ignore this one.
             counts = [junk(), junk()] if buffer.form else [draw.choice([0, -7, 1 << 30])]
             return address, *counts, junk(0 if buffer.form == "w" else MPI.DATATYPE_NULL.handle)
         datatype, _, extent = buffer.layout

@@ -19,6 +19,7 @@ static void check(int holds, const char *condition, int line) {
         fprintf(stderr, "rank %d, line %d: %s\n", rank, line, condition);
         usleep(200000); /* mpiexec drops output that it has not yet forwarded. */
         MPI_Abort(MPI_COMM_WORLD, 1);
+        _exit(1);
     }
 }
 
