@@ -1,6 +1,5 @@
 #include "call/dispatcher.h"
 
-#include "call/wait.h"
 #include "mpi/pmpi.h"
 
 static bool check_own_blocks(const hccl_call *call) {
@@ -94,18 +93,26 @@ static bool move_to_own_queue(request *it) {
     return queue;
 }
 
-/* In MPI's own call a disagreement would hang or corrupt. */
+static bool ask_nothing(communicator *comm, hccl_service service, byte_string question,
+                        byte_string *answer) {
+    (void)comm, (void)service, (void)question, (void)answer;
+    return false;
+}
+
+/* In MPI's own call a disagreement would hang or corrupt. Where no rank waits for the comparison,
+   even one that is suspended must go on: those that have not yet heard of the error do. */
 static bool compare_calls(request *it, call_mode mode, python_service *ask) {
-    if (it->reason == HCCL_INSIDE_FINALIZE) {
+    if (it->reason == HCCL_INSIDE_FINALIZE || it->reason == HCCL_NO_THREADS) {
         return true;
     }
-    /* The background thread could enter MPI for the comparison, and run the op of MPI's call. */
-    bool could_deadlock = mode == NONBLOCKING && hccl_constants.locks_in_ops &&
-                          is_user_op(it->call.arguments.signature.op);
-    if (it->reason == HCCL_NO_THREADS || could_deadlock) {
-        return is_ready(it->comm, ask);
+    if (mode != NONBLOCKING) {
+        return run_request(it, ask);
     }
-    return mode == NONBLOCKING ? start_requests(&it, 1, false, ask) : run_request(it, ask);
+    /* The background thread could enter MPI for the comparison, and run the op of MPI's call. */
+    if (!(hccl_constants.locks_in_ops && is_user_op(it->call.arguments.signature.op))) {
+        start_requests(&it, 1, false, ask_nothing);
+    }
+    return true;
 }
 
 bool dispatch(request *it, call_mode mode, python_service *ask) {

@@ -274,8 +274,7 @@ bool start_persistent(request *it, python_service *ask) {
                                             ? "the request is active, expected Wait first"
                                             : "the request is not a persistent one");
     }
-    it->is_active = it->start_in_mpi ? is_ready(it->comm, ask) && it->start_in_mpi(it)
-                                     : start_requests(&it, 1, false, ask);
+    it->is_active = it->start_in_mpi ? it->start_in_mpi(it) : start_requests(&it, 1, false, ask);
     it->grequest->error = it->is_active ? hccl_constants.error_classes[HCCL_BAD_REQUEST] : 0;
     return it->is_active;
 }
