@@ -14,7 +14,7 @@ PROGRAMS = Path(__file__).parent / "jobs" / "programs"
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-def mpi_job(ranks, *argv, env=None, timeout=60):
+def mpi_job(ranks, *argv, env=None, timeout=25):
     """Run `mpiexec -n ranks python *argv` with `env` added to the environment.
 
     Returns a CompletedProcess with text output, whatever the exit code. A job that outlasts

@@ -11,5 +11,5 @@ pytestmark = pytest.mark.side_by_side
 )
 def test_random_programs_give_numpys_results_or_errors(mpi_job, ranks, links, options):
     program = PROGRAMS / "differential.py", "--programs", 3, *options.split()
-    job = mpi_job(ranks, *LAUNCHER, *program, env={"HCCL_MPI_LINKS": links}, timeout=120)
+    job = mpi_job(ranks, *LAUNCHER, *program, env={"HCCL_MPI_LINKS": links}, timeout=30)
     assert job.returncode == 0 and "all passed" in job.stdout, job.stdout + job.stderr

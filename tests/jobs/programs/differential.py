@@ -33,6 +33,11 @@ import hccl_mpi
 WORLD = MPI.COMM_WORLD
 
 
+def goes_to_mpi(form):
+    """Such calls get plain arguments, since it is not MPI that is tested."""
+    return GIVEN.any_level and form != "blocking"
+
+
 class Program:
     """`shared` draws alike on all ranks, and `own` does not."""
 
@@ -45,7 +50,10 @@ class Program:
         shuffled = self.parent(WORLD).Split(0, self.own.randrange(9))
         self.comms = [self.parent(WORLD).Dup(), shuffled, half, self.parent(half).Dup()]
         self.layouts = [PLAIN, *(nested_layout(self.own) for _ in range(3))]
-        self.forms = FORMS if HAS_PERSISTENT_CALLS or not self.has_plain_ones else FORMS[:2]
+        can_persist = HAS_PERSISTENT_CALLS or not self.has_plain_ones
+        if GIVEN.any_level and MPI.get_vendor()[0] == "Intel MPI":
+            can_persist = False  # Its own persistent collectives give wrong data.
+        self.forms = FORMS if can_persist else FORMS[:2]
 
     def view(self, comm):
         return self.own.choice([comm, comm, MPI.Intracomm(comm), MPI.Comm.f2py(comm.py2f())])
@@ -63,7 +71,7 @@ class Program:
             through, view = through_python, comm
         else:
             through, view = self.own.choice([through_python] * 2 + [through_c]), self.view(comm)
-        call.goes_to_mpi = GIVEN.any_level and form != "blocking"
+        call.goes_to_mpi = goes_to_mpi(form)
         call.story = f"{call.choice}, {form}, {through.__name__} on {type(view)}"
         return through(view, call, form, self.own)
 
@@ -79,9 +87,9 @@ class Program:
         choices = [Choice.drawn(self.shared, comm.size) for _ in range(self.shared.randint(1, 3))]
         form, made = self.shared.choice(self.forms), []
         for choice in choices:
-            if self.own.random() < 0.05:
+            if self.own.random() < 0.05 and not goes_to_mpi(form):
                 self.bad_call(comm, form)
-            call = Call(choice, comm, self.own, self.layouts)
+            call = Call(choice, comm, self.own, [PLAIN] if goes_to_mpi(form) else self.layouts)
             with self.unless_failing(comm):
                 if (request := self.make(comm, call, form)) is None:
                     self.check(call)

@@ -4,7 +4,7 @@
 import ctypes
 
 import numpy as np
-from modelled_calls import Absent
+from modelled_calls import Absent, Buffer
 from mpi4py import MPI
 
 LIBRARY = ctypes.CDLL(MPI.__file__)
@@ -56,9 +56,11 @@ def through_c(comm, call, form, draw):
 
     def words(buffer):
         if isinstance(buffer, Absent):
+            if call.goes_to_mpi:  # MPIs read some of what they should ignore.
+                harmless = words(Buffer([0] * 64, buffer.form, draw=draw))
+                address = np.empty(call.choice.count, "i")
+                return int(MPI.IN_PLACE) if buffer.is_in_place else address, *harmless[1:]
             address = int(MPI.IN_PLACE) if buffer.is_in_place else junk()
-            if call.method == "Exscan" and call.goes_to_mpi and not buffer.is_in_place:
-                address = np.empty(call.counts[0], "i")  # MPICH does not ignore this one.
             counts = [junk(), junk()] if buffer.form else [draw.choice([0, -7, 1 << 30])]
             return address, *counts, junk(0 if buffer.form == "w" else MPI.DATATYPE_NULL.handle)
         datatype, _, extent = buffer.layout
