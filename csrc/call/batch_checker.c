@@ -1,6 +1,7 @@
 /* The checker's rules for a batch of sends and receives. */
 #include <stdlib.h>
 
+#include "call/array_order.h"
 #include "call/checker.h"
 
 /* Only sends may share memory. With gaps they may interleave, and the send is then copied first. */
@@ -77,8 +78,9 @@ bool check_batch(const communicator *comm, hccl_collective name, const given_tra
         .signature = {.collective = name, .op = HCCL_NO_OP}, .items = items, .item_count = count};
     for (int i = 0; i < count; i++) {
         const given_transfer *each = &transfers[i];
-        items[i] = (hccl_batch_item){each->buffer.blocks,        each->peer,    each->number,
-                                     each->buffer.type->element, each->sending, false};
+        items[i] = (hccl_batch_item){
+            each->buffer.blocks,     each->peer,    each->number, each->buffer.type->element,
+            order_of(&each->buffer), each->sending, false};
         arguments->bytes += each->buffer.total;
     }
     return check_overlaps(transfers, count, items) &&

@@ -16,14 +16,21 @@ static inline bool ranges_meet(byte_range one, byte_range other) {
     return larger(one.low, other.low) < smaller(one.high, other.high);
 }
 
+/* As NumPy has them. */
+typedef struct {
+    int count;
+    const int64_t *sizes, *strides;
+} array_dimensions;
+
 /* What is known of the memory behind a buffer. Of compiled code's it is only the address. */
 typedef struct user_memory {
     char *address;
     const void *owner; /* The object, or else the address. */
     bool has_length, is_on_device, is_swapped;
-    int64_t bytes;            /* Without the gaps. */
-    const hccl_layout *array; /* Of an array with gaps. */
-    const char *type_name;    /* Of its elements, where their code does not say it all. */
+    int64_t bytes;                      /* Without the gaps. */
+    const hccl_layout *array;           /* Of an array with gaps. */
+    const char *type_name;              /* Of its elements, where their code does not say it all. */
+    const array_dimensions *dimensions; /* Of an array that is not in C order. */
     /* For an array: the addresses that it spans, or else those of the array that it views. */
     const void *array_object;
     byte_range (*find_span)(const struct user_memory *memory, bool of_viewed_array);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "call/array_order.h"
 #include "call/ops.h"
 
 /* ---- Which buffers count ---- */
@@ -218,8 +219,9 @@ static void describe_blocks(hccl_arguments *arguments, const call_buffer *input,
     arguments->output = output->blocks;
     arguments->longest_block = larger(input->longest, output->longest);
     arguments->bytes = larger(input->total, output->total);
-    arguments->operand_bytes = 0;
+    arguments->operand_bytes = arguments->input_order = arguments->output_order = 0;
     arguments->user_op = arguments->user_datatype = NULL;
+    arguments->in_other_order = NULL;
     arguments->moves_to_front = arguments->input_meets_output = arguments->handed_over = false;
     if (has_shared_counts(arguments->signature.collective)) {
         arguments->input.lengths = arguments->output.lengths =
@@ -308,7 +310,17 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
     const call_buffer *input = has_any ? &buffers[checked->input] : &NOTHING;
     const call_buffer *output = has_any ? &buffers[checked->output] : &NOTHING;
     checked->has_derived_type = !input->type->predefined || !output->type->predefined;
+    bool has_order = input->memory.dimensions || output->memory.dimensions;
+    if (has_order && !align_orders(&buffers[checked->input], &buffers[checked->output], held)) {
+        return false;
+    }
     describe_blocks(arguments, input, output);
+    bool writes = forms[RECEIVED].role && forms[RECEIVED].is_written;
+    bool reads = collective == HCCL_BCAST ? !writes : forms[SENT].role || checked->in_place;
+    if (has_order &&
+        !describe_orders(arguments, reads ? input : NULL, writes ? output : NULL, held)) {
+        return false;
+    }
     /* A neighbourhood's blocks are compared as bytes, and may lie in one array. */
     return is_neighborhood(collective) ||
            check_buffers(comm, given, input, output, arguments, checked, held);

@@ -94,7 +94,8 @@ static void start_transfer(hccl_call *call, const hccl_batch_item *item, item_st
     slices_start(&running->run, comm, &running->plan.header, &running->arguments,
                  upward ? HCCL_BATCH_UPWARD : HCCL_BATCH_DOWNWARD);
     if (running->run.workspace) {
-        running->run.headers[OWN_HEADER] = (hccl_transfer_header){bytes, bytes ? item->dtype : 0};
+        running->run.headers[OWN_HEADER] =
+            (hccl_transfer_header){bytes, bytes ? item->dtype : 0, item->order};
     }
 }
 

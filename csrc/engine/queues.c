@@ -1,5 +1,7 @@
 #include "engine/queues.h"
 
+#include <stdlib.h>
+
 #include "engine/aicpu.h"
 #include "engine/batch.h"
 #include "engine/progress.h"
@@ -8,6 +10,7 @@
 #include "observe/profiler.h"
 #include "state/journal.h"
 #include "state/registry.h"
+#include "state/workspace.h"
 #include "transport/transports.h"
 
 /* One step of a call of this size takes several times as long as a whole small call. */
@@ -177,6 +180,27 @@ static bool advance_as_caller(hccl_comm *comm, hccl_call *call, bool *complete) 
     return moved;
 }
 
+/* Returns false if elements have lost their indices, and cannot be put back. */
+static bool keep_indices(hccl_comm *comm, const hccl_call *call) {
+    const hccl_arguments *arguments = &call->arguments;
+    if ((comm->orders | arguments->output_order) != BOTH_ORDERS ||
+        !(arguments->output_order || reduces(call))) {
+        return true;
+    }
+    hccl_blocks copy = arguments->output;
+    hccl_workspace *room = arguments->in_other_order ? copy_blocks(comm, &copy) : NULL;
+    if (!room) {
+        note_fault(comm, arguments->in_other_order ? HCCL_OUT_OF_MEMORY : HCCL_ORDERS_DIFFER);
+        comm->running = NULL; /* Its slices have finished, and must not be abandoned. */
+        return false;
+    }
+    hccl_view to = {.base = arguments->output.base, .array = arguments->in_other_order};
+    UNLOCKED_COPY(comm, arguments->bytes,
+                  hccl_scatter(&to, 0, copy.base + block_offset(&copy, 0), arguments->bytes));
+    free(room);
+    return true;
+}
+
 static bool run_call(hccl_comm *comm, hccl_call **link) {
     hccl_call *call = *link;
     int64_t began = profiler_is_on ? now_ns() : 0;
@@ -189,7 +213,7 @@ static bool run_call(hccl_comm *comm, hccl_call **link) {
     if (began && moved) {
         call->busy_ns += now_ns() - began;
     }
-    if (complete) {
+    if (complete && (!call->plan || keep_indices(comm, call))) {
         count_call(comm, call);
         end_call(comm, link, CALL_DONE);
     }

@@ -108,6 +108,8 @@ static bool may_use_receives(hccl_lane *lane) {
     if (headers && (headers[0].bytes != headers[1].bytes ||
                     !types_match(headers[0].dtype, headers[1].dtype))) {
         note_fault(lane->comm, HCCL_TRANSFER_MISMATCH);
+    } else if (headers && (headers[0].order | headers[1].order) == BOTH_ORDERS) {
+        note_fault(lane->comm, HCCL_ORDERS_DIFFER);
     }
     return lane->phase != LANE_CORRUPTED && !lane->comm->status.fault;
 }

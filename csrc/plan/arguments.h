@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     hccl_blocks data;
     int peer, number; /* `number` counts the batch's sends, or its receives. */
-    uint8_t dtype;
+    uint8_t dtype, order;
     bool sending;
     bool meets_output; /* As `input_meets_output` below. */
 } hccl_batch_item;
@@ -40,6 +40,9 @@ typedef struct {
     const struct hccl_datatype *user_datatype;
     const hccl_batch_item *items;
     int item_count;
+    uint8_t input_order, output_order; /* 0, BY_VIEWS_INDICES or BY_FORTRANS_MEMORY. */
+    /* If the output can be put in the other order after the call: its layout in that one. */
+    const struct hccl_layout *in_other_order;
     bool moves_to_front; /* An in-place reduce-scatter leaves its block at the buffer's start. */
     bool input_meets_output; /* They interleave and may overlap, so the input is copied first. */
     bool handed_over;        /* MPI will run the call; the plan only compares the signatures. */

@@ -54,6 +54,10 @@ typedef struct {
 
 _Static_assert(HCCL_PACKED == HCCL_DTYPE_COUNT, "native/elements.py numbers the other types");
 
+/* An array of several dimensions whose elements move in another order than that of a C-order one's
+   memory. A message carries the orders of all data that went into it in spare bits of its dtype. */
+enum { BY_VIEWS_INDICES = 0x20, BY_FORTRANS_MEMORY = 0x80, BOTH_ORDERS = 0xA0 };
+
 /* Signs do not count, and a complex number is two real ones. */
 static inline int kind_of_number(int dtype) {
     return dtype >= HCCL_UINT8 && dtype <= HCCL_UINT64 ? dtype - HCCL_UINT8 + HCCL_INT8

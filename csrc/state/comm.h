@@ -34,6 +34,7 @@ struct hccl_comm {
     hccl_comm *owner;   /* Whose counts and registered memory it uses: mostly its own. */
     hccl_call *first_call, *last_call;
     hccl_call *running; /* The first call, if it is a collective that has started. */
+    uint8_t orders;     /* Of the data that has reached this rank in that collective. */
     hccl_call *blocking_batches; /* They run beside the queue. */
     hccl_comm *next_busy;
     /* A thread has let go of the lock in the middle of a step. Others must not advance or end the

@@ -26,13 +26,19 @@ static inline hccl_envelope envelope_of(const hccl_lane *lane, const hccl_transf
     return (hccl_envelope){send->call_hash, send->bytes, send->dtype, rest};
 }
 
+/* For a message of the running call. */
+static inline bool accept_type(hccl_comm *comm, uint8_t found, uint8_t expected) {
+    comm->orders |= found & BOTH_ORDERS;
+    return types_match(found & ~BOTH_ORDERS, expected);
+}
+
 /* Whether it is the message that the receive waits for, which must then take it. Another is left
    alone: the wait stalls, and the watchdog finds out why. */
 static inline bool accept_envelope(hccl_lane *lane, hccl_transfer *receive, hccl_envelope found) {
     if (found.call_hash != receive->call_hash) {
         return false;
     }
-    bool is_of_type = types_match(found.dtype, receive->dtype);
+    bool is_of_type = accept_type(lane->comm, found.dtype, receive->dtype);
     if (!tells_length(lane)) {
         return is_of_type && found.bytes == receive->bytes;
     }

@@ -106,6 +106,7 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
         }
     }
     journal->started = number;
+    comm->orders = call->arguments.input_order;
     journal->records[number % HCCL_JOURNAL_LENGTH] = (hccl_record){hash, signature};
     return true;
 }

@@ -37,9 +37,9 @@ bool journal_fit_block(hccl_comm *comm, int peer, int block, int64_t length, boo
 static inline uint8_t journal_message_type(const hccl_comm *comm, bool sending) {
     const hccl_signature *signature =
         &comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].signature;
-    return !comm->settings.checks_signatures                    ? HCCL_PACKED
-           : !sending && has_pair_counts(signature->collective) ? signature->output_dtype
-                                                                : signature->dtype;
+    bool is_outputs = !sending && has_pair_counts(signature->collective);
+    uint8_t dtype = is_outputs ? signature->output_dtype : signature->dtype;
+    return (comm->settings.checks_signatures ? dtype : HCCL_PACKED) | (sending ? comm->orders : 0);
 }
 
 /* What the plan's message of that index carries in the running call. */

@@ -18,12 +18,14 @@ typedef enum {
     HCCL_EVENT_FAILED,
     HCCL_NO_CONTEXT,
     HCCL_OP_FAILED,
+    HCCL_ORDERS_DIFFER,
     HCCL_TRANSFER_MISMATCH
 } hccl_fault;
 
 /* What the two ends of a transfer in a batch tell each other. */
 typedef struct {
-    int64_t bytes, dtype;
+    int64_t bytes;
+    int32_t dtype, order;
 } hccl_transfer_header;
 
 typedef struct {

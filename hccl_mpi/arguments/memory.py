@@ -41,6 +41,9 @@ def as_array(name: str, owner: Any) -> tuple[Any, ...] | None:
         raw: Any = MPI.buffer(owner)
     except BufferError:
         return (np.from_dlpack(owner),)
+    with suppress(RuntimeError, BufferError, TypeError):  # NumPy lacks types such as bfloat16.
+        shaped = np.from_dlpack(owner)
+        return (np.ndarray(shaped.shape, shaped.dtype, raw, strides=shaped.strides),)
     return np.frombuffer(raw, np.uint8), *type_of_tensor(owner)
 
 

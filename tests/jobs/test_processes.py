@@ -63,6 +63,24 @@ def test_contiguous_arrays_meet_in_memory_order_with_no_warning(run, call):
     """)
 
 
+def test_create_group_keeps_nothing_for_a_tag(run):
+    run("""
+        import ctypes, tracemalloc
+        mallinfo = ctypes.CDLL(None).mallinfo
+        class Usage(ctypes.Structure):
+            _fields_ = [("fields", ctypes.c_int * 10)]
+        mallinfo.restype = Usage
+        comm, kept = hccl_mpi.Comm(MPI.COMM_WORLD), []
+        group = comm.Get_group()
+        tracemalloc.start()
+        for first in 0, 3000:
+            for tag in range(first, first + 3000):
+                comm.Create_group(group, tag).Free()
+            kept.append(tracemalloc.get_traced_memory()[0] + mallinfo().fields[7])
+        assert kept[1] - kept[0] < 3000 * 40, kept
+    """)
+
+
 def test_a_finalizer_may_free_a_communicator_while_we_poll_mpi(run):
     run("""
         comm = hccl_mpi.Comm(MPI.COMM_WORLD)

@@ -140,6 +140,18 @@ def test_packed_meets_any_type(count):
         assert root != RANK or (gathered.T == RANKS).all()
 
 
+@pytest.mark.parametrize("count", [3, 100_001])
+def test_data_that_only_moves_may_be_bytes_or_differ_in_sign(count):
+    comm, numbers = comm_with(), np.arange(count, dtype="i4")
+    for root in 0, LAST:
+        own = numbers.copy() if RANK == root else np.zeros_like(numbers)
+        comm.Bcast([own, MPI.BYTE if RANK % 2 else MPI.INT], root)
+        assert_same(own, numbers)
+    gathered = np.zeros((SIZE, count), "u8")
+    comm.Gather(np.full(count, RANK, "i8"), gathered, LAST)
+    assert RANK != LAST or (gathered.T == RANKS).all()
+
+
 def test_a_datatype_nested_10000_deep():
     comm, made = comm_with(), MPI.INT
     # Most levels only repeat the one below, since Open MPI's memory grows with the others' square.

@@ -1,5 +1,7 @@
 #include "frontend/python/user_memory.h"
 
+#include "call/array_order.h"
+
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "NumPy's shapes serve as a layout's");
 
 bool refuse_object(hccl_error_kind kind, const char *format, ...) {
@@ -39,8 +41,6 @@ static byte_range find_span(const user_memory *memory, bool of_viewed_array) {
     return range;
 }
 
-static void release_layout(void *layout) { hccl_free_layout(layout); }
-
 static bool read_array(const numpy_array *array, bool writable, call_buffer *buffer,
                        held_resources *held) {
     user_memory *memory = &buffer->memory;
@@ -61,10 +61,10 @@ static bool read_array(const numpy_array *array, bool writable, call_buffer *buf
     memory->bytes = element_count(array) * item_bytes;
     memory->array_object = array;
     memory->find_span = find_span;
+    memory->dimensions =
+        array->flags & C_ORDER ? NULL : (array_dimensions *)&array->dimension_count;
     return array->flags & (C_ORDER | FORTRAN_ORDER) ||
-           (memory->array = hold(held, release_layout,
-                                 hccl_layout_of_array(array->dimension_count, array->dimensions,
-                                                      array->strides, item_bytes)));
+           (memory->array = hold_array_layout(buffer, true, held));
 }
 
 /* ---- The buffer protocol and DLPack. These only decline, perhaps with an exception set. ---- */

@@ -160,7 +160,7 @@ static bool has_come(const short_call *it, int index, int *looks) {
     hccl_envelope found = envelope_in(descriptor_of(receive->channel, ticket), label);
     return stream_in(label) == it->stream && protocol_in(label) <= SHM_STAGED &&
            found.call_hash == receive->call_hash && found.bytes == receive->bytes && !found.rest &&
-           types_match(found.dtype, type_of(it, receive->bytes, false));
+           accept_type(it->comm, found.dtype, type_of(it, receive->bytes, false));
 }
 
 static void receive_block(short_call *it, int index) {

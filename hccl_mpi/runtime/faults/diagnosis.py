@@ -57,6 +57,11 @@ def diagnose_fault(rank: int, status: Any) -> Diagnosis:
         lib.HCCL_PEER_UNREADABLE: ("could not read a neighbour's buffer", Result.REMOTE),
         lib.HCCL_EVENT_FAILED: ("waited for an event whose call failed", Result.REMOTE),
         lib.HCCL_OP_FAILED: ("got an error from the user-defined op", Result.INTERNAL),
+        lib.HCCL_ORDERS_DIFFER: (
+            "met a view with gaps and an array in Fortran order, whose elements move in different "
+            "orders; expected np.ascontiguousarray() of that array",
+            Result.PARA,
+        ),
         lib.HCCL_NO_CONTEXT: ("has too many live communicators: free some", Result.UNAVAIL),
     }[status.fault]
     return Diagnosis("error", f"rank {rank} {cause}", code)
