@@ -9,7 +9,7 @@ SOURCES = Path(__file__).parents[1] / "csrc"
 LAYERS = [
     "frontend/python",
     "frontend/pmpi",
-    "services",
+    "to_python",
     "call",
     "engine",
     "observe",
@@ -28,7 +28,7 @@ def may_include(folder: str, header: str) -> bool:
     if folder == "interpose":  # A library of its own, which loads before MPI and Python.
         return target == folder
     if header == "Python.h":
-        return folder.startswith(("frontend/", "services"))
+        return folder.startswith(("frontend/", "to_python"))
     if header == "interpose/interposer.h":
         return folder == "frontend/pmpi"
     return folder in LAYERS and target in LAYERS[LAYERS.index(folder) :]

@@ -31,7 +31,7 @@ EXPORTED_HEADERS = [
     "engine/finalize.h",
     "call/mpi_constants.h",
     "call/communicator.h",
-    "call/services.h",
+    "call/python_callbacks.h",
     "call/plan_table.h",
     "frontend/pmpi/entry.h",
     "frontend/python/entry.h",

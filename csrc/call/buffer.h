@@ -2,7 +2,7 @@
    datatypes, and then uses these. They are inline, since they are much of a small call's time. */
 #pragma once
 
-#include "call/held.h"
+#include "call/held_resources.h"
 
 /* Sums of many such numbers still fit an int64_t. */
 #define LARGEST_NUMBER (INT64_C(1) << 48)

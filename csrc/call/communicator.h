@@ -85,7 +85,7 @@ typedef struct communicator {
     struct communicator *older, *newer, *next_served;
 } communicator;
 
-/* The calling thread may or may not have Python's GIL. csrc/services sets these. */
+/* The calling thread may or may not have Python's GIL. csrc/callbacks sets these. */
 typedef struct {
     void (*with_gil)(void (*function)(void *), void *argument); /* At once, or else later. */
     void (*without_gil)(void (*function)(void *), void *argument);

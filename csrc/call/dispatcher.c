@@ -19,7 +19,7 @@ static bool check_own_blocks(const hccl_call *call) {
     return true;
 }
 
-static plan_entry *take_plan(request *it, bool in_place, python_service *ask) {
+static plan_entry *take_plan(request *it, bool in_place, python_access *ask) {
     hccl_call *call = &it->call;
     plan_entry *entry =
         hold_plan(it->comm, &call->arguments, in_place, ask, &it->held, &call->fast);
@@ -27,7 +27,7 @@ static plan_entry *take_plan(request *it, bool in_place, python_service *ask) {
     return entry;
 }
 
-bool prepare_request(request *it, given_call *given, const call_key *key, python_service *ask) {
+bool prepare_request(request *it, given_call *given, const call_key *key, python_access *ask) {
     hccl_arguments *arguments = &it->call.arguments;
     hccl_signature *signature = &arguments->signature;
     checked_call checked;
@@ -93,15 +93,15 @@ static bool move_to_own_queue(request *it) {
     return queue;
 }
 
-static bool ask_nothing(communicator *comm, hccl_service service, byte_string question,
+static bool ask_nothing(communicator *comm, hccl_callback callback, byte_string question,
                         byte_string *answer) {
-    (void)comm, (void)service, (void)question, (void)answer;
+    (void)comm, (void)callback, (void)question, (void)answer;
     return false;
 }
 
 /* In MPI's own call a disagreement would hang or corrupt. Where no rank waits for the comparison,
    even one that is suspended must go on: those that have not yet heard of the error do. */
-static bool compare_calls(request *it, call_mode mode, python_service *ask) {
+static bool compare_calls(request *it, call_mode mode, python_access *ask) {
     if (it->reason == HCCL_INSIDE_FINALIZE || it->reason == HCCL_NO_THREADS) {
         return true;
     }
@@ -115,7 +115,7 @@ static bool compare_calls(request *it, call_mode mode, python_service *ask) {
     return true;
 }
 
-bool dispatch(request *it, call_mode mode, python_service *ask) {
+bool dispatch(request *it, call_mode mode, python_access *ask) {
     if (mode == PERSISTENT && !reason_for_all(it->comm, mode) && !move_to_own_queue(it)) {
         return false;
     }

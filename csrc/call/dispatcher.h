@@ -18,11 +18,11 @@ static inline hccl_reason reason_for_all(const communicator *comm, call_mode mod
 
 /* Checks the call and finds its plan, or else the request's `reason`. With a `key` the call is
    remembered for `recall_call`. It may be called with the GIL. */
-bool prepare_request(request *it, given_call *given, const call_key *key, python_service *ask);
+bool prepare_request(request *it, given_call *given, const call_key *key, python_access *ask);
 
 /* Runs, starts or lists a prepared request. If it has a `reason`, the ranks only compare their
    calls and this one is counted; the front end then makes it in MPI's own form. */
-bool dispatch(request *it, call_mode mode, python_service *ask);
+bool dispatch(request *it, call_mode mode, python_access *ask);
 
 /* For a request that outlives the call that made it. */
 bool keep_user_datatype(request *it);

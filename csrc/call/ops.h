@@ -1,7 +1,7 @@
 /* MPI's ops, by their handles. */
 #pragma once
 
-#include "call/held.h"
+#include "call/held_resources.h"
 
 /* Gives the op's code in a signature, or refuses one that does not reduce. */
 bool read_op(hccl_handle handle, int *op);

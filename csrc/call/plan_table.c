@@ -67,7 +67,7 @@ static int64_t *append_list(int64_t *end, const int *ranks, int count) {
 }
 
 static bool ask_for_plan(communicator *comm, const plan_question *head, const neighborhood *around,
-                         python_service *ask, byte_string *answer) {
+                         python_access *ask, byte_string *answer) {
     size_t numbers =
         3 + comm->settings->size + (around ? around->counts[0] + around->counts[1] : 0);
     plan_question *question = malloc(sizeof *question + numbers * sizeof(int64_t));
@@ -87,7 +87,7 @@ static bool ask_for_plan(communicator *comm, const plan_question *head, const ne
 }
 
 plan_entry *hold_plan(communicator *comm, const hccl_arguments *arguments, bool in_place,
-                      python_service *ask, held_resources *held, bool *was_there) {
+                      python_access *ask, held_resources *held, bool *was_there) {
     const hccl_signature *signature = &arguments->signature;
     plan_question question = {.collective = HCCL_BARRIER, .rank = comm->settings->rank};
     if (!arguments->handed_over) {

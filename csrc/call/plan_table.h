@@ -8,8 +8,8 @@ extern size_t hccl_plan_table_bytes, hccl_plan_table_limit;
 
 /* ---- From here on for C only ---- */
 
-#include "call/held.h"
-#include "call/services.h"
+#include "call/held_resources.h"
+#include "call/python_callbacks.h"
 
 typedef struct plan_entry {
     uint64_t shape, key;
@@ -22,5 +22,5 @@ typedef struct plan_entry {
 /* Returns the entry for the call, which `held` then has a use of. Python plans one that is missing,
    and `*was_there` is then cleared. */
 plan_entry *hold_plan(communicator *comm, const hccl_arguments *arguments, bool in_place,
-                      python_service *ask, held_resources *held, bool *was_there);
+                      python_access *ask, held_resources *held, bool *was_there);
 void release_plan(void *entry);

@@ -229,13 +229,13 @@ static hccl_call *address_call(request *it, bool nonblocking) {
     return call;
 }
 
-bool run_request(request *it, python_service *ask) {
+bool run_request(request *it, python_access *ask) {
     hccl_call *call = address_call(it, false);
     hccl_submit(&call, 1, NULL);
     return call->outcome == CALL_DONE || (await_request(it, ask) && has_succeeded(it, ask));
 }
 
-bool start_requests(request *const *requests, int count, bool gets_handle, python_service *ask) {
+bool start_requests(request *const *requests, int count, bool gets_handle, python_access *ask) {
     if (!is_ready(requests[0]->comm, ask)) {
         return false;
     }
@@ -268,7 +268,7 @@ bool make_persistent(request *it) {
     return true;
 }
 
-bool start_persistent(request *it, python_service *ask) {
+bool start_persistent(request *it, python_access *ask) {
     if (!it->is_persistent || it->is_active) {
         return refuse(HCCL_BAD_REQUEST, it->is_persistent
                                             ? "the request is active, expected Wait first"

@@ -2,8 +2,8 @@
    long as the engine or MPI may touch that. */
 #pragma once
 
-#include "call/held.h"
-#include "call/services.h"
+#include "call/held_resources.h"
+#include "call/python_callbacks.h"
 
 typedef struct request {
     hccl_call call;
@@ -47,14 +47,14 @@ void release_ended_requests(void);
 /* ---- Python's front end lets go of the GIL for these ---- */
 
 /* Runs it as a blocking call. */
-bool run_request(request *it, python_service *ask);
+bool run_request(request *it, python_access *ask);
 
 /* Queues requests of one communicator as nonblocking calls. With `gets_handle` the last one is
    listed under a generalized request, which even MPI's own waits take. */
-bool start_requests(request *const *requests, int count, bool gets_handle, python_service *ask);
+bool start_requests(request *const *requests, int count, bool gets_handle, python_access *ask);
 /* Lists it under a handle that stays the same from start to start. */
 bool make_persistent(request *it);
-bool start_persistent(request *it, python_service *ask);
+bool start_persistent(request *it, python_access *ask);
 /* Tells the engine, once for each start, whether the caller came to wait for it here. */
 void note_caller(request *it, bool waited_here);
 /* The program has learnt that it ended, so the handle of a nonblocking call is freed. */

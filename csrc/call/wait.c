@@ -5,7 +5,7 @@
 
 static const int64_t ATTENTION_INTERVAL = 50 * MILLISECOND;
 
-bool await_request(request *it, python_service *ask) {
+bool await_request(request *it, python_access *ask) {
     while (!hccl_wait(&it->call, ATTENTION_INTERVAL)) {
         if (!ask(it->comm, HCCL_ATTEND, (byte_string){0}, NULL)) {
             hccl_comm_fail(it->comm->queue);
@@ -17,7 +17,7 @@ bool await_request(request *it, python_service *ask) {
 }
 
 bool await_condition(bool (*is_over)(void *), void *context, communicator *comm,
-                     python_service *ask) {
+                     python_access *ask) {
     while (!is_over(context) && !hccl_wait_until(is_over, context, ATTENTION_INTERVAL)) {
         if (!ask(comm, HCCL_ATTEND, (byte_string){0}, NULL)) {
             return false;
@@ -26,18 +26,18 @@ bool await_condition(bool (*is_over)(void *), void *context, communicator *comm,
     return true;
 }
 
-static bool explain(communicator *comm, char failure, python_service *ask) {
+static bool explain(communicator *comm, char failure, python_access *ask) {
     ask(comm, HCCL_EXPLAIN, (byte_string){&failure, 1}, NULL);
     return false;
 }
 
-bool has_succeeded(request *it, python_service *ask) {
+bool has_succeeded(request *it, python_access *ask) {
     hccl_failure failure = it->key != hccl_comm_key(it->comm->queue) ? HCCL_FAILED_BEFORE_RESUME
                            : it->call.began                          ? HCCL_FAILED_SINCE_RESUME
                                                                      : HCCL_NOT_BEGUN;
     return it->call.outcome != CALL_FAILED || explain(it->comm, failure, ask);
 }
 
-bool is_ready(communicator *comm, python_service *ask) {
+bool is_ready(communicator *comm, python_access *ask) {
     return !comm->suspended || explain(comm, HCCL_NOT_BEGUN, ask);
 }

@@ -16,7 +16,7 @@ from hccl_mpi.native.elements import (
 )
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime import interposition, job
-from hccl_mpi.runtime.services import ERRORS, offer_services
+from hccl_mpi.runtime.callbacks_from_c import ERRORS, register_callbacks
 
 
 @cache
@@ -36,7 +36,7 @@ def load_mpi() -> None:
         raise HcclError(message, Result.NOT_SUPPORT)
     register_datatypes()
     _write_constants()
-    offer_services()
+    register_callbacks()
     take_mpi_calls(collectives_too=False)
 
 

@@ -169,7 +169,7 @@ def _splits_user_ops(vendor: str, size: int) -> bool:
 
 
 def serve() -> None:
-    """In a process of its own, for csrc/services/planner_process.c on the standard input."""
+    """In a process of its own, for csrc/to_python/planner_process.c on the standard input."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.closerange(1, 2)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # They are MPI's and the program's.

@@ -26,7 +26,7 @@ from hccl_mpi.runtime.shared_memory import usual_ring_bytes
 if TYPE_CHECKING:
 
     class NativeSession:
-        """See csrc/services/session.c, and `communicator` in csrc/call."""
+        """See csrc/to_python/session.c, and `communicator` in csrc/call."""
 
         rank: int
         size: int

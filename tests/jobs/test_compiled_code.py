@@ -185,8 +185,8 @@ def test_handles_keep_their_meaning(build, situation):
     assert job.returncode == 0 and job.stdout.count("right") == 2, job.stderr
 
 
-def test_all_doors_meet(build):
-    job = mpi_job(3, *LAUNCHER, PROGRAMS / "doors.py", build("situations.c", *SHARED))
+def test_all_front_ends_meet(build):
+    job = mpi_job(3, *LAUNCHER, PROGRAMS / "three_front_ends.py", build("situations.c", *SHARED))
     assert job.returncode == 0 and job.stdout.count("all met") == 3, job.stderr
 
 

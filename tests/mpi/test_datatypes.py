@@ -144,7 +144,7 @@ def test_packed_meets_any_type(count):
 def test_data_that_only_moves_may_be_bytes_or_differ_in_sign(count):
     comm, numbers = comm_with(), np.arange(count, dtype="i4")
     for root in 0, LAST:
-        own = numbers.copy() if RANK == root else np.zeros_like(numbers)
+        own = numbers.copy() if root == RANK else np.zeros_like(numbers)
         comm.Bcast([own, MPI.BYTE if RANK % 2 else MPI.INT], root)
         assert_same(own, numbers)
     gathered = np.zeros((SIZE, count), "u8")

@@ -6,7 +6,7 @@
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/served_comms.h"
 #include "mpi/pmpi.h"
-#include "services/python_calls.h"
+#include "to_python/callbacks.h"
 
 _Static_assert((int)BLOCKING == BLOCKING_FORM && (int)PERSISTENT == PERSISTENT_FORM,
                "in one order");

@@ -6,7 +6,7 @@
 #include "frontend/pmpi/errors.h"
 #include "mpi/calls.h"
 #include "mpi/pmpi.h"
-#include "services/python_calls.h"
+#include "to_python/callbacks.h"
 
 enum { BUCKETS = 1024 };
 
@@ -69,7 +69,7 @@ void serve(communicator *comm, hccl_handle handle) {
 }
 
 bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle parents_handle,
-                        hccl_handle handle, bool is_pending, python_service *ask,
+                        hccl_handle handle, bool is_pending, python_access *ask,
                         communicator **child) {
     if (!derive_communicator(parent, kind, parents_handle, handle, child)) {
         return false;

@@ -2,7 +2,7 @@
    keeps up. */
 #pragma once
 
-#include "call/services.h"
+#include "call/python_callbacks.h"
 #include "frontend/pmpi/entry.h"
 
 /* NULL for a handle that is left to MPI. */
@@ -12,7 +12,7 @@ void serve(communicator *comm, hccl_handle handle);
 
 /* As `derive_communicator`, and serves the child. With `is_pending` MPI is still making it. */
 bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle parents_handle,
-                        hccl_handle handle, bool is_pending, python_service *ask,
+                        hccl_handle handle, bool is_pending, python_access *ask,
                         communicator **child);
 
 int construct_comm(const mpi_call *call);

@@ -8,14 +8,14 @@
 #include "engine/engine.h"
 #include "frontend/pmpi/errors.h"
 #include "mpi/pmpi.h"
-#include "services/python_calls.h"
+#include "to_python/callbacks.h"
 
 enum { SHORT_LIST = 16 };
 
 /* One call's requests. In the array that MPI gets, ours are null. */
 typedef struct {
     const mpi_call *call;
-    python_service *ask;
+    python_access *ask;
     int count, active_here, active_in_mpi;
     void *handles, *for_mpi;
     request **ours;
@@ -45,7 +45,7 @@ static int report(const mpi_call *call, const request *it, int code) {
     return is_from_wrapped_method(call) ? code : call_error_handler(call, it->comm, code);
 }
 
-static python_service *service_for(const mpi_call *call) {
+static python_access *callback_for(const mpi_call *call) {
     return is_from_wrapped_method(call) ? ask_from_python : ask_from_compiled_code;
 }
 
@@ -241,7 +241,7 @@ static int complete_list(request_list *list) {
         list->active_here += active_here(list, i) != NULL;
     }
     int flag, index;
-    list->ask = service_for(list->call);
+    list->ask = callback_for(list->call);
     list->only_looks = only_gets_status(function);
     list->blocks = !list->only_looks && (function - CALL_Wait) % 2 == 0;
     list->statuses = last_argument(list) > 1 ? (char *)last_argument(list) : NULL;
@@ -269,7 +269,7 @@ static int start_list(request_list *list) {
         word address = (word)list->handles + i * hccl_loaded_mpi()->handle_bytes;
         if (!it) {
             error = pass_on(CALL_Start, &address);
-        } else if (!start_persistent(it, service_for(list->call))) {
+        } else if (!start_persistent(it, callback_for(list->call))) {
             error = report(list->call, it, keep_error(list->call, it));
         }
     }

@@ -5,8 +5,8 @@
 #include "call/wait.h"
 #include "engine/engine.h"
 #include "frontend/pmpi/entry.h"
-#include "services/python_calls.h"
-#include "services/session.h"
+#include "to_python/callbacks.h"
+#include "to_python/session.h"
 
 typedef struct {
     PyObject base;

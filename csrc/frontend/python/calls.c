@@ -5,7 +5,7 @@
 
 #include "frontend/python/buffer_spec.h"
 #include "frontend/python/user_ops.h"
-#include "services/python_calls.h"
+#include "to_python/callbacks.h"
 
 _Static_assert((int)SEND == SENT && (int)RECEIVE == RECEIVED, "either indexes a call's buffers");
 

@@ -6,8 +6,8 @@
 #include "frontend/python/methods.h"
 #include "frontend/python/user_ops.h"
 #include "mpi/pmpi.h"
-#include "services/python_calls.h"
-#include "services/session.h"
+#include "to_python/callbacks.h"
+#include "to_python/session.h"
 
 static PyObject *keep_forever(PyObject *Py_UNUSED(module), PyObject *object) {
     Py_INCREF(object);
@@ -106,7 +106,7 @@ void hccl_add_entry(uintptr_t module) {
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi calls without the GIL. */
     PyObject *entry = (PyObject *)module;
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
-        add_methods(entry) || add_python_calls(entry)) {
+        add_methods(entry) || add_callbacks(entry)) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

@@ -4,7 +4,7 @@
 #include <Python.h>
 
 #include "call/communicator.h"
-#include "call/held.h"
+#include "call/held_resources.h"
 #include "frontend/python/entry.h"
 #include "mpi/pmpi.h"
 

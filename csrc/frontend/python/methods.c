@@ -4,8 +4,8 @@
 
 #include "frontend/pmpi/entry.h"
 #include "frontend/python/bound_call.h"
-#include "services/python_calls.h"
-#include "services/session.h"
+#include "to_python/callbacks.h"
+#include "to_python/session.h"
 
 /* Python 3.11 has these, though its limited API does not. */
 PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);

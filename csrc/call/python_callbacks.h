@@ -1,4 +1,4 @@
-/* What calls need of Python. hccl_mpi/runtime/services.py has the functions. */
+/* What calls need of Python. hccl_mpi/runtime/callbacks_from_c.py has the functions. */
 #pragma once
 
 typedef enum {
@@ -8,8 +8,8 @@ typedef enum {
     HCCL_ATTEND,    /* Looks for what stalls a call. */
     HCCL_INTERRUPT, /* Tells the peers that a signal handler has ended this rank's wait. */
     HCCL_EXPLAIN,   /* Fails with the error of a call. Gets an `hccl_failure`. */
-    HCCL_SERVICE_COUNT
-} hccl_service;
+    HCCL_CALLBACK_COUNT
+} hccl_callback;
 
 typedef enum { HCCL_NOT_BEGUN, HCCL_FAILED_SINCE_RESUME, HCCL_FAILED_BEFORE_RESUME } hccl_failure;
 
@@ -24,5 +24,5 @@ typedef struct {
 
 /* How a caller reaches Python. `answer` may be NULL, and its data is from malloc. After false the
    call was refused, or else a caller from Python has an exception. */
-typedef bool python_service(communicator *comm, hccl_service service, byte_string question,
-                            byte_string *answer);
+typedef bool python_access(communicator *comm, hccl_callback callback, byte_string question,
+                           byte_string *answer);

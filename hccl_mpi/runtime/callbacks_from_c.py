@@ -1,4 +1,4 @@
-"""What calls in C need of Python, as csrc/call/services.h lists it, and their exceptions."""
+"""What calls in C need of Python, as csrc/call/python_callbacks.h lists it, and their exceptions."""
 
 import sys
 
@@ -40,9 +40,9 @@ ERRORS: dict[int, tuple[type[HcclError], Result, int]] = {
 }
 
 
-def offer_services() -> None:
-    services = _plan, _log_call, _name_comm, _attend, _interrupt, _explain
-    entry.learn_services(services, _make_error, _describe_error)
+def register_callbacks() -> None:
+    callbacks = _plan, _log_call, _name_comm, _attend, _interrupt, _explain
+    entry.learn_callbacks(callbacks, _make_error, _describe_error)
 
 
 def _plan(session: Session, question: bytes) -> bytes:

@@ -1,10 +1,10 @@
-#include "services/session.h"
+#include "to_python/session.h"
 
 #include <stdlib.h>
 
 #include "call/request.h"
 #include "engine/lifecycle.h"
-#include "services/gil.h"
+#include "to_python/gil.h"
 
 static PyTypeObject *session_class;
 

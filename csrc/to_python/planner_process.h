@@ -2,6 +2,6 @@
    need, and ends with this process. */
 #pragma once
 
-#include "call/services.h"
+#include "call/python_callbacks.h"
 
 bool plan_in_another_process(const hccl_family *family, byte_string question, byte_string *answer);

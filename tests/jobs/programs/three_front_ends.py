@@ -1,4 +1,4 @@
-"""Each rank takes another door into the same calls. The argument is situations.c as a library."""
+"""Each rank takes another front end into the same calls. The argument is situations.c as a library."""
 
 import ctypes
 import sys

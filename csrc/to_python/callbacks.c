@@ -1,5 +1,5 @@
 #define PY_SSIZE_T_CLEAN
-#include "services/python_calls.h"
+#include "to_python/callbacks.h"
 
 #include <errno.h>
 #include <fenv.h>
@@ -10,18 +10,18 @@
 
 #include "engine/control.h"
 #include "engine/pthread_tools.h"
-#include "services/gil.h"
-#include "services/planner_process.h"
-#include "services/session.h"
+#include "to_python/gil.h"
+#include "to_python/planner_process.h"
+#include "to_python/session.h"
 
 /* A thread that has used so little of the processor in a whole interval is waiting for the GIL. */
 static const int64_t PATIENCE = 200 * MILLISECOND, LEAST_WORK = 2 * MILLISECOND;
 
 /* Takes the GIL and does nothing, to see whether it can be had. */
-#define PROBE HCCL_SERVICE_COUNT
+#define PROBE HCCL_CALLBACK_COUNT
 
-/* The functions of hccl_mpi/runtime/services.py. */
-static PyObject *services, *make_error, *describe_error;
+/* The functions of hccl_mpi/runtime/callbacks_from_c.py. */
+static PyObject *callbacks, *make_error, *describe_error;
 
 typedef struct {
     PyObject *type, *value, *traceback;
@@ -57,14 +57,14 @@ PyObject *raise_refusal(const char *name) {
 }
 
 /* Needs the GIL. */
-static bool call_service(communicator *comm, hccl_service service, byte_string question,
+static bool run_callback(communicator *comm, hccl_callback callback, byte_string question,
                          byte_string *answer) {
     run_deferred_work();
-    if (service == PROBE) {
+    if (callback == PROBE) {
         return true;
     }
     PyObject *session = comm ? take_session(use_communicator(comm)) : Py_NewRef(Py_None);
-    PyObject *result = PyObject_CallFunction(PyTuple_GetItem(services, service), "Ny#", session,
+    PyObject *result = PyObject_CallFunction(PyTuple_GetItem(callbacks, callback), "Ny#", session,
                                              question.data ?: "", (Py_ssize_t)question.bytes);
     if (result && answer) {
         answer->bytes = PyBytes_Size(result);
@@ -79,12 +79,12 @@ static bool call_service(communicator *comm, hccl_service service, byte_string q
     return result;
 }
 
-bool ask_from_python(communicator *comm, hccl_service service, byte_string question,
+bool ask_from_python(communicator *comm, hccl_callback callback, byte_string question,
                      byte_string *answer) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *interruption = take_exception();
-    bool succeeded = !(service == HCCL_ATTEND && PyErr_CheckSignals()) &&
-                     call_service(comm, service, question, answer);
+    bool succeeded = !(callback == HCCL_ATTEND && PyErr_CheckSignals()) &&
+                     run_callback(comm, callback, question, answer);
     if (interruption) {
         raise_exception(interruption);
     }
@@ -113,7 +113,7 @@ static PyObject *refuse_for_exception(void) {
 
 /* It leaves all as the caller had it. A signal handler's exception waits until that is in Python.
  */
-static bool call_in_this_thread(communicator *comm, hccl_service service, byte_string question,
+static bool call_in_this_thread(communicator *comm, hccl_callback callback, byte_string question,
                                 byte_string *answer) {
     fenv_t floating_point;
     feholdexcept(&floating_point);
@@ -125,7 +125,7 @@ static bool call_in_this_thread(communicator *comm, hccl_service service, byte_s
         Py_XDECREF(postponed);
         postponed = take_exception();
     }
-    bool succeeded = call_service(comm, service, question, answer);
+    bool succeeded = run_callback(comm, callback, question, answer);
     PyObject *foreign = succeeded ? NULL : refuse_for_exception();
     if (postponed || foreign) {
         Py_AddPendingCall(raise_exception, postponed ?: foreign);
@@ -136,12 +136,12 @@ static bool call_in_this_thread(communicator *comm, hccl_service service, byte_s
     return succeeded;
 }
 
-/* A service for a thread of its own. The caller may give up on it, so it owns all that it uses. */
+/* A callback for a thread of its own. The caller may give up on it, so it owns all that it uses. */
 typedef struct {
     atomic_int uses;
     sem_t ended;
     communicator *comm;
-    hccl_service service;
+    hccl_callback callback;
     bool succeeded;
     refusal refusal;
     byte_string answer;
@@ -161,9 +161,9 @@ static void *run_delegated(void *context) {
     delegated_call *call = context;
     fesetenv(FE_DFL_ENV);
     PyGILState_STATE gil = PyGILState_Ensure();
-    call->succeeded =
-        call_service(call->comm, call->service, (byte_string){call->question, call->question_bytes},
-                     call->service == HCCL_PLAN ? &call->answer : NULL);
+    call->succeeded = run_callback(call->comm, call->callback,
+                                   (byte_string){call->question, call->question_bytes},
+                                   call->callback == HCCL_PLAN ? &call->answer : NULL);
     if (!call->succeeded) {
         Py_XDECREF(refuse_for_exception());
         call->refusal = last_refusal;
@@ -204,7 +204,7 @@ static bool await_delegated(delegated_call *call, pthread_t thread, int interval
 
 typedef enum { FAILED, SUCCEEDED, UNREACHABLE } outcome;
 
-static outcome call_in_new_thread(communicator *comm, hccl_service service, byte_string question,
+static outcome call_in_new_thread(communicator *comm, hccl_callback callback, byte_string question,
                                   byte_string *answer, int intervals) {
     delegated_call *call = malloc(sizeof *call + question.bytes);
     if (!call) {
@@ -212,7 +212,7 @@ static outcome call_in_new_thread(communicator *comm, hccl_service service, byte
     }
     *call = (delegated_call){.uses = 2,
                              .comm = comm ? use_communicator(comm) : NULL,
-                             .service = service,
+                             .callback = callback,
                              .question_bytes = question.bytes};
     memcpy(call->question, question.data ?: "", question.bytes);
     sem_init(&call->ended, 0, 0);
@@ -222,7 +222,7 @@ static outcome call_in_new_thread(communicator *comm, hccl_service service, byte
             release_communicator(comm);
         }
         free(call);
-        return call_in_this_thread(comm, service, question, answer);
+        return call_in_this_thread(comm, callback, question, answer);
     }
     if (!await_delegated(call, thread, intervals)) {
         pthread_detach(thread);
@@ -245,43 +245,43 @@ static outcome call_in_new_thread(communicator *comm, hccl_service service, byte
     return result;
 }
 
-static outcome call_if_reachable(communicator *comm, hccl_service service, byte_string question,
+static outcome call_if_reachable(communicator *comm, hccl_callback callback, byte_string question,
                                  byte_string *answer) {
     if (has_gil()) {
-        return call_in_this_thread(comm, service, question, answer);
+        return call_in_this_thread(comm, callback, question, answer);
     }
-    bool has_no_substitute = service == HCCL_PLAN && !comm->group->family->planner_command;
-    int intervals = has_no_substitute ? INT_MAX : service == HCCL_EXPLAIN ? 10 : 1;
+    bool has_no_substitute = callback == HCCL_PLAN && !comm->group->family->planner_command;
+    int intervals = has_no_substitute ? INT_MAX : callback == HCCL_EXPLAIN ? 10 : 1;
     if (!Py_IsInitialized() || (overdue_calls && intervals == 1)) {
         return UNREACHABLE;
     }
-    bool calls_mpi = service > HCCL_LOG_CALL;
+    bool calls_mpi = callback > HCCL_LOG_CALL;
     if (!calls_mpi || hccl_constants.threads_may_call_mpi) {
-        return call_in_new_thread(comm, service, question, answer, intervals);
+        return call_in_new_thread(comm, callback, question, answer, intervals);
     }
     return call_in_new_thread(comm, PROBE, (byte_string){0}, NULL, intervals) == UNREACHABLE
                ? UNREACHABLE
-               : call_in_this_thread(comm, service, question, answer);
+               : call_in_this_thread(comm, callback, question, answer);
 }
 
-bool ask_from_compiled_code(communicator *comm, hccl_service service, byte_string question,
+bool ask_from_compiled_code(communicator *comm, hccl_callback callback, byte_string question,
                             byte_string *answer) {
-    outcome result = call_if_reachable(comm, service, question, answer);
+    outcome result = call_if_reachable(comm, callback, question, answer);
     if (result != UNREACHABLE) {
-        return result || (service != HCCL_PLAN && service != HCCL_EXPLAIN);
+        return result || (callback != HCCL_PLAN && callback != HCCL_EXPLAIN);
     }
-    if (service == HCCL_ATTEND) {
+    if (callback == HCCL_ATTEND) {
         hccl_answer_queries();
     }
-    return service == HCCL_PLAN
+    return callback == HCCL_PLAN
                ? plan_in_another_process(comm->group->family, question, answer)
-               : service != HCCL_EXPLAIN ||
+               : callback != HCCL_EXPLAIN ||
                      refuse(HCCL_CALL_FAILED, "the call failed while Python could not say why");
 }
 
-/* (a tuple of the services, then the two functions for errors) */
-static PyObject *learn_services(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "O!OO", &PyTuple_Type, &services, &make_error, &describe_error)) {
+/* (a tuple of the callbacks, then the two functions for errors) */
+static PyObject *learn_callbacks(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "O!OO", &PyTuple_Type, &callbacks, &make_error, &describe_error)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns them, for good. */
@@ -289,7 +289,8 @@ static PyObject *learn_services(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_RETURN_NONE;
 }
 
-int add_python_calls(PyObject *module) {
-    static PyMethodDef functions[] = {{"learn_services", learn_services, METH_VARARGS, NULL}, {0}};
+int add_callbacks(PyObject *module) {
+    static PyMethodDef functions[] = {{"learn_callbacks", learn_callbacks, METH_VARARGS, NULL},
+                                      {0}};
     return PyModule_AddFunctions(module, functions);
 }

@@ -1,16 +1,16 @@
-/* The two ways in which a call reaches Python's services. Either may be used with or without the
+/* The two ways in which a call reaches Python's callbacks. Either may be used with or without the
    GIL. */
 #pragma once
 
 #include <Python.h>
 
-#include "call/services.h"
+#include "call/python_callbacks.h"
 
 /* For a caller that came from Python, and takes its exceptions. */
-python_service ask_from_python;
+python_access ask_from_python;
 /* For compiled code, which never waits long for the GIL: its holder may be waiting for this very
    call, or Python may have ended. */
-python_service ask_from_compiled_code;
+python_access ask_from_compiled_code;
 
 /* Makes an exception of the last refusal, or else puts the call's name before the message of the
    exception that there is. `name` may be NULL. Needs the GIL, and returns NULL. */
@@ -21,4 +21,4 @@ PyObject *take_exception(void);
 int raise_exception(void *error);
 
 /* Returns 0 for success. */
-int add_python_calls(PyObject *module);
+int add_callbacks(PyObject *module);

@@ -1,5 +1,5 @@
 /* `serve` in hccl_mpi/runtime/planner.py is the other end. Each message follows its length. */
-#include "services/planner_process.h"
+#include "to_python/planner_process.h"
 
 #include <errno.h>
 #include <pthread.h>

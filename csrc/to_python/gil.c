@@ -1,4 +1,4 @@
-#include "services/gil.h"
+#include "to_python/gil.h"
 
 #include <stdlib.h>
 

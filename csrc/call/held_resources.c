@@ -1,4 +1,4 @@
-#include "call/held.h"
+#include "call/held_resources.h"
 
 #include <stdlib.h>
 #include <string.h>
