@@ -204,7 +204,7 @@ static bool check_user_op(given_call *given, const call_buffer *input, hccl_argu
                       "[buffer, datatype]",
                       input->name, type_name_of(input));
     }
-    hccl_handle type = input->type->handle ?: hccl_loaded_mpi()->byte;
+    hccl_handle type = input->type->handle ?: mpi.byte;
     return (arguments->user_datatype = hold_datatype(held, type)) &&
            (given->hold_user_op ? given->hold_user_op(given, arguments, held)
                                 : hold_mpi_op(given->op, arguments, held));

@@ -142,7 +142,7 @@ communicator *further_queue(communicator *parent, uint64_t serial) {
 /* Threads may make such communicators in any order, so their first rank numbers them. */
 static uint64_t agree_on_serial(hccl_handle handle) {
     uint64_t serial = UINT64_C(1) << 61 | ++registry.groups_led;
-    PMPI(Bcast, &serial, (int)sizeof serial, hccl_loaded_mpi()->byte, 0, handle);
+    PMPI(Bcast, &serial, (int)sizeof serial, mpi.byte, 0, handle);
     return serial;
 }
 

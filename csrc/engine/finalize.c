@@ -12,6 +12,7 @@
 #include "engine/progress.h"
 #include "engine/queues.h"
 #include "mpi/outbox.h"
+#include "mpi/pmpi.h"
 #include "state/journal.h"
 #include "state/registry.h"
 #include "transport/transports.h"
@@ -58,7 +59,7 @@ static void nap_or_abort(int64_t idle_ns) {
                 "hccl_mpi: ending the job, because this rank stopped after an error and others "
                 "have not finished within %g s\n",
                 ending.limit_seconds);
-        mpi_abort(registry.fabrics->control, 1);
+        PMPI(Abort, registry.fabrics->control, 1);
     }
     nap(smaller(idle_ns / 32, MILLISECOND));
 }
@@ -180,6 +181,6 @@ bool is_forked_child(void) { return ending.is_forked_child; }
 
 bool prepare_finalize(void) {
     int keyval = 0;
-    return !hccl_when_freed(hccl_loaded_mpi()->comm_self, &keyval, finalize) &&
+    return !hccl_when_freed(mpi.comm_self, &keyval, finalize) &&
            !pthread_atfork(NULL, NULL, after_fork);
 }

@@ -1,138 +1,84 @@
 #include "mpi/calls.h"
 
-#include <dlfcn.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#define FUNCTIONS(X)                                                                         \
-    X(Isend) X(Issend) X(Irecv) X(Test) X(Cancel) X(Iprobe) X(Improbe) X(Get_count) X(Mrecv) \
-    X(Imrecv) X(Iallreduce) X(Grequest_complete) X(Abort) X(Comm_create_keyval)              \
-    X(Grequest_start) X(Status_set_elements) X(Status_set_cancelled) X(Reduce_local)         \
-    X(Op_commutative) X(Type_contiguous) X(Type_free) X(Finalized) X(Comm_free) X(Recv_init) \
-    X(Add_error_class) X(Add_error_code) X(Add_error_string) X(Comm_call_errhandler)       \
-    X(Comm_set_attr)
-
-#define DECLARE(name) void *name;
-static struct {
-    void *handle;
-    FUNCTIONS(DECLARE)
-} library;
-
-hccl_mpi_facts mpi;
-
-const hccl_mpi_facts *hccl_loaded_mpi(void) { return &mpi; }
+#include "mpi/pmpi.h"
 
 /* Room for any library's MPI_Status, which is never read here. */
 typedef struct {
     int64_t opaque[8];
 } status;
 
-void *mpi_function(const char *name) {
-    char direct[64]; /* Past our own interposer, and any other. */
-    snprintf(direct, sizeof direct, "P%s", name);
-    return dlsym(library.handle, direct) ?: dlsym(RTLD_DEFAULT, direct);
+/* MPI has written a handle of its own width there. */
+static int widen(hccl_handle *handle, int error) {
+    *handle = read_handle(handle, 0);
+    return error;
 }
 
-const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts) {
-    library.handle = dlopen(extension, RTLD_LAZY | RTLD_NOLOAD);
-    mpi = *facts;
-#define LOAD(name)                                      \
-    if (!(library.name = mpi_function("MPI_" #name))) { \
-        return "MPI_" #name;                            \
-    }
-    FUNCTIONS(LOAD)
-    return NULL;
+static void *narrow(hccl_handle *handle) {
+    write_handle(handle, 0, *handle);
+    return handle;
 }
 
 int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, bool synchronous,
               hccl_handle *request) {
-    WITH_HANDLES(
-        int (*send)(const void *, int, H, int, int, H, H *) =
-            synchronous ? library.Issend : library.Isend;
-        H made = 0;
-        int error = send(data, bytes, (H)mpi.byte, peer, tag, (H)comm, &made);
-        *request = (hccl_handle)made;
-        return error;)
+    int (*send)() = synchronous ? mpi_functions.Issend : mpi_functions.Isend;
+    return widen(request, send(data, bytes, mpi.byte, peer, tag, comm, request));
 }
 
 int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_handle *request) {
-    WITH_HANDLES(
-        int (*receive)(void *, int, H, int, int, H, H *) = library.Irecv;
-        H made = 0;
-        int error = receive(data, bytes, (H)mpi.byte, peer, tag, (H)comm, &made);
-        *request = (hccl_handle)made;
-        return error;)
+    return widen(request, PMPI(Irecv, data, bytes, mpi.byte, peer, tag, comm, request));
 }
 
 int mpi_test(hccl_handle *request, bool *done) {
-    WITH_HANDLES(
-        int (*test)(H *, int *, status *) = library.Test;
-        H tested = (H)*request;
-        status unused;
-        int flag = 0, error = test(&tested, &flag, &unused);
-        *request = (hccl_handle)tested;
-        *done = flag || error;
-        return error;)
+    status unused;
+    int flag = 0, error = widen(request, PMPI(Test, narrow(request), &flag, &unused));
+    *done = flag || error;
+    return error;
 }
 
-int mpi_cancel(hccl_handle *request) {
-    WITH_HANDLES(
-        int (*cancel)(H *) = library.Cancel;
-        H cancelled = (H)*request;
-        return cancel(&cancelled);)
-}
+int mpi_cancel(hccl_handle *request) { return widen(request, PMPI(Cancel, narrow(request))); }
 
 static int library_peer(int peer) { return peer == MPI_ANY ? mpi.any_source : peer; }
 static int library_tag(int tag) { return tag == MPI_ANY ? mpi.any_tag : tag; }
 
 int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
-    WITH_HANDLES(
-        int (*probe)(int, int, H, int *, status *) = library.Iprobe;
-        status unused;
-        int flag = 0, error = probe(library_peer(peer), library_tag(tag), (H)comm, &flag, &unused);
-        *found = flag;
-        return error;)
+    status unused;
+    int flag = 0, error = PMPI(Iprobe, library_peer(peer), library_tag(tag), comm, &flag, &unused);
+    *found = flag;
+    return error;
 }
 
 int mpi_take(int peer, int tag, hccl_handle comm, void **data, hccl_handle *request) {
     *data = NULL;
-    WITH_HANDLES(
-        int (*probe)(int, int, H, int *, H *, status *) = library.Improbe;
-        int (*count)(const status *, H, int *) = library.Get_count;
-        int (*receive)(void *, int, H, H *, void *) = request ? library.Imrecv : library.Mrecv;
-        H message = 0, made = 0;
-        status found;
-        int flag = 0, bytes = 0;
-        int error = probe(library_peer(peer), library_tag(tag), (H)comm, &flag, &message, &found);
-        if (error || !flag) {
-            return error;
-        }
-        count(&found, (H)mpi.byte, &bytes);
-        *data = malloc((size_t)bytes + 1);
-        error = receive(*data, *data ? bytes : 0, (H)mpi.byte, &message,
-                        request ? (void *)&made : &found);
-        if (request) {
-            *request = (hccl_handle)made;
-        }
-        return error;)
+    hccl_handle message = 0;
+    status found;
+    int flag = 0, bytes = 0;
+    int error = PMPI(Improbe, library_peer(peer), library_tag(tag), comm, &flag, &message, &found);
+    if (error || !flag) {
+        return error;
+    }
+    PMPI(Get_count, &found, mpi.byte, &bytes);
+    *data = malloc((size_t)bytes + 1);
+    bytes = *data ? bytes : 0;
+    return request ? widen(request, PMPI(Imrecv, *data, bytes, mpi.byte, &message, request))
+                   : PMPI(Mrecv, *data, bytes, mpi.byte, &message, &found);
 }
 
 int mpi_ixor(const void *own, void *total, int bytes, hccl_handle comm, hccl_handle *request) {
-    WITH_HANDLES(
-        int (*reduce)(const void *, void *, int, H, H, H, H *) = library.Iallreduce;
-        H made = 0;
-        int error = reduce(own, total, bytes, (H)mpi.byte, (H)mpi.bitwise_xor, (H)comm, &made);
-        *request = (hccl_handle)made;
-        return error;)
+    return widen(request,
+                 PMPI(Iallreduce, own, total, bytes, mpi.byte, mpi.bitwise_xor, comm, request));
 }
+
+int mpi_free_comm(hccl_handle comm) { return PMPI(Comm_free, narrow(&comm)); }
 
 bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
                        const hccl_datatype *type) {
-    WITH_HANDLES(
-        int (*reduce)(const void *, void *, int, H, H) = library.Reduce_local;
-        return !reduce(left, right, count, (H)type->handle, *(const H *)op);)
+    return !PMPI(Reduce_local, left, right, (int)count, type->handle, read_handle(op, 0));
 }
+
+/* ---- Generalized requests ---- */
 
 /* The engine or MPI may be last: an MPI may let go at once of a request freed while it runs. */
 void hccl_release_request(mpi_grequest *grequest) {
@@ -159,12 +105,9 @@ static int error_of(mpi_grequest *grequest) {
 }
 
 static int report_status(void *grequest, status *result) {
-    WITH_HANDLES(
-        int (*set_elements)(status *, H, int) = library.Status_set_elements;
-        int (*set_cancelled)(status *, int) = library.Status_set_cancelled;
-        set_elements(result, (H)mpi.byte, 0);
-        set_cancelled(result, 0);
-        return error_of(grequest);)
+    PMPI(Status_set_elements, result, mpi.byte, 0);
+    PMPI(Status_set_cancelled, result, 0);
+    return error_of(grequest);
 }
 
 static int ignore_cancel(void *grequest, int complete) {
@@ -174,65 +117,42 @@ static int ignore_cancel(void *grequest, int complete) {
 
 mpi_grequest *mpi_start_grequest(void) {
     mpi_grequest *grequest = calloc(1, sizeof *grequest);
-    WITH_HANDLES(
-        int (*start)(void *, void *, void *, void *, H *) = library.Grequest_start;
-        H made = 0;
-        if (!grequest || start(report_status, note_freeing, ignore_cancel, grequest, &made)) {
-            free(grequest);
-            return NULL;
-        }
-        grequest->handle = (hccl_handle)made;
-        grequest->owners = 2;
-        return grequest;)
+    hccl_handle made = 0;
+    if (!grequest ||
+        PMPI(Grequest_start, report_status, note_freeing, ignore_cancel, grequest, &made)) {
+        free(grequest);
+        return NULL;
+    }
+    grequest->handle = read_handle(&made, 0);
+    grequest->owners = 2;
+    return grequest;
 }
 
 void mpi_complete_grequest(mpi_grequest *grequest, bool failed) {
     hccl_handle handle = grequest->handle;
     grequest->error = failed ? mpi.failure_code : 0;
     hccl_release_request(grequest);
-    WITH_HANDLES(
-        int (*complete)(H) = library.Grequest_complete;
-        complete((H)handle);)
+    PMPI(Grequest_complete, handle);
 }
 
-int mpi_free_comm(hccl_handle comm) {
-    WITH_HANDLES(
-        int (*release)(H *) = library.Comm_free;
-        H freed = (H)comm;
-        return release(&freed);)
+/* ---- Attributes ---- */
+
+int mpi_copy_no_attribute(hccl_handle owner, int keyval, void *extra, void *old, void *copy,
+                          int *is_copied) {
+    (void)owner, (void)keyval, (void)extra, (void)old, (void)copy;
+    *is_copied = 0;
+    return 0;
 }
 
-int mpi_abort(hccl_handle comm, int exit_code) {
-    WITH_HANDLES(
-        int (*end_job)(H, int) = library.Abort;
-        return end_job((H)comm, exit_code);)
+static int call_attribute(hccl_handle comm, int keyval, void (*attribute)(hccl_handle),
+                          void *extra) {
+    (void)keyval, (void)extra;
+    attribute(as_handle(comm));
+    return 0;
 }
-
-#define ON_DELETE(name, H)                                              \
-    static int name(H comm, int keyval, void *attribute, void *extra) { \
-        (void)keyval, (void)extra;                                      \
-        ((void (*)(hccl_handle))attribute)((hccl_handle)comm);          \
-        return 0;                                                       \
-    }
-ON_DELETE(on_delete_narrow, int)
-ON_DELETE(on_delete_wide, void *)
-
-/* A duplicate does not inherit the attribute. */
-#define ON_COPY(name, H)                                                                     \
-    static int name(H comm, int keyval, void *extra, void *old, void *copy, int *is_copied) { \
-        (void)comm, (void)keyval, (void)extra, (void)old, (void)copy;                        \
-        *is_copied = 0;                                                                      \
-        return 0;                                                                            \
-    }
-ON_COPY(on_copy_narrow, int)
-ON_COPY(on_copy_wide, void *)
 
 int hccl_when_freed(hccl_handle comm, int *keyval, void (*callback)(hccl_handle)) {
-    WITH_HANDLES(
-        int (*create)(void *, void *, int *, void *) = library.Comm_create_keyval;
-        int (*set)(H, int, void *) = library.Comm_set_attr;
-        void *on_delete = sizeof(H) == sizeof(int) ? (void *)on_delete_narrow : on_delete_wide;
-        void *on_copy = sizeof(H) == sizeof(int) ? (void *)on_copy_narrow : on_copy_wide;
-        int error = *keyval ? 0 : create(on_copy, on_delete, keyval, NULL);
-        return error ?: set((H)comm, *keyval, callback);)
+    int error =
+        *keyval ? 0 : PMPI(Comm_create_keyval, mpi_copy_no_attribute, call_attribute, keyval, NULL);
+    return error ?: PMPI(Comm_set_attr, comm, *keyval, callback);
 }

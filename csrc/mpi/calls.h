@@ -39,4 +39,6 @@ bool hccl_request_was_freed(const mpi_grequest *held);
 void hccl_release_request(mpi_grequest *held);
 
 int mpi_free_comm(hccl_handle comm);
-int mpi_abort(hccl_handle comm, int exit_code);
+/* As the copy function of a keyval whose attribute a duplicate does not inherit. */
+int mpi_copy_no_attribute(hccl_handle owner, int keyval, void *extra, void *old, void *copy,
+                          int *is_copied);

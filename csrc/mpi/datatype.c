@@ -3,15 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "mpi/datatype.h"
+#include "mpi/calls.h"
 #include "mpi/layout_tree.h"
+#include "mpi/pmpi.h"
 
 typedef struct record {
     hccl_datatype public;
     piece instance;
-    atomic_long owners;  /* The attribute and each acquirer. Predefined records never end. */
+    atomic_long owners;    /* The attribute and each acquirer. Predefined records never end. */
     atomic_bool described; /* Open MPI names datatypes that it lacks, and fails if asked. */
-    struct record *next; /* In a bucket of `predefined`. */
+    struct record *next;   /* In a bucket of `predefined`. */
 } record;
 
 enum { BUCKET_BITS = 8 };
@@ -25,12 +26,6 @@ static struct {
 } cache = {.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 
 /* ---- Asking MPI ---- */
-
-static struct {
-    void *get_envelope, *get_contents, *get_size, *get_extent, *get_true_extent;
-    void *get_attr, *set_attr, *get_name, *free_type;
-    bool has_large_counts;
-} library;
 
 /* An array of int or of int64_t. */
 typedef struct {
@@ -63,61 +58,32 @@ typedef struct {
 } contents;
 
 static int read_envelope(hccl_handle handle, envelope *it) {
+    if (mpi_functions.Type_get_envelope_c) {
+        return PMPI(Type_get_envelope_c, handle, &it->integers, &it->addresses, &it->large_counts,
+                    &it->types, &it->combiner);
+    }
     int integers = 0, addresses = 0, types = 0;
-    WITH_HANDLES(
-        if (library.has_large_counts) {
-            int (*get)(H, int64_t *, int64_t *, int64_t *, int64_t *, int *) = library.get_envelope;
-            return get((H)handle, &it->integers, &it->addresses, &it->large_counts, &it->types,
-                       &it->combiner);
-        }
-        int (*get)(H, int *, int *, int *, int *) = library.get_envelope;
-        int error = get((H)handle, &integers, &addresses, &types, &it->combiner);
-        *it = (envelope){integers, addresses, 0, types, it->combiner};
-        return error;)
+    int error = PMPI(Type_get_envelope, handle, &integers, &addresses, &types, &it->combiner);
+    *it = (envelope){integers, addresses, 0, types, it->combiner};
+    return error;
 }
 
 static int read_contents(hccl_handle handle, const envelope *sizes, contents *it) {
     void *integers = it->lists[0].next, *addresses = it->lists[1].next;
-    WITH_HANDLES(
-        if (library.has_large_counts) {
-            int (*get)(H, int64_t, int64_t, int64_t, int64_t, int *, intptr_t *, int64_t *, H *) =
-                library.get_contents;
-            return get((H)handle, sizes->integers, sizes->addresses, sizes->large_counts,
-                       sizes->types, integers, addresses, (void *)it->lists[2].next, it->types);
-        }
-        int (*get)(H, int, int, int, int *, intptr_t *, H *) = library.get_contents;
-        return get((H)handle, sizes->integers, sizes->addresses, sizes->types, integers, addresses,
-                   it->types);)
-}
-
-static int read_size(hccl_handle handle, int64_t *size) {
-    WITH_HANDLES(return ((int (*)(H, int64_t *))library.get_size)((H)handle, size);)
-}
-
-static int read_extent(void *function, hccl_handle handle, int64_t *extent) {
-    int64_t start;
-    WITH_HANDLES(return ((int (*)(H, int64_t *, int64_t *))function)((H)handle, &start, extent);)
+    if (mpi_functions.Type_get_contents_c) {
+        return PMPI(Type_get_contents_c, handle, sizes->integers, sizes->addresses,
+                    sizes->large_counts, sizes->types, integers, addresses, it->lists[2].next,
+                    it->types);
+    }
+    return PMPI(Type_get_contents, handle, (int)sizes->integers, (int)sizes->addresses,
+                (int)sizes->types, integers, addresses, it->types);
 }
 
 static record *read_attribute(hccl_handle handle) {
     void *value = NULL;
     int found = 0;
-    WITH_HANDLES(((int (*)(H, int, void *, int *))library.get_attr)((H)handle, cache.keyval, &value,
-                                                                    &found);)
+    PMPI(Type_get_attr, handle, cache.keyval, &value, &found);
     return found ? value : NULL;
-}
-
-static int write_attribute(hccl_handle handle, record *value) {
-    WITH_HANDLES(
-        return ((int (*)(H, int, void *))library.set_attr)((H)handle, cache.keyval, value);)
-}
-
-static hccl_handle type_at(const contents *it, int64_t i) {
-    WITH_HANDLES(return (hccl_handle)((H *)it->types)[i];)
-}
-
-static void free_type_at(contents *it, int64_t i) {
-    WITH_HANDLES(((int (*)(H *))library.free_type)((H *)it->types + i);)
 }
 
 /* ---- Constructors ---- */
@@ -225,7 +191,7 @@ static piece flatten_darray(contents *it) {
 /* Padding may lie between the value and its index. */
 static piece flatten_pair(const hccl_datatype *pair, int64_t index_bytes) {
     int64_t end;
-    if (read_extent(library.get_true_extent, pair->handle, &end)) {
+    if (PMPI(Type_get_true_extent_x, pair->handle, &(int64_t){0}, &end)) {
         return FAILED_PIECE;
     }
     piece parts[] = {run_piece(0, pair->size - index_bytes),
@@ -307,7 +273,7 @@ static void find_element_by_size(hccl_datatype *it, const uint8_t *elements, int
 static void find_element_of_fortran_pair(hccl_datatype *it) {
     char name[256] = "";
     int length;
-    WITH_HANDLES(((int (*)(H, char *, int *))library.get_name)((H)it->handle, name, &length);)
+    PMPI(Type_get_name, it->handle, name, &length);
     if (strncmp(name, "MPI_2", 5) == 0 && name[5] != 'C' /* Complex. */) {
         bool is_integer = name[5] == 'I';
         find_element_by_size(it, is_integer ? facts.integer_elements : facts.real_elements,
@@ -375,8 +341,8 @@ static bool describe(record *it, decoding *from) {
             return false;
         }
     }
-    if (read_size(datatype->handle, &datatype->size) ||
-        read_extent(library.get_extent, datatype->handle, &datatype->extent)) {
+    if (PMPI(Type_size_x, datatype->handle, &datatype->size) ||
+        PMPI(Type_get_extent_x, datatype->handle, &(int64_t){0}, &datatype->extent)) {
         return false;
     }
     piece instance = run_piece(0, datatype->size);
@@ -441,7 +407,7 @@ static record *make_record(decoding *from) {
     it = new_record(
         (hccl_named_datatype){from->handle, facts.structured_element, 1, HCCL_NOT_A_PAIR});
     if (!it || !describe(it, from) ||
-        (!it->public.predefined && write_attribute(from->handle, it))) {
+        (!it->public.predefined && PMPI(Type_set_attr, from->handle, cache.keyval, it))) {
         hccl_release_datatype((hccl_datatype *)it);
         return NULL;
     }
@@ -455,8 +421,9 @@ static decoding *end_decoding(decoding *it) {
         const hccl_datatype *part = (const hccl_datatype *)it->given.parts[i];
         envelope own = {0};
         if (part ? !part->predefined
-                 : !read_envelope(type_at(&it->given, i), &own) && !is_predefined(own.combiner)) {
-            free_type_at(&it->given, i);
+                 : !read_envelope(read_handle(it->given.types, i), &own) &&
+                       !is_predefined(own.combiner)) {
+            PMPI(Type_free, (char *)it->given.types + i * mpi.handle_bytes);
         }
         hccl_release_datatype(part);
     }
@@ -481,7 +448,7 @@ static record *acquire(hccl_handle handle) {
             it = make_record(top);
             top = end_decoding(top);
         } else {
-            handle = top ? type_at(&top->given, top->acquired) : handle;
+            handle = top ? read_handle(top->given.types, top->acquired) : handle;
             it = acquire_if_described(handle);
             decoding *begun = it ? NULL : begin_decoding(handle, top);
             if (begun) {
@@ -517,23 +484,10 @@ void hccl_release_datatype(const hccl_datatype *datatype) {
 
 /* ---- Set-up ---- */
 
-/* A duplicate has a handle of its own, and so does not inherit the record. */
-#define CALLBACKS(width, H)                                                                      \
-    static int on_copy_##width(H type, int key, void *extra, void *old, void *copy, int *made) { \
-        (void)type, (void)key, (void)extra, (void)old, (void)copy;                               \
-        *made = 0;                                                                               \
-        return 0;                                                                                \
-    }                                                                                            \
-    static int on_delete_##width(H type, int key, void *attribute, void *extra) {                \
-        (void)type, (void)key, (void)extra;                                                      \
-        hccl_release_datatype(attribute);                                                        \
-        return 0;                                                                                \
-    }
-CALLBACKS(narrow, int)
-CALLBACKS(wide, void *)
-
-static void *either_function(const char *large, const char *older) {
-    return mpi_function(library.has_large_counts ? large : older);
+static int release_attribute(hccl_handle type, int keyval, void *attribute, void *extra) {
+    (void)type, (void)keyval, (void)extra;
+    hccl_release_datatype(attribute);
+    return 0;
 }
 
 bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_datatype *named,
@@ -546,23 +500,6 @@ bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_dat
         }
         add_predefined(it);
     }
-    library.has_large_counts = mpi_function("MPI_Type_get_envelope_c");
-    library.get_envelope = either_function("MPI_Type_get_envelope_c", "MPI_Type_get_envelope");
-    library.get_contents = either_function("MPI_Type_get_contents_c", "MPI_Type_get_contents");
-    library.get_size = either_function("MPI_Type_size_c", "MPI_Type_size_x");
-    library.get_extent = either_function("MPI_Type_get_extent_c", "MPI_Type_get_extent_x");
-    library.get_true_extent =
-        either_function("MPI_Type_get_true_extent_c", "MPI_Type_get_true_extent_x");
-    library.get_attr = mpi_function("MPI_Type_get_attr");
-    library.set_attr = mpi_function("MPI_Type_set_attr");
-    library.get_name = mpi_function("MPI_Type_get_name");
-    library.free_type = mpi_function("MPI_Type_free");
-    int (*create_keyval)(void *, void *, int *, void *) = mpi_function("MPI_Type_create_keyval");
-    bool is_narrow = mpi.handle_bytes == sizeof(int);
-    return library.get_envelope && library.get_contents && library.get_size && library.get_extent &&
-           library.get_true_extent && library.get_attr && library.set_attr && library.free_type &&
-           library.get_name && create_keyval &&
-           !create_keyval(is_narrow ? (void *)on_copy_narrow : on_copy_wide,
-                          is_narrow ? (void *)on_delete_narrow : on_delete_wide, &cache.keyval,
-                          NULL);
+    /* A duplicate has a handle of its own, and so does not inherit the record. */
+    return !PMPI(Type_create_keyval, mpi_copy_no_attribute, release_attribute, &cache.keyval, NULL);
 }

@@ -1,5 +1,5 @@
-/* How to call the MPI that mpi4py loaded. Handles are `int` in MPICH's family and pointers in Open
-   MPI and the standard ABI, so each function has one correctly typed call for either width. */
+/* Loads the MPI that mpi4py has loaded. Handles are `int` in MPICH's family, and pointers in Open
+   MPI and the standard ABI. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,21 +16,7 @@ typedef struct {
 /* Finds MPI's functions among the libraries that `extension` links. Returns NULL, or the name
    of one that is missing. */
 const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts);
-const hccl_mpi_facts *hccl_loaded_mpi(void);
 
 /* ---- From here on for C only ---- */
 
 extern hccl_mpi_facts mpi;
-
-/* NULL if the library lacks it. */
-void *mpi_function(const char *name);
-
-/* Runs the statements with `H` as the library's handle type. */
-#define WITH_HANDLES(...)                  \
-    if (mpi.handle_bytes == sizeof(int)) { \
-        typedef int H;                     \
-        __VA_ARGS__                        \
-    } else {                               \
-        typedef void *H;                   \
-        __VA_ARGS__                        \
-    }

@@ -114,8 +114,8 @@ class BaseComm(MPI.Intracomm):
 
     @cached_property
     def _neighbors(self) -> Neighbors:
-        of_its_class = MPI.Comm.fromhandle(self.handle)  # mpi4py goes by the object's class.
-        sources, destinations = map(tuple, MPI.Topocomm.inoutedges.__get__(of_its_class))
+        of_its_class: Any = MPI.Comm.fromhandle(self.handle)  # mpi4py goes by the object's class.
+        sources, destinations = map(tuple, of_its_class.inoutedges)
         return Neighbors(self.Get_rank(), sources, destinations, self.Get_topology() == MPI.CART)
 
     @cached_property

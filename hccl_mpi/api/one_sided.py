@@ -30,7 +30,7 @@ from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.thread_timeout import CallInThread, has_time_limit
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import Batch, Collective
-from hccl_mpi.topology.exchange import allgather
+from hccl_mpi.topology.object_allgather import allgather
 
 T = TypeVar("T")
 

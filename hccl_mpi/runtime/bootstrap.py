@@ -24,7 +24,7 @@ from hccl_mpi.runtime.machine import random_name
 from hccl_mpi.runtime.mpi_loader import load_mpi, take_mpi_calls
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.topology import Topology
-from hccl_mpi.topology.exchange import allgather
+from hccl_mpi.topology.object_allgather import allgather
 from hccl_mpi.version import VERSION
 
 if TYPE_CHECKING:
@@ -147,8 +147,8 @@ def _exchange(
     timeout = config.options.timeout if isinstance(config, CommConfig) else None
     if entries := exchange_configs(comm, own, timeout):
         return entries
-    own = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
-    raise _refusal(allgather(comm, own))
+    told = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
+    raise _refusal(allgather(comm, told))
 
 
 def _refusal(reports: list[Any]) -> HcclError:

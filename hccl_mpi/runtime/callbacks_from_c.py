@@ -1,4 +1,4 @@
-"""What calls in C need of Python, as csrc/call/python_callbacks.h lists it, and their exceptions."""
+"""The callbacks that csrc/call/python_callbacks.h lists, and the exceptions of calls in C."""
 
 import sys
 

@@ -19,7 +19,7 @@ from hccl_mpi.runtime import interposition, job, machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentHandle, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
-from hccl_mpi.topology.exchange import allgather
+from hccl_mpi.topology.object_allgather import allgather
 
 fabrics: list["Fabric"] = []
 between_jobs: set["Fabric"] = set()  # Those in use that have spawned or connected processes.

@@ -13,7 +13,7 @@ from hccl_mpi.observe.tracing import Tracer
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.session import Session
-from hccl_mpi.topology.exchange import allgather
+from hccl_mpi.topology.object_allgather import allgather
 
 CLOCK_PROBES = 8
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from hccl_mpi.topology.exchange import allgather
+from hccl_mpi.topology.object_allgather import allgather
 from hccl_mpi.topology.topology import Topology
 
 if TYPE_CHECKING:

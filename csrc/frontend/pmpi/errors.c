@@ -32,7 +32,7 @@ int code_of_refusal(const communicator *comm) {
 
 int call_error_handler(const mpi_call *call, const communicator *comm, int code) {
     comm = comm->parent ?: comm;
-    hccl_handle handle = comm->handle ?: hccl_loaded_mpi()->comm_self, handler = 0;
+    hccl_handle handle = comm->handle ?: mpi.comm_self, handler = 0;
     PMPI(Comm_get_errhandler, handle, &handler);
     bool returns = read_handle(&handler, 0) == hccl_constants.errors_return;
     PMPI(Errhandler_free, &handler);

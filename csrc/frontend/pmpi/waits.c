@@ -266,7 +266,7 @@ static int start_list(request_list *list) {
     int error = 0;
     for (int i = 0; i < list->count && !error; i++) {
         request *it = list->ours[i];
-        word address = (word)list->handles + i * hccl_loaded_mpi()->handle_bytes;
+        word address = (word)list->handles + i * mpi.handle_bytes;
         if (!it) {
             error = pass_on(CALL_Start, &address);
         } else if (!start_persistent(it, callback_for(list->call))) {

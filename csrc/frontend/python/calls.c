@@ -120,7 +120,7 @@ static bool read_transfers(request *it, PyObject *pairs, Py_ssize_t size, bool s
             return refuse_object(HCCL_BAD_TYPE, "the rank of %s is %.80R, expected an integer",
                                  name, item(pair, 1));
         }
-        if (peer == hccl_loaded_mpi()->proc_null) {
+        if (peer == mpi.proc_null) {
             continue;
         }
         if (peer < 0 || peer >= it->comm->settings->size) {

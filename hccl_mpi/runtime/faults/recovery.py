@@ -13,7 +13,7 @@ from hccl_mpi.runtime.faults.diagnosis import Diagnosis, diagnose_fault
 from hccl_mpi.runtime.faults.monitor import failed_sessions
 from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.job import threads_may_call_mpi
-from hccl_mpi.topology.exchange import allgather
+from hccl_mpi.topology.object_allgather import allgather
 
 _SUSPENDED = "the communicator is suspended until all its ranks call resume()"
 _LINGERING = "MPI cannot cancel a receive that has begun: leave its buffer alone until resume()"

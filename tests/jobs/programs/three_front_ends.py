@@ -1,4 +1,4 @@
-"""Each rank takes another front end into the same calls. The argument is situations.c as a library."""
+"""Each rank makes the same calls by another front end. Pass situations.c as a library."""
 
 import ctypes
 import sys
