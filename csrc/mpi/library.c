@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <stddef.h>
 
 #include "mpi/pmpi.h"
 
