@@ -8,8 +8,6 @@
 
 /* After how long without progress a wait starts to yield, and to sleep. */
 void hccl_set_wait_policy(int64_t yield_after_ns, int64_t sleep_after_ns);
-/* Advances once every call that no thread waits for. Returns whether anything moved. */
-bool hccl_progress(void);
 /* While `is_unsafe` says so, our own threads enter MPI only to serve a call. It is lock-free. */
 void hccl_avoid_background_polls(bool (*is_unsafe)(void));
 

@@ -276,8 +276,6 @@ bool engine_advance(hccl_comm *own, bool helps_long_calls) {
     return moved;
 }
 
-bool hccl_progress(void) { return engine_advance(NULL, true); }
-
 bool hccl_test(const hccl_call *call) {
     engine_advance(call->comm, true);
     return hccl_has_ended(call);

@@ -119,7 +119,7 @@ def leave_idle_fabrics() -> None:
 
 
 def traffic_tag(context: int, kind: int = lib.HCCL_COLLECTIVE_TRAFFIC) -> int:
-    """For messages on `data` outside the collectives, as in csrc/transport/contexts.h."""
+    """For messages on `data` outside the collectives, as in C (over_mpi/contexts.h)."""
     return int(context << lib.HCCL_TRAFFIC_BITS | kind)
 
 
