@@ -66,6 +66,15 @@ static bool is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
            !arguments->moves_to_front && !arguments->input_meets_output;
 }
 
+/* Those of other streams may lie there for good, if no communicator ever receives them. */
+static bool has_unexpected(const shm_channel *channel, uint64_t stream) {
+    const shm_unexpected *message = channel->unexpected;
+    while (message && stream_in(message->label) != stream) {
+        message = message->next;
+    }
+    return message;
+}
+
 /* Returns whether each message has a queue to itself, with room and with nothing set aside. */
 static bool find_channels(short_call *it) {
     for (int i = 0; i < it->plan->message_count; i++) {
@@ -75,7 +84,8 @@ static bool find_channels(short_call *it) {
             return false;
         }
         shm_channel *channel = channel_to(it->shm, local_rank, 0);
-        if (channel->unexpected || channel->blocked_streams || !has_free_descriptor(channel)) {
+        if (has_unexpected(channel, it->stream) || channel->blocked_streams ||
+            !has_free_descriptor(channel)) {
             return false;
         }
         const hccl_place *place = it->places + message->first_place;
