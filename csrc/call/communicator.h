@@ -36,6 +36,7 @@ typedef struct {
     const char *pickled_planner;
     size_t pickled_bytes;
     bool keeps_plans, logs_calls, traces_calls, serves_compiled_code;
+    bool has_open_mpis_fortran; /* On any rank. Its Alltoallw takes no request of ours. */
 } hccl_family;
 
 typedef enum { SAME_RANKS, SOME_RANKS, GROUPS_RANKS } constructor_kind;

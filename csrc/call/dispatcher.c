@@ -102,9 +102,6 @@ static bool ask_nothing(communicator *comm, hccl_callback callback, byte_string 
 /* In MPI's own call a disagreement would hang or corrupt. Where no rank waits for the comparison,
    even one that is suspended must go on: those that have not yet heard of the error do. */
 static bool compare_calls(request *it, call_mode mode, python_access *ask) {
-    if (it->reason == HCCL_INSIDE_FINALIZE || it->reason == HCCL_NO_THREADS) {
-        return true;
-    }
     if (mode != NONBLOCKING) {
         return run_request(it, ask);
     }
@@ -116,7 +113,12 @@ static bool compare_calls(request *it, call_mode mode, python_access *ask) {
 }
 
 bool dispatch(request *it, call_mode mode, python_access *ask) {
-    if (mode == PERSISTENT && !reason_for_all(it->comm, mode) && !move_to_own_queue(it)) {
+    if (it->reason == HCCL_INSIDE_FINALIZE || it->reason == HCCL_NO_THREADS ||
+        it->reason == HCCL_FORTRAN_REQUEST) { /* No rank has looked at the arguments. */
+        count_hand_over(it->comm, it->reason);
+        return true;
+    }
+    if (mode == PERSISTENT && !move_to_own_queue(it)) {
         return false;
     }
     if (it->reason) {

@@ -9,9 +9,12 @@
 typedef enum { BLOCKING, NONBLOCKING, PERSISTENT } call_mode;
 
 /* Why MPI runs all such calls, whatever their arguments; or HCCL_RUNS_HERE. */
-static inline hccl_reason reason_for_all(const communicator *comm, call_mode mode) {
+static inline hccl_reason reason_for_all(const communicator *comm, call_mode mode, bool is_typed) {
     bool lacks_threads = mode != BLOCKING && comm->settings->nonblocking_engine == HCCL_MPI_ITSELF;
+    bool may_meet_fortran =
+        mode != BLOCKING && is_typed && comm->group->family->has_open_mpis_fortran;
     return hccl_has_finalized() ? HCCL_INSIDE_FINALIZE
+           : may_meet_fortran   ? HCCL_FORTRAN_REQUEST
            : lacks_threads      ? HCCL_NO_THREADS
                                 : HCCL_RUNS_HERE;
 }

@@ -47,6 +47,8 @@ static void *hide_what_mpi_lacks(const char *name, void *now, bool is_weak, void
     return function >= 0 && !next_functions[function] ? NULL : now;
 }
 
+EXPORTED bool hccl_has_open_mpis_fortran;
+
 /* Fortran's bindings call PMPI_* for what the program called as MPI_*. */
 static void *take_direct_calls(const char *name, void *now, bool is_weak, void *path) {
     (void)is_weak;
@@ -55,6 +57,7 @@ static void *take_direct_calls(const char *name, void *now, bool is_weak, void *
         return now;
     }
     bool is_open_mpis = strstr(basename(path), "libmpi_");
+    hccl_has_open_mpis_fortran |= is_open_mpis;
     return (is_open_mpis ? FOR_OPEN_MPIS_FORTRAN[function] : NULL) ?: own_function(function);
 }
 

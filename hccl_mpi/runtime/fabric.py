@@ -36,6 +36,7 @@ class Member(NamedTuple):
     segment: SegmentHandle | None
     has_threads: bool
     interposes: bool
+    has_open_mpis_fortran: bool
 
 
 class Fabric:
@@ -60,6 +61,7 @@ class Fabric:
         joins_jobs = MPI.UNDEFINED in job.ranks_in_job(comm)
         # A served session lives as long as its handle, which would keep two jobs joined.
         self.interposes = all(member.interposes for member in members) and not joins_jobs
+        self.has_open_mpis_fortran = any(member.has_open_mpis_fortran for member in members)
         self.transports = lib.hccl_add_fabric(
             self.data.handle, self.control.handle, self.tag_bits, joins_jobs
         )
@@ -173,6 +175,7 @@ def _introduce(segments: Segments | None) -> Member:
         handle,
         has_threads,
         bool(interposition.address),
+        interposition.has_open_mpis_fortran(),
     )
 
 

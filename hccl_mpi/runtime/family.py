@@ -95,6 +95,7 @@ class Family:
             "logs_calls": options.logs_entries,
             "traces_calls": bool(options.trace),
             "serves_compiled_code": self.serves_compiled_code,
+            "has_open_mpis_fortran": self.serves_compiled_code and fabric.has_open_mpis_fortran,
             **(self._describe_planner_process() if self.serves_compiled_code else {}),
         }
 

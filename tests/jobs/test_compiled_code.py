@@ -37,6 +37,22 @@ def test_a_fortran_library_under_the_launcher(build):
     assert counts_in(mpi_job(2, *LAUNCHER, "--summary", "-c", program)) in ((5, 1), (4, 2))
 
 
+def test_ialltoallw_from_fortran_meets_pythons(build):
+    library = build("alltoallw.F90", "-fallow-argument-mismatch", *SHARED, compiler="mpif90")
+    program = f"""import ctypes, numpy as np
+fortran = ctypes.CDLL('{library}')
+from mpi4py import MPI
+world, received = MPI.COMM_WORLD, np.zeros(2, "i")
+sent, blocks = np.full(2, world.rank + 5, "i"), ([1, 1], [0, 4], [MPI.INT] * 2)
+if world.rank:
+    world.Ialltoallw([sent, *blocks], [received, *blocks]).Wait()
+else:
+    fortran.exchange(sent.ctypes, received.ctypes)
+assert received.tolist() == [5, 6]"""
+    job = mpi_job(2, *LAUNCHER, "-c", program)
+    assert job.returncode == 0, job.stderr
+
+
 def test_a_mismatch_ends_the_job_and_names_the_rank(build):
     job = mpi_job(3, *RUN, build("situations.c"), "mismatch")
     assert job.returncode and "went on" not in job.stdout

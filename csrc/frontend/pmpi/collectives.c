@@ -208,8 +208,9 @@ int run_collective(const mpi_call *call) {
     if (mode == BLOCKING) {
         begin_blocking_request(it, comm, false);
     }
-    bool succeeded = ((it->reason = reason_for_all(comm, mode)) || prepare(it, call)) &&
-                     dispatch(it, mode, ask_from_compiled_code);
+    it->reason = reason_for_all(comm, mode, PLACES[call->function / FORMS_IN_ALL].is_typed);
+    bool succeeded =
+        (it->reason || prepare(it, call)) && dispatch(it, mode, ask_from_compiled_code);
     bool goes_to_mpi = it->reason;
     if (succeeded && !goes_to_mpi && mode != BLOCKING) {
         write_handle((void *)at(call, ARITIES[call->function]), 0, it->handle);

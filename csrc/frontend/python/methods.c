@@ -93,7 +93,8 @@ static PyObject *hand_over(const method *it, PyObject *comm, const python_call *
 }
 
 static bool prepare(const method *it, request *made, python_call *call) {
-    if ((made->reason = reason_for_all(made->comm, it->mode)) || prepare_call(made, call)) {
+    if ((made->reason = reason_for_all(made->comm, it->mode, it->is_typed)) ||
+        prepare_call(made, call)) {
         return true;
     }
     return raise_refusal(it->name);
