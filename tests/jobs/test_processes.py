@@ -152,6 +152,13 @@ def test_without_thread_multiple_nonblocking_calls_go_to_mpi(run):
         assert comm.stats().handed_to_mpi == {"no MPI_THREAD_MULTIPLE": 2}
         assert comm.explain("Allreduce", blocking=False).engine == "mpi"
         assert not engine_threads()
+
+        total = np.zeros(5)
+        request = comm.Allreduce_init(np.ones(5), total)
+        others = [np.full(5, 7.0) for _ in range(20)]  # They would get the memory of a freed one.
+        request.Start()
+        request.Wait()
+        assert (total == 2).all()
     """
     run(program, MPI4PY_RC_THREAD_LEVEL="funneled")
 

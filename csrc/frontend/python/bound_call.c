@@ -40,13 +40,21 @@ PyObject *new_bound_call(PyObject *session) {
 }
 
 /* mpi4py keeps a request's buffers in its last field, which copies share and waits clear. */
+bool keep_with_request(PyObject *request, PyObject *object) {
+    PyObject **buffers = (PyObject **)((char *)request + known.request_bytes) - 1, *old = *buffers;
+    PyObject *both = old && old != Py_None ? PyTuple_Pack(2, old, object) : Py_NewRef(object);
+    if (both) {
+        *buffers = both;
+        Py_XDECREF(old);
+    }
+    return both;
+}
+
 PyObject *as_mpi4py_request(PyObject *bound) {
     const request *it = request_in(bound);
     PyObject *made = PyObject_CallNoArgs(known.request_types[it->is_persistent]);
     if (made) {
-        PyObject **buffers = (PyObject **)((char *)made + known.request_bytes) - 1;
-        Py_XDECREF(*buffers);
-        *buffers = Py_NewRef(bound);
+        keep_with_request(made, bound);
         set_handle(made, it->handle);
     }
     return made;

@@ -72,7 +72,7 @@ static PyObject *take_step(const char *step, PyObject *comm, const python_call *
                                call->given.is_typed);
 }
 
-static PyObject *hand_over(const method *it, PyObject *comm, const python_call *call) {
+static PyObject *call_mpis_method(const method *it, PyObject *comm, const python_call *call) {
     PyObject *args[1 + MOST_PARAMETERS] = {comm};
     for (int i = 0; i < it->parameter_count; i++) {
         args[1 + i] = call->values[it->roles[i]];
@@ -90,6 +90,17 @@ static PyObject *hand_over(const method *it, PyObject *comm, const python_call *
         PyList_Append(list, args[i]);
     }
     return PyObject_CallMethod(comm, "_init_on_duplicate", "sN", it->name, list);
+}
+
+/* Our requests keep their buffers alive, which not all of mpi4py's do. */
+static PyObject *hand_over(const method *it, PyObject *comm, const python_call *call) {
+    PyObject *result = call_mpis_method(it, comm, call);
+    for (int side = SEND; it->mode != BLOCKING && side <= RECEIVE; side++) {
+        if (result && call->values[side] && !keep_with_request(result, call->values[side])) {
+            Py_CLEAR(result);
+        }
+    }
+    return result;
 }
 
 static bool prepare(const method *it, request *made, python_call *call) {
