@@ -14,7 +14,7 @@ from hccl_mpi.observe.logs import logger
 from hccl_mpi.observe.signatures import Signature
 from hccl_mpi.runtime import job
 from hccl_mpi.runtime.faults import control, watchdog
-from hccl_mpi.runtime.faults.monitor import failed_sessions
+from hccl_mpi.runtime.faults.watchdog import failed_sessions
 
 # How long MPI_Finalize waits for the other ranks after an error, before it aborts the job.
 SECONDS_AFTER_UNCAUGHT_ERROR = 3

@@ -19,7 +19,7 @@ from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.config import Options
 from hccl_mpi.runtime.engines import Engine, choose_engine
 from hccl_mpi.runtime.family import Family
-from hccl_mpi.runtime.faults.monitor import FaultMonitor
+from hccl_mpi.runtime.faults.watchdog import FaultMonitor
 from hccl_mpi.runtime.planner import PlanContext, Planner, plan_context
 from hccl_mpi.runtime.shared_memory import usual_ring_bytes
 

@@ -11,8 +11,8 @@ from hccl_mpi.api.comm import Comm
 from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
 from hccl_mpi.native import entry
 from hccl_mpi.runtime.faults import watchdog
-from hccl_mpi.runtime.faults.ended_peers import EndedPeerWatch
 from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
+from hccl_mpi.runtime.faults.transfer_stalls import EndedPeerWatch
 from hccl_mpi.runtime.job import tag_limit
 from hccl_mpi.torch.tensors import Tensor
 

@@ -14,9 +14,9 @@ from hccl_mpi.runtime.faults.mismatches import (
     describe_call,
     describe_edges,
     describe_pairs,
+    describe_transfer,
     types_differ,
 )
-from hccl_mpi.runtime.faults.transfers import describe_mismatch
 
 RECENT_CALLS = 3
 MOST_LINES = 8
@@ -47,7 +47,7 @@ class Trouble(NamedTuple):
 def diagnose_fault(rank: int, status: Any) -> Diagnosis:
     """`status` is an `hccl_status`."""
     if status.fault == lib.HCCL_TRANSFER_MISMATCH:
-        return Diagnosis("mismatch", describe_mismatch(rank, status.mismatch), Result.PARA)
+        return Diagnosis("mismatch", describe_transfer(rank, status.mismatch), Result.PARA)
     cause, code = {
         lib.HCCL_OUT_OF_MEMORY: ("ran out of memory for scratch", Result.MEMORY),
         lib.HCCL_MPI_ERROR: (

@@ -1,12 +1,19 @@
-"""Says how the ranks' versions of one call differ."""
+"""Says how the ranks' versions of one call or transfer differ."""
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from typing import Any
 
 from hccl_mpi.formatting import MOST_VALUES, contrast, format_count, format_ranks
 from hccl_mpi.native.elements import ON_DEVICE, PACKED, element_name, element_size, types_match
 from hccl_mpi.runtime.faults.journals import Journal, State
-from hccl_mpi.schedule.collectives import PAIR_COUNTS, SHARED_COUNTS, Collective, Neighborhood
+from hccl_mpi.schedule.collectives import (
+    PAIR_COUNTS,
+    SHARED_COUNTS,
+    Batch,
+    Collective,
+    Neighborhood,
+)
 
 LONGEST_LIST = 16
 
@@ -132,3 +139,19 @@ def _pair_difference(
         counts = sent // element_size(sent_type), expected // element_size(expected_type)
         found = contrast("count", {sender: str(counts[0]), receiver: str(counts[1])})
     return [f"{each}, in the block from rank {sender} to rank {receiver}" for each in found]
+
+
+def describe_transfer(rank: int, found: Any) -> str:
+    """`found` is an `hccl_transfer_mismatch`."""
+    own, other = (rank, found.own), (found.peer, found.theirs)
+    (sender, sent), (receiver, expected) = (own, other) if found.sending else (other, own)
+    return (
+        f"{Batch(found.collective).method}: rank {sender} sends {_amount(sent)} "
+        f"where rank {receiver} receives {_amount(expected)} "
+        f"({'sends' if found.sending else 'receives'}[{found.number}] of rank {rank})"
+    )
+
+
+def _amount(header: Any) -> str:
+    count = header.bytes // element_size(header.dtype)
+    return f"{count} {element_name(header.dtype)}" if header.bytes else "nothing"

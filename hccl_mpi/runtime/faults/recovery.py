@@ -10,7 +10,6 @@ from hccl_mpi.native import entry, lib
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis, diagnose_fault
-from hccl_mpi.runtime.faults.monitor import failed_sessions
 from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.job import threads_may_call_mpi
 from hccl_mpi.topology.object_allgather import allgather
@@ -82,7 +81,7 @@ def resume(session: Monitored, comm: MPI.Intracomm) -> None:
             lib.hccl_comm_reset(each.comm, each.key + 1)
             each.suspended = False
             each.monitor.reset()
-            failed_sessions.discard(each)
+            watchdog.failed_sessions.discard(each)
     entry.release_ended()  # Outside the lock, as it may run finalizers.
     _until(session, comm.Ibarrier().Test)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.observe.logs import logger
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import (
@@ -22,7 +23,6 @@ from hccl_mpi.runtime.faults.diagnosis import (
 )
 from hccl_mpi.runtime.faults.journals import Journal, State
 from hccl_mpi.runtime.faults.monitored import Monitored
-from hccl_mpi.runtime.faults.retries import Retries
 
 # In seconds.
 FIRST_QUERY_AFTER = 0.04
@@ -41,6 +41,38 @@ def _backoff(rank: int, size: int) -> float:
     number of askers doubles step by step, in whichever part of the ranks the trouble shows."""
     scattered = rank * (math.sqrt(5) - 1) / 2 % 1
     return BACKOFF_PER_DOUBLING * math.log2(1 + scattered * (size - 1))
+
+
+class Retries:
+    """Gives one call that has timed out further tries, as HCCL_OP_RETRY_ENABLE asks.
+
+    The transports lose nothing, so a try takes the call up where it stopped. That needs no
+    agreement among the ranks, and no input that is still intact.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.extra_seconds = 0.0  # Beyond the timeout.
+
+    def grant(self, session: Monitored, missing: Iterable[int], cause: str) -> bool:
+        options, topology = session.options, session.context.topology
+        # Among several hosts, a rank of this one is missed by the others too.
+        levels = (topology.level_between(session.rank, rank) for rank in missing)
+        level = max([int(topology.host_count > 1), *levels])
+        if level not in options.retry_levels or self.count == options.retry_limits.most:
+            return False
+        self.note(session, self.count + 1, cause)
+        return True
+
+    def note(self, session: Monitored, count: int, cause: str) -> None:
+        """Of the try with this number, which any rank may have granted."""
+        most, hold, interval = session.options.retry_limits
+        if count > self.count:
+            self.count = count
+            self.extra_seconds = (
+                hold + (count - 1) * interval + count * (session.options.timeout or 0)
+            )
+            logger.warning("rank %d: retry %d of %d: %s", session.rank, count, most, cause)
 
 
 class StallDetector:

@@ -8,23 +8,59 @@ import marshal
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
+from hccl_mpi.errors import HcclError
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
-from hccl_mpi.runtime.faults.ended_peers import EndedPeerWatch
 from hccl_mpi.runtime.faults.journals import Journal
 from hccl_mpi.runtime.faults.monitored import Monitored
+from hccl_mpi.runtime.faults.stall_detector import StallDetector
+from hccl_mpi.runtime.faults.transfer_stalls import BatchStallDetector, EndedPeerWatch
 
 TICK_SECONDS = 0.04
 
 lock = threading.RLock()
+# MPI may still hold their transfers, so they outlive their communicators.
+failed_sessions: set[Monitored] = set()
 # A notification can overtake the set-up of its communicator.
 _unclaimed: deque[tuple[int, list[Any]]] = deque(maxlen=64)
 _stopping = threading.Event()
 _thread: threading.Thread | None = None
+
+
+class FaultMonitor:
+    """One for each session. It does not refer to that, which must end with its last user."""
+
+    def __init__(self) -> None:
+        self.abort_handlers: list[Callable[[HcclError], object]] = []
+        self.reset()
+
+    def reset(self) -> None:
+        self.stall_detector, self.batch_stall_detector = StallDetector(), BatchStallDetector()
+        self.diagnosis: Diagnosis | None = None
+        self.pending_abort: Diagnosis | None = None  # From a thread that may not call MPI.
+        self.error_was_raised = False
+
+    def fail(self, session: Monitored, diagnosis: Diagnosis) -> None:
+        """Ends the calls of the session and of its further queues. The first diagnosis stands."""
+        if self.diagnosis:
+            return
+        self.diagnosis, session.suspended = diagnosis, True
+        failed_sessions.update(queues := [session, *session.queues])
+        if any(lib.hccl_comm_status(each.comm).has_nonblocking_call for each in queues):
+            logger.error("rank %d: %s", session.rank, diagnosis.message)  # No one may wait for it.
+        for each in queues:
+            each.suspended = True
+            lib.hccl_comm_fail(each.comm)
+        for handler in list(self.abort_handlers):  # One may remove itself.
+            try:
+                handler(diagnosis.error())
+            except Exception:
+                logger.exception("an abort handler raised")
 
 
 def report_failure(session: Monitored, diagnosis: Diagnosis) -> None:
@@ -82,16 +118,15 @@ def attend() -> bool:
 
 def _check_stalls(session: Monitored, activity: Any) -> bool:
     """Returns whether it has stalled."""
+    calls, batches = session.monitor.stall_detector, session.monitor.batch_stall_detector
     stalled = False
     if activity.in_collective:
-        stalled = session.monitor.stall_detector.mark == (activity.call, activity.progress)
-        if diagnosis := session.monitor.stall_detector.step(session, activity, time.monotonic()):
+        stalled = calls.mark == (activity.call, activity.progress)
+        if diagnosis := calls.step(session, activity, time.monotonic()):
             report_failure(session, diagnosis)
     if activity.in_batch:
-        stalled |= session.monitor.batch_stall_detector.progress == activity.batch_progress
-        if diagnosis := session.monitor.batch_stall_detector.step(
-            session, activity, time.monotonic()
-        ):
+        stalled |= batches.progress == activity.batch_progress
+        if diagnosis := batches.step(session, activity, time.monotonic()):
             report_failure(session, diagnosis)
     return stalled
 
