@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from hccl_mpi.api.one_sided import OneSided as OneSided
     from hccl_mpi.api.one_sided import Region as Region
     from hccl_mpi.api.one_sided import RemoteRegion as RemoteRegion
-    from hccl_mpi.api.operator_resources import Channel as Channel
-    from hccl_mpi.api.operator_resources import Resources as Resources
+    from hccl_mpi.api.operators import Channel as Channel
     from hccl_mpi.api.operators import Operator as Operator
+    from hccl_mpi.api.operators import Resources as Resources
     from hccl_mpi.api.operators import operator as operator
     from hccl_mpi.api.streams import Event as Event
     from hccl_mpi.api.streams import Graph as Graph
@@ -42,8 +42,7 @@ _NAMES_BY_MODULE = {
     "api.comm": ("Comm", "CommStatus"),
     "api.explanation": ("Explanation",),
     "api.one_sided": ("OneSided", "Region", "RemoteRegion"),
-    "api.operator_resources": ("Channel", "Resources"),
-    "api.operators": ("Operator", "operator"),
+    "api.operators": ("Channel", "Operator", "Resources", "operator"),
     "api.streams": ("Event", "Graph", "Stream"),
     "drop_in.installation": ("install",),
     "errors": ("CollectiveTimeout", "HcclError", "MismatchError"),

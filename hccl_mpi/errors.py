@@ -1,6 +1,7 @@
 """The exceptions. `except MPI.Exception` catches every one of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from mpi4py import MPI
@@ -51,10 +52,6 @@ class BadValue(HcclError, ValueError):
     ) -> None:
         super().__init__(message, code, error_class)
 
-    @classmethod
-    def of(cls, problem: InputError) -> "BadValue":
-        return cls(str(problem), problem.code)
-
 
 class BadType(HcclError, TypeError):
     def __init__(
@@ -73,3 +70,12 @@ class BadOp(BadValue, TypeError):
 
 class BadTypeCode(BadValue, KeyError):
     """mpi4py raises KeyError here."""
+
+
+@contextmanager
+def as_bad_value() -> Iterator[None]:
+    """Around the code that runs without MPI, and so raises InputError."""
+    try:
+        yield
+    except InputError as problem:
+        raise BadValue(str(problem), problem.code) from None

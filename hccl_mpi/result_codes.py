@@ -47,7 +47,7 @@ class Reason(StrEnum):
 
 
 class Fallback(Exception):
-    """Only MPI can run this call. `reason` is its key in `stats().handed_to_mpi`."""
+    """Only MPI can run this call."""
 
-    def __init__(self, reason: str, op: int) -> None:
-        self.reason, self.op = str(reason), op
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason

@@ -154,8 +154,7 @@ class BaseComm(MPI.Intracomm):
         return None if is_over else gather_recvcounts(self._session, Invocation(*call))
 
     def _run_on_host_copies(self, *call: Any) -> Any:
-        from hccl_mpi.api.device_staging import run_on_host_copies
-        from hccl_mpi.runtime.device_vote import all_are_on_devices
+        from hccl_mpi.api.device_buffers import all_are_on_devices, run_on_host_copies
 
         if all_are_on_devices(self._session):
             return NotImplemented

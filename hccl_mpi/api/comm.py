@@ -10,10 +10,10 @@ from numpy import ndarray
 
 from hccl_mpi.api.base_comm import BaseComm, set_up
 from hccl_mpi.api.collectives import COLLECTIVES
-from hccl_mpi.api.constructors import bridge, constructor, duplicator, nonblocking_duplicator
+from hccl_mpi.api.constructors import bridge, constructor, duplicator
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives, reductions
-from hccl_mpi.api.objects.exclusive import exclusive
+from hccl_mpi.api.objects.checks import exclusive
 from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.native import entry, lib
 from hccl_mpi.observe.stats import Stats
@@ -187,8 +187,8 @@ class Comm(BaseComm):
     Clone = duplicator(MPI.Intracomm.Clone)
     Dup = duplicator(MPI.Intracomm.Dup)
     Dup_with_info = duplicator(MPI.Intracomm.Dup_with_info)
-    Idup = nonblocking_duplicator(MPI.Intracomm.Idup)
-    Idup_with_info = nonblocking_duplicator(MPI.Intracomm.Idup_with_info)
+    Idup = duplicator(MPI.Intracomm.Idup, nonblocking=True)
+    Idup_with_info = duplicator(MPI.Intracomm.Idup_with_info, nonblocking=True)
     Create = constructor(MPI.Intracomm.Create)
     Create_group = constructor(MPI.Intracomm.Create_group, lib.GROUPS_RANKS)
     Split = constructor(MPI.Intracomm.Split)

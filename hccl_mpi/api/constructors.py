@@ -1,7 +1,7 @@
-"""Makes the methods that give new communicators, and those that count a call and pass it to MPI."""
+"""Makes the methods that give new communicators."""
 
 from collections.abc import Callable
-from functools import update_wrapper, wraps
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
@@ -17,30 +17,18 @@ _derive, _SAME_RANKS = entry.derive, lib.SAME_RANKS
 has_connected = False  # To other processes, which may wait for this one.
 
 
-def duplicator(make: F) -> F:
+def duplicator(make: F, nonblocking: bool = False) -> F:
     """For what keeps the ranks and the class."""
 
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        made = _call_in_mpi(make, self, *args, **kwargs)
+        result = _call_in_mpi(make, self, *args, **kwargs)
+        made = result[0] if nonblocking else result
         if parent := self._opened or self._ancestor:
-            made._opened = _derive(parent, self, made, _SAME_RANKS, False)
+            made._opened = _derive(parent, self, made, _SAME_RANKS, nonblocking)
         else:
-            made._set_up_alone()
-        return made
-
-    return cast(F, method)
-
-
-def nonblocking_duplicator(make: F) -> F:
-    @wraps(make)
-    def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        made, request = _call_in_mpi(make, self, *args, **kwargs)
-        if parent := self._opened or self._ancestor:
-            made._opened = _derive(parent, self, made, _SAME_RANKS, True)
-        else:
-            made._set_up_alone(at_once=False)
-        return made, request
+            made._set_up_alone(at_once=not nonblocking)
+        return result
 
     return cast(F, method)
 
@@ -57,10 +45,6 @@ def constructor(make: F, kind: int = lib.SOME_RANKS) -> F:
         return made
 
     return cast(F, method)
-
-
-def counted(call: F, reason: str) -> F:
-    return cast(F, update_wrapper(entry.wrap_method(call, reason), call))
 
 
 def bridge(make: F) -> F:

@@ -3,7 +3,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property, wraps
+from functools import cached_property, update_wrapper, wraps
 from typing import Any
 
 from mpi4py import MPI
@@ -11,10 +11,11 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.collectives import NEIGHBOR_COLLECTIVES
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.api.constructors import constructor, counted
+from hccl_mpi.api.constructors import constructor
 from hccl_mpi.api.methods import add_methods
-from hccl_mpi.api.objects import neighbors
-from hccl_mpi.api.objects.exclusive import exclusive
+from hccl_mpi.api.objects import collectives
+from hccl_mpi.api.objects.checks import exclusive
+from hccl_mpi.native import entry
 from hccl_mpi.observe.stats import Stats
 
 
@@ -32,8 +33,8 @@ class Intracomm(Comm):
 
 
 class Topocomm(Intracomm, MPI.Topocomm):
-    neighbor_allgather = exclusive(neighbors.neighbor_allgather)
-    neighbor_alltoall = exclusive(neighbors.neighbor_alltoall)
+    neighbor_allgather = exclusive(collectives.neighbor_allgather)
+    neighbor_alltoall = exclusive(collectives.neighbor_alltoall)
 
 
 class Cartcomm(Topocomm, MPI.Cartcomm):
@@ -98,7 +99,8 @@ def _fill_in() -> None:
     ):
         for name in dir(base):
             if _is_collective(name):
-                setattr(ours, name, counted(getattr(base, name), reason))
+                call = getattr(base, name)
+                setattr(ours, name, update_wrapper(entry.wrap_method(call, reason), call))
             elif name in makers:
                 setattr(ours, name, _passing_on_the_maker(getattr(base, name)))
     for each in Intracomm, Topocomm, Cartcomm, Graphcomm, Distgraphcomm, Intercomm:

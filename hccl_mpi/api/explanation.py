@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from mpi4py import MPI
 
 from hccl_mpi.arguments.invocation import read_integer
-from hccl_mpi.errors import BadValue
+from hccl_mpi.errors import BadValue, as_bad_value
 from hccl_mpi.native import lib
-from hccl_mpi.result_codes import InputError
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, collective_named
 
@@ -36,16 +35,9 @@ class Explanation:
         return self.text
 
 
+@as_bad_value()
 def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool) -> Explanation:
-    try:
-        return _explain(session, collective_named(name), nbytes, root, blocking)
-    except InputError as problem:
-        raise BadValue.of(problem) from None
-
-
-def _explain(
-    session: Session, collective: Collective, nbytes: int, root: int, blocking: bool
-) -> Explanation:
+    collective = collective_named(name)
     nbytes = read_integer("nbytes", nbytes)
     if not 0 <= nbytes < 1 << 62:
         raise BadValue(f"nbytes is {nbytes}, expected 0 to 2**62")

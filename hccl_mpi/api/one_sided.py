@@ -17,13 +17,12 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.api.one_sided_buffers import AccessBuffer, read_items
 from hccl_mpi.arguments.invocation import Invocation, read_integer
 from hccl_mpi.arguments.memory import address_of
 from hccl_mpi.errors import BadBuffer, BadType, BadValue, HcclError, MismatchError
 from hccl_mpi.formatting import format_ranks
-from hccl_mpi.native import entry
-from hccl_mpi.native.elements import element_name
+from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.native.elements import Element, element_name
 from hccl_mpi.observe import tracing
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery
@@ -47,6 +46,60 @@ _NO_WINDOW = (
 # Peers may reach registered memory until MPI ends, which is after Python has.
 _open_services: set["OneSided"] = set()
 atexit.register(lambda: entry.keep_forever(list(_open_services)))
+
+LONGEST_PIECE = 1 << 30
+
+
+class AccessBuffer:
+    """A buffer of a put or a get, as contiguous bytes that MPI 3.1 can count."""
+
+    def __init__(
+        self, session: Session, name: str, specification: Any, writable: bool, copied: bool = False
+    ) -> None:
+        """If it is `copied`, MPI never sees the caller's memory."""
+        self._bound, self.units, *element = entry.bind_buffer(
+            session, name, specification, writable
+        )
+        block = self._block = ffi.cast("hccl_blocks *", self._bound.output_address)
+        self.name, self.element = name, Element(*element)
+        self.nbytes: int = block.length
+        self.has_gaps: bool = block.has_gaps
+        self.address: int = int(ffi.cast("uintptr_t", block.base)) + block.offset
+        self._is_copy = copied or self.has_gaps
+        if self._is_copy:
+            self._packed = np.empty(self.nbytes, np.uint8)
+            self.address = address_of(self._packed)
+        self.bytes = MPI.buffer.fromaddress(self.address, self.nbytes)
+
+    def pieces(self) -> Iterator[tuple[int, MPI.buffer]]:
+        """Each with its offset."""
+        for start in range(0, self.nbytes, LONGEST_PIECE):
+            yield start, self.bytes[start : start + LONGEST_PIECE]
+
+    def collect(self) -> None:
+        """Before the bytes are sent."""
+        self._copy(lib.hccl_gather)
+
+    def deliver(self) -> None:
+        """After the bytes have arrived."""
+        self._copy(lib.hccl_scatter)
+
+    def _copy(self, copy: Any) -> None:
+        if self._is_copy and self.nbytes:
+            block = self._block
+            view = ffi.new("hccl_view *", (block.base, block.offset, block.layout, block.array))
+            copy(view, 0, ffi.cast("char *", self.address), self.nbytes)
+
+
+def _read_items(given: Any) -> Iterator[tuple[str, Any, int]]:
+    """(its name, buffer, offset) for each item of a put or a get."""
+    if not isinstance(given, Iterable):
+        raise BadType(f"items is {given!r:.80}, expected a list of (buffer, offset)")
+    for index, item in enumerate(given):
+        label = f"items[{index}]"
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise BadType(f"{label} is {item!r:.80}, expected a pair (buffer, offset)")
+        yield label, item[0], read_integer(f"the offset of {label}", item[1])
 
 
 class OneSided:
@@ -223,7 +276,7 @@ class RemoteRegion:
         is_limited = has_time_limit(session := service._session)
         batch = [
             self._checked(AccessBuffer(session, label, buffer, not putting, is_limited), offset)
-            for label, buffer, offset in read_items(items)
+            for label, buffer, offset in _read_items(items)
         ]
         recovery.check_ready(session)
         began = time.monotonic_ns()

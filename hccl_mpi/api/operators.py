@@ -1,14 +1,15 @@
-"""Users' own operators: collectives whose result the user defines."""
+"""Users' own operators: collectives whose result the user defines, and what they keep."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
+from numpy.typing import NDArray
 
 from hccl_mpi.api import collectives
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.api.operator_resources import Resources
 from hccl_mpi.api.streams import Stream
 from hccl_mpi.errors import BadType, BadValue
 from hccl_mpi.executors.custom import Function, Sources, channel_peers, checked_name, executor_of
@@ -17,9 +18,45 @@ from hccl_mpi.native import BoundCall, entry
 from hccl_mpi.observe.signatures import operator_names
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import planner
-from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.runtime.session import Session
+from hccl_mpi.schedule.collectives import Batch, Collective
 
 Size = int | Callable[[int], int]
+
+
+class Channel:
+    """To the rank `peer`. Its transfers meet only those of the same operator's channel there."""
+
+    def __init__(self, session: Session, peer: int) -> None:
+        self._session, self.peer = session, peer
+
+    def send(self, buffer: Any) -> None:
+        """Returns once the peer has received it."""
+        self.exchange(buffer, None)
+
+    def receive(self, buffer: Any) -> None:
+        """Fills the buffer with what the peer sends."""
+        self.exchange(None, buffer)
+
+    def exchange(self, sendbuf: Any, recvbuf: Any) -> None:
+        """Both at once. Either may be None."""
+        ends = ([] if each is None else [(each, self.peer)] for each in (sendbuf, recvbuf))
+        entry.bind_batch(self._session, Batch.BATCH_SEND_RECV, *ends).run()
+
+
+class Resources:
+    """From `Operator.resources`."""
+
+    workspace: NDArray[np.uint8]
+    """Registered memory that starts as zeros and keeps its contents. View it as any dtype."""
+    channels: dict[int, Channel]
+    """By peer."""
+
+    def __init__(self, comm: Comm, workspace_bytes: int, peers: Iterable[int]) -> None:
+        self.workspace = comm.empty(workspace_bytes, np.uint8)
+        self.workspace[:] = 0
+        queue = comm._session.make_queue()
+        self.channels = {peer: Channel(queue, peer) for peer in peers}
 
 
 class Operator:

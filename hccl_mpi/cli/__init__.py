@@ -6,11 +6,12 @@ It starts MPI only inside `run`, so the planning tools work without a job.
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 
-from hccl_mpi.result_codes import InputError
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.version import VERSION
 
 
@@ -33,3 +34,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as problem:
         print(f"hccl-mpi {arguments.subcommand}: {problem}", file=sys.stderr)
         return 2
+
+
+def add_load_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--load",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="run this Python file first, for the algorithms that it registers",
+    )
+
+
+def files_to_load(arguments: argparse.Namespace) -> Sequence[str]:
+    for path in arguments.load:
+        if not os.path.isfile(path):
+            raise InputError(f"--load: there is no file {path!r}", Result.OPEN_FILE_FAILURE)
+    return list(arguments.load)

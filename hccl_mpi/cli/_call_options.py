@@ -5,11 +5,12 @@ import os
 import re
 import runpy
 
+from hccl_mpi.cli import add_load_argument, files_to_load
 from hccl_mpi.cli._shape_options import add_shape_arguments, topology_from
 from hccl_mpi.executors import Call
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.executors.profile import Profile
-from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import collective_named
 from hccl_mpi.selection import Decision, parse_algo, select
 from hccl_mpi.selection.tuning import FIGURES, UNSIZED, Tuning, load_tuning
@@ -25,20 +26,8 @@ def byte_size(text: str) -> int:
     return round(float(found[1]) * (1 << 10 * " kmgt".index((found[2] or " ").lower())))
 
 
-def add_load_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--load",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="run this Python file first, for the algorithms that it registers",
-    )
-
-
 def load_algorithms(arguments: argparse.Namespace) -> None:
-    for path in arguments.load:
-        if not os.path.isfile(path):
-            raise InputError(f"--load: there is no file {path!r}", Result.OPEN_FILE_FAILURE)
+    for path in files_to_load(arguments):
         runpy.run_path(path)
 
 

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
-from hccl_mpi.bench import plot, results, table
+from hccl_mpi.bench import plot, results
 from hccl_mpi.bench.cases import STANDARD_SIZES, Case, has_op
 from hccl_mpi.bench.output_files import check_writable, replace_file
-from hccl_mpi.cli import _bench_options
-from hccl_mpi.cli._call_options import add_load_argument, byte_size, load_algorithms
+from hccl_mpi.cli import _bench_options, add_load_argument
+from hccl_mpi.cli._call_options import byte_size, load_algorithms
 from hccl_mpi.native.elements import KERNEL_OPS, KERNEL_TYPES
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import REDUCING, ROOTED, Collective
@@ -99,17 +99,17 @@ def _measure(arguments: argparse.Namespace) -> int:
     watch = Stopwatch(job.WORLD, arguments.time, arguments.iters, arguments.warmup_iters)
     configurations = list(_configurations(arguments))
     description = job.describe(len(watch.hosts))
-    rows, layout = [], table.Table()
+    rows, layout = [], results.Table()
     with ExitStack() as stack:
         peers = [stack.enter_context(gloo.gloo_peer(watch))] if arguments.gloo else []
         peers += [comparison.plain_copy] if arguments.copy else []
         bench = comparison.Bench(watch, configurations, bool(arguments.check), peers)
-        job.say(*table.job_lines(description))
+        job.say(*results.job_lines(description))
         for suite in suites:
             for row in suite(bench):
                 rows.append(row)
                 job.say(*layout.lines(row))
-    job.say(*table.mean_lines(rows))
+    job.say(*results.mean_lines(rows))
     job.on_rank_0(lambda: _save(arguments, results.document(description, rows)))
     return 1 if any(row.wrong for row in rows) else 0
 

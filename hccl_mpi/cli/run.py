@@ -9,10 +9,11 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from hccl_mpi.drop_in import interposer
+from hccl_mpi.cli import add_load_argument, files_to_load
 from hccl_mpi.drop_in.embedded import FILES_VARIABLE
 from hccl_mpi.drop_in.switches import wanted_interposition, wanted_summary
 from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.runtime.interposition import PATH as INTERPOSER
 
 _INTERPRETER_SEGMENT = 3
 
@@ -23,13 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--summary=all", dest="summary", action="store_const", const="all", help="every rank does"
     )
-    parser.add_argument(
-        "--load",
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="run this Python file first, for the algorithms that it registers",
-    )
+    add_load_argument(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM ARGUMENT")
 
 
@@ -62,20 +57,17 @@ def _own_environment() -> dict[str, str]:
 
 def _settings(arguments: argparse.Namespace) -> dict[str, str]:
     """For csrc/interpose/embedding.c. With no Python library, it only tells the other ranks."""
-    if {" ", ":"} & set(interposer.PATH):
-        raise InputError(f"LD_PRELOAD cannot take a path with a space or colon: {interposer.PATH}")
-    for path in arguments.load:
-        if not os.path.isfile(path):
-            raise InputError(f"--load: there is no file {path!r}", Result.OPEN_FILE_FAILURE)
+    if {" ", ":"} & set(INTERPOSER):
+        raise InputError(f"LD_PRELOAD cannot take a path with a space or colon: {INTERPOSER}")
     return {
-        "LD_PRELOAD": ":".join(filter(None, (interposer.PATH, os.environ.get("LD_PRELOAD")))),
+        "LD_PRELOAD": ":".join(filter(None, (INTERPOSER, os.environ.get("LD_PRELOAD")))),
         "HCCL_MPI_RUN_PYTHON": sys.executable,
         "HCCL_MPI_RUN_LIBRARY": "" if wanted_interposition() is False else _python_library(),
         "HCCL_MPI_RUN_VERSION": f"{sysconfig.get_python_version()}.",
         "HCCL_MPI_RUN_HOME": os.environ.get("PYTHONHOME", ""),
         "HCCL_MPI_RUN_PATH": os.environ.get("PYTHONPATH", ""),
         "HCCL_MPI_RUN_PROCESS": str(os.getpid()),
-        FILES_VARIABLE: "\n".join(map(os.path.abspath, arguments.load)),
+        FILES_VARIABLE: "\n".join(map(os.path.abspath, files_to_load(arguments))),
         **({"HCCL_MPI_SUMMARY": arguments.summary} if arguments.summary else {}),
     }
 

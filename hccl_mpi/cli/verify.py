@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Iterator, Sequence
 
-from hccl_mpi.cli._call_options import add_load_argument, load_algorithms
+from hccl_mpi.cli import add_load_argument
+from hccl_mpi.cli._call_options import load_algorithms
 from hccl_mpi.cli._shape_options import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.executors import Call, registry
-from hccl_mpi.executors.proof import prove
 from hccl_mpi.formatting import format_count
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import ROOTED, Collective, collective_named
+from hccl_mpi.schedule.verifier import verify
 from hccl_mpi.topology import Topology
 
 MOST_RANKS = 512
@@ -70,6 +71,17 @@ def _topologies(arguments: argparse.Namespace) -> list[Topology]:
     if arguments.root is not None and not 0 <= arguments.root < size:
         raise InputError(f"--root is {arguments.root}, expected 0 to {size - 1}")
     return [topology for topology in topologies if topology.size > (arguments.root or 0)]
+
+
+def prove(call: Call, executor: registry.Executor, recipe: registry.Recipe) -> None:
+    """Also holds the executor to what it declares: its scratch multiple and its order of sums."""
+    schedules = [recipe.schedule(call, rank) for rank in range(call.size)]
+    in_order = call.strict or bool(executor.in_order) or executor.chains
+    scratch = verify(schedules, in_order, chains=executor.chains)
+    if scratch > recipe.multiple * recipe.parts:
+        raise InputError(
+            f"it needs {scratch} chunks of scratch, but declares {recipe.multiple * recipe.parts}"
+        )
 
 
 def _verdicts(

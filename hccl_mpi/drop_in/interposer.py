@@ -11,7 +11,6 @@ from typing import Any
 from hccl_mpi.drop_in.switches import wanted_interposition
 from hccl_mpi.runtime import interposition
 
-PATH = interposition.PATH
 _GPU_DEVICES = "/dev/nvidiactl", "/dev/kfd"
 _Callback = ctypes.CFUNCTYPE(None)
 _callbacks: list[object] = []  # C holds only their addresses.
@@ -19,7 +18,7 @@ _callbacks: list[object] = []  # C holds only their addresses.
 
 @cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(PATH, os.RTLD_GLOBAL)
+    loaded = ctypes.CDLL(interposition.PATH, os.RTLD_GLOBAL)
     loaded.hccl_mpi_library.restype = ctypes.c_char_p
     loaded.hccl_in_place_of.argtypes = ctypes.c_char_p, ctypes.c_void_p
     loaded.hccl_in_place_of.restype = ctypes.c_void_p

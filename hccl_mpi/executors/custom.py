@@ -16,8 +16,6 @@ from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, colle
 from hccl_mpi.schedule.verifier import verify
 from hccl_mpi.topology import Topology
 
-__all__ = ["Schedule", "algorithm"]
-
 
 class _Unwritten(NamedTuple):
     name: str

@@ -11,7 +11,7 @@ from hccl_mpi.executors.hierarchical import all_inputs, consecutive_runs
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, Collective
-from hccl_mpi.topology.cells import partitions_inside_hosts
+from hccl_mpi.topology.topology import partitions_inside_hosts
 
 MOST_CARRIERS = 8  # More would only shorten the messages.
 

@@ -11,9 +11,9 @@ from hccl_mpi.algorithms.tiered import Tier
 from hccl_mpi.executors.cost import BETWEEN_DIES
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.topology import Topology
-from hccl_mpi.topology.cells import partitions_inside_hosts
 from hccl_mpi.topology.matcher import Matcher
 from hccl_mpi.topology.partition import Partition
+from hccl_mpi.topology.topology import partitions_inside_hosts
 
 _Key = tuple[int, ...]
 

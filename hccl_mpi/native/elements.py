@@ -40,15 +40,13 @@ PACKED = Element(lib.HCCL_PACKED, 1)
 STRUCTURED = Element(ELEMENT_NAMES.index("structured"), 1)
 
 OPS_THAT_DO_NOT_REDUCE = ("OP_NULL", "REPLACE", "NO_OP")
-MINLOC: int = lib.HCCL_MINLOC
-MAXLOC: int = lib.HCCL_MAXLOC
 USER_OP: int = lib.HCCL_USER_OP
 ORDERED_USER_OP: int = lib.HCCL_ORDERED_USER_OP
 ON_DEVICE: int = lib.HCCL_ANY_OP_ON_DEVICE
 NO_OP: int = lib.HCCL_NO_OP
 
 PREDEFINED_OPS = enum_names("hccl_op")
-KERNEL_OPS = PREDEFINED_OPS[:MINLOC]  # Those that work element by element.
+KERNEL_OPS = PREDEFINED_OPS[: lib.HCCL_MINLOC]  # Those that work element by element.
 OP_NAMES = {
     **dict(enumerate(PREDEFINED_OPS)),
     USER_OP: "user-defined",

@@ -1,5 +1,6 @@
-"""Calls, as messages name them."""
+"""Calls and plans, as messages and traces name them."""
 
+import zlib
 from typing import Any, NamedTuple
 
 from hccl_mpi.native.elements import NO_OP, OP_NAMES, element_name
@@ -16,6 +17,9 @@ _UNCOUNTED = PAIR_COUNTS | {Collective.BARRIER}
 
 # By the number that a user's operator has in place of a root.
 operator_names: dict[int, str] = {}
+
+# The executor, the algorithm by level and the link, by the number that a plan carries.
+labels: dict[int, tuple[str, tuple[str, ...], str]] = {}
 
 
 class Signature(NamedTuple):
@@ -59,3 +63,10 @@ class Signature(NamedTuple):
     def __str__(self) -> str:
         listed = ", ".join(f"{name}={value}" for name, value in self.fields().items())
         return f"{self.name}({listed})"
+
+
+def label_of(executor: str, levels: tuple[str, ...], link: str) -> int:
+    """It is a hash, so that one from a planner in another process never names another decision."""
+    label = executor, levels, str(link)
+    labels[number := zlib.crc32(repr(label).encode()) >> 1] = label
+    return number

@@ -16,8 +16,7 @@ from mpi4py import MPI
 
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import logger
-from hccl_mpi.observe.plan_labels import labels
-from hccl_mpi.observe.signatures import Signature
+from hccl_mpi.observe.signatures import Signature, labels
 from hccl_mpi.observe.trace_file import TraceFile
 from hccl_mpi.schedule.collectives import Batch
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi.errors import BadValue, HcclError, MismatchError
+from hccl_mpi.errors import BadValue, HcclError, MismatchError, as_bad_value
 from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
 from hccl_mpi.native import entry
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
@@ -78,11 +78,9 @@ def _warn_of_misspelt_variables() -> None:
 def _check_tuning(session: Session) -> None:
     """The ranks have agreed on file and topology by now, so all of them raise or none."""
     tuning, path = session.planner.tuning, str(session.options.tuning)
-    try:
+    with as_bad_value():
         if tuning:
             tuning.check_job(path, session.context.topology, job.everyone().Get_size())
-    except InputError as problem:
-        raise BadValue.of(problem) from None
 
 
 def _load_tuning(options: Options) -> "Tuning | None":

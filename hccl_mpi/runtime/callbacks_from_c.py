@@ -12,10 +12,11 @@ from hccl_mpi.errors import (
     BadValue,
     HcclError,
     MismatchError,
+    as_bad_value,
 )
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import log_entry
-from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery, watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.session import Session
@@ -46,10 +47,8 @@ def register_callbacks() -> None:
 
 
 def _plan(session: Session, question: bytes) -> bytes:
-    try:
+    with as_bad_value():
         return session.planner.answer(question)
-    except InputError as problem:
-        raise BadValue.of(problem) from None
 
 
 def _log_call(session: Session, signature: bytes) -> None:

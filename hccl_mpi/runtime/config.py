@@ -4,14 +4,13 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from functools import partial
+from typing import Any, NamedTuple
 
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection import Forced, parse_algo
-
-T = TypeVar("T")
 
 SMALLEST_BUFFER = 128
 LARGEST_BUFFER = 1 << 40
@@ -86,7 +85,8 @@ def read_options(keywords: Mapping[str, Any], environment: Mapping[str, str]) ->
     values = {}
     for field, (variable, read_variable) in _VARIABLES.items():
         if keywords.get(field) is not None:
-            values[field] = _read(field, keywords[field], _KEYWORDS[field])
+            reader = _buffer_bytes if field == "buffer_size" else read_variable  # Its unit differs.
+            values[field] = _read(field, keywords[field], reader)
         elif text := environment.get(variable, "").strip():
             values[field] = _read(variable, text, read_variable)
     return Options(**values)
@@ -125,7 +125,7 @@ def _read(name: str, value: Any, reader: Callable[[Any], Any]) -> Any:
         raise InputError(message, problem.code) from None
 
 
-def _word(value: Any, meanings: Mapping[str, T]) -> T:
+def _word(meanings: Mapping[str, object], value: Any) -> object:
     word = str(value).strip().lower()
     if word not in meanings:
         raise _Expected(f"one of {', '.join(meanings)}")
@@ -136,19 +136,6 @@ def _algo(value: Any) -> Forced | None:
     if not isinstance(value, str):
         raise _Expected("a string such as 'ring' or 'allreduce=level0:NA;level1:NHR'")
     return None if value.strip().lower() in ("", "auto") else parse_algo(value)
-
-
-def _engine(value: Any) -> EngineSetting:
-    return _word(value, ENGINE_SETTINGS)
-
-
-def _links(value: Any) -> str:
-    return _word(value, {"auto": "auto", "p2p": "p2p"})
-
-
-def _deterministic(value: Any) -> bool | str:
-    meanings: dict[str, bool | str] = {**_SWITCH_WORDS, "strict": "strict", "2": "strict"}
-    return _word(value, meanings)
 
 
 def _buffer_bytes(value: Any) -> int:
@@ -178,10 +165,6 @@ def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not value:
         raise _Expected("the path of a file")
     return os.path.expanduser(os.fsdecode(value))
-
-
-def _switch(text: str) -> bool:
-    return _word(text, _SWITCH_WORDS)
 
 
 _DEBUG_TOPICS = ("alg", "task", "resource")
@@ -247,29 +230,29 @@ def _checks_signatures(text: str) -> bool:
     return "off" not in words
 
 
-_KEYWORDS: dict[str, Callable[[Any], Any]] = {
-    "algo": _algo,
-    "engine": _engine,
-    "links": _links,
-    "buffer_size": _buffer_bytes,
-    "deterministic": _deterministic,
-    "timeout": _seconds,
-    "rank_table": _path,
-    "tuning": _path,
-}
-
-_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
+_KEYWORDS = (
+    "algo",
+    "engine",
+    "links",
+    "buffer_size",
+    "deterministic",
+    "timeout",
+    "rank_table",
+    "tuning",
+)
+_DETERMINISM = {**_SWITCH_WORDS, "strict": "strict", "2": "strict"}
+_VARIABLES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "algo": ("HCCL_ALGO", _algo),
-    "engine": ("HCCL_OP_EXPANSION_MODE", _engine),
-    "links": ("HCCL_MPI_LINKS", _links),
+    "engine": ("HCCL_OP_EXPANSION_MODE", partial(_word, ENGINE_SETTINGS)),
+    "links": ("HCCL_MPI_LINKS", partial(_word, {"auto": "auto", "p2p": "p2p"})),
     "buffer_size": ("HCCL_BUFFSIZE", _buffer_megabytes),
-    "deterministic": ("HCCL_DETERMINISTIC", _deterministic),
+    "deterministic": ("HCCL_DETERMINISTIC", partial(_word, _DETERMINISM)),
     "timeout": ("HCCL_EXEC_TIMEOUT", _seconds),
     "rank_table": ("RANK_TABLE_FILE", _path),
     "tuning": ("HCCL_MPI_TUNING", _path),
     "trace": ("HCCL_MPI_TRACE", _path),
     "checks_signatures": ("HCCL_DFS_CONFIG", _checks_signatures),
-    "logs_entries": ("HCCL_ENTRY_LOG_ENABLE", _switch),
+    "logs_entries": ("HCCL_ENTRY_LOG_ENABLE", partial(_word, _SWITCH_WORDS)),
     "debug_topics": ("HCCL_DEBUG_CONFIG", _debug_topics),
     "retry_levels": ("HCCL_OP_RETRY_ENABLE", _retry_levels),
     "retry_limits": ("HCCL_OP_RETRY_PARAMS", _retry_limits),

@@ -120,9 +120,9 @@ def leave_idle_fabrics() -> None:
         idle.leave()
 
 
-def traffic_tag(context: int, kind: int = lib.HCCL_COLLECTIVE_TRAFFIC) -> int:
+def traffic_tag(context: int) -> int:
     """For messages on `data` outside the collectives, as in C (over_mpi/contexts.h)."""
-    return int(context << lib.HCCL_TRAFFIC_BITS | kind)
+    return int(context << lib.HCCL_TRAFFIC_BITS | lib.HCCL_COLLECTIVE_TRAFFIC)
 
 
 def find_fabric(group: MPI.Group, wants_sharing: bool) -> tuple[Fabric, list[int]] | None:

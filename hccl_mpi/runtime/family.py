@@ -3,14 +3,14 @@
 import os
 import pickle
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpi4py import MPI
 
 from hccl_mpi.executors.registry import executors
-from hccl_mpi.native import ffi
-from hccl_mpi.runtime.config import Options
-from hccl_mpi.runtime.engines import choose_engine
+from hccl_mpi.native import ffi, lib
+from hccl_mpi.result_codes import Reason
+from hccl_mpi.runtime.config import EngineSetting, Options
 from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.planner import plan_context, shared_planner
 from hccl_mpi.schedule.collectives import Collective
@@ -23,6 +23,36 @@ _SERVE_PLANS = (
     "import sys; sys.path[:] = sys.argv[1:]; from hccl_mpi.runtime.planner import serve; serve()"
 )
 _HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
+
+_ENGINE_CODES = {"host": lib.HCCL_HOST, "aicpu": lib.HCCL_AICPU, "mpi": lib.HCCL_MPI_ITSELF}
+
+
+class Engine(NamedTuple):
+    """Who runs a call: the calling thread (host), the native thread (AICPU), or MPI."""
+
+    name: str
+    reason: str
+
+    @property
+    def code(self) -> int:
+        return int(_ENGINE_CODES[self.name])
+
+
+def choose_engine(
+    setting: EngineSetting, has_threads: bool, is_alone: bool, blocking: bool
+) -> Engine:
+    """`has_threads` if all ranks have MPI_THREAD_MULTIPLE: they must all choose alike."""
+    if not has_threads:
+        if blocking:
+            return Engine("host", "a rank lacks MPI_THREAD_MULTIPLE or a thread")
+        return Engine("mpi", Reason.NO_THREADS.value)
+    if setting.engine != "auto":
+        return Engine(setting.engine, f"engine is {setting.word}")
+    if is_alone:
+        return Engine("host", "one rank only copies")
+    if blocking:
+        return Engine("host", "the caller waits anyway")
+    return Engine("aicpu", "the call goes on while the caller works")
 
 
 class Family:

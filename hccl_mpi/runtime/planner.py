@@ -19,8 +19,8 @@ from hccl_mpi.executors.profile import Profile
 from hccl_mpi.executors.registry import Executor
 from hccl_mpi.native import lib
 from hccl_mpi.observe.logs import log_plan
-from hccl_mpi.observe.plan_labels import label_of
-from hccl_mpi.result_codes import Fallback, InputError, Reason
+from hccl_mpi.observe.signatures import label_of
+from hccl_mpi.result_codes import Fallback, InputError
 from hccl_mpi.runtime.config import Options
 from hccl_mpi.schedule.collectives import CALL_KINDS, Collective, Neighborhood
 from hccl_mpi.schedule.neighbors import Neighbors
@@ -92,7 +92,7 @@ class Planner:
         try:
             decision = context.decide(call, operator)
         except Fallback as fallback:
-            return bytes([getattr(lib, f"HCCL_{Reason(fallback.reason).name}")])
+            return bytes([getattr(lib, f"HCCL_{fallback.reason.name}")])
         label = label_of(decision.executor.name, decision.levels, decision.link)
         plan = decision.plan(asked.rank, bool(asked.in_place), label)
         log_plan(self.options.debug_topics, asked.rank, decision, plan)

@@ -94,7 +94,7 @@ class Regions:
     def _vacant_region(self, session: Session) -> int:
         """Also unmaps the regions whose arrays are gone on all ranks."""
         gone = np.array([not (owner and owner()) for owner in self._owners] + [True])
-        _run(session, Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, gone, op=MPI.LAND))
+        session.bind(Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, gone, op=MPI.LAND)).run()
         vacant: list[int] = np.flatnonzero(gone).tolist()
         for region in vacant:
             for mapping in self.mappings.pop(region, ()):
@@ -108,7 +108,7 @@ class Regions:
         handles = np.full((session.size, 2), -1, np.int64)
         if file:
             handles[session.rank] = file.descriptor, file.inode
-        _run(session, Invocation(Collective.ALLGATHER, MPI.IN_PLACE, handles))
+        session.bind(Invocation(Collective.ALLGATHER, MPI.IN_PLACE, handles)).run()
         mappings = self.mappings[region] = []
         bases, usable = [ffi.NULL] * session.size, np.array(True)
         try:
@@ -123,7 +123,7 @@ class Regions:
         except OSError as error:
             logger.warning("rank %d: empty() falls back on plain memory: %s", session.rank, error)
             usable[()] = False
-        _run(session, Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, usable, op=MPI.LAND))
+        session.bind(Invocation(Collective.ALLREDUCE, MPI.IN_PLACE, usable, op=MPI.LAND)).run()
         if not (usable and file):
             return []
         lib.hccl_set_region(session.comm, region, bases, file.mapping.nbytes)
@@ -143,10 +143,6 @@ def _unmap_all(regions: dict[int, list[Mapping]]) -> None:
     for mappings in regions.values():
         for mapping in mappings:
             mapping.unmap()
-
-
-def _run(session: Session, call: Invocation) -> None:
-    session.bind(call).run()
 
 
 def _check(shape: Any, dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:

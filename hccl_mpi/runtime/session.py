@@ -17,8 +17,7 @@ from hccl_mpi.native import BoundCall, entry, ffi, lib
 from hccl_mpi.observe.stats import REASONS, Counts, Stats, retire, stats_of
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.config import Options
-from hccl_mpi.runtime.engines import Engine, choose_engine
-from hccl_mpi.runtime.family import Family
+from hccl_mpi.runtime.family import Engine, Family, choose_engine
 from hccl_mpi.runtime.faults.watchdog import FaultMonitor
 from hccl_mpi.runtime.planner import PlanContext, Planner, plan_context
 from hccl_mpi.runtime.shared_memory import usual_ring_bytes

@@ -53,10 +53,6 @@ class Neighborhood(_Kind):
     def gathers(self) -> bool:
         return self < Neighborhood.NEIGHBOR_ALLTOALL
 
-    @property
-    def has_counts(self) -> bool:
-        return self.name.endswith("V")
-
 
 class Batch(_Kind):
     """Batches of transfers, by the method that makes them."""

@@ -13,14 +13,13 @@ from hccl_mpi.executors.multi_level import NESTED
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
 from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.native import lib
-from hccl_mpi.native.elements import ORDERED_USER_OP, USER_OP
 from hccl_mpi.result_codes import Fallback, InputError, Reason, Result
 from hccl_mpi.schedule.collectives import ALLGATHERS, PAIR_COUNTS, REDUCING, ROOTED, Collective
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.algo_option import Forced, Request, resolve
 from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
 from hccl_mpi.selection.rules import RULES, Rule
-from hccl_mpi.topology.cells import LARGEST_CELL, partitions_inside_hosts
+from hccl_mpi.topology.topology import LARGEST_CELL, partitions_inside_hosts
 
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
@@ -85,16 +84,15 @@ def _among_registered(call: Call, forced: Forced | None, preset: Choice | None) 
 def _for_a_users_op(call: Call, forced: Forced | None) -> Decision:
     """`forced` counts only if it can run."""
     commutes = call.op_kind == lib.HCCL_COMMUTES
-    op = USER_OP if commutes else ORDERED_USER_OP
     is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
     if is_long and commutes and call.mpi_splits_user_ops and not call.strict:
-        raise Fallback(Reason.OP_IS_SPLIT, op)
+        raise Fallback(Reason.OP_IS_SPLIT)
     for wish, strict in product((forced, None), (call.strict, True)):
         with suppress(InputError):
             decision = _among_registered(call._replace(strict=strict), wish, None)
             if commutes or strict or (decision.executor.name in _JOIN_NEIGHBOURS and not call.root):
                 return decision
-    raise Fallback(Reason.OP_LACKS_SCRATCH, op)
+    raise Fallback(Reason.OP_LACKS_SCRATCH)
 
 
 def candidates(call: Call) -> list[Choice]:

@@ -1,13 +1,15 @@
 """The placement of a communicator's ranks: dies inside hosts inside super pods."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
-from math import lcm
+from functools import cached_property, lru_cache
+from math import isqrt, lcm
 from typing import Final
 
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.topology.connections import Connections
 from hccl_mpi.topology.partition import Partition, Ranks
+
+LARGEST_CELL = 16
 
 
 class Topology:
@@ -197,3 +199,19 @@ class Topology:
 
     def __repr__(self) -> str:
         return f"<Topology ranks={self.size} hosts={self.host_count} pods={self.pod_count}>"
+
+
+@lru_cache(maxsize=16)
+def partitions_inside_hosts(topology: Topology) -> tuple[Partition, ...]:
+    """Cells, which keep a rank of a large die from talking to all the others, and then dies.
+    Either is left out where it would not help."""
+    dies, found = topology.die_partition, []
+    if max(dies.sizes) > LARGEST_CELL:
+        cells: dict[int, tuple[int, int]] = {}
+        for die, ranks in enumerate(dies.groups):
+            count = isqrt(len(ranks))
+            cells |= {rank: (die, at * count // len(ranks)) for at, rank in enumerate(ranks)}
+        found.append(Partition.by_label(map(cells.__getitem__, range(topology.size))))
+    if topology.host_count < len(dies) < topology.size:
+        found.append(dies)
+    return tuple(found)

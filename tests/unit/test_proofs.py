@@ -2,8 +2,8 @@
 
 import pytest
 
+from hccl_mpi.cli.verify import prove
 from hccl_mpi.executors import Call, flat, registry
-from hccl_mpi.executors.proof import prove
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology

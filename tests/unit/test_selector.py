@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hccl_mpi.cli.verify import prove
 from hccl_mpi.executors import Call, names
-from hccl_mpi.executors.proof import prove
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import PAIR_COUNTS
 from hccl_mpi.schedule.collectives import Collective as C

@@ -1,4 +1,4 @@
-"""barrier, bcast, gather, allgather, scatter and alltoall."""
+"""The lower-case collectives that only move objects."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,11 +7,12 @@ from mpi4py.MPI import SUM
 from numpy import ndarray
 
 from hccl_mpi.api.base_comm import BaseComm
-from hccl_mpi.api.objects.op_check import compare_ops, with_op
-from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back
+from hccl_mpi.api.objects.checks import compare_ops, with_op
+from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
     HEADER,
+    HEADER_BYTES,
     INLINE,
     LONGEST_INLINE,
     PICKLE,
@@ -147,7 +148,29 @@ def alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
     return buffers.deserialize_all(room, lengths, own)
 
 
-def one_for_each(given: Iterable[Any] | None, count: int) -> list[Any]:
+# Only its two ends know whether an object has a payload, so these two always make both steps.
+
+
+def neighbor_allgather(self: BaseComm, sendobj: Any) -> list[Any]:
+    """Neighbor Gather to All."""
+    header, payload = serialize(sendobj)
+    headers = bytearray(HEADER_BYTES * len(self._neighbors.sources))
+    self._Neighbor_allgather(header, headers)
+    return receive_objects(headers, lambda *room: self._Neighbor_allgatherv(payload, [*room]))
+
+
+def neighbor_alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
+    """Neighbor All to All."""
+    _, sources, destinations, _ = self._neighbors
+    serialized = [*map(serialize, _one_for_each(sendobj, len(destinations)))]
+    headers = bytearray(HEADER_BYTES * len(sources))
+    self._Neighbor_alltoall(b"".join([header for header, _ in serialized]), headers)
+    payloads = [payload for _, payload in serialized]
+    outgoing = [b"".join(payloads), [*map(len, payloads)]]
+    return receive_objects(headers, lambda *room: self._Neighbor_alltoallv(outgoing, [*room]))
+
+
+def _one_for_each(given: Iterable[Any] | None, count: int) -> list[Any]:
     objects = [None] * count if given is None else [*given]
     if len(objects) != count:
         raise BadValue(f"expecting {count} items, got {len(objects)}")
@@ -158,7 +181,7 @@ def _serialize_each(
     buffers: ObjectBuffers, given: Iterable[Any] | None
 ) -> tuple[bytes, list[Any] | None]:
     """All lie inline or none does. So each receiver sees whether a call for payloads follows."""
-    objects = one_for_each(given, buffers.size)
+    objects = _one_for_each(given, buffers.size)
     pickles: list[bytes] = []
     for obj in objects:
         if type(obj) is ndarray:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.topology.rank_table.fields import Field, read_json, reading
-from hccl_mpi.topology.rank_table.groups import read_groups
 from hccl_mpi.topology.rank_table.levels import read_levels
-from hccl_mpi.topology.rank_table.servers import read_servers
+from hccl_mpi.topology.rank_table.servers import read_groups, read_servers
 from hccl_mpi.topology.rank_table.topo_file import TopoFile
 from hccl_mpi.topology.topology import Topology
 

@@ -5,7 +5,7 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -108,6 +108,21 @@ class Field:
         count = self.get(key)
         if count and (stated := count.integer(2**32)) != actual:
             raise count.problem(f"is {stated}, but {list_key} holds {actual}")
+
+
+def rank_order(entries: Sequence[Field]) -> list[int]:
+    """For each rank in turn, the index of the entry with that `rank_id`. Each appears once."""
+    found: dict[int, int] = {}
+    for index, entry in enumerate(entries):
+        rank = entry["rank_id"].integer(MAX_RANKS - 1)
+        if found.setdefault(rank, index) != index:
+            raise entry["rank_id"].problem(f"repeats rank {rank} of {entries[found[rank]].path}")
+    for rank in range(len(entries)):
+        if rank not in found:
+            raise entries[found[max(found)]]["rank_id"].problem(
+                f"is {max(found)} in a table of {len(entries)} ranks, and rank {rank} is missing"
+            )
+    return [found[rank] for rank in range(len(entries))]
 
 
 @contextmanager

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from hccl_mpi.topology.connections import Address, Connections, Device
 from hccl_mpi.topology.partition import Partition
-from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field
-from hccl_mpi.topology.rank_table.ranks import rank_order
+from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field, rank_order
 from hccl_mpi.topology.rank_table.topo_file import MAX_LAYER, TopoFile, read_ports
 from hccl_mpi.topology.topology import Topology
 

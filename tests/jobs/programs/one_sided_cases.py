@@ -8,7 +8,7 @@ from mpi4py import MPI
 from staging import play, scenario
 
 import hccl_mpi
-from hccl_mpi.api import one_sided_buffers
+from hccl_mpi.api import one_sided
 
 comm = hccl_mpi.COMM_WORLD
 rank, size = comm.rank, comm.size
@@ -17,7 +17,7 @@ left, right = (rank - 1) % size, (rank + 1) % size
 
 @scenario
 def puts_and_gets(service):
-    one_sided_buffers.LONGEST_PIECE = 100_001
+    one_sided.LONGEST_PIECE = 100_001
     own = np.arange(60_000.0) + rank
     region = service.register(own)
     remote = region.exchange([left, right, MPI.PROC_NULL])
