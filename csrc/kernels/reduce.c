@@ -1,5 +1,5 @@
 /* Chooses among the instruction sets' kernels. */
-#include "kernels/reduce_table.h"
+#include "kernels/reduce.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

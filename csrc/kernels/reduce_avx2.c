@@ -5,6 +5,7 @@
 
 #define VECTOR_BYTES 32
 #define TARGET __attribute__((target("avx2,f16c")))
+#define HAS_MASKS false
 #define KERNEL_TABLE hccl_avx2_kernels
 #include "kernels/reduce_vector.h"
 
@@ -34,11 +35,6 @@ INLINE void stream(char *to, vector value, size_t bytes) {
     } else {
         _mm_stream_si128((void *)to, _mm256_castsi256_si128(value));
     }
-}
-
-INLINE size_t tail_step(size_t bytes_left, size_t element_bytes) {
-    (void)bytes_left;
-    return element_bytes;
 }
 
 INLINE vector uint16_to_uint32(vector narrow) {

@@ -5,6 +5,7 @@
 
 #define VECTOR_BYTES 64
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq")))
+#define HAS_MASKS true
 #define KERNEL_TABLE hccl_avx512_kernels
 #include "kernels/reduce_vector.h"
 
@@ -36,11 +37,6 @@ INLINE void stream(char *to, vector value, size_t bytes) {
     } else {
         _mm256_stream_si256((void *)to, _mm512_castsi512_si256(value));
     }
-}
-
-INLINE size_t tail_step(size_t bytes_left, size_t element_bytes) {
-    (void)element_bytes;
-    return bytes_left;
 }
 
 INLINE vector uint16_to_uint32(vector narrow) {

@@ -6,7 +6,7 @@
 
 #include "kernels/copy.h"
 #include "kernels/reduce_ops.h"
-#include "kernels/reduce_table.h"
+#include "kernels/reduce.h"
 
 /* Each kernel passes a constant recipe to the inlined loop, so no call through it remains. */
 typedef struct {
@@ -64,7 +64,7 @@ ALWAYS_INLINE void fold_range(recipe how, char *result, const void *const *sourc
         store(result + at, totals[0], width);
     }
     while (at < end) {
-        size_t step = tail_step(end - at, how.element_bytes);
+        size_t step = HAS_MASKS ? end - at : how.element_bytes;
         fold_vectors(how, totals, 1, step, first, second, sources, source_count, at);
         store(result + at, totals[0], step);
         at += step;

@@ -1,6 +1,7 @@
 /* Kernels for any processor, in the compiler's generic vectors: NEON on Arm, SSE2 on x86. */
 #define VECTOR_BYTES 16
 #define TARGET
+#define HAS_MASKS false
 #define KERNEL_TABLE hccl_portable_kernels
 #include "kernels/reduce_vector.h"
 
@@ -22,11 +23,6 @@ INLINE void store(char *to, vector value, size_t bytes) {
 }
 
 INLINE void stream(char *to, vector value, size_t bytes) { store(to, value, bytes); }
-
-INLINE size_t tail_step(size_t bytes_left, size_t element_bytes) {
-    (void)bytes_left;
-    return element_bytes;
-}
 
 #ifdef __aarch64__
 #include <arm_neon.h>

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "kernels/common.h"
-#include "kernels/reduce_table.h"
+#include "kernels/reduce.h"
 
 /* `combine` is a statement that folds `right` into `left`. The result starts as a copy of the first
    source, so that a long double's padding is the same in every run. */

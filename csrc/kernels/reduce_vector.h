@@ -1,6 +1,6 @@
 /* Vector types of VECTOR_BYTES, and what an instruction set must provide for them.
 
-   An instruction set's file defines VECTOR_BYTES, TARGET (its function attribute) and
+   An instruction set's file defines VECTOR_BYTES, TARGET (its function attribute), HAS_MASKS and
    KERNEL_TABLE, includes this header, defines the functions declared below, and then includes
    reduce_kernels.h. */
 #pragma once
@@ -25,16 +25,13 @@ typedef VECTOR_OF(long long) vector;
 
 #define INLINE static inline TARGET
 
-/* Move the first `bytes` of a vector: all, half, or as many as tail_step gives.
+/* Move the first `bytes` of a vector: all, half, one element or, with HAS_MASKS, any number.
    What a load leaves in the other lanes is never stored. */
 INLINE vector load(const char *from, size_t bytes);
 INLINE void store(char *to, vector value, size_t bytes);
 
 /* Stores all or half of a vector past the cache, at a multiple of `bytes`. */
 INLINE void stream(char *to, vector value, size_t bytes);
-
-/* How many bytes to take at once when less than a vector is left. */
-INLINE size_t tail_step(size_t bytes_left, size_t element_bytes);
 
 /* Between 16-bit lanes in the first half of a vector and 32-bit lanes in all of it. */
 INLINE vector uint16_to_uint32(vector narrow);
