@@ -6,8 +6,8 @@
 /* With an empty request on the session's communicator. */
 PyObject *new_bound_call(PyObject *session);
 request *request_in(PyObject *bound);
-/* An MPI.Request or MPI.Prequest for one that has a handle. It keeps the call alive. */
 bool keep_with_request(PyObject *request, PyObject *object);
+/* An MPI.Request or MPI.Prequest for one that has a handle. It keeps the call alive. */
 PyObject *as_mpi4py_request(PyObject *bound);
 
 /* Adds the type and the functions that make and launch it. Returns 0 for success. */

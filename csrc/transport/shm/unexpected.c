@@ -7,7 +7,7 @@
 #include "transport/shm/messages.h"
 
 /* Past this many, a full queue holds its sender back again, as long as no receive needs the way. */
-enum { MOST_UNEXPECTED = HCCL_JOURNAL_LENGTH - 2 * HCCL_QUEUE_DEPTH };
+enum { MOST_UNEXPECTED = HCCL_JOURNAL_LENGTH - SURE_LEAD - 2 * HCCL_QUEUE_DEPTH };
 
 static const uint64_t NO_STREAM = UINT64_MAX;
 
