@@ -34,7 +34,7 @@ static rank_group *new_group(const hccl_family *family, int size) {
 static uint64_t finish_group(rank_group *group) {
     const hccl_family *family = group->family;
     hccl_comm_settings *settings = &group->settings;
-    uint64_t shape = family->planner;
+    uint64_t shape = mix(0, family->planner); /* Two small numbers would cancel in `mix`. */
     bool have_threads = true;
     for (int rank = 0; rank < settings->size; rank++) {
         int member = group->members[rank];

@@ -78,7 +78,7 @@ typedef struct communicator {
     uint64_t constructor_calls, queues_made;
     hccl_handle handle; /* While compiled code's calls on that are served. */
     _Atomic bool suspended;
-    bool program_handles_errors; /* It has set the error handler itself, and not mpi4py. */
+    bool program_handles_errors; /* It has set MPI_ERRORS_RETURN itself, and not mpi4py. */
     _Atomic uint64_t handed_over[HCCL_REASON_COUNT];
     atomic_int uses;
     /* Its Python object, if it has one yet, is one of the uses. Others keep that alive. */
@@ -86,7 +86,7 @@ typedef struct communicator {
     struct communicator *older, *newer, *next_served;
 } communicator;
 
-/* The calling thread may or may not have Python's GIL. csrc/callbacks sets these. */
+/* The calling thread may or may not have Python's GIL. csrc/to_python sets these. */
 typedef struct {
     void (*with_gil)(void (*function)(void *), void *argument); /* At once, or else later. */
     void (*without_gil)(void (*function)(void *), void *argument);

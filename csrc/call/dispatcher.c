@@ -1,7 +1,5 @@
 #include "call/dispatcher.h"
 
-#include "mpi/pmpi.h"
-
 static bool check_own_blocks(const hccl_call *call) {
     const hccl_plan *plan = call->plan;
     for (int i = 0; i < plan->fold_count; i++) {
@@ -55,32 +53,20 @@ bool prepare_request(request *it, given_call *given, const call_key *key, python
                                                     .collective = signature->collective,
                                                     .op = signature->op},
                                       .handed_over = true};
+        release_held(&it->held);
         return take_plan(it, false, ask);
+    }
+    if (is_neighborhood(given->collective) && !check_own_blocks(&it->call)) {
+        return false;
     }
     if (key) {
         remember_call(it->comm, key, &it->call, &checked, plan);
     }
-    return !is_neighborhood(given->collective) || check_own_blocks(&it->call);
+    return true;
 }
 
-static void free_keeper(void *datatype) {
-    hccl_handle for_mpi;
-    write_handle(&for_mpi, 0, (hccl_handle)datatype);
-    if (!hccl_has_finalized()) {
-        PMPI(Type_free, &for_mpi);
-    }
-}
-
-/* The program may free the datatype that its op is called with. One that refers to it keeps it
-   alive, and unlike a duplicate runs no attribute's callback. */
 bool keep_user_datatype(request *it) {
-    const hccl_datatype *datatype = it->call.arguments.user_datatype;
-    hccl_handle keeper = 0;
-    if (!datatype || datatype->predefined) {
-        return true;
-    }
-    bool failed = PMPI(Type_contiguous, 1, datatype->handle, &keeper);
-    return hold(&it->held, free_keeper, failed ? NULL : (void *)read_handle(&keeper, 0));
+    return !it->call.arguments.user_op || keep_datatypes_in_mpi(&it->held);
 }
 
 /* Persistent calls match in the order in which they were made, and start in any order. */

@@ -3,6 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engine/finalize.h"
+#include "mpi/pmpi.h"
+
 bool grow_held(held_resources *held) {
     held_resource *grown = malloc(2 * held->room * sizeof *grown);
     if (!grown) {
@@ -35,6 +38,28 @@ const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle) {
         return NULL;
     }
     return datatype->predefined ? datatype : hold(held, release_datatype, (void *)datatype);
+}
+
+static void free_keeper(void *datatype) {
+    hccl_handle for_mpi;
+    write_handle(&for_mpi, 0, (hccl_handle)datatype);
+    if (!hccl_has_finalized()) {
+        PMPI(Type_free, &for_mpi);
+    }
+}
+
+/* A datatype that refers to another keeps it alive, and unlike a duplicate runs no callback. */
+bool keep_datatypes_in_mpi(held_resources *held) {
+    for (int i = 0, count = held->count; i < count; i++) {
+        const hccl_datatype *datatype = held->each[i].resource;
+        hccl_handle keeper = 0;
+        if (held->each[i].release == release_datatype &&
+            !PMPI(Type_contiguous, 1, datatype->handle, &keeper) &&
+            !hold(held, free_keeper, (void *)read_handle(&keeper, 0))) {
+            return false;
+        }
+    }
+    return true;
 }
 
 void move_held(held_resources *to, held_resources *from) {

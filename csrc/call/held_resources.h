@@ -40,6 +40,8 @@ static inline void *hold(held_resources *held, void (*release)(void *), void *re
 }
 void *hold_memory(held_resources *held, size_t bytes);
 const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle);
+/* The handles of those that it holds stay valid even if the program frees them. */
+bool keep_datatypes_in_mpi(held_resources *held);
 
 /* Only releasing may follow it, since a call may point into the memory of `from`. */
 void move_held(held_resources *to, held_resources *from);

@@ -34,8 +34,8 @@ typedef struct {
     char empty_status[64];
     bool threads_may_call_mpi;
     bool locks_in_ops; /* MPI holds its global lock while an op runs. */
-    /* MPI matches a communicator's persistent collectives as they start, against the standard. */
-    bool matches_by_start;
+    /* Intel MPI 2021 matches them as they start, and its Gather_init gives wrong data. */
+    bool has_faulty_persistent_calls;
     uint8_t structured_element;
     char element_names[32][16], op_names[16][8];
 } hccl_mpi_constants;

@@ -51,7 +51,7 @@ bool find_neighborhood(communicator *comm, hccl_handle handle) {
     }
     found->peers[DESTINATIONS] = destinations;
     found->peers[SOURCES] = sources;
-    found->hash = found->is_cartesian;
+    found->hash = mix(1, 2 * found->is_cartesian);
     for (int side = DESTINATIONS; side <= SOURCES; side++) {
         found->hash = mix(found->hash + 1, found->counts[side] = counts[side]);
         for (int block = 0; block < counts[side]; block++) {

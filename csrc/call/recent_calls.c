@@ -7,6 +7,7 @@ enum { SLOT_BITS = 4, KEY_WORDS = 7 };
 
 typedef struct recent_call {
     uintptr_t words[KEY_WORDS];
+    uint64_t shape;
     plan_entry *plan;
     checked_call checked;
     hccl_arguments arguments;
@@ -33,7 +34,7 @@ bool recall_call(const communicator *comm, const call_key *key, hccl_call *call,
     if (!it || !it->plan) {
         return false;
     }
-    uintptr_t differences = it->plan->shape ^ comm->shape;
+    uintptr_t differences = it->shape ^ comm->shape;
     for (int i = 0; i < KEY_WORDS; i++) {
         differences |= it->words[i] ^ key->words[i];
     }
@@ -52,9 +53,11 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
                    const checked_call *checked, plan_entry *plan) {
     const hccl_family *family = comm->group->family;
     const hccl_arguments *arguments = &call->arguments;
-    if (!family->keeps_plans || family->logs_calls || arguments->user_op ||
-        checked->has_derived_type || has_lengths(arguments->signature.collective) ||
-        arguments->input.has_gaps || arguments->output.has_gaps || !lie_apart(key, checked)) {
+    /* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
+    if (comm->settings->size == 1 || !family->keeps_plans || family->logs_calls ||
+        arguments->user_op || checked->has_derived_type ||
+        has_lengths(arguments->signature.collective) || arguments->input.has_gaps ||
+        arguments->output.has_gaps || !lie_apart(key, checked)) {
         return;
     }
     if (comm->recent_calls || (comm->recent_calls = calloc(1 << SLOT_BITS, sizeof(recent_call)))) {
@@ -62,6 +65,7 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
         plan->uses++;
         release_plan(it->plan);
         memcpy(it->words, key->words, sizeof it->words);
+        it->shape = comm->shape;
         it->plan = plan;
         it->checked = *checked;
         it->arguments = *arguments;

@@ -83,21 +83,15 @@ int find_requests(const void *handles, int count, request **found) {
     return ours;
 }
 
-static void free_in_mpi(const request *it) {
-    hccl_handle for_mpi;
-    write_handle(&for_mpi, 0, it->handle);
-    if (!is_stale(it) && !hccl_has_finalized()) {
-        PMPI(Request_free, &for_mpi);
-    }
-}
-
 void free_handle(request *it) {
     pthread_mutex_lock(&table.mutex);
     bool was_listed = unlist(it);
     it->uses -= was_listed && it->is_kept_by_handle; /* The caller has another. */
     pthread_mutex_unlock(&table.mutex);
-    if (was_listed) {
-        free_in_mpi(it);
+    hccl_handle for_mpi;
+    write_handle(&for_mpi, 0, it->handle);
+    if (was_listed && !is_stale(it) && !hccl_has_finalized()) {
+        PMPI(Request_free, &for_mpi);
     }
 }
 
@@ -166,11 +160,11 @@ static void destroy_in_its_time(request *it) {
 
 void release_request(request *it) {
     pthread_mutex_lock(&table.mutex);
-    bool is_last = !--it->uses, has_idle_handle = is_last && unlist(it) && it->is_persistent;
-    pthread_mutex_unlock(&table.mutex);
-    if (has_idle_handle) {
-        free_in_mpi(it);
+    bool is_last = !--it->uses;
+    if (is_last) {
+        unlist(it); /* MPI keeps the handle, as it would its own: C code may still have it. */
     }
+    pthread_mutex_unlock(&table.mutex);
     if (is_last && is_needed(it)) {
         pthread_mutex_lock(&table.mutex);
         keep_unused(it);

@@ -19,7 +19,7 @@ typedef struct request {
     bool awaits_caller;                /* It was started, and no one has waited for it here. */
     hccl_handle handle;
     struct mpi_grequest *grequest;
-    /* On an MPI with no persistent collectives, this starts a nonblocking one as `running`. */
+    /* On an MPI with no sound persistent calls, this starts a nonblocking one as `running`. */
     bool (*start_in_mpi)(struct request *it);
     void *starter;
     hccl_handle running;

@@ -154,8 +154,10 @@ bool hccl_watchdog_sleep(void) {
         if (is_over) {
             return false;
         }
+        /* These may wait for the dynamic loader, so they come before the lock. */
+        bool may_enter_mpi = mpi_progress_is_thread_safe(), may_poll = may_poll_in_background();
         engine_lock();
-        if (registry.busy_comms || may_poll_in_background()) {
+        if (may_poll || (may_enter_mpi && registry.busy_comms)) {
             answer_queries(false);
             needed = needs_python();
         }

@@ -30,7 +30,9 @@ static bool (*_Atomic polls_are_unsafe)(void);
 
 void hccl_avoid_background_polls(bool (*is_unsafe)(void)) { polls_are_unsafe = is_unsafe; }
 
-bool may_poll_in_background(void) { return !polls_are_unsafe || !polls_are_unsafe(); }
+bool may_poll_in_background(void) {
+    return (!polls_are_unsafe || !polls_are_unsafe()) && mpi_progress_is_thread_safe();
+}
 
 void hccl_poll_mpi(void) {
     bool found;

@@ -20,3 +20,6 @@ const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts);
 /* ---- From here on for C only ---- */
 
 extern hccl_mpi_facts mpi;
+
+/* Open MPI's is not, from the program's first nonblocking file call on. */
+bool mpi_progress_is_thread_safe(void);

@@ -4,8 +4,10 @@
 
 #include "call/communicator.h"
 
-/* Every CPython has it, though the limited API does not. */
-PyAPI_FUNC(int) PyGILState_Check(void);
+/* Each CPython has one of these. PyGILState_Check always says yes once there was a subinterpreter.
+ */
+PyAPI_FUNC(PyThreadState *) PyThreadState_GetUnchecked(void) __attribute__((weak));
+PyAPI_FUNC(PyThreadState *) _PyThreadState_UncheckedGet(void) __attribute__((weak));
 
 typedef struct deferred_work {
     void (*function)(void *);
@@ -15,7 +17,10 @@ typedef struct deferred_work {
 
 static deferred_work *_Atomic deferred;
 
-bool has_gil(void) { return Py_IsInitialized() && PyGILState_Check(); }
+bool has_gil(void) {
+    PyThreadState *current = (PyThreadState_GetUnchecked ?: _PyThreadState_UncheckedGet)();
+    return current && Py_IsInitialized() && current == PyGILState_GetThisThreadState();
+}
 
 void run_deferred_work(void) {
     for (deferred_work *work = deferred ? atomic_exchange(&deferred, NULL) : NULL, *next; work;

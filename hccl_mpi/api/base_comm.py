@@ -9,7 +9,7 @@ from typing import Any, Self
 from mpi4py import MPI
 
 from hccl_mpi.api.counts import gather_recvcounts
-from hccl_mpi.api.requests import init_on_duplicate, wrap_mpi4pys_methods
+from hccl_mpi.api.requests import make_restartable, wrap_mpi4pys_methods
 from hccl_mpi.arguments.invocation import Invocation
 from hccl_mpi.arguments.known_objects import register_objects
 from hccl_mpi.arguments.object_buffers import ObjectBuffers
@@ -160,8 +160,8 @@ class BaseComm(MPI.Intracomm):
             return NotImplemented
         return run_on_host_copies(self._session, self, Invocation(*call))
 
-    def _init_on_duplicate(self, name: str, arguments: list[Any]) -> Any:
-        return init_on_duplicate(self._session, self, name, arguments)
+    def _make_restartable(self, name: str, arguments: list[Any]) -> Any:
+        return make_restartable(self._session, self, name, arguments)
 
     # ---- Copying and freeing ----
 

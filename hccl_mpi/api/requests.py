@@ -3,7 +3,6 @@ csrc/frontend/pmpi, and its methods are wrapped here so that they raise our full
 
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import update_wrapper
 from typing import Any
 
@@ -28,17 +27,13 @@ def _wrap(cls: type, name: str) -> None:
     entry.set_class_attribute(cls, name, wrapper if function is method else classmethod(wrapper))
 
 
-def init_on_duplicate(
-    session: Session, comm: MPI.Intracomm, name: str, arguments: list[Any]
-) -> Any:
-    """For calls that MPI would match as they start: Intel MPI's persistent ones, and the
-    nonblocking ones that stand in on an MPI with no persistent collectives."""
-    plain = MPI.Topocomm if isinstance(comm, MPI.Topocomm) else MPI.Intracomm
-    private = entry.call_in_mpi(plain(comm).Dup)
-    weakref.finalize(private, plain(private).free).atexit = False
-    with suppress(NotImplementedError):
-        return entry.call_in_mpi(getattr(private, f"{name}_init"), *arguments)
+def make_restartable(session: Session, comm: MPI.Intracomm, name: str, arguments: list[Any]) -> Any:
+    """On an MPI with no sound persistent collectives, each start is a nonblocking call. MPI matches
+    those as they start, so they get a communicator of their own."""
+    private = entry.call_in_mpi(MPI.Comm.fromhandle(comm.handle).Dup)
+    weakref.finalize(private, type(private)(private).free).atexit = False
     method: Callable[..., MPI.Request] = getattr(private, f"I{name.lower()}")
+    arguments = _with_own_datatypes(arguments)
     latest: list[MPI.Request] = []  # It has the arrays of counts that mpi4py has made.
 
     def start() -> MPI.Request:
@@ -46,3 +41,10 @@ def init_on_duplicate(
         return latest[0]
 
     return entry.make_restartable(session, start)
+
+
+def _with_own_datatypes(given: Any) -> Any:
+    """The program may free its own as soon as it has the request."""
+    if isinstance(given, MPI.Datatype) and not given.is_predefined:
+        weakref.finalize(given := given.Dup(), MPI.Datatype(given).free).atexit = False
+    return type(given)(map(_with_own_datatypes, given)) if type(given) in (list, tuple) else given

@@ -9,16 +9,25 @@ from mpi4py import MPI
 
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.comm import Comm
+from hccl_mpi.api.methods import names_of
+from hccl_mpi.arguments.predefined import mpi_locks_in_ops
 from hccl_mpi.native import entry
 from hccl_mpi.runtime import interposition
 from hccl_mpi.runtime.config_exchange import JobStaysWithMpi
 
 _originals = {"COMM_WORLD": MPI.COMM_WORLD, "COMM_SELF": MPI.COMM_SELF}
 _predefined: dict[str, Comm] = {}
+# mpi4py moves objects in other steps than we do, so its own methods could not meet ours.
 _LOWER_CASE = {
     MPI.Comm: ("allgather", "allreduce", "alltoall", "bcast", "gather", "reduce", "scatter"),
     MPI.Intracomm: ("scan", "exscan"),
     MPI.Topocomm: ("neighbor_allgather", "neighbor_alltoall"),
+}
+# Only our methods can call a Python op directly: see csrc/frontend/python/user_ops.c.
+_REDUCTIONS = "Allreduce", "Reduce", "Reduce_scatter", "Reduce_scatter_block"
+_BACKGROUND_REDUCTIONS = {
+    cls: [form for name in names for form in names_of(name)[1:]]
+    for cls, names in ((MPI.Comm, _REDUCTIONS), (MPI.Intracomm, ("Scan", "Exscan")))
 }
 
 
@@ -28,7 +37,11 @@ def replace(sets_up_now: bool) -> None:
     _replace_predefined("COMM_WORLD")
     _replace_predefined("COMM_SELF")
     copyreg.pickle(MPI.Intracomm, _reduce_plain)
-    for cls, names in _LOWER_CASE.items() if interposition.address else ():
+    rerouted = [
+        *_LOWER_CASE.items(),
+        *(_BACKGROUND_REDUCTIONS.items() if mpi_locks_in_ops() else ()),
+    ]
+    for cls, names in rerouted if interposition.address else ():
         for name in names:
             entry.set_class_attribute(cls, name, _through_our_class(cls, name))
     if not MPI.Is_initialized():
@@ -60,7 +73,6 @@ def _replace_predefined(name: str) -> None:
 
 
 def _through_our_class(cls: type, name: str) -> Callable[..., Any]:
-    """mpi4py moves objects in other steps than we do, so its own method could not meet ours."""
     mpis_own, ours = vars(cls)[name], counterparts[MPI.Topocomm]
 
     @wraps(mpis_own)

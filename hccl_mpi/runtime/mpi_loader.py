@@ -72,7 +72,7 @@ def _write_constants() -> None:
         "empty_status": bytes(MPI.Status().tomemory()),
         "threads_may_call_mpi": job.threads_may_call_mpi(),
         "locks_in_ops": mpi_locks_in_ops(),
-        "matches_by_start": MPI.get_vendor()[0] == "Intel MPI",
+        "has_faulty_persistent_calls": MPI.get_vendor()[0] == "Intel MPI",
         "structured_element": STRUCTURED.code,
         "element_names": [name.encode() for name in ELEMENT_NAMES],
         "op_names": [name.encode() for name in (*PREDEFINED_OPS, *OPS_THAT_DO_NOT_REDUCE)],

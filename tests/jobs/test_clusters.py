@@ -10,7 +10,11 @@ from scenarios import assert_passed, play
 
 ON_HOSTS = "-m", "mpi4py", PROGRAMS / "on_hosts.py"
 COMMON = "traffic", "results", "strict"
-CHECKS = {"2,2": (*COMMON, "rank_tables"), "2,2,2 cyclic": COMMON, "3,2,1": (*COMMON, "peers")}
+CHECKS = {
+    "2,2": (*COMMON, "rank_tables", "own_plans"),
+    "2,2,2 cyclic": COMMON,
+    "3,2,1": (*COMMON, "peers"),
+}
 
 
 @pytest.fixture(scope="module")

@@ -91,6 +91,19 @@ def test_a_librarys_mismatch_ends_the_job(launch, call):
     assert "count: 3 on rank 0, 4 on rank 1" in job.stderr
 
 
+def test_a_fatal_handler_on_the_parent_is_no_wish_to_go_on(launch):
+    code = "world.Set_errhandler(MPI.ERRORS_ARE_FATAL)\n"
+    job = launch(2, f"{code}library.sum_of(handle(world.Dup()), 3 + world.rank)\nprint('went on')")
+    assert job.returncode and "went on" not in job.stdout and "4 on rank 1" in job.stderr
+
+
+def test_threads_may_share_comm_self(launch):
+    code = """from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(3) as threads:
+    assert not any(threads.map(library.count_wrong_sums_alone, range(3)))"""
+    assert launch(2, code).returncode == 0
+
+
 def test_a_program_that_chose_to_handle_errors_goes_on(launch):
     code = """in_python, in_c, parent = world.Dup(), world.Dup(), world.Dup()
 for comm in in_python, parent:
@@ -176,6 +189,32 @@ def test_persistent_calls_of_a_plain_c_rank_meet_pythons(build, has_persistent_c
     in_python = sys.executable, *LAUNCHER, "-c", PERSISTENT_IN_PYTHON % (level, 2100)
     job = mpi_job(1, *RUN, build(PERSISTENT_IN_C % 2100), ":", "-n", 1, *in_python)
     assert job.returncode == 0 and job.stdout.splitlines() == ["0 wrong"] * 2, job.stderr
+
+
+ROOTED_IN_C = """#include <mpi.h>
+int main(void) {
+    int rank, own[2], all[4] = {0}, wrong = MPI_Init(0, 0);
+    MPI_Request request;
+    MPI_Datatype pair;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Type_contiguous(2, MPI_INT, &pair), MPI_Type_commit(&pair);
+    MPI_Gather_init(own, 1, pair, all, 1, pair, 1, MPI_COMM_WORLD, MPI_INFO_NULL, &request);
+#ifndef OPEN_MPI /* Its own persistent collectives do not survive this. */
+    MPI_Type_free(&pair), MPI_Type_vector(2, 1, 5, MPI_CHAR, &pair), MPI_Type_commit(&pair);
+#endif
+    for (int step = 0; step < 3; step++) {
+        own[0] = own[1] = 10 * step + rank;
+        MPI_Start(&request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+        wrong += rank && (all[1] != 10 * step || all[3] != 10 * step + 1);
+    }
+    return wrong + MPI_Request_free(&request) + MPI_Finalize();
+}"""
+
+
+def test_a_persistent_call_that_goes_to_mpi_outlives_its_datatype(build, has_persistent_calls):
+    if not has_persistent_calls:
+        pytest.skip("this MPI has no persistent collectives for C")
+    assert mpi_job(2, *RUN, build(ROOTED_IN_C)).returncode == 0
 
 
 def test_many_persistent_calls_without_threads():

@@ -62,6 +62,10 @@ static word at(const mpi_call *call, int place) { return place ? call->arguments
 
 static call_mode mode_of(mpi_function_id function) { return function % FORM_COUNT; }
 
+static bool has_large_counts(const mpi_call *call) {
+    return call->function % FORMS_IN_ALL >= FORM_COUNT;
+}
+
 /* The communicator ends the blocking form, and the request the others. */
 static hccl_handle comm_in(const mpi_call *call) {
     return as_handle(at(call, ARITIES[call->function - mode_of(call->function)]));
@@ -75,6 +79,7 @@ typedef struct {
     const parameter_places *places;
     bool has_large_counts;
     int rank;
+    word *with_own_lists; /* Arguments whose lists are to be replaced by copies, or NULL. */
 } compiled_call;
 
 static int64_t number_in(word array, int index, bool is_large) {
@@ -90,6 +95,14 @@ static const hccl_datatype *read_datatype(hccl_handle handle, held_resources *he
 static bool has_type(const call_buffer *buffer, const hccl_datatype *type, int64_t count) {
     return type && (type != &PLAIN_BYTE || !count ||
                     refuse(HCCL_BAD_DATATYPE, "%s has the null datatype", buffer->name));
+}
+
+static bool copy_list(const compiled_call *it, int place, size_t bytes, held_resources *held) {
+    void *copy = place ? hold_memory(held, bytes) : NULL;
+    if (copy) {
+        it->with_own_lists[place - 1] = (word)memcpy(copy, (void *)at(it->call, place), bytes);
+    }
+    return copy || !place;
 }
 
 static bool read_counted_blocks(const compiled_call *it, const buffer_form *form,
@@ -117,7 +130,12 @@ static bool read_counted_blocks(const compiled_call *it, const buffer_form *form
                lay_out_block(buffer, i, type, count, displacement, is_typed ? 1 : type->extent);
         next += fits ? count : 0;
     }
-    return fits;
+    size_t ints = form->block_count * sizeof(int);
+    return fits && (!it->with_own_lists ||
+                    (copy_list(it, places.counts, ints << it->has_large_counts, held) &&
+                     copy_list(it, places.displacements, ints << has_large_displacements, held) &&
+                     copy_list(it, is_typed * places.datatypes,
+                               form->block_count * mpi.handle_bytes, held)));
 }
 
 static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
@@ -150,48 +168,92 @@ static bool read_buffer(given_call *given, const buffer_form *form, call_buffer 
 
 /* ---- Calls ---- */
 
+static const parameter_places *places_in_call(const mpi_call *call) {
+    return &PLACES[call->function / FORMS_IN_ALL];
+}
+
+static compiled_call read_call(const request *made, const mpi_call *call) {
+    const parameter_places *places = places_in_call(call);
+    word omissible = at(call, places->buffers[omissible_buffer(places->collective)].address);
+    given_call given = {places->collective,
+                        places->is_typed,
+                        omissible == hccl_constants.in_place,
+                        (int)at(call, places->root),
+                        .op = as_handle(at(call, places->op)),
+                        .comm = comm_in(call),
+                        .read_buffer = read_buffer};
+    return (compiled_call){given, call, places, has_large_counts(call), made->comm->settings->rank,
+                           NULL};
+}
+
 static bool prepare(request *made, const mpi_call *call) {
-    const parameter_places *places = &PLACES[call->function / FORMS_IN_ALL];
-    bool has_large_counts = call->function % FORMS_IN_ALL >= FORM_COUNT;
-    hccl_handle op = as_handle(at(call, places->op));
-    int root = at(call, places->root);
-    call_key key = {.words = {(word)root << 32 | call->function << 4, op}};
+    const parameter_places *places = places_in_call(call);
+    call_key key = {.words = {at(call, places->root) << 32 | call->function << 4,
+                              as_handle(at(call, places->op))}};
     for (int side = SENT; side <= RECEIVED; side++) {
         buffer_places buffer = places->buffers[side];
         word address = at(call, buffer.address), counts = at(call, buffer.counts);
         key.addresses[side] = (char *)address;
         key.words[0] |= (!address + 2 * (address == hccl_constants.in_place)) << 2 * side;
-        key.words[2 + side] = has_large_counts ? counts : (word)(int)counts;
+        key.words[2 + side] = has_large_counts(call) ? counts : (word)(int)counts;
         key.words[4 + side] = as_handle(at(call, buffer.datatypes));
     }
     if (recall_call(made->comm, &key, &made->call, &made->held)) {
         return true;
     }
-    char *omissible = key.addresses[omissible_buffer(places->collective)];
-    compiled_call it = {{places->collective, places->is_typed,
-                         (word)omissible == hccl_constants.in_place, root, .op = op,
-                         .comm = comm_in(call), .read_buffer = read_buffer},
-                        call,
-                        places,
-                        has_large_counts,
-                        made->comm->settings->rank};
+    compiled_call it = read_call(made, call);
     return prepare_request(made, &it.given, &key, ask_from_compiled_code);
 }
 
-static int hand_over(const mpi_call *call) {
-    if (mode_of(call->function) != PERSISTENT || !hccl_constants.matches_by_start) {
+/* A persistent call whose starts are nonblocking calls of MPI's, on a duplicate. */
+typedef struct {
+    mpi_function_id function;
+    hccl_handle duplicate;
+    word arguments[];
+} restartable_call;
+
+static bool start_as_nonblocking(request *it) {
+    restartable_call *call = it->starter;
+    call->arguments[ARITIES[call->function] - 1] = (word)&it->running;
+    int error = pass_on(call->function, call->arguments);
+    it->running = read_handle(&it->running, 0);
+    return !error || refuse(HCCL_CALL_FAILED, "MPI could not start the call");
+}
+
+static void free_restartable(void *resource) {
+    restartable_call *call = resource;
+    if (!hccl_has_finalized()) {
+        PMPI(Comm_free, &call->duplicate);
+    }
+}
+
+static int hand_over(request *it, const mpi_call *call) {
+    if (mode_of(call->function) != PERSISTENT || !hccl_constants.has_faulty_persistent_calls) {
         return pass_on(call->function, call->arguments);
     }
-    word arguments[ARITIES[call->function] + 1];
-    memcpy(arguments, call->arguments, sizeof arguments);
-    hccl_handle duplicate = 0;
-    int error = PMPI(Comm_dup, comm_in(call), &duplicate);
-    if (!error) {
-        arguments[ARITIES[call->function - PERSISTENT] - 1] = read_handle(&duplicate, 0);
-        error = pass_on(call->function, arguments);
-        PMPI(Comm_free, &duplicate); /* The request keeps it alive. */
+    int arity = ARITIES[call->function];
+    restartable_call *kept = hold_memory(&it->held, sizeof *kept + arity * sizeof(word));
+    if (!kept) {
+        return report_refusal(call, it->comm);
     }
-    return error;
+    *kept = (restartable_call){.function = call->function - PERSISTENT + NONBLOCKING};
+    compiled_call read = read_call(it, call); /* The checker holds its lists, datatypes and op. */
+    read.with_own_lists = memcpy(kept->arguments, call->arguments, arity * sizeof(word));
+    if (!check_call(it->comm, &read.given, &it->call.arguments, &(checked_call){0}, &it->held) ||
+        !keep_datatypes_in_mpi(&it->held)) {
+        return report_refusal(call, it->comm);
+    }
+    int error = PMPI(Comm_dup, comm_in(call), &kept->duplicate);
+    if (error) {
+        return error;
+    }
+    kept->arguments[arity - 3] = read_handle(&kept->duplicate, 0);
+    it->start_in_mpi = start_as_nonblocking;
+    if (!(it->starter = hold(&it->held, free_restartable, kept)) || !make_persistent(it)) {
+        return report_refusal(call, it->comm);
+    }
+    write_handle((void *)at(call, arity), 0, it->handle);
+    return 0;
 }
 
 int run_collective(const mpi_call *call) {
@@ -208,15 +270,15 @@ int run_collective(const mpi_call *call) {
     if (mode == BLOCKING) {
         begin_blocking_request(it, comm, false);
     }
-    it->reason = reason_for_all(comm, mode, PLACES[call->function / FORMS_IN_ALL].is_typed);
+    it->reason = reason_for_all(comm, mode, places_in_call(call)->is_typed);
     bool succeeded =
         (it->reason || prepare(it, call)) && dispatch(it, mode, ask_from_compiled_code);
-    bool goes_to_mpi = it->reason;
-    if (succeeded && !goes_to_mpi && mode != BLOCKING) {
+    if (succeeded && !it->reason && mode != BLOCKING) {
         write_handle((void *)at(call, ARITIES[call->function]), 0, it->handle);
     }
+    int error = !succeeded ? report_refusal(call, comm) : it->reason ? hand_over(it, call) : 0;
     mode == BLOCKING ? end_blocking_request(it) : release_request(it);
-    return !succeeded ? report_refusal(call, comm) : goes_to_mpi ? hand_over(call) : 0;
+    return error;
 }
 
 int hand_over_for_fortran(mpi_function_id function, const word *arguments) {

@@ -25,7 +25,11 @@ static int handle(mpi_function_id function, const word *arguments) {
         return free_comm(&call);
     }
     if (from_python.calls_for_mpi || !serves_communicators) {
-        return pass_on(function, arguments);
+        int depth = from_python.calls_for_mpi;
+        from_python.calls_for_mpi = 0; /* An attribute's callback makes calls for the program. */
+        int error = pass_on(function, arguments);
+        from_python.calls_for_mpi = depth;
+        return error;
     }
     return is_collective(function)                ? run_collective(&call)
            : function == CALL_Comm_set_errhandler ? set_error_handler(&call)

@@ -142,7 +142,8 @@ int free_comm(const mpi_call *call) {
 int set_error_handler(const mpi_call *call) {
     communicator *comm = find_served(as_handle(call->arguments[0]));
     if (comm && (!is_from_mpi4py(call) || is_from_wrapped_method(call))) {
-        comm->program_handles_errors = true;
+        comm->program_handles_errors =
+            as_handle(call->arguments[1]) == hccl_constants.errors_return;
     }
     return pass_on(call->function, call->arguments);
 }

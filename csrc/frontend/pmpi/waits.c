@@ -45,7 +45,7 @@ static int report(const mpi_call *call, const request *it, int code) {
     return is_from_wrapped_method(call) ? code : call_error_handler(call, it->comm, code);
 }
 
-static python_access *callback_for(const mpi_call *call) {
+static python_access *access_for(const mpi_call *call) {
     return is_from_wrapped_method(call) ? ask_from_python : ask_from_compiled_code;
 }
 
@@ -138,9 +138,34 @@ static void merge_errors(request_list *list, int mpis_error, int mpis_statuses) 
     list->error = list->failed ? hccl_constants.error_in_status : mpis_error;
 }
 
+/* Some requests of MPI's, such as those of files, advance only while they are tested. */
+static bool advance_both_kinds(void *context) {
+    request_list *list = context;
+    bool have_ended = advance(list);
+    for (int i = 0, flag; !have_ended && list->active_in_mpi && i < list->count; i++) {
+        char status[sizeof hccl_constants.empty_status] __attribute__((aligned));
+        word arguments[] = {read_handle(list->for_mpi, i), (word)&flag, (word)status};
+        pass_on(CALL_Request_get_status, arguments);
+    }
+    return have_ended;
+}
+
+static request *first_of_ours(const request_list *list) {
+    request *const *first = list->ours;
+    while (!*first) {
+        first++;
+    }
+    return *first;
+}
+
 static void complete_all(request_list *list) {
-    if (!list->blocks && !(*list->flag = advance(list))) {
+    if (!list->blocks && !(*list->flag = advance_both_kinds(list))) {
         hccl_poll_mpi();
+        return;
+    }
+    if (list->blocks && list->active_in_mpi &&
+        !await_condition(advance_both_kinds, list, first_of_ours(list)->comm, list->ask)) {
+        list->error = keep_error(list->call, list->failed = first_of_ours(list));
         return;
     }
     for (int i = 0; i < list->count; i++) {
@@ -212,19 +237,16 @@ static bool complete_some(void *context) {
 }
 
 static void complete_first(request_list *list, bool (*try_once)(void *)) {
-    request *const *first = list->ours;
-    while (!*first) {
-        first++;
-    }
+    request *first = first_of_ours(list);
     bool is_alone = list->count == 1 && list->active_here;
     if (!list->blocks) {
         advance(list);
         try_once(list);
-    } else if (is_alone ? await_request(*first, list->ask) && try_once(list)
-                        : await_condition(try_once, list, (*first)->comm, list->ask)) {
+    } else if (is_alone ? await_request(first, list->ask) && try_once(list)
+                        : await_condition(try_once, list, first->comm, list->ask)) {
         return;
     } else {
-        list->error = keep_error(list->call, list->failed = *first);
+        list->error = keep_error(list->call, list->failed = first);
     }
 }
 
@@ -241,7 +263,7 @@ static int complete_list(request_list *list) {
         list->active_here += active_here(list, i) != NULL;
     }
     int flag, index;
-    list->ask = callback_for(list->call);
+    list->ask = access_for(list->call);
     list->only_looks = only_gets_status(function);
     list->blocks = !list->only_looks && (function - CALL_Wait) % 2 == 0;
     list->statuses = last_argument(list) > 1 ? (char *)last_argument(list) : NULL;
@@ -269,7 +291,7 @@ static int start_list(request_list *list) {
         word address = (word)list->handles + i * mpi.handle_bytes;
         if (!it) {
             error = pass_on(CALL_Start, &address);
-        } else if (!start_persistent(it, callback_for(list->call))) {
+        } else if (!start_persistent(it, access_for(list->call))) {
             error = report(list->call, it, keep_error(list->call, it));
         }
     }

@@ -77,7 +77,7 @@ static PyObject *call_mpis_method(const method *it, PyObject *comm, const python
     for (int i = 0; i < it->parameter_count; i++) {
         args[1 + i] = call->values[it->roles[i]];
     }
-    if (it->mode != PERSISTENT || !hccl_constants.matches_by_start) {
+    if (it->mode != PERSISTENT || !hccl_constants.has_faulty_persistent_calls) {
         PyObject *result = call_in_mpi(it->mpis_method, args, 1 + it->parameter_count, NULL);
         if (result || it->mode != PERSISTENT ||
             !PyErr_ExceptionMatches(PyExc_NotImplementedError)) {
@@ -89,7 +89,7 @@ static PyObject *call_mpis_method(const method *it, PyObject *comm, const python
     for (int i = 1; list && i < it->parameter_count; i++) { /* The last one is `info`. */
         PyList_Append(list, args[i]);
     }
-    return PyObject_CallMethod(comm, "_init_on_duplicate", "sN", it->name, list);
+    return PyObject_CallMethod(comm, "_make_restartable", "sN", it->name, list);
 }
 
 /* Our requests keep their buffers alive, which not all of mpi4py's do. */

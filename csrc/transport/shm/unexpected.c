@@ -7,7 +7,7 @@
 #include "transport/shm/messages.h"
 
 /* Past this many, a full queue holds its sender back again, as long as no receive needs the way. */
-enum { MOST_UNEXPECTED = HCCL_JOURNAL_LENGTH - SURE_LEAD - 2 * HCCL_QUEUE_DEPTH };
+enum { MOST_UNEXPECTED = (HCCL_JOURNAL_LENGTH - SURE_LEAD) / 2 };
 
 static const uint64_t NO_STREAM = UINT64_MAX;
 
@@ -69,8 +69,9 @@ static void keep_unexpected(hccl_comm *waiting, int local_rank, shm_channel *cha
 }
 
 /* Overflows follow all that is in the queue. Returns whether it has got to one of `stream`. */
-static bool keep_overflows(hccl_comm *comm, int peer, shm_channel *channel, uint64_t stream) {
-    uint32_t left = overflows_under_way(channel->theirs, channel->ours);
+static bool keep_overflows(hccl_comm *comm, int peer, shm_channel *channel, uint64_t stream,
+                           int most) {
+    uint32_t left = smaller(most, overflows_under_way(channel->theirs, channel->ours));
     if (!left) {
         return false;
     }
@@ -128,7 +129,8 @@ bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) 
         }
     }
     keep_unexpected(lane->comm, local_rank_of(lane, transfer), channel, end);
-    return keep_overflows(lane->comm, transfer->message->peer, channel, stream_of_lane(lane));
+    return keep_overflows(lane->comm, transfer->message->peer, channel, stream_of_lane(lane),
+                          HCCL_QUEUE_DEPTH);
 }
 
 /* A communicator always gets as far ahead as it would with a queue of its own. It gets further only
@@ -153,7 +155,7 @@ void shm_unblock(hccl_comm *comm, int peer, bool lacks_context) {
             keep_unexpected(comm, local_rank, channel, end);
         }
         if (!comm->running) {
-            keep_overflows(comm, peer, channel, NO_STREAM);
+            keep_overflows(comm, peer, channel, NO_STREAM, HCCL_QUEUE_DEPTH);
         }
     }
 }
@@ -190,7 +192,7 @@ void shm_discard(hccl_comm *comm) {
         int local_rank = comm->settings.peers[peer].local_rank;
         for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
             shm_channel *channel = channel_to(shm_of(comm), local_rank, lane);
-            keep_overflows(comm, peer, channel, NO_STREAM);
+            keep_overflows(comm, peer, channel, NO_STREAM, SURE_LEAD);
             discard_from(channel, comm);
         }
     }

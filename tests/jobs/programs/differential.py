@@ -51,8 +51,6 @@ class Program:
         self.comms = [self.parent(WORLD).Dup(), shuffled, half, self.parent(half).Dup()]
         self.layouts = [PLAIN, *(nested_layout(self.own) for _ in range(3))]
         can_persist = HAS_PERSISTENT_CALLS or not self.has_plain_ones
-        if GIVEN.any_level and MPI.get_vendor()[0] == "Intel MPI":
-            can_persist = False  # Its own persistent collectives give wrong data.
         self.forms = FORMS if can_persist else FORMS[:2]
 
     def view(self, comm):

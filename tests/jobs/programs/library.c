@@ -21,6 +21,17 @@ int later_sum_of(MPI_Comm comm, int count) {
     return values[0];
 }
 
+int count_wrong_sums_alone(int thread) {
+    int sent[64], received[64], wrong = 0;
+    for (int step = 0; step < 200000; step++) {
+        int count = 1 + (7 * step + 13 * thread) % 60;
+        sent[count - 1] = step, sent[count] = 0, received[count] = -1;
+        MPI_Allreduce(sent, received, count, MPI_INT, MPI_SUM, MPI_COMM_SELF);
+        wrong += received[count - 1] != step || received[count] != -1;
+    }
+    return wrong;
+}
+
 void handle_errors(MPI_Comm comm) { MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN); }
 
 /* Each call needs a plan or a communicator that is new. */

@@ -40,6 +40,17 @@ def results():
     assert len(comm.stats().by_collective) == len(Collective)
 
 
+def own_plans():
+    """Communicators that differ in their options or their hosts share no plan."""
+    parents = [hccl_mpi.Comm(world, timeout=60 + each) for each in range(4)]
+    children = [each.Split(color) for each in parents for color in (rank % 2, rank // 2)]
+    assert len({each._session.shape for each in children}) == len(children)
+    for each in children:
+        check = np.ones(20_000)
+        each.Allreduce(MPI.IN_PLACE, check)
+        assert (check == 2).all()
+
+
 def check_collectives(comm, block, root):
     inputs = np.random.default_rng(block).integers(1000, size=(size, size, block), dtype=np.int32)
     own, total, firsts = inputs[rank], inputs.sum(0), inputs[:, 0]
