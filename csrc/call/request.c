@@ -223,9 +223,13 @@ static hccl_call *address_call(request *it, bool nonblocking) {
     return call;
 }
 
+bool submit_if_small(request *it) { return hccl_submit_small(address_call(it, false)); }
+
 bool run_request(request *it, python_access *ask) {
     hccl_call *call = address_call(it, false);
-    hccl_submit(&call, 1, NULL);
+    if (!call->plan || !hccl_submit_small(call)) {
+        hccl_submit(&call, 1, NULL);
+    }
     return call->outcome == CALL_DONE || (await_request(it, ask) && has_succeeded(it, ask));
 }
 

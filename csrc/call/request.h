@@ -44,6 +44,10 @@ void release_request(request *it);
 /* Frees the requests that have no user and have ended. */
 void release_ended_requests(void);
 
+/* Starts a small blocking collective with no need to let go of the GIL, which takes a tenth of its
+   time. Returns whether it has. Unless it is done at once, `await_request` must follow. */
+bool submit_if_small(request *it);
+
 /* ---- Python's front end lets go of the GIL for these ---- */
 
 /* Runs it as a blocking call. */

@@ -17,6 +17,9 @@ void hccl_avoid_background_polls(bool (*is_unsafe)(void));
    once if it is not ready. With `request`, gives an MPI request that ends with the last call, or
    returns false if MPI cannot make one. */
 bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request);
+/* The same for a small blocking collective, but it neither waits nor enters MPI, so its caller may
+   keep the GIL. Returns false, having done nothing, if the call is not for it. */
+bool hccl_submit_small(hccl_call *call);
 /* To learn later whether MPI has freed the call's request. Hold it before passing the handle on. */
 struct mpi_grequest *hccl_hold_request(const hccl_call *call);
 /* These two advance the call and return whether it has ended: after one step, or after at most

@@ -134,26 +134,31 @@ static bool is_empty(const hccl_arguments *arguments) {
            !has_pair_counts(collective) && !arguments->handed_over;
 }
 
+/* Returns whether it is complete already. Else it is running, or there is a fault. */
+static bool begin_collective(hccl_comm *comm, hccl_call *call) {
+    if (!journal_enter(comm, call)) {
+        note_fault(comm, HCCL_OUT_OF_MEMORY);
+        return false;
+    }
+    if (is_empty(&call->arguments)) {
+        return true;
+    }
+    short_outcome outcome = shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
+    if (outcome == SHORT_DONE) {
+        comm->journal.progress++;
+        comm->status.short_calls++;
+        return true;
+    }
+    comm->status.short_calls_taken_over += outcome == SHORT_POSTED;
+    comm->running = call;
+    slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
+    comm->run.was_posted = outcome == SHORT_POSTED;
+    return false;
+}
+
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
-    if (!comm->running) {
-        if (!journal_enter(comm, call)) {
-            note_fault(comm, HCCL_OUT_OF_MEMORY);
-            return false;
-        }
-        if (is_empty(&call->arguments)) {
-            return *complete = true;
-        }
-        short_outcome outcome =
-            shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
-        if (outcome == SHORT_DONE) {
-            comm->journal.progress++;
-            comm->status.short_calls++;
-            return *complete = true;
-        }
-        comm->status.short_calls_taken_over += outcome == SHORT_POSTED;
-        comm->running = call;
-        slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
-        comm->run.was_posted = outcome == SHORT_POSTED;
+    if (!comm->running && ((*complete = begin_collective(comm, call)) || !comm->running)) {
+        return *complete;
     }
     bool moved = slices_advance(&comm->run);
     comm->journal.progress += moved;
@@ -229,7 +234,7 @@ static bool advance_comm(hccl_comm *comm) {
         }
     }
     const hccl_call *first = comm->first_call;
-    if (first) {
+    if (first && !is_stopped(comm)) {
         moved |= first->event ? pass_event(comm, first->event) : run_call(comm, &comm->first_call);
     }
     if (is_stopped(comm)) {
@@ -335,6 +340,28 @@ static void enqueue(hccl_call *call) {
     }
     comm->journal.submitted += call->plan != NULL;
     count_load(call, 1);
+}
+
+bool hccl_submit_small(hccl_call *call) {
+    hccl_comm *comm = call->comm;
+    const hccl_arguments *arguments = &call->arguments;
+    if (arguments->longest_block > LONG_COPY_BYTES || arguments->input_meets_output ||
+        arguments->in_other_order || call->engine == HCCL_AICPU || profiler_is_on ||
+        !engine_try_lock()) {
+        return false;
+    }
+    bool is_idle = !is_busy(comm) && !comm->is_claimed && !comm->status.fault &&
+                   comm->status.state == HCCL_READY;
+    call->grequest = NULL;
+    if (is_idle && begin_collective(comm, call) && keep_indices(comm, call)) {
+        comm->journal.submitted++;
+        count_call(comm, call);
+        atomic_store_explicit(&call->outcome, CALL_DONE, memory_order_relaxed);
+    } else if (is_idle) {
+        enqueue(call);
+    }
+    engine_unlock();
+    return is_idle;
 }
 
 bool hccl_submit(hccl_call *const *calls, int count, hccl_handle *request) {

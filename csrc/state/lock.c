@@ -22,6 +22,15 @@ void engine_lock(void) {
     atomic_store_explicit(&lock.owner, self, memory_order_relaxed);
 }
 
+bool engine_try_lock(void) {
+    unsigned ticket = atomic_load_explicit(&lock.now_serving, memory_order_acquire);
+    bool is_free = atomic_compare_exchange_strong(&lock.next_ticket, &ticket, ticket + 1);
+    if (is_free) {
+        atomic_store_explicit(&lock.owner, pthread_self(), memory_order_relaxed);
+    }
+    return is_free;
+}
+
 void engine_unlock(void) {
     if (lock.times_retaken) {
         lock.times_retaken--;

@@ -1,12 +1,13 @@
 /* The engine lock guards the bookkeeping of all communicators and transports. It is let go for
-   whatever can take long: kernels, copies, users' ops, MPI's transfers and sleeps. Never take it
-   while holding the GIL. */
+   whatever can take long: kernels, copies, users' ops, MPI's transfers and sleeps. Never wait for
+   it while holding the GIL. */
 #pragma once
 
 #include "state/comm.h"
 
 /* A thread may take it again: MPI can run a Python finalizer inside a control message. */
 void engine_lock(void);
+bool engine_try_lock(void);
 void engine_unlock(void);
 
 /* In the child of a fork, which has none of the other threads that may have held it. */

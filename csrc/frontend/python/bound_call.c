@@ -210,16 +210,19 @@ static PyObject *run(PyObject *self, PyObject *Py_UNUSED(none)) {
     return none_or_raise(succeeded);
 }
 
-static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
-    request *it = request_in(self);
+PyObject *await_result(request *it) {
     bool has_ended = hccl_has_ended(&it->call);
-    note_caller(it, true);
     if (!has_ended) {
         Py_BEGIN_ALLOW_THREADS
         has_ended = await_request(it, ask_from_python);
         Py_END_ALLOW_THREADS
     }
     return none_or_raise(has_ended && has_succeeded(it, ask_from_python));
+}
+
+static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
+    note_caller(request_in(self), true);
+    return await_result(request_in(self));
 }
 
 static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {

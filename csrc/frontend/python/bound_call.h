@@ -6,6 +6,8 @@
 /* With an empty request on the session's communicator. */
 PyObject *new_bound_call(PyObject *session);
 request *request_in(PyObject *bound);
+/* Waits without the GIL. Gives None, or raises the call's error. */
+PyObject *await_result(request *it);
 bool keep_with_request(PyObject *request, PyObject *object);
 /* An MPI.Request or MPI.Prequest for one that has a handle. It keeps the call alive. */
 PyObject *as_mpi4py_request(PyObject *bound);

@@ -132,7 +132,9 @@ static PyObject *run_blocking(const method *it, PyObject *comm, PyObject *sessio
             Py_CLEAR(result);
         }
     }
-    if (goes_on && dispatch_without_gil(&made, BLOCKING)) {
+    if (goes_on && !made.reason && submit_if_small(&made)) {
+        result = made.call.outcome == CALL_DONE ? Py_NewRef(Py_None) : await_result(&made);
+    } else if (goes_on && dispatch_without_gil(&made, BLOCKING)) {
         result = made.reason ? hand_over(it, comm, call) : Py_NewRef(Py_None);
     }
     end_blocking_request(&made);
