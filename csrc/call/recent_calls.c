@@ -53,10 +53,12 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
                    const checked_call *checked, plan_entry *plan) {
     const hccl_family *family = comm->group->family;
     const hccl_arguments *arguments = &call->arguments;
+    int collective = arguments->signature.collective;
+    bool has_lists = has_lengths(collective) && collective != HCCL_NEIGHBOR_ALLGATHER &&
+                     collective != HCCL_NEIGHBOR_ALLTOALL;
     /* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
     if (comm->settings->size == 1 || !family->keeps_plans || family->logs_calls ||
-        arguments->user_op || checked->has_derived_type ||
-        has_lengths(arguments->signature.collective) || arguments->input.has_gaps ||
+        arguments->user_op || checked->has_derived_type || has_lists || arguments->input.has_gaps ||
         arguments->output.has_gaps || !lie_apart(key, checked)) {
         return;
     }

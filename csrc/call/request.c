@@ -16,13 +16,15 @@ enum { BUCKETS = 4096, LOOKS_FOR_EACH_CALL = 8 };
 static struct {
     pthread_mutex_t mutex;
     request *listed[BUCKETS];
-    request *unused; /* They have no user, but may still be needed. */
+    atomic_int listed_counts[BUCKETS]; /* So that the program's own requests need no mutex. */
+    request *unused;                   /* They have no user, but may still be needed. */
     _Atomic size_t unused_count, looks;
 } table = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 /* ---- Handles ---- */
 
-static request **bucket_for(hccl_handle handle) { return &table.listed[mix(0, handle) % BUCKETS]; }
+static int hash_of(hccl_handle handle) { return mix(0, handle) % BUCKETS; }
+static request **bucket_for(hccl_handle handle) { return &table.listed[hash_of(handle)]; }
 
 /* Needs the mutex. Returns whether it was listed. */
 static bool unlist(request *it) {
@@ -35,6 +37,7 @@ static bool unlist(request *it) {
         *link = it->next;
         it->is_listed = false;
         --*watched_handles;
+        table.listed_counts[hash_of(it->handle)]--;
     }
     return was_listed;
 }
@@ -59,6 +62,7 @@ static void list(request *it, hccl_handle handle, struct mpi_grequest *grequest)
     it->is_listed = true;
     it->uses += it->is_kept_by_handle;
     ++*watched_handles;
+    table.listed_counts[hash_of(handle)]++;
     pthread_mutex_unlock(&table.mutex);
     if (stale) {
         release_request(stale);
@@ -66,7 +70,13 @@ static void list(request *it, hccl_handle handle, struct mpi_grequest *grequest)
 }
 
 int find_requests(const void *handles, int count, request **found) {
-    int ours = 0;
+    int ours = 0, first = 0;
+    while (first < count && !table.listed_counts[hash_of(read_handle(handles, first))]) {
+        first++;
+    }
+    if (first == count) {
+        return 0;
+    }
     pthread_mutex_lock(&table.mutex);
     for (int i = 0; i < count; i++) {
         hccl_handle handle = read_handle(handles, i);

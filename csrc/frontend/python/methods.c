@@ -10,6 +10,7 @@
 /* Python 3.11 has these, though its limited API does not. */
 PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
 PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
+PyAPI_FUNC(PyObject *) PyMethod_New(PyObject *, PyObject *);
 #define HAS_VECTORCALL (1UL << 11)
 #define ARGUMENT_COUNT(count_and_flag) ((Py_ssize_t)((count_and_flag) & PY_SSIZE_T_MAX))
 
@@ -31,7 +32,7 @@ struct method {
 };
 
 static PyTypeObject *method_type;
-static PyObject *bound_method_type, *session_name, *counts_name;
+static PyObject *session_name, *counts_name;
 
 /* The interposer lets its collectives and constructors pass. */
 static PyObject *call_in_mpi(PyObject *function, PyObject *const *args, size_t count,
@@ -271,8 +272,7 @@ static PyObject *set_class_attribute(PyObject *Py_UNUSED(module), PyObject *args
 }
 
 static PyObject *bind_to(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    return instance ? PyObject_CallFunctionObjArgs(bound_method_type, self, instance, NULL)
-                    : Py_NewRef(self);
+    return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
 int add_methods(PyObject *module) {
@@ -301,9 +301,6 @@ int add_methods(PyObject *module) {
                         slots};
     session_name = PyUnicode_InternFromString("_opened");
     counts_name = PyUnicode_InternFromString("_handed_to_mpi");
-    PyObject *types = PyImport_ImportModule("types");
-    bound_method_type = types ? PyObject_GetAttrString(types, "MethodType") : NULL;
-    Py_XDECREF(types);
-    method_type = bound_method_type ? (PyTypeObject *)PyType_FromSpec(&spec) : NULL;
+    method_type = (PyTypeObject *)PyType_FromSpec(&spec);
     return !method_type || PyModule_AddFunctions(module, functions);
 }
