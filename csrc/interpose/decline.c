@@ -25,18 +25,18 @@ static handles find_handles(void) {
     return mpi_symbol("MPIR_Dup_fn") ? (handles){0x44000000, 0x4c00010d} : (handles){0};
 }
 
-/* Joins the first exchange of runtime/config_exchange.py, with a `RankEntry` whose last two fields are
-   set. A blocking call would not meet the others' nonblocking one. */
+/* Joins the first exchange of runtime/config_exchange.py, with a `RankEntry` whose last two fields
+   are set. A blocking call would not meet the others' nonblocking one. */
 static void tell_other_ranks(handles mpi) {
     int (*get_size)(word, int *) = mpi_symbol("PMPI_Comm_size"), size;
     int (*start)(void *, int, word, void *, int, word, word, word *) =
         mpi_symbol("PMPI_Iallgather");
     int (*wait)(word *, void *) = mpi_symbol("PMPI_Wait");
-    int64_t offer[7] = {[5] = 1, [6] = 1}, status[8];
-    void *table = start && !get_size(mpi.world, &size) ? calloc(size, sizeof offer) : NULL;
+    int64_t entry[7] = {[5] = 1, [6] = 1}, status[8];
+    void *table = start && !get_size(mpi.world, &size) ? calloc(size, sizeof entry) : NULL;
     word request;
     if (table &&
-        !start(offer, sizeof offer, mpi.byte, table, sizeof offer, mpi.byte, mpi.world, &request)) {
+        !start(entry, sizeof entry, mpi.byte, table, sizeof entry, mpi.byte, mpi.world, &request)) {
         wait(&request, status);
     }
     free(table);
