@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "call/ops.h"
 #include "call/wait.h"
@@ -108,11 +109,14 @@ void free_handle(request *it) {
 /* ---- Lifetime ---- */
 
 request *new_request(communicator *comm, bool needs_gil) {
-    request *it = calloc(1, sizeof *it);
+    request *it = malloc(sizeof *it); /* Unlike calloc, it uses the thread's cache. */
     if (!it) {
         refuse_for_memory();
         return NULL;
     }
+    it->call = (hccl_call){0};
+    memset(&it->uses, 0, sizeof *it - offsetof(request, uses));
+    it->key = 0;
     begin_blocking_request(it, use_communicator(comm), needs_gil);
     it->uses = 1;
     it->is_kept_by_handle = !needs_gil;
