@@ -81,9 +81,8 @@ bool expects_prompt_peers(void) { return wait_policy.yield_after_ns && !eager_wa
 static bool run_on_host(const hccl_call *call, int64_t timeout_ns) {
     bool is_eager = eager_waits_left > 0;
     eager_waits_left -= is_eager;
-    /* Most small calls end within these passes, and so never pay for a look at the clock. One is
-       always needed, since `hccl_submit_small` may have left the first sends to it. */
-    int passes = !is_eager && wait_policy.yield_after_ns ? UNTIMED_PASSES : 1;
+    /* Most small calls end within these passes, and so never pay for a look at the clock. */
+    int passes = !is_eager && wait_policy.yield_after_ns ? UNTIMED_PASSES : call->has_yet_to_send;
     for (int pass = 0; pass < passes; pass++) {
         engine_advance(call->comm, false);
         if (hccl_has_ended(call)) {

@@ -157,6 +157,12 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
 }
 
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
+    /* Where ranks share cores, the peers have mostly come while this rank yielded. */
+    if (comm->running && comm->run.was_posted && shm_finish_short(comm, call)) {
+        slices_finish(&comm->run);
+        comm->journal.progress++;
+        return *complete = true;
+    }
     if (!comm->running && ((*complete = begin_collective(comm, call)) || !comm->running)) {
         return *complete;
     }
@@ -321,6 +327,7 @@ static void enqueue(hccl_call *call) {
     }
     atomic_store_explicit(&call->outcome, CALL_QUEUED, memory_order_relaxed);
     call->next = NULL;
+    call->has_yet_to_send = false;
     call->batch = NULL;
     call->start_ns = call->busy_ns = 0;
     call->float_mode = call->plan && reduces(call) ? float_mode() : 0;
@@ -360,6 +367,7 @@ bool hccl_submit_small(hccl_call *call) {
         atomic_store_explicit(&call->outcome, CALL_DONE, memory_order_relaxed);
     } else if (is_idle) {
         enqueue(call);
+        call->has_yet_to_send = !comm->run.was_posted;
     }
     engine_unlock();
     return is_idle;

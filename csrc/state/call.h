@@ -20,6 +20,7 @@ typedef struct hccl_call {
     bool began; /* False in a call that the communicator refused. */
     _Atomic hccl_outcome outcome;
     /* The engine's own. */
+    bool has_yet_to_send;     /* Its submission has taken no step. */
     struct hccl_batch *batch; /* Once a batch has started. */
     struct mpi_grequest *grequest;
     int64_t start_ns, busy_ns;

@@ -31,3 +31,5 @@ extern const hccl_transport shm_transport;
    slice loop must do all but the sends and the early copies. */
 typedef enum { SHORT_DECLINED, SHORT_POSTED, SHORT_DONE } short_outcome;
 short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call, bool spins_for_peers);
+/* One more try for a call that was posted, before the slice loop has touched it. */
+bool shm_finish_short(hccl_comm *comm, const hccl_call *call);

@@ -103,7 +103,6 @@ static int first_with_same_data(const short_call *it, int index) {
 
 /* Returns whether the first ring has room now for all that does not fit a descriptor. */
 static bool reserve_staging(short_call *it) {
-    it->staging_bytes = 0;
     for (int i = it->receive_count; i < it->plan->message_count; i++) {
         if (it->transfers[i].bytes > INLINE_BYTES && first_with_same_data(it, i) == i) {
             it->transfers[i].staging_offset = it->staging_bytes;
@@ -238,21 +237,34 @@ static void finish(short_call *it) {
     }
 }
 
+/* `it` is not cleared: that would take too long. Returns false if a queue is not free. */
+static inline bool describe(short_call *it, hccl_comm *comm, const hccl_call *call) {
+    it->comm = comm;
+    it->shm = shm_of(comm);
+    it->plan = call->plan;
+    it->arguments = &call->arguments;
+    it->places = places_in(call->plan);
+    it->receive_count = rounds_of(call->plan)->receive_count;
+    it->stream = stream_of(comm->journal.key, HCCL_COLLECTIVE_TRAFFIC);
+    it->staging_bytes = 0;
+    return find_channels(it);
+}
+
+static inline bool finish_if_all_have_come(short_call *it, int looks) {
+    for (int i = 0; i < it->receive_count; i++) {
+        if (!has_come(it, i, &looks)) {
+            return false;
+        }
+    }
+    finish(it);
+    return true;
+}
+
 short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call, bool spins_for_peers) {
     const hccl_plan *plan = call->plan;
-    if (!is_short(plan, &call->arguments)) {
-        return SHORT_DECLINED;
-    }
     const hccl_round *round = rounds_of(plan);
-    short_call it; /* Not cleared: that would take too long. */
-    it.comm = comm;
-    it.shm = shm_of(comm);
-    it.plan = plan;
-    it.arguments = &call->arguments;
-    it.places = places_in(plan);
-    it.receive_count = round->receive_count;
-    it.stream = stream_of(comm->journal.key, HCCL_COLLECTIVE_TRAFFIC);
-    if (!find_channels(&it) || !reserve_staging(&it)) {
+    short_call it;
+    if (!is_short(plan, &call->arguments) || !describe(&it, comm, call) || !reserve_staging(&it)) {
         return SHORT_DECLINED;
     }
     for (int i = it.receive_count; i < plan->message_count; i++) {
@@ -261,12 +273,11 @@ short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call, bool spins_f
     if (round->early_count) { /* They write only the output, so the slice loop can take over. */
         fold(&it, round->first_fold, round->early_count);
     }
-    int looks = spins_for_peers ? LOOKS_FOR_A_PEER : 1;
-    for (int i = 0; i < it.receive_count; i++) {
-        if (!has_come(&it, i, &looks)) {
-            return SHORT_POSTED;
-        }
-    }
-    finish(&it);
-    return SHORT_DONE;
+    return finish_if_all_have_come(&it, spins_for_peers ? LOOKS_FOR_A_PEER : 1) ? SHORT_DONE
+                                                                                : SHORT_POSTED;
+}
+
+bool shm_finish_short(hccl_comm *comm, const hccl_call *call) {
+    short_call it;
+    return describe(&it, comm, call) && finish_if_all_have_come(&it, 1);
 }
