@@ -351,11 +351,8 @@ static void enqueue(hccl_call *call) {
 
 bool hccl_submit_small(hccl_call *call) {
     hccl_comm *comm = call->comm;
-    const hccl_arguments *arguments = &call->arguments;
-    bool may_be_short = arguments->longest_block <= LONG_COPY_BYTES &&
-                        call->plan->link != HCCL_P2P && !arguments->input.has_gaps &&
-                        !arguments->input_meets_output && !arguments->in_other_order;
-    if (!may_be_short || call->engine == HCCL_AICPU || profiler_is_on || !engine_try_lock()) {
+    if (!shm_is_short(call->plan, &call->arguments) || call->arguments.in_other_order ||
+        call->engine == HCCL_AICPU || profiler_is_on || !engine_try_lock()) {
         return false;
     }
     bool is_idle = !is_busy(comm) && !comm->is_claimed && !comm->status.fault &&

@@ -122,7 +122,7 @@ typedef struct {
     uint32_t sends_announced, sends_confirmed, first_untaken;
     uint64_t blocked_streams; /* As in `ours`. */
     uint64_t last_offset, next_offset; /* Of the peer's small staged data; the latter a guess. */
-    int unexpected_count;
+    int unexpected_count, looks_until_asking;
     shm_unexpected *unexpected, **unexpected_end;
     uint32_t taken[HCCL_QUEUE_DEPTH]; /* By entry: the last ticket that was taken from it. */
     shm_holding holdings[HCCL_QUEUE_DEPTH];

@@ -27,6 +27,7 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 
 extern const hccl_transport shm_transport;
 
+bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments);
 /* Tries to run a small call that the journal has just entered in one step. If a peer is late, the
    slice loop must do all but the sends and the early copies. */
 typedef enum { SHORT_DECLINED, SHORT_POSTED, SHORT_DONE } short_outcome;

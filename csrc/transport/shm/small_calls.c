@@ -54,7 +54,7 @@ static uint8_t type_of(const short_call *it, size_t bytes, bool sending) {
 }
 
 /* The engine lock is held throughout, so no copy may be a long one. */
-static bool is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
+bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
     int64_t longest = arguments->longest_block;
     const hccl_round *first = rounds_of(plan);
     return longest <= smaller(LONG_COPY_BYTES, plan->slice_bytes) && plan->parts == 1 &&
@@ -264,7 +264,8 @@ short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call, bool spins_f
     const hccl_plan *plan = call->plan;
     const hccl_round *round = rounds_of(plan);
     short_call it;
-    if (!is_short(plan, &call->arguments) || !describe(&it, comm, call) || !reserve_staging(&it)) {
+    if (!shm_is_short(plan, &call->arguments) || !describe(&it, comm, call) ||
+        !reserve_staging(&it)) {
         return SHORT_DECLINED;
     }
     for (int i = it.receive_count; i < plan->message_count; i++) {

@@ -116,9 +116,19 @@ static bool is_blocked(const shm_channel *channel, uint64_t stream) {
     return (blocked & stream_bits(stream)) == stream_bits(stream);
 }
 
+/* They are rare, and asking costs two more cache lines for each peer in every wait. */
+static bool notices_overflows(shm_channel *channel) {
+    if (channel->looks_until_asking-- > 0) {
+        return false;
+    }
+    bool has_some = overflows_under_way(channel->theirs, channel->ours);
+    channel->looks_until_asking = has_some ? 0 : 15;
+    return has_some;
+}
+
 bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) {
     shm_channel *channel = channel_of(lane, transfer);
-    if (!(is_full(channel, end) || overflows_under_way(channel->theirs, channel->ours)) ||
+    if (!(is_full(channel, end) || notices_overflows(channel)) ||
         (channel->unexpected_count >= MOST_UNEXPECTED &&
          !is_blocked(channel, stream_of_lane(lane)))) {
         return false;
