@@ -46,7 +46,7 @@ def test_stats_count_calls_and_bytes():
 
 def test_the_plan_table_is_bounded(request):
     request.addfinalizer(partial(setattr, lib, "hccl_plan_table_limit", lib.hccl_plan_table_limit))
-    lib.hccl_plan_table_limit = 8000
+    lib.hccl_plan_table_limit = 4000
     comm = hccl_mpi.Comm(WORLD, buffer_size=888_888)
     early = Case("Allreduce", 5000)
     persistent = comm.Allreduce_init(*early.arguments)
@@ -55,7 +55,7 @@ def test_the_plan_table_is_bounded(request):
         for count in 1, 10, 100, 1000:
             Case(method, count).run(comm)
             sizes.append(lib.hccl_plan_table_bytes)
-    assert max(sizes) <= 8000 and sizes != sorted(sizes)
+    assert max(sizes) <= 4000 and sizes != sorted(sizes)
     persistent.Start()  # Its plan has left the table.
     persistent.Wait()
     early.check()
