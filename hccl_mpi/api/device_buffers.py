@@ -16,7 +16,7 @@ from mpi4py import MPI
 
 from hccl_mpi.api import collectives
 from hccl_mpi.arguments.invocation import Invocation, owner_in
-from hccl_mpi.arguments.memory import address_of, dtype_of_code, is_on_device, type_of_tensor
+from hccl_mpi.arguments.memory import address_of, describe_tensor, dtype_of_code, is_on_device
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.native.elements import ON_DEVICE
 from hccl_mpi.runtime import job
@@ -113,7 +113,9 @@ def _staged(specification: Any) -> tuple[Any, MPI.buffer | None]:
         return specification, None
     device = MPI.buffer(owner)
     interface = getattr(owner, "__cuda_array_interface__", None)
-    dtype = np.dtype(interface["typestr"]) if interface else dtype_of_code(*type_of_tensor(owner))
+    dtype = (
+        np.dtype(interface["typestr"]) if interface else dtype_of_code(*describe_tensor(owner)[:2])
+    )
     host = np.empty(len(device), np.uint8).view(dtype or np.uint8)
     _copy([device, MPI.BYTE], [host, MPI.BYTE])
     staged = host if owner is specification else [host, *specification[1:]]

@@ -1,6 +1,7 @@
 """Makes an array of an object that csrc/frontend/python cannot read by itself."""
 
 import ctypes
+import math
 import struct
 from contextlib import suppress
 from typing import Any
@@ -15,7 +16,7 @@ _DLPACK_CPU_DEVICES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
 UNKNOWN_TYPE, BFLOAT16_TYPE = (0, 0), (4, 16)
 
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_TYPE_IN_TENSOR = struct.Struct("P2iiBBH")  # After data, device and ndim: code, bits and lanes.
+_TENSOR = struct.Struct("P2iiBBHPP")  # Data, device, ndim, code, bits, lanes, shape and strides.
 _TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
@@ -55,10 +56,10 @@ def as_array(name: str, owner: Any) -> tuple[Any, ...] | None:
         raw: Any = MPI.buffer(owner)
     except BufferError:
         return (np.from_dlpack(owner),)
-    with suppress(RuntimeError, BufferError, TypeError):  # NumPy lacks types such as bfloat16.
-        shaped = np.from_dlpack(owner)
-        return (np.ndarray(shaped.shape, shaped.dtype, raw, strides=shaped.strides),)
-    return np.frombuffer(raw, np.uint8), *type_of_tensor(owner)
+    code, bits, shape = describe_tensor(owner)
+    if shape and len(raw):  # A view with gaps must know of Fortran's order.
+        return np.ndarray(shape, f"V{len(raw) // math.prod(shape)}", raw, order="F"), code, bits
+    return np.frombuffer(raw, np.uint8), code, bits
 
 
 def _of_view(view: memoryview) -> tuple[Any, ...]:
@@ -70,19 +71,21 @@ def _of_view(view: memoryview) -> tuple[Any, ...]:
         return np.frombuffer(view, np.uint8), *UNKNOWN_TYPE
 
 
-def type_of_tensor(tensor: Any) -> tuple[int, int]:
-    """DLPack's code and bits. NumPy refuses some types that mpi4py takes, such as long double."""
+def describe_tensor(tensor: Any) -> tuple[int, int, list[int]]:
+    """DLPack's code and bits, and the shape of a contiguous one in Fortran order. NumPy refuses
+    some types that mpi4py takes, such as long double."""
     try:
         capsule = tensor.__dlpack__(max_version=(1, 0))
     except TypeError:
         capsule = tensor.__dlpack__()
     name = _name_of(capsule)
-    head = ctypes.string_at(
-        _pointer_in(capsule, name) + _TENSOR_OFFSETS[name], _TYPE_IN_TENSOR.size
-    )
-    *_, code, bits, lanes = _TYPE_IN_TENSOR.unpack(head)
-    is_complex = (code, lanes) == (2, 2)
-    return (5, 2 * bits) if is_complex else (code, bits) if lanes == 1 else UNKNOWN_TYPE
+    head = ctypes.string_at(_pointer_in(capsule, name) + _TENSOR_OFFSETS[name], _TENSOR.size)
+    *_, ndim, code, bits, lanes, shape, strides = _TENSOR.unpack(head)
+    if lanes != 1:
+        code, bits = (5, 2 * bits) if (code, lanes) == (2, 2) else UNKNOWN_TYPE
+    read = (ctypes.c_int64 * ndim).from_address
+    is_fortrans = ndim > 1 and strides and read(strides)[0] < read(strides)[-1]
+    return code, bits, list(read(shape)) if is_fortrans else []
 
 
 def dtype_of_code(code: int, bits: int) -> np.dtype[Any] | None:
