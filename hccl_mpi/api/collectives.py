@@ -1,11 +1,10 @@
 """The parameters of each collective, as mpi4py has them.
 
 The blocking, nonblocking and persistent methods and those of streams are all made from the
-functions of this file, so it must hold no others.
+functions of this file.
 """
 
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any
 
 from mpi4py import MPI
@@ -135,6 +134,12 @@ def Neighbor_alltoallw(sendbuf: Buffer, recvbuf: Buffer) -> Invocation:
     return Invocation(N.NEIGHBOR_ALLTOALLV, sendbuf, recvbuf, typed=True)
 
 
-_FORMS: list[Form] = [each for each in list(globals().values()) if type(each) is FunctionType]
-NEIGHBOR_COLLECTIVES = [each for each in _FORMS if each.__name__.startswith("Neighbor_")]
-COLLECTIVES = [each for each in _FORMS if each not in NEIGHBOR_COLLECTIVES]
+COLLECTIVES: list[Form] = [
+    *(Allreduce, Reduce, Reduce_scatter_block, Reduce_scatter, Scan, Exscan),
+    *(Bcast, Scatter, Scatterv, Gather, Gatherv, Allgather, Allgatherv),
+    *(Alltoall, Alltoallv, Alltoallw, AlltoAllVC, Barrier),
+]
+NEIGHBOR_COLLECTIVES: list[Form] = [
+    *(Neighbor_allgather, Neighbor_allgatherv),
+    *(Neighbor_alltoall, Neighbor_alltoallv, Neighbor_alltoallw),
+]
