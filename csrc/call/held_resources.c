@@ -41,10 +41,8 @@ const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle) {
 }
 
 static void free_keeper(void *datatype) {
-    hccl_handle for_mpi;
-    write_handle(&for_mpi, 0, (hccl_handle)datatype);
     if (!hccl_has_finalized()) {
-        PMPI(Type_free, &for_mpi);
+        PMPI(Type_free, narrow(&(hccl_handle){(hccl_handle)datatype}));
     }
 }
 

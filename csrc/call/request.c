@@ -99,10 +99,8 @@ void free_handle(request *it) {
     bool was_listed = unlist(it);
     it->uses -= was_listed && it->is_kept_by_handle; /* The caller has another. */
     pthread_mutex_unlock(&table.mutex);
-    hccl_handle for_mpi;
-    write_handle(&for_mpi, 0, it->handle);
     if (was_listed && !is_stale(it) && !hccl_has_finalized()) {
-        PMPI(Request_free, &for_mpi);
+        PMPI(Request_free, narrow(&(hccl_handle){it->handle}));
     }
 }
 

@@ -16,11 +16,6 @@ static int widen(hccl_handle *handle, int error) {
     return error;
 }
 
-static void *narrow(hccl_handle *handle) {
-    write_handle(handle, 0, *handle);
-    return handle;
-}
-
 int mpi_isend(const void *data, int bytes, int peer, int tag, hccl_handle comm, bool synchronous,
               hccl_handle *request) {
     int (*send)() = synchronous ? mpi_functions.Issend : mpi_functions.Isend;

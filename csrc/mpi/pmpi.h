@@ -48,3 +48,9 @@ static inline void write_handle(void *array, int index, hccl_handle handle) {
     mpi.handle_bytes == sizeof(int) ? __builtin_memcpy(at, &(int){handle}, sizeof(int))
                                     : __builtin_memcpy(at, &handle, sizeof handle);
 }
+
+/* Puts it in MPI's width, for a function that takes its address. */
+static inline void *narrow(hccl_handle *handle) {
+    write_handle(handle, 0, *handle);
+    return handle;
+}

@@ -85,7 +85,7 @@ def run_on_host_copies(session: Session, comm: MPI.Intracomm, call: Invocation) 
     if call.collective in REDUCING:  # MPI may have run it, and then the call has no blocks.
         bound, *_ = entry.bind_buffer(session, "recvbuf", recvbuf, True)
     else:
-        bound = entry.bind(session, comm, name, 0, *call._replace(op=MPI.SUM, root=call.root or 0))
+        bound = entry.bind(session, comm, name, 0, *call._replace(op=MPI.SUM))
     _copy_back(ffi.cast("hccl_blocks *", bound.output_address), owner_in(recvbuf), device)
 
 
