@@ -76,9 +76,9 @@ class OutcomeSync:
         holders = Counter(key for keys in self.compare(list(sessions)) for key in keys)
         for key, session in sorted(sessions.items()):
             if holders[key] == session.size:
-                fabric = session.family.fabric
-                group = fabric.group.Incl(session.fabric_ranks)
-                plain = fabric.data.Create_group(group)
+                group = session.family.fabric.group.Incl(session.fabric_ranks)
+                # Not from the fabric's own: Open MPI does this by messages on the parent.
+                plain = self._comm.Create_group(group)
                 recovery.resume(session, plain)
                 plain.Free()
                 group.Free()

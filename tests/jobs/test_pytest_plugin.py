@@ -103,3 +103,18 @@ def test_it_is_inert_unless_asked_for(tmp_path):
     )
     job = subprocess.run([sys.executable, *PYTEST, tmp_path], capture_output=True, timeout=60)
     assert job.returncode == 0, job.stdout
+
+
+def test_many_communicators_resume_while_some_ranks_are_ahead(mpi_job, tmp_path):
+    """Open MPI makes a communicator from a group by messages on its parent."""
+    (tmp_path / "test_many.py").write_text(
+        "import pytest\n"
+        "from mpi4py import MPI\n"
+        "WORLD = MPI.COMM_WORLD\n"
+        "PAIRS = [WORLD.Split(WORLD.rank == each % 3) for each in range(12)]\n"
+        "@pytest.mark.parametrize('turn', range(6))\n"
+        "def test_fails(turn):\n"
+        "    assert WORLD.rank != turn % 3\n"
+    )
+    job = mpi_job(3, *PYTEST, "--hccl", tmp_path, timeout=60)
+    assert job.returncode == 1 and "6 failed" in job.stdout, job.stdout + job.stderr
