@@ -1,0 +1,1 @@
+"""The profile of a whole job: where its time goes, and who waits for whom."""
