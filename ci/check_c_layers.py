@@ -9,6 +9,7 @@ SOURCES = Path(__file__).parents[1] / "csrc"
 LAYERS = [
     "frontend/python",
     "frontend/pmpi",
+    "monitor",
     "to_python",
     "call",
     "engine",

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hccl_mpi.api.streams import Stream as Stream
     from hccl_mpi.drop_in.installation import install as install
     from hccl_mpi.errors import CollectiveTimeout as CollectiveTimeout
+    from hccl_mpi.errors import DeadlockError as DeadlockError
     from hccl_mpi.errors import HcclError as HcclError
     from hccl_mpi.errors import MismatchError as MismatchError
     from hccl_mpi.executors.custom import Schedule as Schedule
@@ -45,7 +46,7 @@ _NAMES_BY_MODULE = {
     "api.operators": ("Channel", "Operator", "Resources", "operator"),
     "api.streams": ("Event", "Graph", "Stream"),
     "drop_in.installation": ("install",),
-    "errors": ("CollectiveTimeout", "HcclError", "MismatchError"),
+    "errors": ("CollectiveTimeout", "DeadlockError", "HcclError", "MismatchError"),
     "executors.custom": ("Schedule", "algorithm"),
     "observe.stats": ("Stats", "Usage"),
     "topology.links": ("Endpoint", "Instance", "Link"),
@@ -57,6 +58,7 @@ __all__ = [
     "COMM_WORLD",
     "CollectiveTimeout",
     "Comm",
+    "DeadlockError",
     "HcclError",
     "MismatchError",
     "Schedule",

@@ -46,6 +46,10 @@ class CollectiveTimeout(HcclError):
         self.missing_ranks = list(missing_ranks)
 
 
+class DeadlockError(CollectiveTimeout):
+    """Ranks wait for each other, in collectives or in messages, or for one that has finished."""
+
+
 class BadValue(HcclError, ValueError):
     def __init__(
         self, message: str, code: Result = Result.PARA, error_class: int = MPI.ERR_ARG

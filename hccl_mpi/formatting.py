@@ -32,6 +32,13 @@ def format_bytes(nbytes: float) -> str:
     return f"{nbytes / 1024**power:.4g} {units[power]}"
 
 
+def printable(text: str) -> str:
+    """Names from the user's program must not steer the terminal, or start a line of their own."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 def ranks_by_value(values: Mapping[int, T]) -> dict[T, list[int]]:
     groups = defaultdict(list)
     for rank in sorted(values):

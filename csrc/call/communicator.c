@@ -150,7 +150,7 @@ bool derive_communicator(communicator *parent, constructor_kind kind, hccl_handl
                          hccl_handle handle, communicator **child) {
     uint64_t serial = kind == GROUPS_RANKS ? 0 : ++parent->constructor_calls;
     *child = NULL;
-    if (handle == hccl_constants.null_comm) {
+    if (handle == mpi.null_comm) {
         return true;
     }
     rank_group *group =

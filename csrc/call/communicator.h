@@ -48,6 +48,8 @@ uint64_t hccl_other_hand_overs(hccl_reason reason);
 
 #include <stdatomic.h>
 
+#include "observe/observed_comms.h"
+
 /* Some of a family's ranks, in some order. */
 typedef struct rank_group {
     atomic_int uses;
@@ -77,6 +79,7 @@ typedef struct communicator {
     struct communicator *parent; /* Of a further queue on the same communicator. */
     uint64_t constructor_calls, queues_made;
     hccl_handle handle; /* While compiled code's calls on that are served. */
+    comm_reference observed;
     _Atomic bool suspended;
     bool program_handles_errors; /* It has set MPI_ERRORS_RETURN itself, and not mpi4py. */
     _Atomic uint64_t handed_over[HCCL_REASON_COUNT];

@@ -26,18 +26,19 @@ typedef enum {
 
 typedef struct {
     uintptr_t in_place;
-    hccl_handle null_request, null_datatype, null_op, null_comm, errors_return;
+    hccl_handle null_request, null_datatype, null_op, errors_return, errors_are_fatal;
     hccl_handle kernel_ops[16], ops_that_do_not_reduce[3];
     int undefined, cartesian, graph, distributed_graph;
-    int error_classes[16], error_in_status;
+    int error_classes[16], error_in_status, error_pending;
     int status_bytes, status_error_offset;
     char empty_status[64];
     bool threads_may_call_mpi;
-    bool locks_in_ops; /* MPI holds its global lock while an op runs. */
+    bool tests_use_right_handler; /* See csrc/frontend/pmpi/error_handlers.h. */
+    bool locks_in_ops;            /* MPI holds its global lock while an op runs. */
     /* Intel MPI 2021 matches them as they start, and its Gather_init gives wrong data. */
     bool has_faulty_persistent_calls;
     uint8_t structured_element;
-    char element_names[32][16], op_names[16][8];
+    char element_names[32][16], op_names[16][8], collective_names[32][24];
 } hccl_mpi_constants;
 
 extern hccl_mpi_constants hccl_constants;

@@ -27,7 +27,7 @@ bool find_neighborhood(communicator *comm, hccl_handle handle) {
         return true;
     }
     int topology = hccl_constants.undefined, rank = comm->settings->rank, counts[2];
-    if (handle == hccl_constants.null_comm || PMPI(Topo_test, handle, &topology) ||
+    if (handle == mpi.null_comm || PMPI(Topo_test, handle, &topology) ||
         !count_neighbors(handle, rank, topology, counts)) {
         return refuse(HCCL_BAD_TOPOLOGY,
                       "the communicator has no topology, expected one from Create_cart or kin");

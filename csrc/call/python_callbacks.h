@@ -7,11 +7,18 @@ typedef enum {
     HCCL_NAME_COMM, /* For the trace. Gets a handle. */
     HCCL_ATTEND,    /* Looks for what stalls a call. */
     HCCL_INTERRUPT, /* Tells the peers that a signal handler has ended this rank's wait. */
-    HCCL_EXPLAIN,   /* Fails with the error of a call. Gets an `hccl_failure`. */
+    HCCL_EXPLAIN,   /* Fails with the error of a call or a wait. Gets an `hccl_failure`. */
+    HCCL_TAKE_NOTES, /* For the monitor. Gets its wishes, and answers with JSON for the board. */
+    HCCL_WATCH,      /* Likewise. Gets for how many ns the rank has made no call, or 0. */
     HCCL_CALLBACK_COUNT
 } hccl_callback;
 
-typedef enum { HCCL_NOT_BEGUN, HCCL_FAILED_SINCE_RESUME, HCCL_FAILED_BEFORE_RESUME } hccl_failure;
+typedef enum {
+    HCCL_NOT_BEGUN,
+    HCCL_FAILED_SINCE_RESUME,
+    HCCL_FAILED_BEFORE_RESUME,
+    HCCL_WAIT_INTERRUPTED
+} hccl_failure;
 
 /* ---- From here on for C only ---- */
 

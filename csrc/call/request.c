@@ -70,9 +70,11 @@ static void list(request *it, hccl_handle handle, struct mpi_grequest *grequest)
     }
 }
 
+bool is_listed(hccl_handle handle) { return table.listed_counts[hash_of(handle)]; }
+
 int find_requests(const void *handles, int count, request **found) {
     int ours = 0, first = 0;
-    while (first < count && !table.listed_counts[hash_of(read_handle(handles, first))]) {
+    while (first < count && !is_listed(read_handle(handles, first))) {
         first++;
     }
     if (first == count) {
@@ -124,6 +126,9 @@ request *new_request(communicator *comm, bool needs_gil) {
 void note_caller(request *it, bool waited_here) {
     if (it->awaits_caller) {
         hccl_note_caller(waited_here);
+    }
+    if (profile_is_on && waited_here) {
+        profile_runs_here(0);
     }
     it->awaits_caller = false;
 }
@@ -237,8 +242,15 @@ static hccl_call *address_call(request *it, bool nonblocking) {
 
 bool submit_if_small(request *it) { return hccl_submit_small(address_call(it, false)); }
 
+static void profile_request(const request *it) {
+    if (profile_is_on && !it->reason) {
+        profile_runs_here(it->call.arguments.bytes);
+    }
+}
+
 bool run_request(request *it, python_access *ask) {
     hccl_call *call = address_call(it, false);
+    profile_request(it);
     if (!call->plan || !hccl_submit_small(call)) {
         hccl_submit(&call, 1, NULL);
     }
@@ -254,6 +266,7 @@ bool start_requests(request *const *requests, int count, bool gets_handle, pytho
         note_caller(requests[i], false);
         requests[i]->awaits_caller = requests[i]->is_active = true;
         calls[i] = address_call(requests[i], true);
+        profile_request(requests[i]);
     }
     hccl_handle handle;
     bool submitted = calls && hccl_submit(calls, count, gets_handle ? &handle : NULL);

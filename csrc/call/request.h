@@ -66,5 +66,7 @@ void finish_request(request *it);
 /* Frees its handle. The call goes on. */
 void free_handle(request *it);
 
+/* It is quick, and may rarely say so of one of MPI's own. */
+bool is_listed(hccl_handle handle);
 /* Gives a use of the request that each of MPI's handles stands for, or NULL. Returns how many. */
 int find_requests(const void *handles, int count, request **found);

@@ -3,12 +3,35 @@
 #pragma once
 
 #include "call/request.h"
+#include "engine/progress.h"
+#include "observe/threads.h"
+
+/* Adds what the wait still needs. */
+typedef void wait_describer(void *context, wait_description *wait);
 
 /* These two return false if a handler raised. In the first that fails the communicator. */
 bool await_request(request *it, python_access *ask);
-/* For any set of requests, ours or MPI's. `is_over` must enter MPI. `comm` may be NULL. */
-bool await_condition(bool (*is_over)(void *), void *context, communicator *comm,
-                     python_access *ask);
+/* For any set of requests, ours or MPI's. `is_over` must enter MPI. `describe` and `comm` may be
+   NULL. It also returns false if the wait is interrupted. */
+bool await_condition(bool (*is_over)(void *), wait_describer *describe, void *context,
+                     communicator *comm, python_access *ask);
+
+/* The same for MPI's own messages. It never sleeps, since only MPI sees whether they move. */
+bool keep_awaiting_mpi(bool (*is_over)(void *), wait_describer *describe, void *context,
+                       python_access *ask);
+
+static inline __attribute__((always_inline)) bool
+await_mpi(bool (*is_over)(void *), wait_describer *describe, void *context, python_access *ask) {
+    enum { UNTIMED_POLLS = 128 };
+    for (int polls = 0; !is_over(context); polls++) {
+        if (polls == UNTIMED_POLLS || !wait_policy.yield_after_ns) {
+            return keep_awaiting_mpi(is_over, describe, context, ask);
+        }
+    }
+    return true;
+}
+
+operation operation_of_request(const request *it);
 
 /* These two have the error explained, if there is one. The call must have ended. */
 bool has_succeeded(request *it, python_access *ask);

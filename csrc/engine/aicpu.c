@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "engine/progress.h"
-#include "engine/pthread_tools.h"
 #include "engine/queues.h"
+#include "kernels/pthread_tools.h"
 
 /* Waking a thread costs more than a small call does. So the thread sleeps on an alarm, and a
    caller who waits at once has finished before it rings. The grace for small calls grows for as
@@ -89,7 +89,7 @@ static void nap_when_due(int64_t idle_ns) {
 }
 
 static void *serve(void *unused) {
-    pthread_setname_np(pthread_self(), "hccl-aicpu");
+    name_own_thread("aicpu");
     prctl(PR_SET_TIMERSLACK, MICROSECOND);
     while (!aicpu.stopping) {
         if (!sleep_at_most(NULL)) {

@@ -120,9 +120,12 @@ static bool advance_transfer(hccl_call *call, const hccl_batch_item *item, item_
         slices_advance(run); /* It announces its next slice before this rank turns to reading. */
     }
     if (comm->status.fault == HCCL_TRANSFER_MISMATCH) {
-        comm->status.mismatch = (hccl_transfer_mismatch){
-            call->arguments.signature.collective, item->peer, item->number, item->sending,
-            run->headers[OWN_HEADER], run->headers[PEERS_HEADER]};
+        comm->status.mismatch = (hccl_transfer_mismatch){call->arguments.signature.collective,
+                                                         item->peer,
+                                                         item->number,
+                                                         item->sending,
+                                                         run->headers[OWN_HEADER],
+                                                         run->headers[PEERS_HEADER]};
     } else if (!is_stopped(comm) && !run->lanes_left) {
         slices_finish(run);
         end_transfer(comm, item, state);
@@ -262,6 +265,15 @@ void batches_abandon(hccl_comm *comm) {
 static bool awaits_header(const hccl_run *run) {
     const hccl_lane *lane = run->lanes;
     return !lane->offset && lane->round == run->rounds && lane->phase == LANE_RECEIVING;
+}
+
+int find_batch_blocker(const hccl_call *call) {
+    for (int i = 0; call->batch && i < call->arguments.item_count; i++) {
+        if (call->batch->items[i].running) {
+            return call->arguments.items[i].peer;
+        }
+    }
+    return -1;
 }
 
 void hccl_list_batch_peers(hccl_comm *comm, bool *awaited, bool *absent) {

@@ -12,6 +12,8 @@ void hccl_list_batch_peers(hccl_comm *comm, bool *awaited, bool *absent);
 bool batch_advance(hccl_call *call, bool *complete);
 /* Whether `other` is a batch too, with a transfer of the same peer and direction. */
 bool batches_share_a_channel(const hccl_call *batch, const hccl_call *other);
+/* A peer of a transfer that is under way, or -1. */
+int find_batch_blocker(const hccl_call *call);
 /* Gives up the batches of a communicator that has failed. */
 void batches_abandon(hccl_comm *comm);
 /* One of the communicator's that has started, or NULL. */

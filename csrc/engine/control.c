@@ -9,14 +9,17 @@
 
 #include "engine/batch.h"
 #include "engine/progress.h"
-#include "engine/pthread_tools.h"
 #include "engine/queues.h"
+#include "kernels/pthread_tools.h"
 #include "mpi/outbox.h"
+#include "observe/survey.h"
 #include "state/journal.h"
 #include "state/registry.h"
 #include "transport/transports.h"
 
 static const int64_t CHECK_INTERVAL = 100 * MILLISECOND;
+
+static bool owes_survey_answer;
 
 static hccl_comm *comm_with_key(uint64_t key) {
     hccl_comm *comm = registry.comms;
@@ -24,12 +27,6 @@ static hccl_comm *comm_with_key(uint64_t key) {
         comm = comm->next;
     }
     return comm;
-}
-
-static void send_to_peer(hccl_comm *comm, int peer, int tag, const void *message, size_t bytes) {
-    const hccl_comm_settings *settings = &comm->settings;
-    outbox_send(settings->fabric->control, settings->peers[peer].rank, tag, message, bytes, false,
-                NULL);
 }
 
 void hccl_send_query(hccl_comm *comm, int peer, uint64_t call, uint64_t serial, bool asks_all) {
@@ -43,13 +40,14 @@ void hccl_send_query(hccl_comm *comm, int peer, uint64_t call, uint64_t serial, 
         .asks_all = asks_all,
         .lacks_context = awaits_context(comm, peer),
     };
-    send_to_peer(comm, peer, HCCL_QUERY, &query, sizeof query);
+    outbox_send(comm->settings.fabric->control, comm->settings.peers[peer].rank, HCCL_QUERY, &query,
+                sizeof query, false, NULL);
     engine_unlock();
 }
 
-void hccl_send_notification(hccl_comm *comm, int peer, const void *message, size_t bytes) {
+void hccl_send_notification(hccl_fabric *fabric, int rank, const void *message, size_t bytes) {
     engine_lock();
-    send_to_peer(comm, peer, HCCL_NOTIFICATION, message, bytes);
+    outbox_send(fabric->control, rank, HCCL_NOTIFICATION, message, bytes, false, NULL);
     engine_unlock();
 }
 
@@ -112,6 +110,7 @@ void answer_queries(bool leaving) {
             FOR_EACH_TRANSPORT(clean_up, comm);
         }
     }
+    owes_survey_answer = serve_surveys();
     outbox_has_delivered(NULL);
 }
 
@@ -161,7 +160,7 @@ bool hccl_watchdog_sleep(void) {
             answer_queries(false);
             needed = needs_python();
         }
-        hurried = engine_failed_lately();
+        hurried = engine_failed_lately() || (owes_survey_answer && may_poll);
         engine_unlock();
     }
     return true;
@@ -175,7 +174,7 @@ void hccl_stop_watchdog(void) {
 }
 
 /* The slice loop tries the first open transfer of a lane at every look. */
-static int find_blocker(const hccl_comm *comm) {
+int find_blocker(const hccl_comm *comm) {
     for (int number = 0; comm->running && number < comm->run.lane_count; number++) {
         const hccl_lane *lane = &comm->run.lanes[number];
         for (int i = 0; is_in_round(lane) && i < transfer_count(lane); i++) {

@@ -3,8 +3,6 @@
 
 #include "state/comm.h"
 
-typedef enum { HCCL_QUERY, HCCL_ANSWER, HCCL_NOTIFICATION } hccl_control_tag;
-
 typedef struct {
     uint64_t key, call, serial;
     int32_t rank, reply_to; /* The asker, in the communicator and in the fabric. */
@@ -37,7 +35,7 @@ typedef struct {
 void hccl_answer_queries(void);
 /* These two never wait. The answer will have the query's `serial`. */
 void hccl_send_query(hccl_comm *comm, int peer, uint64_t call, uint64_t serial, bool asks_all);
-void hccl_send_notification(hccl_comm *comm, int peer, const void *message, size_t bytes);
+void hccl_send_notification(hccl_fabric *fabric, int rank, const void *message, size_t bytes);
 /* Answers queries until a call stalls or a message comes for Python; false once told to stop. */
 bool hccl_watchdog_sleep(void);
 void hccl_stop_watchdog(void);
@@ -50,3 +48,5 @@ void hccl_list_awaited(hccl_comm *comm, bool *awaited);
 
 /* Needs the engine lock. With `leaving`, the answers say that this rank makes no more calls. */
 void answer_queries(bool leaving);
+/* So does this. It gives a peer that the running collective has looked for in vain, or -1. */
+int find_blocker(const hccl_comm *comm);

@@ -3,6 +3,7 @@
    compare their calls: where every rank only sent, no one has waited, and so no one has asked. */
 #include "engine/finalize.h"
 
+#include <execinfo.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,9 +14,14 @@
 #include "engine/queues.h"
 #include "mpi/outbox.h"
 #include "mpi/pmpi.h"
+#include "observe/last_report.h"
+#include "observe/survey.h"
+#include "observe/threads.h"
 #include "state/journal.h"
 #include "state/registry.h"
 #include "transport/transports.h"
+
+enum { MOST_LAST_STEPS = 2 };
 
 static struct {
     double limit_seconds; /* 0 for none. */
@@ -23,7 +29,11 @@ static struct {
     char *mismatch_note;
     bool all_have_ended, is_forked_child;
     _Atomic bool is_over;
+    void (*last_steps[MOST_LAST_STEPS])(void);
+    int last_step_count;
 } ending;
+
+void after_last_barrier(void (*step)(void)) { ending.last_steps[ending.last_step_count++] = step; }
 
 void hccl_limit_finalize(double seconds) { ending.limit_seconds = seconds; }
 
@@ -49,8 +59,14 @@ static void serve_peers(void) {
 static void discard_everything(void) {
     for (hccl_fabric *fabric = registry.fabrics; fabric; fabric = fabric->next) {
         discard(MPI_ANY, fabric->data);
-        discard(MPI_ANY, fabric->control);
+        for (int tag = HCCL_QUERY; tag <= HCCL_NOTIFICATION; tag++) {
+            discard(tag, fabric->control);
+        }
     }
+    serve_surveys();
+    engine_lock();
+    outbox_has_delivered(NULL);
+    engine_unlock();
 }
 
 static void nap_or_abort(int64_t idle_ns) {
@@ -59,6 +75,7 @@ static void nap_or_abort(int64_t idle_ns) {
                 "hccl_mpi: ending the job, because this rank stopped after an error and others "
                 "have not finished within %g s\n",
                 ending.limit_seconds);
+        hccl_report_failure();
         PMPI(Abort, registry.fabrics->control, 1);
     }
     nap(smaller(idle_ns / 32, MILLISECOND));
@@ -156,12 +173,23 @@ static void finalize(hccl_handle comm_self) {
     engine_lock();
     engine_forget_requests();
     engine_unlock();
+    end_profile();
+    observed_call observed = enter_call("Finalize", (uintptr_t)__builtin_return_address(0));
+    wait_description wait = {.since_ns = ending.began_ns};
+    add_operation(&wait, (operation){.kind = AWAITS_END_OF_JOB});
+    wait.frame_count = backtrace(wait.frames, MOST_FRAMES);
+    publish_wait(&wait);
     meet_all();
     ending.all_have_ended = true;
+    report_end_of_job();
     sum_checksums();
     wait_until(is_drained);
     meet_all();
     discard_everything();
+    leave_call(observed);
+    for (int i = 0; i < ending.last_step_count; i++) {
+        ending.last_steps[i]();
+    }
     compare_checksums();
     disconnect_other_jobs();
     ending.is_over = true;

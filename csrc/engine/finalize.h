@@ -15,5 +15,7 @@ void hccl_set_mismatch_note(const char *text);
 
 /* Call once. The work is done inside MPI_Finalize, perhaps after Python has ended. */
 bool prepare_finalize(void);
+/* For the monitor and the front end, which lie above this. */
+void after_last_barrier(void (*step)(void));
 bool is_forked_child(void);
 void enter_last_barrier(hccl_fabric *fabric);

@@ -4,10 +4,13 @@
 
 #include "engine/aicpu.h"
 #include "engine/batch.h"
+#include "engine/control.h"
 #include "engine/progress.h"
 #include "engine/slice_loop.h"
 #include "kernels/float_mode.h"
-#include "observe/profiler.h"
+#include "observe/events.h"
+#include "observe/profile.h"
+#include "observe/survey.h"
 #include "state/journal.h"
 #include "state/registry.h"
 #include "state/workspace.h"
@@ -59,8 +62,8 @@ static void publish(hccl_call *call, hccl_outcome outcome) {
 /* `link` is the place that points to the call: the head of the queue, or one beside it. */
 static void end_call(hccl_comm *comm, hccl_call **link, hccl_outcome outcome) {
     hccl_call *call = *link;
-    if (profiler_is_on) {
-        profiler_record(call, outcome == CALL_FAILED);
+    if (calls_are_timed) {
+        record_event(call, outcome == CALL_FAILED);
     }
     if (call == comm->running) {
         comm->running = NULL;
@@ -130,8 +133,8 @@ static bool pass_event(hccl_comm *comm, const hccl_call *event) {
 /* Such a call needs no message: the hash of the next one covers it. */
 static bool is_empty(const hccl_arguments *arguments) {
     int collective = arguments->signature.collective;
-    return !arguments->longest_block && collective < HCCL_BARRIER &&
-           !has_pair_counts(collective) && !arguments->handed_over;
+    return !arguments->longest_block && collective < HCCL_BARRIER && !has_pair_counts(collective) &&
+           !arguments->handed_over;
 }
 
 /* Returns whether it is complete already. Else it is running, or there is a fault. */
@@ -212,9 +215,18 @@ static bool keep_indices(hccl_comm *comm, const hccl_call *call) {
     return true;
 }
 
+static void profile_blocker(const hccl_comm *comm, const hccl_call *call) {
+    const hccl_lane *lane = comm->run.lanes;
+    int peer = call->plan ? find_blocker(comm) : find_batch_blocker(call);
+    if (peer >= 0 && comm->waiters && comm->settings.fabric == job_fabric()) {
+        uint64_t round = call->plan ? mix((uintptr_t)lane->round, lane->offset) : 0;
+        profile_awaits(comm->settings.peers[peer].rank, round);
+    }
+}
+
 static bool run_call(hccl_comm *comm, hccl_call **link) {
     hccl_call *call = *link;
-    int64_t began = profiler_is_on ? now_ns() : 0;
+    int64_t began = calls_are_timed ? now_ns() : 0;
     if (began && call != comm->running && !call->batch) {
         call->start_ns = began;
     }
@@ -223,6 +235,9 @@ static bool run_call(hccl_comm *comm, hccl_call **link) {
         call->plan ? advance_as_caller(comm, call, &complete) : batch_advance(call, &complete);
     if (began && moved) {
         call->busy_ns += now_ns() - began;
+    }
+    if (profile_is_on && !complete) {
+        profile_blocker(comm, call);
     }
     if (complete && (!call->plan || keep_indices(comm, call))) {
         count_call(comm, call);
@@ -352,7 +367,7 @@ static void enqueue(hccl_call *call) {
 bool hccl_submit_small(hccl_call *call) {
     hccl_comm *comm = call->comm;
     if (!shm_is_short(call->plan, &call->arguments) || call->arguments.in_other_order ||
-        call->engine == HCCL_AICPU || profiler_is_on || !engine_try_lock()) {
+        call->engine == HCCL_AICPU || calls_are_timed || !engine_try_lock()) {
         return false;
     }
     bool is_idle = !is_busy(comm) && !comm->is_claimed && !comm->status.fault &&

@@ -58,6 +58,9 @@ static void post_round(hccl_lane *lane) {
         transfer->state = TRANSFER_PENDING;
         transfer->transport = transport_to(lane, messages[i].peer);
         transfer->transport->post(lane, transfer);
+        if (transfer->sending) {
+            count_bytes_sent(lane->comm, messages[i].peer, transfer->bytes);
+        }
     }
 }
 

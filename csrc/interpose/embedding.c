@@ -105,11 +105,8 @@ static void start_python(bool is_direct) {
 }
 
 /* The interpreter stays, unless the program has asked for its end. */
-static void print_summary(void) {
+static void leave_python(void) {
     if (our_python) {
-        int state = PYTHON_FUNCTION(our_python, PyGILState_Ensure, int, void)();
-        run_python("__import__('hccl_mpi').drop_in.embedded.finish()");
-        PYTHON_FUNCTION(our_python, PyGILState_Release, void, int)(state);
         give_python_up();
     }
 }
@@ -147,7 +144,7 @@ __attribute__((constructor)) void read_settings(void) {
         }
     }
     hccl_interposer.after_init = start_python;
-    hccl_interposer.after_finalize = print_summary;
+    hccl_interposer.after_finalize = leave_python;
     if (dlsym(RTLD_NEXT, "MPI_Init")) {
         leave_children_alone();
         hccl_inspect_libraries();

@@ -41,6 +41,57 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     FUNCTION(name##_init, persistent_arity) FUNCTION(name##_c, blocking_arity)                  \
     FUNCTION(nonblocking##_c, nonblocking_arity) FUNCTION(name##_init_c, persistent_arity)
 
+#define WITH_LARGE_COUNT(name, arity) FUNCTION(name, arity) FUNCTION(name##_c, arity)
+
+/* The blocking forms, the nonblocking ones and the persistent ones, each in the same order. */
+#define MESSAGE_FUNCTIONS                                                                       \
+    WITH_LARGE_COUNT(Send, 6) WITH_LARGE_COUNT(Ssend, 6) WITH_LARGE_COUNT(Rsend, 6)             \
+    WITH_LARGE_COUNT(Bsend, 6) WITH_LARGE_COUNT(Recv, 7)                                        \
+    WITH_LARGE_COUNT(Isend, 7) WITH_LARGE_COUNT(Issend, 7) WITH_LARGE_COUNT(Irsend, 7)          \
+    WITH_LARGE_COUNT(Ibsend, 7) WITH_LARGE_COUNT(Irecv, 7)                                      \
+    WITH_LARGE_COUNT(Send_init, 7) WITH_LARGE_COUNT(Ssend_init, 7)                              \
+    WITH_LARGE_COUNT(Rsend_init, 7) WITH_LARGE_COUNT(Bsend_init, 7)                             \
+    WITH_LARGE_COUNT(Recv_init, 7)                                                              \
+    WITH_LARGE_COUNT(Sendrecv, 12) WITH_LARGE_COUNT(Isendrecv, 12)                              \
+    WITH_LARGE_COUNT(Sendrecv_replace, 9) WITH_LARGE_COUNT(Isendrecv_replace, 9)                \
+    FUNCTION(Probe, 4) FUNCTION(Mprobe, 5)
+
+/* Other calls that can block, and that only MPI can run: the name, the arity, which argument is the
+   object, what kind of object that is, whom the call awaits, and the kind of its last argument if
+   it makes one. csrc/frontend/pmpi/calls_in_mpi.c defines the last three. */
+#define CALLS_IN_MPI(X)                                                                         \
+    X(Intercomm_create, 6, 1, COMM, ALL, NONE) X(Intercomm_merge, 3, 1, COMM, ALL, NONE)        \
+    X(Comm_accept, 5, 4, COMM, ALL, NONE) X(Comm_connect, 5, 4, COMM, ALL, NONE)                \
+    X(Comm_spawn, 8, 6, COMM, ALL, NONE) X(Comm_spawn_multiple, 9, 7, COMM, ALL, NONE)          \
+    X(Comm_create_from_group, 5, 1, GROUP, ALL, NONE) X(Comm_join, 2, 1, NONE, UNKNOWN, NONE)   \
+    X(Intercomm_create_from_groups, 8, 1, GROUP, ALL, NONE)                                     \
+    X(Buffer_detach, 2, 1, NONE, UNKNOWN, NONE) X(Buffer_detach_c, 2, 1, NONE, UNKNOWN, NONE)   \
+    X(Mrecv, 5, 1, NONE, UNKNOWN, NONE) X(Mrecv_c, 5, 1, NONE, UNKNOWN, NONE)                   \
+    X(Win_create, 6, 5, COMM, ALL, WINDOW) X(Win_create_c, 6, 5, COMM, ALL, WINDOW)             \
+    X(Win_allocate, 6, 4, COMM, ALL, WINDOW) X(Win_allocate_c, 6, 4, COMM, ALL, WINDOW)         \
+    X(Win_allocate_shared, 6, 4, COMM, ALL, WINDOW)                                             \
+    X(Win_allocate_shared_c, 6, 4, COMM, ALL, WINDOW)                                           \
+    X(Win_create_dynamic, 3, 2, COMM, ALL, WINDOW) X(Win_free, 1, 1, WINDOW, ALL, NONE)         \
+    X(Win_fence, 2, 2, WINDOW, ALL, NONE) X(Win_start, 3, 3, WINDOW, ANY, NONE)                 \
+    X(Win_wait, 1, 1, WINDOW, ANY, NONE) X(Win_complete, 1, 1, NONE, UNKNOWN, NONE)             \
+    X(Win_lock, 4, 4, WINDOW, ANY, NONE) X(Win_lock_all, 2, 2, WINDOW, ANY, NONE)               \
+    X(Win_unlock, 2, 1, NONE, UNKNOWN, NONE) X(Win_unlock_all, 1, 1, NONE, UNKNOWN, NONE)       \
+    X(Win_flush, 2, 1, NONE, UNKNOWN, NONE) X(Win_flush_all, 1, 1, NONE, UNKNOWN, NONE)         \
+    X(Win_flush_local, 2, 1, NONE, UNKNOWN, NONE)                                               \
+    X(Win_flush_local_all, 1, 1, NONE, UNKNOWN, NONE)                                           \
+    X(File_open, 5, 1, COMM, ALL, FILE) ON_FILE(X, close, 1) ON_FILE(X, set_view, 6)            \
+    ON_FILE(X, set_size, 2) ON_FILE(X, preallocate, 2) ON_FILE(X, sync, 1)                      \
+    ON_FILE(X, set_info, 2) ON_FILE(X, set_atomicity, 2) ON_FILE(X, seek_shared, 3)             \
+    FILE_ACCESS(X, read_all, 5, 4) FILE_ACCESS(X, write_all, 5, 4)                              \
+    FILE_ACCESS(X, read_at_all, 6, 5) FILE_ACCESS(X, write_at_all, 6, 5)                        \
+    FILE_ACCESS(X, read_ordered, 5, 4) FILE_ACCESS(X, write_ordered, 5, 4)
+
+#define ON_FILE(X, name, arity) X(File_##name, arity, 1, FILE, ALL, NONE)
+#define FILE_ACCESS(X, name, arity, split_arity)                                                \
+    ON_FILE(X, name, arity) ON_FILE(X, name##_c, arity) ON_FILE(X, name##_begin, split_arity)   \
+    ON_FILE(X, name##_begin_c, split_arity) ON_FILE(X, name##_end, 3)
+#define NAME_AND_ARITY(name, arity, ...) FUNCTION(name, arity)
+
 /* Define FUNCTION(name, arity) to use it. The predicates below rely on the order. */
 #define HANDLED_FUNCTIONS                                                                       \
     COLLECTIVES(FORMS_OF) FUNCTION(Barrier, 1) FUNCTION(Ibarrier, 2) FUNCTION(Barrier_init, 3)  \
@@ -56,7 +107,9 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     FUNCTION(Comm_split, 4) FUNCTION(Comm_split_type, 5) FUNCTION(Cart_create, 6)               \
     FUNCTION(Cart_sub, 3) FUNCTION(Graph_create, 6) FUNCTION(Dist_graph_create, 9)              \
     FUNCTION(Dist_graph_create_adjacent, 10) FUNCTION(Comm_free, 1) FUNCTION(Comm_disconnect, 1) \
-    FUNCTION(Comm_set_errhandler, 2)
+    FUNCTION(Comm_set_errhandler, 2)                                                            \
+                                                                                                \
+    MESSAGE_FUNCTIONS CALLS_IN_MPI(NAME_AND_ARITY) FUNCTION(Comm_set_name, 2) FUNCTION(Abort, 2)
 
 #define ALL_FUNCTIONS \
     HANDLED_FUNCTIONS FUNCTION(Init, 2) FUNCTION(Init_thread, 4) FUNCTION(Finalize, 0)
@@ -71,12 +124,25 @@ static const uint8_t ARITIES[] = {ALL_FUNCTIONS};
 
 static inline bool is_collective(mpi_function_id function) { return function < CALL_Wait; }
 
+/* Results stay right if a call of these passes us by. */
+static inline bool is_only_observed(mpi_function_id function) {
+    return function >= CALL_Send && function <= CALL_Abort;
+}
+
+static inline bool concerns_messages(mpi_function_id function) {
+    return function >= CALL_Send && function <= CALL_Mprobe;
+}
+
 static inline bool concerns_requests(mpi_function_id function) {
     return function >= CALL_Wait && function <= CALL_Op_free;
 }
 
 static inline bool waits_or_tests(mpi_function_id function) {
     return function >= CALL_Wait && function < CALL_Start;
+}
+
+static inline bool is_wait(mpi_function_id function) {
+    return function >= CALL_Wait && function <= CALL_Waitsome && (function - CALL_Wait) % 2 == 0;
 }
 
 static inline bool only_gets_status(mpi_function_id function) {
@@ -98,6 +164,8 @@ static inline word caller_in(mpi_function_id function, const word *arguments) {
     return arguments[ARITIES[function]];
 }
 
+enum { MOST_BINDINGS = 4 };
+
 /* The symbol `hccl_interposer`. drop_in/interposer.py sets its first member. */
 typedef struct {
     void (*after_init)(bool is_direct); /* That is, by PMPI_Init or PMPI_Init_thread. */
@@ -105,6 +173,12 @@ typedef struct {
     call_handler *handle;
     call_handler *hand_over; /* For a call that must get one of MPI's own requests. */
     call_handler *pass_on; /* To the next tool, or else to MPI. */
-    /* The waits and tests go straight on while `handle` has none to look at. */
+    void *_Atomic *next;   /* By function: where `pass_on` goes. */
+    /* Calls go straight on unless they are observed, or could concern a request of ours. */
     _Atomic long request_count;
+    _Atomic bool observes;
+    bool has_tool; /* It must get each call as the program made it. */
+    /* Where MPI's Fortran bindings lie. */
+    word bindings[MOST_BINDINGS][2];
+    _Atomic int binding_count;
 } interposer;

@@ -79,6 +79,14 @@ static bool is_fortran_binding(const char *path) {
 
 /* ---- Looking at libraries ---- */
 
+static void find_bounds(const struct dl_phdr_info *info, word bounds[2]) {
+    bounds[0] = bounds[1] = info->dlpi_addr;
+    for (int i = 0; i < info->dlpi_phnum; i++) {
+        word end = bounds[0] + info->dlpi_phdr[i].p_vaddr + info->dlpi_phdr[i].p_memsz;
+        bounds[1] = end > bounds[1] ? end : bounds[1];
+    }
+}
+
 /* RTLD_NEXT, if this library was preloaded, finds the other preloaded tools first. */
 static void take_functions_from(void *library) {
     seen.mpi_library = library;
@@ -91,6 +99,10 @@ static void take_functions_from(void *library) {
 static void inspect(const struct dl_phdr_info *info) {
     bool is_binding = is_fortran_binding(info->dlpi_name);
     seen.fortran_bindings += is_binding;
+    if (is_binding && hccl_interposer.binding_count < MOST_BINDINGS) {
+        find_bounds(info, hccl_interposer.bindings[hccl_interposer.binding_count]);
+        hccl_interposer.binding_count++;
+    }
     if (!*info->dlpi_name && seen.mpi_library == RTLD_NEXT) { /* The program itself. */
         redirect_imports(info, hide_what_mpi_lacks, NULL);
     }
@@ -163,10 +175,10 @@ static int find_library(struct dl_phdr_info *info, size_t size, void *context) {
     return info->dlpi_addr == wanted->map->l_addr;
 }
 
-static void *take_request_call(const char *name, void *now, bool is_weak, void *library) {
+static void *take_call(const char *name, void *now, bool is_weak, void *library) {
     (void)is_weak;
     int function = function_named(name);
-    if (function < 0 || !concerns_requests(function)) {
+    if (function < 0 || function >= CALL_Init) {
         return now;
     }
     if (!next_functions[function]) {
@@ -177,18 +189,54 @@ static void *take_request_call(const char *name, void *now, bool is_weak, void *
     return next_functions[function] ? own_function(function) : now;
 }
 
-void hccl_take_request_calls(const char *path, word bounds[2]) {
+static const void *library_of(void *function) {
+    Dl_info where;
+    return function && dladdr(function, &where) ? where.dli_fbase : NULL;
+}
+
+/* Of those functions that we would otherwise run as a nonblocking call and tests. */
+static bool any_goes_to_tool(void *library) {
+    const void *mpi = library_of(dlsym(library, "PMPI_Send"));
+    static const int USUAL[] = {CALL_Send,  CALL_Ssend, CALL_Recv, CALL_Sendrecv, CALL_Isend,
+                                CALL_Irecv, CALL_Probe, CALL_Wait, CALL_Waitall,  CALL_Test};
+    bool found = false;
+    for (size_t i = 0; i < sizeof USUAL / sizeof *USUAL; i++) {
+        found |= library_of(next_functions[USUAL[i]]) != mpi;
+    }
+    return found;
+}
+
+void hccl_take_calls_of(const char *path, word bounds[2]) {
     wanted_library wanted = {.library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD)};
     dlinfo(wanted.library, RTLD_DI_LINKMAP, &wanted.map);
     dl_iterate_phdr(find_library, &wanted);
-    redirect_imports(&wanted.info, take_request_call, wanted.library);
-    bounds[0] = bounds[1] = wanted.info.dlpi_addr;
-    for (int i = 0; i < wanted.info.dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &wanted.info.dlpi_phdr[i];
-        word end = bounds[0] + segment->p_vaddr + segment->p_memsz;
-        bounds[1] = end > bounds[1] ? end : bounds[1];
-    }
+    redirect_imports(&wanted.info, take_call, wanted.library);
+    find_bounds(&wanted.info, bounds);
+    hccl_interposer.has_tool = any_goes_to_tool(wanted.library);
     dlerror();
+}
+
+static void *count_call(const char *name, void *now, bool is_weak, void *count) {
+    (void)is_weak;
+    *(int *)count += function_named(name + (*name == 'P')) >= 0;
+    return now;
+}
+
+static int count_caller(struct dl_phdr_info *info, size_t size, void *count) {
+    (void)size;
+    const char *file = basename(info->dlpi_name);
+    int calls = 0;
+    if (strncmp(file, "libmpi", 6) && strncmp(file, "mca_", 4)) {
+        redirect_imports(info, count_call, &calls);
+    }
+    *(int *)count += calls || is_fortran_binding(info->dlpi_name);
+    return 0;
+}
+
+int hccl_count_mpi_callers(void) {
+    int count = 0;
+    dl_iterate_phdr(count_caller, &count);
+    return count;
 }
 
 static int count_binding(struct dl_phdr_info *info, size_t size, void *count) {
@@ -228,7 +276,7 @@ static bool is_stub(void *function) {
 const char *hccl_shadowed_function(void) {
     for (int function = 0; function < FUNCTION_COUNT; function++) {
         void *first = dlsym(RTLD_DEFAULT, NAMES[function]);
-        if (first != own_function(function) && !is_stub(first)) {
+        if (!is_only_observed(function) && first != own_function(function) && !is_stub(first)) {
             return NAMES[function];
         }
     }

@@ -19,9 +19,11 @@ bool has_missed_fortran(void);
 
 /* Looks at the libraries that were loaded since the last time. */
 EXPORTED void hccl_inspect_libraries(void);
-/* Takes the waits, tests and starts of the loaded library at this path, even if this one was loaded
-   too late to take anyone else's. Gives the addresses between which it lies. */
-EXPORTED void hccl_take_request_calls(const char *path, word bounds[2]);
+/* Takes the calls of the loaded library at this path, even if this one was loaded too late to take
+   anyone else's. Gives the addresses between which it lies. */
+EXPORTED void hccl_take_calls_of(const char *path, word bounds[2]);
+/* How many loaded libraries and programs communicate through MPI. mpi4py is one. */
+EXPORTED int hccl_count_mpi_callers(void);
 /* What a caller gets in place of `function`, which it has looked up by this name. */
 EXPORTED void *hccl_in_place_of(const char *name, void *function);
 /* The path of the program's MPI, or NULL if it has none with the profiling interface. */

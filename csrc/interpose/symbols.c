@@ -1,4 +1,5 @@
 /* The definitions of MPI's functions. */
+#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -17,6 +18,7 @@
 #define EACH_9(X) EACH_8(X), X(8)
 #define EACH_10(X) EACH_9(X), X(9)
 #define EACH_11(X) EACH_10(X), X(10)
+#define EACH_12(X) EACH_11(X), X(11)
 #define PARAMETER(i) word argument_##i
 #define ARGUMENT(i) argument_##i
 #define FROM_ARRAY(i) arguments[i]
@@ -42,17 +44,19 @@ static int pass_on(mpi_function_id function, const word *arguments) {
         return ((int (*)(EACH_##n(TYPE)))next)(EACH_##n(FROM_ARRAY));
     switch (ARITIES[function]) {
         WITH_ARITY(1) WITH_ARITY(2) WITH_ARITY(3) WITH_ARITY(4) WITH_ARITY(5) WITH_ARITY(6)
-        WITH_ARITY(7) WITH_ARITY(8) WITH_ARITY(9) WITH_ARITY(10) WITH_ARITY(11)
+        WITH_ARITY(7) WITH_ARITY(8) WITH_ARITY(9) WITH_ARITY(10) WITH_ARITY(11) WITH_ARITY(12)
     default:
         return ((int (*)(void))next)();
     }
 }
 
-EXPORTED interposer hccl_interposer = {.handle = pass_on, .hand_over = pass_on, .pass_on = pass_on};
+EXPORTED interposer hccl_interposer = {
+    .handle = pass_on, .hand_over = pass_on, .pass_on = pass_on, .next = next_functions};
 
 static bool goes_straight_on(mpi_function_id function) {
-    return concerns_requests(function) && !hccl_interposer.request_count &&
-           next_functions[function];
+    return !hccl_interposer.observes && next_functions[function] &&
+           (is_only_observed(function) ||
+            (concerns_requests(function) && !hccl_interposer.request_count));
 }
 
 #define FUNCTION(name, arity)                                                             \
@@ -80,6 +84,20 @@ WITH_ARRAYS_ON_REQUEST(DEFINE)
 #define LIST(name, arity) [CALL_##name] = hand_over_##name,
 void *const FOR_OPEN_MPIS_FORTRAN[FUNCTION_COUNT] = {WITH_ARRAYS_ON_REQUEST(LIST)};
 
+/* Those that MPI starts make no calls for the program, but these may. */
+EXPORTED int hccl_threads_before_init[256];
+
+static void list_threads(void) {
+    DIR *tasks = opendir("/proc/self/task");
+    int *next = hccl_threads_before_init, *end = next + sizeof hccl_threads_before_init / sizeof *end;
+    for (struct dirent *task; tasks && next < end && (task = readdir(tasks));) {
+        next += (*next = atoi(task->d_name)) != 0;
+    }
+    if (tasks) {
+        closedir(tasks);
+    }
+}
+
 /* These may call each other. Other ranks wait to hear from this one, so we see all four. */
 static int initialize(const char *name, word count, word words, word level, word provided) {
     static bool has_begun;
@@ -89,6 +107,7 @@ static int initialize(const char *name, word count, word words, word level, word
         read_settings(); /* A library's constructor may call this before ours has run. */
         leave_children_alone();
         hccl_inspect_libraries();
+        list_threads();
     }
     int (*next)(EACH_4(TYPE)) = mpi_symbol(name) ?: missing(name);
     int error = next(count, words, level, provided);

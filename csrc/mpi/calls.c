@@ -5,10 +5,9 @@
 
 #include "mpi/pmpi.h"
 
-/* Room for any library's MPI_Status, which is never read here. */
-typedef struct {
-    int64_t opaque[8];
-} status;
+_Atomic uint64_t control_bytes;
+
+void hccl_count_control_bytes(size_t bytes) { control_bytes += bytes; }
 
 /* MPI has written a handle of its own width there. */
 static int widen(hccl_handle *handle, int error) {
@@ -27,7 +26,7 @@ int mpi_irecv(void *data, int bytes, int peer, int tag, hccl_handle comm, hccl_h
 }
 
 int mpi_test(hccl_handle *request, bool *done) {
-    status unused;
+    mpi_status unused;
     int flag = 0, error = widen(request, PMPI(Test, narrow(request), &flag, &unused));
     *done = flag || error;
     return error;
@@ -39,7 +38,7 @@ static int library_peer(int peer) { return peer == MPI_ANY ? mpi.any_source : pe
 static int library_tag(int tag) { return tag == MPI_ANY ? mpi.any_tag : tag; }
 
 int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
-    status unused;
+    mpi_status unused;
     int flag = 0, error = PMPI(Iprobe, library_peer(peer), library_tag(tag), comm, &flag, &unused);
     *found = flag;
     return error;
@@ -48,7 +47,7 @@ int mpi_iprobe(int peer, int tag, hccl_handle comm, bool *found) {
 int mpi_take(int peer, int tag, hccl_handle comm, void **data, hccl_handle *request) {
     *data = NULL;
     hccl_handle message = 0;
-    status found;
+    mpi_status found;
     int flag = 0, bytes = 0;
     int error = PMPI(Improbe, library_peer(peer), library_tag(tag), comm, &flag, &message, &found);
     if (error || !flag) {
@@ -57,6 +56,7 @@ int mpi_take(int peer, int tag, hccl_handle comm, void **data, hccl_handle *requ
     PMPI(Get_count, &found, mpi.byte, &bytes);
     *data = malloc((size_t)bytes + 1);
     bytes = *data ? bytes : 0;
+    control_bytes += bytes;
     return request ? widen(request, PMPI(Imrecv, *data, bytes, mpi.byte, &message, request))
                    : PMPI(Mrecv, *data, bytes, mpi.byte, &message, &found);
 }
@@ -99,7 +99,7 @@ static int error_of(mpi_grequest *grequest) {
     return error;
 }
 
-static int report_status(void *grequest, status *result) {
+static int report_status(void *grequest, mpi_status *result) {
     PMPI(Status_set_elements, result, mpi.byte, 0);
     PMPI(Status_set_cancelled, result, 0);
     return error_of(grequest);

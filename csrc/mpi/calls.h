@@ -1,6 +1,8 @@
 /* The few MPI functions that the runtime calls. An `int` result is MPI's error code, or 0. */
 #pragma once
 
+#include <stddef.h>
+
 #include "mpi/datatype.h"
 
 /* `keyval` is 0 at first, and belongs to this callback. MPI_Finalize begins with MPI_COMM_SELF. */
@@ -8,8 +10,25 @@ int hccl_when_freed(hccl_handle comm, int *keyval, void (*callback)(hccl_handle)
 /* Through MPI_Reduce_local. `op` points to the handle, which is read only now. */
 bool hccl_apply_mpi_op(const void *op, void *left, void *right, int64_t count,
                        const hccl_datatype *type);
+/* Of our own small messages, which must not be taken for a transfer of the program's. */
+void hccl_count_control_bytes(size_t bytes);
 
 /* ---- From here on for C only ---- */
+
+extern _Atomic uint64_t control_bytes;
+
+/* Room for any library's MPI_Status. */
+typedef struct {
+    int words[16];
+} __attribute__((aligned(8))) mpi_status;
+
+static inline int source_in(const mpi_status *status) {
+    return status->words[mpi.status_source_offset / sizeof(int)];
+}
+
+static inline int tag_in(const mpi_status *status) {
+    return status->words[mpi.status_tag_offset / sizeof(int)];
+}
 
 enum { MPI_ANY = -1 }; /* As a source or a tag. */
 

@@ -10,7 +10,8 @@ typedef uintptr_t hccl_handle;
 
 typedef struct {
     int handle_bytes, any_source, any_tag, proc_null, failure_code;
-    hccl_handle byte, bitwise_xor, comm_self;
+    int status_source_offset, status_tag_offset;
+    hccl_handle byte, packed, bitwise_xor, comm_self, null_comm, null_group;
 } hccl_mpi_facts;
 
 /* Finds MPI's functions among the libraries that `extension` links. Returns NULL, or the name

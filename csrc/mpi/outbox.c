@@ -20,6 +20,7 @@ bool outbox_send(hccl_handle comm, int peer, int tag, const void *message, size_
         free(sent);
         return false;
     }
+    control_bytes += bytes;
     sent->sender = sender;
     sent->next = undelivered;
     undelivered = sent;

@@ -7,15 +7,16 @@
 #define REQUIRED_MPI_FUNCTIONS(X) \
     X(Abort) X(Add_error_code) X(Add_error_string) X(Bcast) X(Cancel) X(Cart_shift) \
     X(Cartdim_get) X(Comm_call_errhandler) X(Comm_create_keyval) X(Comm_dup) X(Comm_free) \
-    X(Comm_get_errhandler) X(Comm_group) X(Comm_set_attr) X(Comm_size) X(Dist_graph_neighbors) \
-    X(Dist_graph_neighbors_count) X(Errhandler_free) X(Get_count) X(Graph_neighbors) \
-    X(Graph_neighbors_count) X(Grequest_complete) X(Grequest_start) X(Group_free) \
-    X(Group_translate_ranks) X(Iallreduce) X(Improbe) X(Imrecv) X(Iprobe) X(Irecv) X(Isend) \
-    X(Issend) X(Mrecv) X(Op_commutative) X(Op_free) X(Reduce_local) X(Request_free) \
-    X(Status_set_cancelled) X(Status_set_elements) X(Test) X(Topo_test) X(Type_contiguous) \
-    X(Type_create_keyval) X(Type_free) X(Type_get_attr) X(Type_get_contents) \
-    X(Type_get_envelope) X(Type_get_extent_x) X(Type_get_name) X(Type_get_true_extent_x) \
-    X(Type_set_attr) X(Type_size_x)
+    X(Comm_get_errhandler) X(Comm_get_name) X(Comm_group) X(Comm_remote_group) X(Comm_set_attr) \
+    X(Comm_size) X(Comm_test_inter) X(Dist_graph_neighbors) X(Dist_graph_neighbors_count) \
+    X(Errhandler_free) X(Get_count) X(Graph_neighbors) X(Graph_neighbors_count) \
+    X(Grequest_complete) X(Grequest_start) X(Group_free) X(Group_size) X(Group_translate_ranks) \
+    X(Iallreduce) X(Improbe) X(Imrecv) X(Iprobe) X(Irecv) X(Isend) X(Issend) X(Mrecv) \
+    X(Op_commutative) X(Op_free) X(Pack) X(Pack_size) X(Reduce_local) X(Request_free) \
+    X(Status_set_cancelled) X(Status_set_elements) X(Test) \
+    X(Topo_test) X(Type_contiguous) X(Type_create_keyval) X(Type_free) \
+    X(Type_get_attr) X(Type_get_contents) X(Type_get_envelope) X(Type_get_extent_x) \
+    X(Type_get_name) X(Type_get_true_extent_x) X(Type_set_attr) X(Type_size_x)
 #define OPTIONAL_MPI_FUNCTIONS(X) X(Type_get_envelope_c) X(Type_get_contents_c)
 
 #define DECLARE_MPI_FUNCTION(name) int (*name)();

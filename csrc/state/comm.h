@@ -69,6 +69,13 @@ static inline void note_scratch(hccl_comm *comm, size_t bytes) {
     comm->owner->status.scratch_bytes = larger(comm->owner->status.scratch_bytes, bytes);
 }
 
+static inline void count_bytes_sent(const hccl_comm *comm, int peer, size_t bytes) {
+    _Atomic uint64_t *by_rank = comm->settings.fabric->bytes_sent;
+    if (by_rank) {
+        by_rank[comm->settings.peers[peer].rank] += bytes;
+    }
+}
+
 static inline bool is_busy(const hccl_comm *comm) {
     return comm->first_call || comm->blocking_batches;
 }

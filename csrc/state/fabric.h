@@ -11,6 +11,14 @@ typedef struct hccl_fabric hccl_fabric;
 #define HCCL_TRAFFIC_BITS 2
 typedef enum { HCCL_COLLECTIVE_TRAFFIC, HCCL_BATCH_UPWARD, HCCL_BATCH_DOWNWARD } hccl_traffic;
 
+typedef enum {
+    HCCL_QUERY,
+    HCCL_ANSWER,
+    HCCL_NOTIFICATION,
+    HCCL_SURVEY_QUERY,
+    HCCL_SURVEY_ANSWER
+} hccl_control_tag;
+
 /* ---- From here on for C only ---- */
 
 /* Tags on `data` that belong to no communicator. */
@@ -42,5 +50,6 @@ struct hccl_fabric {
     bool joins_jobs, has_entered_barrier;
     transport_words transports;
     hccl_checksum checksum, total; /* This rank's, and that of all ranks at the end. */
+    _Atomic uint64_t *_Atomic bytes_sent; /* By rank, for the profile. Else NULL. */
     hccl_fabric *next;
 };

@@ -37,7 +37,7 @@ typedef struct {
 
 typedef struct {
     uint64_t calls[HCCL_COLLECTIVE_COUNT], bytes[HCCL_COLLECTIVE_COUNT];
-    uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only while the profiler is on. */
+    uint64_t nanoseconds[HCCL_COLLECTIVE_COUNT]; /* Only for a trace or a summary. */
     uint64_t fast_launches, aicpu_calls, scratch_bytes;
     uint64_t short_calls, short_calls_taken_over; /* Without the slice loop, or begun so. */
     uint64_t raced_by_ring, raced_by_kernel;      /* Sends whose link was chosen by its speed. */

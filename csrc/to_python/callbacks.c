@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "engine/control.h"
-#include "engine/pthread_tools.h"
+#include "kernels/pthread_tools.h"
 #include "to_python/gil.h"
 #include "to_python/planner_process.h"
 #include "to_python/session.h"
@@ -160,10 +160,12 @@ static void free_delegated(delegated_call *call) {
 static void *run_delegated(void *context) {
     delegated_call *call = context;
     fesetenv(FE_DFL_ENV);
+    name_own_thread("python");
+    bool has_answer = call->callback == HCCL_PLAN || call->callback == HCCL_TAKE_NOTES;
     PyGILState_STATE gil = PyGILState_Ensure();
     call->succeeded = run_callback(call->comm, call->callback,
                                    (byte_string){call->question, call->question_bytes},
-                                   call->callback == HCCL_PLAN ? &call->answer : NULL);
+                                   has_answer ? &call->answer : NULL);
     if (!call->succeeded) {
         Py_XDECREF(refuse_for_exception());
         call->refusal = last_refusal;
@@ -277,6 +279,12 @@ bool ask_from_compiled_code(communicator *comm, hccl_callback callback, byte_str
                ? plan_in_another_process(comm->group->family, question, answer)
                : callback != HCCL_EXPLAIN ||
                      refuse(HCCL_CALL_FAILED, "the call failed while Python could not say why");
+}
+
+bool ask_from_monitor(hccl_callback callback, int64_t number, byte_string *answer) {
+    return Py_IsInitialized() && !overdue_calls &&
+           call_in_new_thread(NULL, callback, (byte_string){(char *)&number, sizeof number}, answer,
+                              1) == SUCCEEDED;
 }
 
 /* (a tuple of the callbacks, then the two functions for errors) */

@@ -100,7 +100,7 @@ def _fill_in() -> None:
         for name in dir(base):
             if _is_collective(name):
                 call = getattr(base, name)
-                setattr(ours, name, update_wrapper(entry.wrap_method(call, reason), call))
+                setattr(ours, name, update_wrapper(entry.wrap_method(call, name, reason), call))
             elif name in makers:
                 setattr(ours, name, _passing_on_the_maker(getattr(base, name)))
     for each in Intracomm, Topocomm, Cartcomm, Graphcomm, Distgraphcomm, Intercomm:

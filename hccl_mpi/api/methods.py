@@ -65,9 +65,15 @@ def _in_c(form: Form, mode: int, parameters: list[inspect.Parameter]) -> Any:
         + (() if each.default is each.empty else (each.default,))
         for each in parameters
     )
-    mpis_own = getattr(MPI.Topocomm, names_of(form.__name__)[mode])
+    name = names_of(form.__name__)[mode]
     return entry.make_collective(
-        mpis_own, form.__name__, sample.collective, sample.typed, mode, roles
+        getattr(MPI.Topocomm, name),
+        name,
+        form.__name__,
+        sample.collective,
+        sample.typed,
+        mode,
+        roles,
     )
 
 

@@ -11,19 +11,28 @@ from mpi4py import MPI
 from hccl_mpi.native import entry
 from hccl_mpi.runtime.session import Session
 
+_BLOCKING_MESSAGES = (
+    *("Send", "Ssend", "Rsend", "Recv", "Sendrecv", "Sendrecv_replace", "Probe", "Mprobe"),
+    *("send", "ssend", "recv", "sendrecv", "probe", "mprobe"),
+)
+
 
 def wrap_mpi4pys_methods() -> None:
     for cls in MPI.Request, MPI.Prequest:
         for name in list(vars(cls)):
             if name.lower().startswith(("wait", "test", "get_status", "start")):
                 _wrap(cls, name)
+    for name in _BLOCKING_MESSAGES:
+        _wrap(MPI.Comm, name)
+    for name in "Probe", "probe":
+        _wrap(MPI.Message, name)
     _wrap(MPI.Comm, "Set_errhandler")  # To tell the program's calls from mpi4py's own.
 
 
 def _wrap(cls: type, name: str) -> None:
     method = vars(cls)[name]
     function = getattr(method, "__func__", method)
-    wrapper = update_wrapper(entry.wrap_method(function), function)
+    wrapper = update_wrapper(entry.wrap_method(function, name), function)
     entry.set_class_attribute(cls, name, wrapper if function is method else classmethod(wrapper))
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hccl_mpi.cli import add_load_argument, files_to_load
 from hccl_mpi.drop_in.embedded import FILES_VARIABLE
-from hccl_mpi.drop_in.switches import wanted_interposition, wanted_summary
+from hccl_mpi.drop_in.switches import wanted_interposition, wanted_profile, wanted_summary
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime.interposition import PATH as INTERPOSER
 
@@ -19,11 +19,16 @@ _INTERPRETER_SEGMENT = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    summary = "at exit, rank 0 prints what ran here and what went to MPI"
+    summary = "at the end, print where the job's time went and which ranks were late"
     parser.add_argument("--summary", action="store_const", const="1", help=summary)
     parser.add_argument(
-        "--summary=all", dest="summary", action="store_const", const="all", help="every rank does"
+        "--summary=all",
+        dest="summary",
+        action="store_const",
+        const="all",
+        help="add each rank's counts",
     )
+    parser.add_argument("--profile", metavar="FILE", help="write the job's profile: .html or .json")
     add_load_argument(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="PROGRAM ARGUMENT")
 
@@ -36,6 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError(f"there is no program {command[0]!r}", Result.NOT_FOUND)
     environment = _own_environment()
     wanted_summary(arguments.summary)  # A bad value is refused before the program starts.
+    wanted_profile(arguments.profile)
     if _is_static(program):
         why = f"{program} is linked statically"
         print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr, flush=True)
@@ -69,6 +75,7 @@ def _settings(arguments: argparse.Namespace) -> dict[str, str]:
         "HCCL_MPI_RUN_PROCESS": str(os.getpid()),
         FILES_VARIABLE: "\n".join(map(os.path.abspath, files_to_load(arguments))),
         **({"HCCL_MPI_SUMMARY": arguments.summary} if arguments.summary else {}),
+        **({"HCCL_MPI_PROFILE": wanted_profile(arguments.profile)} if arguments.profile else {}),
     }
 
 

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from hccl_mpi.drop_in import interposer
-from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.drop_in.switches import wanted_profile, wanted_summary
 from hccl_mpi.gc_pause import collection_paused
 
 FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"
@@ -35,16 +35,14 @@ def _set_up(files: list[str]) -> None:
     from mpi4py import MPI
 
     from hccl_mpi.drop_in.failure import end_job
-    from hccl_mpi.drop_in.summary import print_at_exit
     from hccl_mpi.errors import HcclError
-    from hccl_mpi.runtime import interposition
+    from hccl_mpi.runtime import interposition, profiling
     from hccl_mpi.runtime.bootstrap import open_session
     from hccl_mpi.runtime.config_exchange import JobStaysWithMpi
 
     for path in files:
         importlib.import_module("runpy").run_path(path)
-    if summary := wanted_summary(None):
-        print_at_exit(on_all_ranks=summary == "all")
+    profiling.ask_for(profiling.Reports(wanted_summary(None), wanted_profile(None)))
     interposer.offer_to_serve()
     interposition.is_needed = True
     try:
@@ -57,11 +55,6 @@ def _set_up(files: list[str]) -> None:
         end_job(2)
         os._exit(2)
     interposition.is_needed = False
-
-
-def finish() -> None:
-    if summary := sys.modules.get("hccl_mpi.drop_in.summary"):
-        summary.print_now()
 
 
 def flush() -> None:

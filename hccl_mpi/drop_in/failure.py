@@ -24,7 +24,7 @@ def end_job(code: int) -> None:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             signal.raise_signal(signal.SIGTERM)
     elif not mpi.Is_finalized() and _has_peers(mpi):
-        _save_output()
+        _save_output(was_interrupted=code == 128 + signal.SIGINT)
         mpi.COMM_WORLD.Abort(code)
 
 
@@ -35,13 +35,15 @@ def _has_peers(mpi: ModuleType) -> bool:
     return bool(mpi.COMM_WORLD.Get_size() > 1 or is_connected)
 
 
-def _save_output() -> None:
+def _save_output(was_interrupted: bool = False) -> None:
     if isinstance(sys.stderr, io.StringIO) and sys.__stderr__:  # Inside torch's excepthook.
         sys.__stderr__.write(sys.stderr.getvalue())
         sys.stderr = sys.__stderr__
     for stream in sys.stdout, sys.stderr:
         with suppress(AttributeError, OSError, ValueError):  # It may be None, broken or closed.
             stream.flush()
+    if (watchdog := sys.modules.get("hccl_mpi.runtime.faults.watchdog")) and watchdog.job_watch:
+        watchdog.job_watch.report_failure(was_interrupted)
     if tracing := sys.modules.get("hccl_mpi.observe.tracing"):
         tracing.finish()
     time.sleep(SECONDS_FOR_OUTPUT)

@@ -12,24 +12,25 @@ from typing import Any
 
 from hccl_mpi.drop_in.failure import end_job, end_job_on_exceptions, exit_code
 from hccl_mpi.drop_in.interposer import interpose
-from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.drop_in.switches import wanted_profile, wanted_summary
 from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.runtime import interposition
 
 MPI_MODULE = "mpi4py.MPI"
 
 _installed = False
-_summary = ""
+_summary = _profile = ""
 
 
 def install(summary: bool | str | None = None) -> None:
     """Puts `MPI.COMM_WORLD`, `MPI.COMM_SELF` and all that is made from them on this library.
 
-    It is collective if MPI has started. With `summary`, rank 0 prints at exit what ran where;
-    with "all", every rank does. HCCL_MPI_SUMMARY is the default.
+    It is collective if MPI has started. With `summary`, the job prints at its end where its time
+    went; with "all", each rank's counts too. HCCL_MPI_SUMMARY is the default.
     """
-    global _installed, _summary
+    global _installed, _summary, _profile
     _summary = wanted_summary(summary) or _summary
+    _profile = _profile or wanted_profile(None)
     if not _installed:
         end_job_on_exceptions()
     if MPI_MODULE in sys.modules:
@@ -39,11 +40,13 @@ def install(summary: bool | str | None = None) -> None:
     _installed = True
 
 
-def install_for_all_languages(summary: str | None) -> None:
+def install_for_all_languages(summary: str | None, profile: str | None) -> None:
     """The launcher's form. It comes before any library, so it can take compiled code's calls."""
+    global _profile
+    _profile = wanted_profile(profile)
     interpose(_after_init)
     install(summary)
-    if _summary:
+    if _summary or _profile:
         atexit.register(_note_missing_summary, os.getpid())
 
 
@@ -69,9 +72,9 @@ def _note_missing_summary(pid: int) -> None:
 
 def _take_over(sets_up_now: bool = True) -> None:
     with collection_paused():
-        from hccl_mpi.drop_in import replacements, summary
-    if _summary:
-        summary.print_at_exit(on_all_ranks=_summary == "all")
+        from hccl_mpi.drop_in import replacements
+        from hccl_mpi.runtime import profiling
+    profiling.ask_for(profiling.Reports(_summary, _profile))
     replacements.replace(sets_up_now)
 
 

@@ -11,17 +11,19 @@ from typing import Any, NoReturn
 
 from hccl_mpi.drop_in.failure import end_job, exit_code
 from hccl_mpi.drop_in.installation import install_for_all_languages
+from hccl_mpi.drop_in.switches import wanted_profile
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.version import VERSION
 
 USAGE = """\
-usage: python -m hccl_mpi [--summary[=all]] (script | -m module | -c command) [argument ...]
+usage: python -m hccl_mpi [--summary[=all]] [--profile FILE] (script | -m module | -c command) ...
 
 Runs an unchanged program with its collectives on hccl_mpi, those of its C extensions too.
 
-  --summary      at exit, rank 0 prints what ran here and what went to MPI
-  --summary=all  every rank does
-  --version      prints the version
+  --summary       at the end, prints where the job's time went and which ranks were late
+  --summary=all   adds each rank's counts
+  --profile FILE  writes the job's profile, as a .html page or as .json
+  --version       prints the version
 """
 
 # What the interpreter itself calls. The public functions give __main__ back too early for atexit.
@@ -29,7 +31,7 @@ _run_module_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
 
 
 def main() -> None:
-    arguments, summary = sys.argv[1:], None
+    arguments, summary, profile = sys.argv[1:], None, None
     while arguments and arguments[0].startswith("-") and arguments[0][:2] not in ("-m", "-c"):
         option = arguments.pop(0)
         if option in ("-h", "--help", "--version"):
@@ -37,17 +39,22 @@ def main() -> None:
             return
         if option == "--":
             break
-        if option.partition("=")[0] != "--summary":
+        name, has_value, value = option.partition("=")
+        if name == "--summary":
+            summary = value or "1"
+        elif name == "--profile":
+            profile = value if has_value or not arguments else arguments.pop(0)
+        else:
             _refuse(f"unknown option {option!r}; Python's own go before -m hccl_mpi")
-        summary = option.partition("=")[2] or "1"
     switch = ""
     if arguments and arguments[0][:2] in ("-m", "-c"):
         switch, joined = arguments[0][:2], arguments[0][2:]
         arguments[:1] = [joined] if joined else []
-    if not arguments:
-        _refuse("expected a script, -m and a module, or -c and a command")
     try:
-        install_for_all_languages(summary)
+        wanted_profile(profile)  # It may have taken the script for its file.
+        if not arguments:
+            _refuse("expected a script, -m and a module, or -c and a command")
+        install_for_all_languages(summary, profile)
     except InputError as problem:
         _refuse(str(problem))
     try:

@@ -8,15 +8,26 @@ from hccl_mpi.result_codes import InputError
 
 T = TypeVar("T")
 
-_SUMMARIES = {"": "", "0": "", "false": "", "1": "first", "true": "first", "all": "all"}
+_SUMMARIES = {"": "", "0": "", "false": "", "1": "job", "true": "job", "all": "all"}
 _SWITCHES = {"": None, "0": False, "false": False, "1": True, "true": True}
 
 
 def wanted_summary(given: bool | str | None) -> str:
-    """Who prints one: "first", "all" or no one."""
+    """Of the "job", of "all" ranks too, or none."""
     if given is None:
         return _meaning("HCCL_MPI_SUMMARY", os.environ.get("HCCL_MPI_SUMMARY", ""), _SUMMARIES)
     return _meaning("summary", given, _SUMMARIES)
+
+
+def wanted_profile(given: str | None) -> str:
+    """The file's whole path, since the program may change its directory; or none."""
+    path = (os.environ.get("HCCL_MPI_PROFILE", "") if given is None else given).strip()
+    if (path or given is not None) and not path.lower().endswith((".html", ".htm", ".json")):
+        name = "HCCL_MPI_PROFILE" if given is None else "--profile"
+        raise InputError(
+            f"{name} is {path!r:.80}, expected a file name that ends in .html or .json"
+        )
+    return os.path.abspath(os.path.expanduser(path)) if path else ""
 
 
 def wanted_interposition() -> bool | None:

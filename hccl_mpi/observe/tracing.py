@@ -57,7 +57,7 @@ class Tracer:
         self.thread = threading.Thread(target=self._keep_writing, name="hccl-trace", daemon=True)
         ring = ffi.new("hccl_event[]", ROOM)
         entry.keep_forever([ring])
-        lib.hccl_start_profiler(ring, ROOM)
+        lib.hccl_time_calls(ring, ROOM)
         self.thread.start()
 
     def track(self, key: int, of_transfers: bool = False) -> int:
@@ -80,6 +80,7 @@ class Tracer:
             time.sleep(2 * TICK_SECONDS)
 
     def _keep_writing(self) -> None:
+        lib.hccl_name_own_thread(b"trace")
         while not self.stopping.wait(TICK_SECONDS):
             self._write(CALLS_PER_TICK)
 

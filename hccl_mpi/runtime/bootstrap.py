@@ -14,7 +14,7 @@ from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
 from hccl_mpi.native import entry
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.runtime import finalize, job
+from hccl_mpi.runtime import finalize, job, monitoring, profiling
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
 from hccl_mpi.runtime.config_exchange import RankEntry, exchange_configs
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
@@ -60,11 +60,11 @@ def open_session(comm: MPI.Intracomm, keywords: Mapping[str, Any]) -> Session:
         config = problem
     # Keywords are one caller's wishes, which must not reach others' code on the same handle.
     is_common = all(value is None for value in keywords.values())
-    session: Session = entry.call_in_mpi(_open, plain, config, is_common)
+    session: Session = entry.set_up_in_mpi(_open, plain, config, is_common)
     _check_tuning(session)
     if session.family.serves_compiled_code:
         take_mpi_calls(collectives_too=True)
-        entry.serve(session, plain)
+    entry.serve(session, plain)
     return session
 
 
@@ -110,7 +110,8 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool)
     own = RankEntry(_digest(config), found[0].name if found else 0, random_name(), is_common)
     entries = _exchange(comm, config, own)
     assert isinstance(config, CommConfig)
-    if found is None or any(each.fabric != own.fabric for each in entries):
+    is_new = found is None or any(each.fabric != own.fabric for each in entries)
+    if found is None or is_new:
         leave_idle_fabrics()
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
@@ -119,6 +120,10 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool)
     session: Session = entry.first_session(Session, family, family.address, entries[0].key)
     uses_mpi = len(session.local_ranks) < session.size
     contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
+    if is_new and found[0].is_jobs:
+        monitoring.start(found[0], comm)
+        profiling.start_with_job(session, comm, contexts)
+    monitoring.apply_options(config.options)
     if config.options.logs_entries or config.options.debug_topics:
         open_logs()
     log_resources(

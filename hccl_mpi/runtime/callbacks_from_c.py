@@ -19,6 +19,7 @@ from hccl_mpi.observe.logs import log_entry
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery, watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.notes import take_notes
 from hccl_mpi.runtime.session import Session
 
 # By `hccl_error_kind`: Python's class, HCCL's code and MPI's class.
@@ -42,7 +43,7 @@ ERRORS: dict[int, tuple[type[HcclError], Result, int]] = {
 
 
 def register_callbacks() -> None:
-    callbacks = _plan, _log_call, _name_comm, _attend, _interrupt, _explain
+    callbacks = _plan, _log_call, _name_comm, _attend, _interrupt, _explain, _take_notes, _watch
     entry.learn_callbacks(callbacks, _make_error, _describe_error)
 
 
@@ -74,9 +75,28 @@ def _interrupt(session: Session, _: bytes) -> None:
 
 
 def _explain(session: Session, failure: bytes) -> None:
+    if failure[0] == lib.HCCL_WAIT_INTERRUPTED and watchdog.job_watch:
+        raise watchdog.job_watch.interruption.error()
     if failure[0] == lib.HCCL_FAILED_BEFORE_RESUME:
         raise HcclError("the call was ended by an error before resume()", Result.SUSPENDING)
     recovery.raise_failure(session, began=failure[0] != lib.HCCL_NOT_BEGUN)
+
+
+def _take_notes(_: None, wishes: bytes) -> bytes:
+    import json
+
+    with_stats = bool(int.from_bytes(wishes, sys.byteorder) & lib.HCCL_WANTS_PROFILE)
+    return json.dumps(take_notes(with_stats)).encode()
+
+
+def _watch(_: None, absence: bytes) -> None:
+    if (nanoseconds := int.from_bytes(absence, sys.byteorder)) and watchdog.job_watch:
+        for _ident, stack in take_notes(with_stats=False)["stacks"][:1]:
+            watchdog.job_watch.report_absence(nanoseconds / 1e9, stack)
+    elif lib.hccl_constants.threads_may_call_mpi:
+        watchdog.attend()
+    else:
+        watchdog.attend_without_mpi()
 
 
 def _make_error(name: str | None, error: BaseException | None, kind: int, text: bytes) -> object:

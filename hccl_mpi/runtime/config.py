@@ -257,7 +257,12 @@ _VARIABLES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "retry_levels": ("HCCL_OP_RETRY_ENABLE", _retry_levels),
     "retry_limits": ("HCCL_OP_RETRY_PARAMS", _retry_limits),
 }
-_READ_ELSEWHERE = "HCCL_MPI_INTERPOSE", "HCCL_MPI_SUMMARY", "HCCL_TOPO_FILE_PATH"
+_READ_ELSEWHERE = (
+    "HCCL_MPI_INTERPOSE",
+    "HCCL_MPI_PROFILE",
+    "HCCL_MPI_SUMMARY",
+    "HCCL_TOPO_FILE_PATH",
+)
 # Job scripts for NPUs export these, and they mean nothing on CPUs.
 INERT_VARIABLES = (
     "HCCL_CONNECT_TIMEOUT",

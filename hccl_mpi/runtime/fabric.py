@@ -6,6 +6,7 @@ its peers.
 """
 
 import os
+import time
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,13 +17,14 @@ from mpi4py import MPI
 from hccl_mpi.executors.profile import Profile, assumed_profile
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.runtime import interposition, job, machine
-from hccl_mpi.runtime.shared_memory import RING_SIZES, SegmentHandle, Segments
+from hccl_mpi.runtime.shared_memory import RING_SIZES, OwnFile, SegmentHandle, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.object_allgather import allgather
 
 fabrics: list["Fabric"] = []
 between_jobs: set["Fabric"] = set()  # Those in use that have spawned or connected processes.
+wishes: list[str] = []  # For reports at the job's end. profiling.py sets them.
 _PROOF = ffi.new("uint64_t *", machine.random_name())
 
 
@@ -37,9 +39,14 @@ class Member(NamedTuple):
     has_threads: bool
     interposes: bool
     has_open_mpis_fortran: bool
+    board: int  # Its descriptor, or -1.
+    wishes: list[str]
+    time_ns: int
 
 
 class Fabric:
+    is_jobs: bool
+
     def __init__(self, comm: MPI.Intracomm, wants_sharing: bool) -> None:
         """Collective."""
         self.data, self.control = job.private_duplicate(comm), job.private_duplicate(comm)
@@ -51,14 +58,22 @@ class Fabric:
         host = self.topology.hosts[self.topology.host_of(self.rank)]
         self.place_on_host = {member: place for place, member in enumerate(host)}
         segments, trouble = _make_segments(len(host)) if wants_sharing else (None, "")
-        members: list[Member] = allgather(self.data, _introduce(segments))
+        in_job = job.ranks_in_job(comm)
+        is_whole_job = in_job == list(range(job.everyone().Get_size()))
+        # The monitor reaches the other ranks through it.
+        self.is_jobs = is_whole_job and not any(each.is_jobs for each in fabrics)
+        self.board = _make_board() if self.is_jobs else None
+        members: list[Member] = allgather(self.data, _introduce(segments, self.board))
+        self.boards = [member.board for member in members]
+        self.wishes = next((member.wishes for member in members if any(member.wishes)), [])
+        self.made_at_ns = members[0].time_ns
         self.profile = _assume_profile(self.data, self.topology)
         self.name = members[0].name
         self.pids = [member.pid for member in members]
         self.has_threads = [member.has_threads for member in members]
         self.tag_bits = (min(member.tag_limit for member in members) + 1).bit_length() - 1
         self.oversubscribed = _set_wait_policy(members, self.rank)
-        joins_jobs = MPI.UNDEFINED in job.ranks_in_job(comm)
+        joins_jobs = MPI.UNDEFINED in in_job
         # A served session lives as long as its handle, which would keep two jobs joined.
         self.interposes = all(member.interposes for member in members) and not joins_jobs
         self.has_open_mpis_fortran = any(member.has_open_mpis_fortran for member in members)
@@ -152,6 +167,13 @@ def _make_segments(local_size: int) -> tuple[Segments | None, str]:
         return None, f"could not make its segment: {error}"
 
 
+def _make_board() -> OwnFile | None:
+    try:
+        return OwnFile(lib.HCCL_BOARD_HEADER_BYTES)
+    except OSError:
+        return None
+
+
 def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str]:
     """Whether all ranks can read their local peers, and the first rank's trouble."""
     least = array("q", [can_read, comm.Get_rank() if trouble else comm.Get_size()])
@@ -161,7 +183,7 @@ def _agree(comm: MPI.Intracomm, can_read: bool, trouble: str) -> tuple[bool, str
     return bool(all_can_read), why
 
 
-def _introduce(segments: Segments | None) -> Member:
+def _introduce(segments: Segments | None, board: OwnFile | None) -> Member:
     proof = int(ffi.cast("uintptr_t", _PROOF)), _PROOF[0]
     name, handle = machine.random_name(), segments.handle if segments else None
     # A thread that failed to start only later would leave MPI's own Waitall waiting for good.
@@ -176,6 +198,9 @@ def _introduce(segments: Segments | None) -> Member:
         has_threads,
         bool(interposition.address),
         interposition.has_open_mpis_fortran(),
+        board.descriptor if board else -1,
+        wishes,
+        time.time_ns(),
     )
 
 

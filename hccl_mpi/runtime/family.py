@@ -1,8 +1,6 @@
 """What a communicator that was set up shares with all that are made from it."""
 
-import os
 import pickle
-import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mpi4py import MPI
@@ -12,17 +10,13 @@ from hccl_mpi.native import ffi, lib
 from hccl_mpi.result_codes import Reason
 from hccl_mpi.runtime.config import EngineSetting, Options
 from hccl_mpi.runtime.fabric import Fabric
+from hccl_mpi.runtime.helper_process import python_command
 from hccl_mpi.runtime.planner import plan_context, shared_planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology
 
 if TYPE_CHECKING:
     from hccl_mpi.selection.tuning import Tuning
-
-_SERVE_PLANS = (
-    "import sys; sys.path[:] = sys.argv[1:]; from hccl_mpi.runtime.planner import serve; serve()"
-)
-_HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
 
 _ENGINE_CODES = {"host": lib.HCCL_HOST, "aicpu": lib.HCCL_AICPU, "mpi": lib.HCCL_MPI_ITSELF}
 
@@ -134,8 +128,8 @@ class Family:
         is_own = (each.in_order is None for kind in Collective for each in executors(kind))
         if (self.options.algo or self.planner.tuning) and any(is_own):
             return {}
-        words = sys.executable, "-ISB", "-c", _SERVE_PLANS, _HOME, *map(os.path.abspath, sys.path)
-        command = [self._keep("char[]", os.fsencode(word)) for word in words]
+        words = python_command("hccl_mpi.runtime.planner", "serve")
+        command = [self._keep("char[]", word) for word in words]
         pickled = pickle.dumps(self.planner)
         return {
             "planner_command": self._keep("char *[]", [*command, ffi.NULL]),

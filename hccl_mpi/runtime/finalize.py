@@ -15,6 +15,7 @@ from hccl_mpi.observe.signatures import Signature
 from hccl_mpi.runtime import job
 from hccl_mpi.runtime.faults import control, watchdog
 from hccl_mpi.runtime.faults.watchdog import failed_sessions
+from hccl_mpi.runtime.notes import take_notes
 
 # How long MPI_Finalize waits for the other ranks after an error, before it aborts the job.
 SECONDS_AFTER_UNCAUGHT_ERROR = 3
@@ -40,6 +41,7 @@ def begin() -> None:
 
 @cache
 def _end() -> None:
+    _leave_last_notes()
     watchdog.stop_thread()
     lib.hccl_stop_aicpu()
     if tracing := sys.modules.get("hccl_mpi.observe.tracing"):
@@ -52,6 +54,15 @@ def _end() -> None:
         if diagnosis and diagnosis.kind == "mismatch" and not session.monitor.error_was_raised:
             logger.error("rank %d: %s", session.rank, diagnosis.message)
     _limit_finalize()
+
+
+def _leave_last_notes() -> None:
+    notes = "null"
+    if lib.hccl_is_profiling():
+        import json
+
+        notes = json.dumps(take_notes(with_stats=True, with_own_thread=True))
+    lib.hccl_leave_last_notes(notes.encode())
 
 
 def _last_calls() -> str:
@@ -75,7 +86,7 @@ def _limit_finalize() -> None:
     timeouts = [
         each.options.timeout or 0
         for each in failed_sessions
-        if each.monitor.diagnosis and each.monitor.diagnosis.kind == "timeout"
+        if each.monitor.diagnosis and each.monitor.diagnosis.kind in ("timeout", "deadlock")
     ]
     uncaught = uncaught_exception()
     if isinstance(uncaught, HcclError) or (uncaught and failed_sessions):

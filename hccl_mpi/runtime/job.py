@@ -9,6 +9,8 @@ from functools import cache
 
 from mpi4py import MPI
 
+from hccl_mpi.native import lib
+
 LEAST_TAG_LIMIT = 32767
 
 _private: list[MPI.Intracomm] = []
@@ -63,6 +65,7 @@ def private_duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
         group.Free()
     else:
         made = comm.Dup()
+    lib.hccl_ignore_comm(made.handle)
     made.Set_errhandler(MPI.ERRORS_RETURN)
     return made
 

@@ -1,6 +1,7 @@
 """Connects the extension to mpi4py's MPI. Importing it starts nothing."""
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 
 from mpi4py import MPI
@@ -17,6 +18,7 @@ from hccl_mpi.native.elements import (
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime import interposition, job
 from hccl_mpi.runtime.callbacks_from_c import ERRORS, register_callbacks
+from hccl_mpi.schedule.collectives import CALL_KINDS
 
 
 @cache
@@ -27,7 +29,12 @@ def load_mpi() -> None:
         "any_tag": MPI.ANY_TAG,
         "proc_null": MPI.PROC_NULL,
         "failure_code": MPI.ERR_OTHER,
+        "status_source_offset": _offset_in_status(MPI.Status.Set_source),
+        "status_tag_offset": _offset_in_status(MPI.Status.Set_tag),
+        "null_comm": MPI.COMM_NULL.handle,
+        "null_group": MPI.GROUP_NULL.handle,
         "byte": MPI.BYTE.handle,
+        "packed": MPI.PACKED.handle,
         "bitwise_xor": MPI.BXOR.handle,
         "comm_self": job.own_process().handle,
     }
@@ -42,23 +49,27 @@ def load_mpi() -> None:
 
 @cache
 def take_mpi_calls(collectives_too: bool) -> None:
-    """mpi4py's waits, tests and starts come to us even where compiled code's do not."""
-    interposer, bounds = ctypes.CDLL(interposition.PATH), (ctypes.c_size_t * 2)()
-    interposer.hccl_take_request_calls(MPI.__file__.encode(), bounds)
+    """mpi4py's calls come to us even where compiled code's do not."""
+    interposer, bounds = interposition.library(), (ctypes.c_size_t * 2)()
+    interposer.hccl_take_calls_of(MPI.__file__.encode(), bounds)
     address = ctypes.addressof(ctypes.c_void_p.in_dll(interposer, "hccl_interposer"))
     lib.hccl_take_mpi_calls(address, collectives_too, list(bounds))
 
 
-def _write_constants() -> None:
+def _offset_in_status(set_field: Callable[[MPI.Status, int], None]) -> int:
     marked, mark = MPI.Status(), b"\x5a" * 4
-    marked.Set_error(int.from_bytes(mark))
+    set_field(marked, int.from_bytes(mark))
+    return bytes(marked.tomemory()).index(mark)
+
+
+def _write_constants() -> None:
     constants = {
         "in_place": int(MPI.IN_PLACE) % 2**64,
         "null_request": MPI.REQUEST_NULL.handle,
         "null_datatype": MPI.DATATYPE_NULL.handle,
         "null_op": MPI.OP_NULL.handle,
-        "null_comm": MPI.COMM_NULL.handle,
         "errors_return": MPI.ERRORS_RETURN.handle,
+        "errors_are_fatal": MPI.ERRORS_ARE_FATAL.handle,
         "kernel_ops": [getattr(MPI, name).handle for name in PREDEFINED_OPS],
         "ops_that_do_not_reduce": [getattr(MPI, name).handle for name in OPS_THAT_DO_NOT_REDUCE],
         "undefined": MPI.UNDEFINED,
@@ -67,14 +78,17 @@ def _write_constants() -> None:
         "distributed_graph": MPI.DIST_GRAPH,
         "error_classes": [error_class for _, (_, _, error_class) in sorted(ERRORS.items())],
         "error_in_status": MPI.ERR_IN_STATUS,
+        "error_pending": MPI.ERR_PENDING,
         "status_bytes": MPI._sizeof(MPI.Status),
-        "status_error_offset": bytes(marked.tomemory()).index(mark),
+        "status_error_offset": _offset_in_status(MPI.Status.Set_error),
         "empty_status": bytes(MPI.Status().tomemory()),
         "threads_may_call_mpi": job.threads_may_call_mpi(),
+        "tests_use_right_handler": MPI.get_vendor()[0] == "Open MPI",
         "locks_in_ops": mpi_locks_in_ops(),
         "has_faulty_persistent_calls": MPI.get_vendor()[0] == "Intel MPI",
         "structured_element": STRUCTURED.code,
         "element_names": [name.encode() for name in ELEMENT_NAMES],
         "op_names": [name.encode() for name in (*PREDEFINED_OPS, *OPS_THAT_DO_NOT_REDUCE)],
+        "collective_names": [kind.method.encode() for _, kind in sorted(CALL_KINDS.items())],
     }
     lib.hccl_constants = constants

@@ -1,21 +1,15 @@
 """The collective part of tracing: all ranks open one file, and hosts align their clocks."""
 
-import time
-
-import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.observe import tracing
 from hccl_mpi.observe.trace_file import TraceFile
-from hccl_mpi.observe.tracing import Tracer
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime.fabric import traffic_tag
+from hccl_mpi.runtime.clocks import agree_on_offset
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.topology.object_allgather import allgather
-
-CLOCK_PROBES = 8
 
 
 def start_tracing(session: Session, comm: MPI.Intracomm, contexts: list[int], path: str) -> None:
@@ -32,8 +26,9 @@ def start_tracing(session: Session, comm: MPI.Intracomm, contexts: list[int], pa
         raise BadValue(f"HCCL_MPI_TRACE is {path!r}, {trouble}", Result.OPEN_FILE_FAILURE)
     assert file is not None
     tracer = tracing.start(file)
-    if len(set(allgather(comm, tracer.clock))) > 1:
-        _align(tracer, session, comm, contexts)
+    if len(set(clocks := allgather(comm, tracer.clock))) > 1:
+        tracer.offset_ns = agree_on_offset(session, comm, contexts, tracer.offset_ns)
+        tracer.clock = clocks[0]
     tracing.name_tracks(session.key, session.rank, session.size, comm.Get_name())
 
 
@@ -46,36 +41,3 @@ def _first_trouble(reports: list[tuple[str, str | None]]) -> str:
             f"which is another file on {format_ranks(apart)} than on rank 0; expected a shared one"
         )
     return ""
-
-
-def _align(tracer: Tracer, session: Session, comm: MPI.Intracomm, contexts: list[int]) -> None:
-    """Each host's first rank reads rank 0's clock, and trusts the quickest round trip."""
-    members, fabric = session.fabric_ranks, session.family.fabric
-    hosts = fabric.topology.subset(members).hosts
-    leaders = [host[0] for host in hosts if host[0]]
-
-    def send(peer: int) -> None:
-        now = np.array(time.monotonic_ns() + tracer.offset_ns)
-        fabric.data.Send(now, members[peer], traffic_tag(contexts[peer]))
-
-    def receive(peer: int) -> int:
-        fabric.data.Recv(told := np.array(0), members[peer], traffic_tag(contexts[session.rank]))
-        return int(told)
-
-    def probe() -> tuple[int, int]:
-        asked = time.monotonic_ns()
-        send(0)
-        told, answered = receive(0), time.monotonic_ns()
-        return answered - asked, told - (asked + answered) // 2
-
-    offset = tracer.offset_ns
-    if session.rank == 0:
-        for leader in leaders:
-            for _ in range(CLOCK_PROBES):
-                receive(leader)
-                send(leader)
-    elif session.rank in leaders:
-        _, offset = min(probe() for _ in range(CLOCK_PROBES))
-    clocks = allgather(comm, (tracer.clock, offset))
-    own_leader = next(host[0] for host in hosts if session.rank in host)
-    tracer.clock, tracer.offset_ns = clocks[0][0], clocks[own_leader][1]

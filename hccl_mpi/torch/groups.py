@@ -10,10 +10,10 @@ from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.drop_in.failure import end_job_on_exceptions
-from hccl_mpi.drop_in.summary import print_at_exit
-from hccl_mpi.drop_in.switches import wanted_summary
+from hccl_mpi.drop_in.switches import wanted_profile, wanted_summary
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.formatting import format_ranks
+from hccl_mpi.runtime import profiling
 from hccl_mpi.runtime.config import read_options
 from hccl_mpi.runtime.faults.thread_timeout import CallInThread
 from hccl_mpi.runtime.job import threads_may_call_mpi
@@ -58,5 +58,4 @@ def _comm_of(ranks: Sequence[int]) -> MPI.Intracomm:
 @cache
 def _join_job() -> None:
     end_job_on_exceptions()  # As torchrun would.
-    if summary := wanted_summary(None):
-        print_at_exit(on_all_ranks=summary == "all")
+    profiling.ask_for(profiling.Reports(wanted_summary(None), wanted_profile(None)))

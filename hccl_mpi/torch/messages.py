@@ -3,14 +3,15 @@
 import math
 import threading
 import time
-from collections.abc import Callable
 
 from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.errors import BadValue, CollectiveTimeout, MismatchError
+from hccl_mpi.errors import BadValue, DeadlockError, MismatchError
 from hccl_mpi.native import entry
+from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import watchdog
+from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
 from hccl_mpi.runtime.faults.transfer_stalls import EndedPeerWatch
 from hccl_mpi.runtime.job import tag_limit
@@ -60,35 +61,42 @@ class Message:
     def wait_at_most(self, seconds: float) -> bool:
         return bool(entry.wait_until(self.poll, seconds))
 
-    def _sleep_at_most(self, seconds: float) -> bool:
-        """For a thread that must take no core."""
-        began = time.monotonic()
-        while not (has_ended := self.poll()) and (waited := time.monotonic() - began) < seconds:
-            time.sleep(min(waited / 32, LONGEST_NAP))
-        return has_ended
-
     def wait(self) -> None:
-        self._await(self.wait_at_most)
+        self._await(takes_no_core=False)
         if self._error:
             raise self._error
 
     def sleep_until_ended(self) -> None:
-        self._await(self._sleep_at_most)
+        self._await(takes_no_core=True)
 
-    def _await(self, wait_at_most: Callable[[float], bool]) -> None:
+    def _await(self, takes_no_core: bool) -> None:
         timeout, began = self._session.options.timeout or math.inf, time.monotonic()
-        if wait_at_most(min(timeout, FIRST_QUERY_AFTER)):
-            return
-        others = set(range(self._session.size)) - {self._session.rank}
-        peers, watch = others if self.peer is None else {self.peer}, EndedPeerWatch(began)
-        while not self._sleep_at_most(watchdog.TICK_SECONDS):
-            if time.monotonic() - began > timeout:
-                missing = [] if self.peer is None else [self.peer]
+        others = range(self._session.size)
+        watch = EndedPeerWatch(began + FIRST_QUERY_AFTER)
+
+        def is_over() -> bool:
+            if self.poll():
+                return True
+            if (waited := time.monotonic() - began) < min(timeout, FIRST_QUERY_AFTER):
+                if takes_no_core:
+                    time.sleep(min(waited / 32, LONGEST_NAP))
+                return False
+            time.sleep(LONGEST_NAP)
+            peers = set(others) - {self._session.rank} if self.peer is None else {self.peer}
+            if waited > timeout:
+                missing = () if self.peer is None else (self.peer,)
                 message = f"{self._describe_absence()} within {timeout:g} s"
-                self._error = CollectiveTimeout(message, missing_ranks=missing)
+                diagnosis = Diagnosis("timeout", message, Result.TIMEOUT, missing)
+                self._error = watchdog.with_whereabouts(diagnosis).error()
             elif peers and watchdog.find_ended(self._session, watch, peers) == peers:
                 message = f"{self._describe_absence()} before it ended or destroyed the group"
                 self._error = MismatchError(message)
+            return bool(self._error)
+
+        try:
+            entry.wait_until(is_over, math.inf, self._request)
+        except DeadlockError as error:
+            self._error = error
 
     def _describe_absence(self) -> str:
         who = "no rank sent" if self.peer is None else f"rank {self.peer} did not send"

@@ -62,7 +62,7 @@ def test_an_unchanged_program_that_starts_and_ends_mpi_itself(mpi_job):
     job = mpi_job(3, *LAUNCHER, "--summary", PROGRAMS / "unchanged_program.py")
     assert job.returncode == 0, job.stderr
     assert job.stdout.split() == ["MismatchError"] * 3
-    assert job.stderr.count("hccl_mpi summary of rank") == 1
+    assert job.stderr.count("hccl_mpi summary of 3 ranks") == 1
     seconds = re.search(r"Allreduce +3 +72 +([\d.]+)\n", job.stderr)
     assert seconds and float(seconds[1]) > 0, job.stderr
     assert "and 0 went to MPI" in job.stderr

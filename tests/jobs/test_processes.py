@@ -19,7 +19,7 @@ rank = MPI.COMM_WORLD.rank
 
 def engine_threads():
     tasks = Path("/proc/self/task").iterdir()
-    return [task for task in tasks if (task / "comm").read_text() == "hccl-aicpu\\n"]
+    return [task for task in tasks if (task / "comm").read_text() == "hccl:aicpu\\n"]
 """
 
 
@@ -108,7 +108,8 @@ def test_shared_memory_belongs_to_the_process(run):
         for comm in comms:
             comm.Allreduce(MPI.IN_PLACE, values := np.ones(50_000))
             assert (values == 2).all() and "memory is on;" in str(comm.explain("Allreduce"))
-        assert Path("/proc/self/maps").read_text().count("/memfd:hccl_mpi") == 2
+        # Both ranks' segments, and this one's board.
+        assert Path("/proc/self/maps").read_text().count("/memfd:hccl_mpi") == 3
     """)
 
 
@@ -205,8 +206,8 @@ def test_a_killed_job_leaves_no_memory_behind(run):
         """,
         succeeds=False,
     )
-    # Both ranks' rings and arrays. A file with no name ends with the last process that maps it.
-    assert len(re.findall(r" /memfd:hccl_mpi \(deleted\)", job.stdout)) == 4
+    # Both ranks' rings and arrays, and a board. They end with the last process that has them.
+    assert len(re.findall(r" /memfd:hccl_mpi \(deleted\)", job.stdout)) == 5
     deadline = time.monotonic() + 10
     for pid in re.search(r"pids (\d+) (\d+)", job.stdout).groups():
         while "memfd:hccl_mpi" in mappings_of(pid):

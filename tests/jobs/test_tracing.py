@@ -42,7 +42,7 @@ def test_one_timeline_in_which_the_late_rank_stands_out(mpi_job, tmp_path):
 from hccl_mpi.native import ffi
 from hccl_mpi.native import lib
 if world.rank == 0:  # As the exit summary does, before the trace starts or after.
-    lib.hccl_start_profiler(ffi.NULL, 0)
+    lib.hccl_time_calls(ffi.NULL, 0)
 part = world.Split(world.rank // 2)
 part.Set_name('a "quoted" name')
 if world.rank == 2:
@@ -51,7 +51,7 @@ part = hccl_mpi.Comm(part)
 part.Bcast(data)
 time.sleep(0.4 * (world.rank < 2))
 comm, other = hccl_mpi.COMM_WORLD, hccl_mpi.Comm(world.Dup(), algo="ring")
-lib.hccl_start_profiler(ffi.NULL, 0)
+lib.hccl_time_calls(ffi.NULL, 0)
 time.sleep(0.5 * (world.rank == 1))
 request = other.Iallgather(data, np.empty(3000, np.float32))
 comm.Allreduce(data, data.copy())

@@ -1,5 +1,6 @@
 #include "frontend/pmpi/collectives.h"
 
+#include "frontend/pmpi/calls_in_mpi.h"
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/parameters.h"
 #include "frontend/pmpi/served_comms.h"
@@ -29,7 +30,7 @@ static void free_restartable(void *resource) {
 
 static int hand_over(request *it, const mpi_call *call) {
     if (mode_of(call->function) != PERSISTENT || !hccl_constants.has_faulty_persistent_calls) {
-        return pass_on(call->function, call->arguments);
+        return run_in_mpi(call);
     }
     int arity = ARITIES[call->function];
     restartable_call *kept = hold_memory(&it->held, sizeof *kept + arity * sizeof(word));
@@ -50,12 +51,7 @@ static int hand_over(request *it, const mpi_call *call) {
     return 0;
 }
 
-int run_collective(const mpi_call *call) {
-    communicator *comm = find_served(comm_in(call));
-    if (!comm) {
-        count_hand_over(NULL, HCCL_UNKNOWN_COMM);
-        return pass_on(call->function, call->arguments);
-    }
+static int run_on(communicator *comm, const mpi_call *call) {
     call_mode mode = mode_of(call->function);
     request on_stack, *it = mode == BLOCKING ? &on_stack : new_request(comm, false);
     if (!it) {
@@ -75,7 +71,19 @@ int run_collective(const mpi_call *call) {
     return error;
 }
 
+int run_collective(const mpi_call *call) {
+    communicator *comm = find_served(comm_in(call));
+    if (!comm) {
+        count_hand_over(NULL, HCCL_UNKNOWN_COMM);
+        return run_in_mpi(call);
+    }
+    observed_call observed = enter_mpi_call(call);
+    int error = run_on(comm, call);
+    leave_call(observed);
+    return error;
+}
+
 int hand_over_for_fortran(mpi_function_id function, const word *arguments) {
     count_hand_over(find_served(comm_in(&(mpi_call){function, arguments})), HCCL_FORTRAN_REQUEST);
-    return pass_on(function, arguments);
+    return run_in_mpi(&(mpi_call){function, arguments});
 }

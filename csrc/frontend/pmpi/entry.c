@@ -1,39 +1,56 @@
 #include "frontend/pmpi/entry.h"
 
 #include "call/ops.h"
+#include "engine/finalize.h"
+#include "frontend/pmpi/calls_in_mpi.h"
 #include "frontend/pmpi/collectives.h"
+#include "frontend/pmpi/messages.h"
 #include "frontend/pmpi/served_comms.h"
 #include "frontend/pmpi/waits.h"
 
 _Thread_local python_context from_python;
 interposer *the_interposer;
 
-static word mpi4py_bounds[2];
+word mpi4py_bounds[2];
 static bool serves_communicators;
 
-bool is_from_mpi4py(const mpi_call *call) {
-    word caller = caller_in(call->function, call->arguments);
-    return mpi4py_bounds[0] <= caller && caller < mpi4py_bounds[1];
-}
+#define FUNCTION(name, arity) #name,
+const char *const FUNCTION_NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};
+#undef FUNCTION
 
 static int handle(mpi_function_id function, const word *arguments) {
     mpi_call call = {function, arguments};
+    if (concerns_messages(function)) {
+        return the_interposer->next[function] ? handle_message(&call)
+                                              : pass_on(function, arguments);
+    }
     if (concerns_requests(function)) {
         return handle_requests(&call);
     }
     if (frees_comm(function)) {
         return free_comm(&call);
     }
-    if (from_python.calls_for_mpi || !serves_communicators) {
+    if (from_python.calls_for_mpi || !serves_communicators || is_only_observed(function)) {
         int depth = from_python.calls_for_mpi;
         from_python.calls_for_mpi = 0; /* An attribute's callback makes calls for the program. */
-        int error = pass_on(function, arguments);
+        int error = run_in_mpi(&call);
         from_python.calls_for_mpi = depth;
         return error;
     }
     return is_collective(function)                ? run_collective(&call)
            : function == CALL_Comm_set_errhandler ? set_error_handler(&call)
                                                   : construct_comm(&call);
+}
+
+static void stop_observing(void) { the_interposer->observes = false; }
+
+bool hccl_observe_calls(bool observes) {
+    static bool has_begun;
+    if (observes && !has_begun) {
+        has_begun = true;
+        after_last_barrier(stop_observing);
+    }
+    return atomic_exchange(&the_interposer->observes, observes);
 }
 
 void hccl_take_mpi_calls(uintptr_t interposer, bool takes_collectives, const uintptr_t bounds[2]) {

@@ -5,7 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "frontend/pmpi/served_comms.h"
 #include "mpi/pmpi.h"
+#include "observe/last_report.h"
+#include "observe/survey.h"
 
 /* mpiexec drops what it has not forwarded when the job is aborted. */
 static const int64_t TIME_FOR_OUTPUT = 200 * MILLISECOND;
@@ -26,18 +29,32 @@ int code_of_refusal(const communicator *comm) {
     }
     int code = last_code;
     pthread_mutex_unlock(&mutex);
-    fprintf(stderr, "hccl_mpi: rank %d: %s\n", comm->settings->rank, last_refusal.text);
+    fprintf(stderr, "hccl_mpi: rank %d: %s\n", comm ? comm->settings->rank : own_rank_in_job(),
+            last_refusal.text);
     return code;
 }
 
+static void report(void *unused) {
+    (void)unused;
+    hccl_report_failure();
+}
+
+/* The monitor needs the GIL for this rank's counts. */
+void report_failure(void) { python.without_gil(report, NULL); }
+
 int call_error_handler(const mpi_call *call, const communicator *comm, int code) {
-    comm = comm->parent ?: comm;
-    hccl_handle handle = comm->handle ?: mpi.comm_self, handler = 0;
+    comm = !comm ? find_served(job_comm()) : comm->parent ?: comm;
+    hccl_handle handle = comm && comm->handle ? comm->handle : mpi.comm_self, handler = 0;
     PMPI(Comm_get_errhandler, handle, &handler);
     bool returns = read_handle(&handler, 0) == hccl_constants.errors_return;
+    bool is_fatal = read_handle(&handler, 0) == hccl_constants.errors_are_fatal;
     PMPI(Errhandler_free, &handler);
     /* mpi4py sets that handler for its own calls. A library that never chose it checks no codes. */
-    bool would_be_ignored = returns && !comm->program_handles_errors && !is_from_mpi4py(call);
+    bool would_be_ignored =
+        returns && !(comm && comm->program_handles_errors) && !is_from_mpi4py(call);
+    if (would_be_ignored || is_fatal) {
+        report_failure();
+    }
     if (would_be_ignored || !returns) {
         nap(TIME_FOR_OUTPUT);
     }
@@ -47,4 +64,20 @@ int call_error_handler(const mpi_call *call, const communicator *comm, int code)
     }
     PMPI(Comm_call_errhandler, handle, code);
     return code;
+}
+
+int keep_error(const mpi_call *call, const communicator *comm) {
+    if (!is_from_wrapped_method(call)) {
+        return code_of_refusal(comm);
+    }
+    PyGILState_STATE gil = PyGILState_Ensure();
+    raise_refusal(NULL);
+    *from_python.exception = *from_python.exception ?: take_exception();
+    PyErr_Clear();
+    PyGILState_Release(gil);
+    return hccl_constants.error_classes[HCCL_CALL_FAILED];
+}
+
+int report_error(const mpi_call *call, const communicator *comm, int code) {
+    return is_from_wrapped_method(call) ? code : call_error_handler(call, comm, code);
 }

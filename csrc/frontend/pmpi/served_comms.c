@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "engine/finalize.h"
+#include "frontend/pmpi/calls_in_mpi.h"
 #include "frontend/pmpi/errors.h"
 #include "mpi/calls.h"
 #include "mpi/pmpi.h"
@@ -63,6 +64,7 @@ static void replace(hccl_handle handle, const communicator *expected, communicat
 }
 
 void serve(communicator *comm, hccl_handle handle) {
+    comm->observed = refer_to_handle(handle);
     if (comm->group->family->serves_compiled_code) {
         replace(handle, NULL, comm);
     }
@@ -95,7 +97,7 @@ int construct_comm(const mpi_call *call) {
     mpi_function_id function = call->function;
     hccl_handle parents_handle = as_handle(call->arguments[0]);
     communicator *parent = hccl_has_finalized() ? NULL : find_served(parents_handle), *child;
-    int error = pass_on(function, call->arguments);
+    int error = run_in_mpi(call);
     if (error || !parent) {
         return error;
     }
@@ -124,17 +126,23 @@ int free_comm(const mpi_call *call) {
     void *address = (void *)call->arguments[0];
     hccl_handle handle = address ? read_handle(address, 0) : 0;
     communicator *comm = address ? find_served(handle) : NULL;
-    if (!comm) {
-        return pass_on(call->function, call->arguments);
+    comm_reference observed = refer_to_handle(handle);
+    if (comm) {
+        use_communicator(comm);
     }
-    use_communicator(comm);
-    frees_in_progress++;
-    int error = pass_on(call->function, call->arguments);
-    frees_in_progress--;
+    frees_in_progress += comm != NULL;
+    int error = call->function == CALL_Comm_disconnect ? run_in_mpi(call)
+                                                       : pass_on(call->function, call->arguments);
+    frees_in_progress -= comm != NULL;
     if (!error) {
+        forget_freed_comm(handle, observed);
+    }
+    if (comm && !error) {
         replace(handle, comm, NULL);
     }
-    release_communicator(comm);
+    if (comm) {
+        release_communicator(comm);
+    }
     return error;
 }
 
@@ -145,5 +153,5 @@ int set_error_handler(const mpi_call *call) {
         comm->program_handles_errors =
             as_handle(call->arguments[1]) == hccl_constants.errors_return;
     }
-    return pass_on(call->function, call->arguments);
+    return run_in_mpi(call);
 }

@@ -7,7 +7,9 @@
 #include "call/wait.h"
 #include "engine/engine.h"
 #include "frontend/pmpi/errors.h"
+#include "frontend/pmpi/message_waits.h"
 #include "mpi/pmpi.h"
+#include "observe/open_requests.h"
 #include "to_python/callbacks.h"
 
 enum { SHORT_LIST = 16 };
@@ -26,39 +28,15 @@ typedef struct {
     const request *failed;
 } request_list;
 
-/* ---- Errors ---- */
-
-/* Returns the error's code. A wrapped method of mpi4py's raises the first such error itself. */
-static int keep_error(const mpi_call *call, const request *it) {
-    if (!is_from_wrapped_method(call)) {
-        return code_of_refusal(it->comm);
-    }
-    PyGILState_STATE gil = PyGILState_Ensure();
-    raise_refusal(NULL);
-    *from_python.exception = *from_python.exception ?: take_exception();
-    PyErr_Clear();
-    PyGILState_Release(gil);
-    return hccl_constants.error_classes[HCCL_CALL_FAILED];
-}
-
-static int report(const mpi_call *call, const request *it, int code) {
-    return is_from_wrapped_method(call) ? code : call_error_handler(call, it->comm, code);
-}
-
-static python_access *access_for(const mpi_call *call) {
-    return is_from_wrapped_method(call) ? ask_from_python : ask_from_compiled_code;
+static void fail(request_list *list, const request *it) {
+    list->failed = it;
+    list->error = keep_error(list->call, it->comm);
 }
 
 /* ---- Statuses ---- */
 
 static char *status_at(const request_list *list, int index) {
     return list->statuses ? list->statuses + index * hccl_constants.status_bytes : NULL;
-}
-
-static void set_error(char *status, int code) {
-    if (status) {
-        memcpy(status + hccl_constants.status_error_offset, &code, sizeof code);
-    }
 }
 
 static void set_empty(char *status) {
@@ -82,8 +60,8 @@ static void complete(request_list *list, int index, char *status) {
     request *it = list->ours[index];
     set_empty(status);
     if (!has_succeeded(it, list->ask)) {
-        list->failed = it;
-        set_error(status, list->error = keep_error(list->call, it));
+        fail(list, it);
+        set_status_error(status, list->error);
     }
     if (!list->only_looks) {
         finish_request(it);
@@ -109,7 +87,9 @@ static bool advance(const request_list *list) {
 /* ---- MPI's ---- */
 
 static int ask_mpi(request_list *list, mpi_function_id function, const word *arguments) {
-    int error = pass_on(function, arguments);
+    int error = function == CALL_Waitall && the_interposer->observes
+                    ? wait_for_mpi(&(mpi_call){function, arguments}, list->for_mpi, list->count)
+                    : pass_on(function, arguments);
     for (int i = 0; i < list->count && !list->only_looks; i++) {
         request *it = list->ours[i];
         hccl_handle now = read_handle(list->for_mpi, i);
@@ -132,7 +112,7 @@ static word last_argument(const request_list *list) {
 static void merge_errors(request_list *list, int mpis_error, int mpis_statuses) {
     for (int i = 0; list->failed && !mpis_error && i < mpis_statuses; i++) {
         if (list->done_count || !list->ours[i] || list->ours[i]->call.outcome != CALL_FAILED) {
-            set_error(status_at(list, i), 0);
+            set_status_error(status_at(list, i), 0);
         }
     }
     list->error = list->failed ? hccl_constants.error_in_status : mpis_error;
@@ -145,9 +125,23 @@ static bool advance_both_kinds(void *context) {
     for (int i = 0, flag; !have_ended && list->active_in_mpi && i < list->count; i++) {
         char status[sizeof hccl_constants.empty_status] __attribute__((aligned));
         word arguments[] = {read_handle(list->for_mpi, i), (word)&flag, (word)status};
-        pass_on(CALL_Request_get_status, arguments);
+        if (!is_message(arguments[0])) {
+            pass_on(CALL_Request_get_status, arguments);
+        }
     }
     return have_ended;
+}
+
+static void describe(void *context, wait_description *wait) {
+    const request_list *list = context;
+    wait->needs_only_one = list->call->function != CALL_Waitall;
+    for (int i = 0; i < list->count; i++) {
+        if (active_here(list, i) && !has_ended_here(list, i)) {
+            add_operation(wait, operation_of_request(list->ours[i]));
+        } else if (wait->needs_only_one) { /* Else it may have ended. */
+            describe_request(read_handle(list->for_mpi, i), wait);
+        }
+    }
 }
 
 static request *first_of_ours(const request_list *list) {
@@ -164,18 +158,20 @@ static void complete_all(request_list *list) {
         return;
     }
     if (list->blocks && list->active_in_mpi &&
-        !await_condition(advance_both_kinds, list, first_of_ours(list)->comm, list->ask)) {
-        list->error = keep_error(list->call, list->failed = first_of_ours(list));
+        !await_condition(advance_both_kinds, describe, list, first_of_ours(list)->comm,
+                         list->ask)) {
+        fail(list, first_of_ours(list));
         return;
     }
     for (int i = 0; i < list->count; i++) {
         if (list->blocks && active_here(list, i) && !await_request(list->ours[i], list->ask)) {
-            list->error = keep_error(list->call, list->failed = list->ours[i]);
+            fail(list, list->ours[i]);
             return;
         }
     }
     word arguments[] = {list->count, (word)list->for_mpi,
-                        list->blocks ? last_argument(list) : (word)list->flag, last_argument(list)};
+                        list->blocks ? last_argument(list) : (word)list->flag,
+                        list->call->arguments[3] /* Waitall's caller, or Testall's statuses. */};
     int error = list->active_in_mpi ? ask_mpi(list, list->call->function, arguments) : 0;
     for (int i = 0; i < list->count && (list->blocks || *list->flag); i++) {
         if (active_here(list, i)) {
@@ -243,10 +239,10 @@ static void complete_first(request_list *list, bool (*try_once)(void *)) {
         advance(list);
         try_once(list);
     } else if (is_alone ? await_request(first, list->ask) && try_once(list)
-                        : await_condition(try_once, list, first->comm, list->ask)) {
+                        : await_condition(try_once, describe, list, first->comm, list->ask)) {
         return;
     } else {
-        list->error = keep_error(list->call, list->failed = first);
+        fail(list, first);
     }
 }
 
@@ -265,7 +261,7 @@ static int complete_list(request_list *list) {
     int flag, index;
     list->ask = access_for(list->call);
     list->only_looks = only_gets_status(function);
-    list->blocks = !list->only_looks && (function - CALL_Wait) % 2 == 0;
+    list->blocks = is_wait(function);
     list->statuses = last_argument(list) > 1 ? (char *)last_argument(list) : NULL;
     list->flag = list->blocks ? &flag : (int *)given[ARITIES[function] - 2];
     list->indices = &index;
@@ -281,7 +277,7 @@ static int complete_list(request_list *list) {
         list->indices = ARITIES[function] > 3 ? (int *)given[2] : &index;
         complete_first(list, complete_any);
     }
-    return list->failed ? report(list->call, list->failed, list->error) : list->error;
+    return list->failed ? report_error(list->call, list->failed->comm, list->error) : list->error;
 }
 
 static int start_list(request_list *list) {
@@ -292,7 +288,7 @@ static int start_list(request_list *list) {
         if (!it) {
             error = pass_on(CALL_Start, &address);
         } else if (!start_persistent(it, access_for(list->call))) {
-            error = report(list->call, it, keep_error(list->call, it));
+            error = report_failed_wait(list->call, it->comm);
         }
     }
     return error;
@@ -304,37 +300,102 @@ static int free_list(request_list *list) {
     return 0;
 }
 
-int handle_requests(const mpi_call *call) {
-    mpi_function_id function = call->function;
-    const word *given = call->arguments;
-    bool has_list = function != CALL_Wait && function != CALL_Test &&
-                    function != CALL_Request_get_status && ARITIES[function] > 1;
-    request_list list = {
-        .call = call, .count = has_list ? (int)given[0] : 1, .handles = (void *)given[has_list]};
-    hccl_handle by_value;
-    if (function == CALL_Request_get_status) {
-        write_handle(list.handles = &by_value, 0, as_handle(given[0]));
-    }
-    if (function == CALL_Op_free && list.handles &&
-        postpone_freeing(read_handle(list.handles, 0))) {
-        write_handle(list.handles, 0, hccl_constants.null_op);
-        return 0;
-    }
+/* Returns false, having done nothing, if none of them is ours. */
+static bool handle_ours(const mpi_call *call, void *handles, int count, int *error) {
     word room[2 * SHORT_LIST];
-    word *memory = list.count > SHORT_LIST ? malloc(2 * list.count * sizeof *room) : room;
-    list.ours = (request **)memory;
-    bool has_ours = function != CALL_Op_free && memory && list.handles &&
-                    find_requests(list.handles, list.count, list.ours);
-    list.for_mpi = has_ours ? memory + list.count : NULL;
-    int error = !has_ours                       ? pass_on(function, given)
-                : waits_or_tests(function)      ? complete_list(&list)
-                : function == CALL_Request_free ? free_list(&list)
-                                                : start_list(&list);
-    for (int i = 0; has_ours && i < list.count; i++) {
+    word *memory = count > SHORT_LIST ? malloc(2 * count * sizeof *room) : room;
+    request_list list = {call, .count = count, .handles = handles, .ours = (request **)memory};
+    bool has_ours = memory && find_requests(handles, count, list.ours);
+    if (has_ours) {
+        list.for_mpi = memory + count;
+        *error = waits_or_tests(call->function)        ? complete_list(&list)
+                 : call->function == CALL_Request_free ? free_list(&list)
+                                                       : start_list(&list);
+    }
+    for (int i = 0; has_ours && i < count; i++) {
         if (list.ours[i]) {
             release_request(list.ours[i]);
         }
     }
     free(memory == room ? NULL : memory);
+    return has_ours;
+}
+
+static inline int handle_list(const mpi_call *call, void *handles, int count) {
+    int error;
+    if (the_interposer->request_count && handle_ours(call, handles, count, &error)) {
+        return error;
+    }
+    return is_wait(call->function) && the_interposer->observes
+               ? wait_for_mpi(call, handles, count)
+               : pass_on(call->function, call->arguments);
+}
+
+/* The watchdog's own tests are of unknown requests, and stay out of the profile. */
+static bool is_profiled(const void *handles, int count) {
+    bool is_known = false;
+    for (int i = 0; profile_is_on && i < count && !is_known; i++) {
+        is_known = find_operation(read_handle(handles, i)) || is_listed(read_handle(handles, i));
+    }
+    return is_known;
+}
+
+static void profile_starts(const void *handles, int count) {
+    for (int i = 0; i < count; i++) {
+        const operation *what = find_operation(read_handle(handles, i));
+        if (what) {
+            profile_start(what);
+        }
+    }
+}
+
+/* MPI gives a freed handle to another request, which may pass us by. */
+static int complete_and_forget(const mpi_call *call, void *handles, int count) {
+    word room[SHORT_LIST];
+    word *before = count > SHORT_LIST ? malloc(count * sizeof *room) : room;
+    for (int i = 0; i < count; i++) {
+        before ? (void)(before[i] = read_handle(handles, i))
+               : forget_request(read_handle(handles, i));
+    }
+    int error = handle_list(call, handles, count);
+    for (int i = 0; before && i < count; i++) {
+        if (read_handle(handles, i) != before[i]) {
+            forget_request(before[i]);
+        }
+    }
+    if (before != room) {
+        free(before);
+    }
+    return error;
+}
+
+int handle_requests(const mpi_call *call) {
+    mpi_function_id function = call->function;
+    const word *given = call->arguments;
+    bool has_list = function != CALL_Wait && function != CALL_Test &&
+                    function != CALL_Request_get_status && ARITIES[function] > 1;
+    int count = has_list ? (int)given[0] : 1;
+    void *handles = (void *)given[has_list];
+    hccl_handle by_value;
+    if (function == CALL_Request_get_status) {
+        write_handle(handles = &by_value, 0, as_handle(given[0]));
+    }
+    if (function == CALL_Op_free && handles && postpone_freeing(read_handle(handles, 0))) {
+        write_handle(handles, 0, hccl_constants.null_op);
+        return 0;
+    }
+    if (function == CALL_Op_free || !handles || count <= 0) {
+        return pass_on(function, given);
+    }
+    bool starts = function == CALL_Start || function == CALL_Startall;
+    bool is_entered = is_wait(function) || is_profiled(handles, count);
+    observed_call observed = is_entered ? enter_mpi_call(call) : (observed_call){0};
+    if (starts && is_entered) {
+        profile_starts(handles, count);
+    }
+    int error = (starts ? handle_list : complete_and_forget)(call, handles, count);
+    if (is_entered) {
+        leave_call(observed);
+    }
     return error;
 }

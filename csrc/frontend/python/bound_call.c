@@ -83,7 +83,7 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     call.given.collective = collective;
     call.given.is_typed = is_typed;
-    call.given.comm = comm == Py_None ? hccl_constants.null_comm : handle_of(comm);
+    call.given.comm = comm == Py_None ? mpi.null_comm : handle_of(comm);
     PyObject *bound = new_bound_call(session);
     return unless_refused(bound,
                           bound && prepare_call(request_in(bound), &call) &&
@@ -173,6 +173,12 @@ static PyObject *make_restartable(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* ---- Running ---- */
 
+static const char *name_of_request(const request *it, const char *otherwise) {
+    return it->call.event
+               ? otherwise
+               : hccl_constants.collective_names[it->call.arguments.signature.collective];
+}
+
 static PyObject *none_or_raise(bool succeeded) {
     return succeeded ? Py_NewRef(Py_None) : raise_refusal(NULL);
 }
@@ -194,9 +200,11 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
         requests[i] = request_in(PyTuple_GetItem(calls, i));
     }
     bool started;
+    observed_call observed = enter_call(name_of_request(requests[count - 1], "launch"), 0);
     Py_BEGIN_ALLOW_THREADS
     started = start_requests(requests, count, gets_handle, ask_from_python);
     Py_END_ALLOW_THREADS
+    leave_call(observed);
     free(requests);
     return started && gets_handle ? as_mpi4py_request(PyTuple_GetItem(calls, count - 1))
                                   : none_or_raise(started);
@@ -204,9 +212,11 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyObject *run(PyObject *self, PyObject *Py_UNUSED(none)) {
     bool succeeded;
+    observed_call observed = enter_call(name_of_request(request_in(self), "run"), 0);
     Py_BEGIN_ALLOW_THREADS
     succeeded = run_request(request_in(self), ask_from_python);
     Py_END_ALLOW_THREADS
+    leave_call(observed);
     return none_or_raise(succeeded);
 }
 
@@ -221,8 +231,11 @@ PyObject *await_result(request *it) {
 }
 
 static PyObject *wait_for(PyObject *self, PyObject *Py_UNUSED(none)) {
+    observed_call observed = enter_call("wait", 0);
     note_caller(request_in(self), true);
-    return await_result(request_in(self));
+    PyObject *result = await_result(request_in(self));
+    leave_call(observed);
+    return result;
 }
 
 static PyObject *poll_once(PyObject *self, PyObject *Py_UNUSED(none)) {

@@ -1,11 +1,14 @@
 #include "frontend/python/entry.h"
 
 #include "call/wait.h"
+#include "frontend/pmpi/message_waits.h"
 #include "frontend/pmpi/served_comms.h"
 #include "frontend/python/bound_call.h"
 #include "frontend/python/methods.h"
 #include "frontend/python/user_ops.h"
 #include "mpi/pmpi.h"
+#include "observe/open_requests.h"
+#include "to_python/call_sites.h"
 #include "to_python/callbacks.h"
 #include "to_python/session.h"
 
@@ -21,6 +24,9 @@ static PyObject *serve_handle(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *owner, *comm;
     if (!PyArg_ParseTuple(args, "OO", &owner, &comm)) {
         return NULL;
+    }
+    if (job_comm()) {
+        find_observed(OBJECT_COMM, handle_of(comm));
     }
     serve(comm_of(owner), handle_of(comm));
     return take_session(use_communicator(comm_of(owner)));
@@ -60,7 +66,8 @@ static PyObject *copy_handle(PyObject *Py_UNUSED(module), PyObject *args) {
 /* ---- Waiting for MPI's own requests ---- */
 
 typedef struct {
-    PyObject *predicate;
+    PyObject *predicate, *request;
+    operation awaited;
     double deadline_ns;
     int outcome; /* As of PyObject_IsTrue. */
 } python_condition;
@@ -75,18 +82,34 @@ static bool is_met(void *context) {
     return condition->outcome || now_ns() > condition->deadline_ns;
 }
 
-/* (a predicate that enters MPI[, the most seconds]). Returns whether it has become true. */
+static void describe_condition(void *context, wait_description *wait) {
+    add_operation(wait, ((const python_condition *)context)->awaited);
+}
+
+/* (a predicate that enters MPI[, the most seconds[, the MPI.Request that it tests]]). Returns
+   whether it has become true. With the request it is a wait of the program's, which reports show
+   and a deadlock ends. */
 static PyObject *wait_until(PyObject *Py_UNUSED(module), PyObject *args) {
-    python_condition condition;
+    python_condition condition = {0};
     double seconds = INFINITY;
-    if (!PyArg_ParseTuple(args, "O|d", &condition.predicate, &seconds)) {
+    if (!PyArg_ParseTuple(args, "O|dO", &condition.predicate, &seconds, &condition.request)) {
         return NULL;
     }
     condition.deadline_ns = now_ns() + seconds * SECOND;
+    observed_call observed = condition.request ? enter_call("wait", 0) : (observed_call){0};
+    const operation *what = condition.request ? find_operation(handle_of(condition.request)) : NULL;
+    condition.awaited = what ? *what : (operation){AWAITS_UNKNOWN};
     bool succeeded;
     Py_BEGIN_ALLOW_THREADS
-    succeeded = await_condition(is_met, &condition, NULL, ask_from_python);
+    succeeded = await_condition(is_met, condition.request ? describe_condition : NULL, &condition,
+                                NULL, ask_from_python);
     Py_END_ALLOW_THREADS
+    if (condition.request) {
+        if (profile_is_on) {
+            profile_end(&condition.awaited, NULL);
+        }
+        leave_call(observed);
+    }
     return succeeded && condition.outcome >= 0 ? PyBool_FromLong(condition.outcome) : NULL;
 }
 
@@ -106,7 +129,7 @@ void hccl_add_entry(uintptr_t module) {
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi calls without the GIL. */
     PyObject *entry = (PyObject *)module;
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
-        add_methods(entry) || add_callbacks(entry)) {
+        add_methods(entry) || add_callbacks(entry) || add_call_sites(entry)) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

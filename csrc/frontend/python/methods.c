@@ -25,6 +25,7 @@ struct method {
     PyObject base;
     method_body *body;
     PyObject *attributes, *mpis_method;
+    const char *own_name;
     PyObject *reason; /* Of a counted one. The rest is a collective's. */
     const char *name; /* Of its blocking form. */
     int collective, is_typed, mode, parameter_count, roles[MOST_PARAMETERS];
@@ -159,6 +160,7 @@ static PyObject *run_collective(method *it, PyObject *const *args, size_t count,
     if (!sort_arguments(it, args + 1, ARGUMENT_COUNT(count) - 1, keywords, call.values)) {
         return PyObject_Vectorcall(it->mpis_method, args, count, keywords); /* For its TypeError. */
     }
+    observed_call observed = enter_call(it->own_name, 0);
     PyObject *comm = args[0], *session = PyObject_GetAttr(comm, session_name), *result = NULL;
     if (session == Py_None) {
         Py_DECREF(session);
@@ -177,6 +179,7 @@ static PyObject *run_collective(method *it, PyObject *const *args, size_t count,
         }
     }
     Py_XDECREF(session);
+    leave_call(observed);
     return result;
 }
 
@@ -202,10 +205,18 @@ static PyObject *run_counted(method *it, PyObject *const *args, size_t count, Py
 static PyObject *run_wrapped(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
     python_context *context = &from_python;
     PyObject *exception = NULL, **outer = context->exception;
+    const char *outer_method = context->method;
     context->exception = &exception;
+    context->method = it->own_name;
     PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
     context->exception = outer;
+    context->method = outer_method;
     if (exception) {
+        Py_ssize_t given = ARGUMENT_COUNT(count) + (keywords ? Py_SIZE(keywords) : 0);
+        for (Py_ssize_t i = 0; context->has_left_a_send && i < given; i++) {
+            Py_INCREF(args[i]);
+        }
+        context->has_left_a_send = false;
         Py_CLEAR(result);
         PyErr_Clear();
         raise_exception(exception);
@@ -224,20 +235,22 @@ static method *new_method(PyObject *args, method_body *body) {
     return it;
 }
 
-/* (mpi4py's method[, the reason under which its calls are counted]) */
+/* (mpi4py's method, its name[, the reason under which its calls are counted]) */
 static PyObject *wrap_method(PyObject *Py_UNUSED(module), PyObject *args) {
-    method *it = new_method(args, Py_SIZE(args) > 1 ? run_counted : run_wrapped);
-    return it && PyArg_ParseTuple(args, "O|U", &it->mpis_method, &it->reason) ? (PyObject *)it
-                                                                              : NULL;
+    method *it = new_method(args, Py_SIZE(args) > 2 ? run_counted : run_wrapped);
+    return it && PyArg_ParseTuple(args, "Os|U", &it->mpis_method, &it->own_name, &it->reason)
+               ? (PyObject *)it
+               : NULL;
 }
 
-/* (mpi4py's method, the blocking form's name, collective, typed, mode,
+/* (mpi4py's method, its name, the blocking form's name, collective, typed, mode,
    ((parameter, role[, default]), ...)) */
 static PyObject *make_collective(PyObject *Py_UNUSED(module), PyObject *args) {
     method *it = new_method(args, run_collective);
     PyObject *parameters;
-    if (!it || !PyArg_ParseTuple(args, "OsipiO!", &it->mpis_method, &it->name, &it->collective,
-                                 &it->is_typed, &it->mode, &PyTuple_Type, &parameters)) {
+    if (!it ||
+        !PyArg_ParseTuple(args, "OssipiO!", &it->mpis_method, &it->own_name, &it->name,
+                          &it->collective, &it->is_typed, &it->mode, &PyTuple_Type, &parameters)) {
         return NULL;
     }
     it->parameter_count = smaller(Py_SIZE(parameters), MOST_PARAMETERS);
@@ -255,6 +268,14 @@ static PyObject *call_function_in_mpi(PyObject *Py_UNUSED(module), PyObject *con
                                       Py_ssize_t count, PyObject *keywords) {
     return count ? call_in_mpi(args[0], args + 1, count - 1, keywords)
                  : PyErr_Format(PyExc_TypeError, "call_in_mpi got no function");
+}
+
+/* The same, for what the profile shows as one call. */
+static PyObject *set_up_in_mpi(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+    observed_call observed = enter_call("set-up", 0);
+    PyObject *result = call_function_in_mpi(module, args, count, NULL);
+    leave_call(observed);
+    return result;
 }
 
 /* (class, name, value). mpi4py's classes refuse setattr. */
@@ -286,6 +307,7 @@ int add_methods(PyObject *module) {
         {"wrap_method", wrap_method, METH_VARARGS, NULL},
         {"make_collective", make_collective, METH_VARARGS, NULL},
         {"set_class_attribute", set_class_attribute, METH_VARARGS, NULL},
+        {"set_up_in_mpi", (PyCFunction)(void (*)(void))set_up_in_mpi, METH_FASTCALL, NULL},
         {"call_in_mpi", (PyCFunction)(void (*)(void))call_function_in_mpi,
          METH_FASTCALL | METH_KEYWORDS, NULL},
         {0},

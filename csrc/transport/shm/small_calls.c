@@ -135,6 +135,7 @@ static void send_block(short_call *it, int index) {
         memcpy(descriptor->payload, address_at(it, send->place), send->bytes);
     }
     announce(send->channel, it->stream, protocol, envelope, held);
+    count_bytes_sent(it->comm, messages_of(it->plan)[index].peer, send->bytes);
 }
 
 /* ---- Receiving ---- */

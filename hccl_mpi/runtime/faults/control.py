@@ -2,13 +2,13 @@
 
 import itertools
 import marshal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mpi4py import MPI
 
 from hccl_mpi.native import lib
-from hccl_mpi.runtime.fabric import fabrics
+from hccl_mpi.runtime.fabric import Fabric, fabrics
 from hccl_mpi.runtime.faults.monitored import Monitored
 
 # (request, tag, body). A long message moves only while its sender calls MPI.
@@ -24,10 +24,19 @@ def ask(session: Monitored, rank: int, call: int, asks_all: bool = False) -> int
 
 
 def notify_others(session: Monitored, *fields: Any) -> None:
-    notification = marshal.dumps([session.key, *fields], 2)
-    for rank in range(session.size):
-        if rank != session.rank:
-            lib.hccl_send_notification(session.comm, rank, notification, len(notification))
+    others = (each for rank, each in enumerate(session.fabric_ranks) if rank != session.rank)
+    _notify(session.family.fabric, others, [session.key, *fields])
+
+
+def notify_job(fabric: Fabric, ranks: Iterable[int], *fields: Any) -> None:
+    """Of something that concerns no one communicator."""
+    _notify(fabric, ranks, [None, *fields])
+
+
+def _notify(fabric: Fabric, ranks: Iterable[int], fields: list[Any]) -> None:
+    notification = marshal.dumps(fields, 2)
+    for rank in ranks:
+        lib.hccl_send_notification(fabric.transports, rank, notification, len(notification))
 
 
 def collect() -> Iterator[tuple[int, bytearray]]:
@@ -36,6 +45,7 @@ def collect() -> Iterator[tuple[int, bytearray]]:
     for fabric, tag in itertools.product(fabrics, (lib.HCCL_ANSWER, lib.HCCL_NOTIFICATION)):
         while message := fabric.control.Improbe(MPI.ANY_SOURCE, tag, status):
             body = bytearray(status.Get_count())
+            lib.hccl_count_control_bytes(len(body))
             arriving.append((message.Irecv(body), tag, body))
     for index in reversed(range(len(arriving))):
         if arriving[index][0].Test():

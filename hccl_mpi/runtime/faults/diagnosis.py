@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi.errors import CollectiveTimeout, HcclError, MismatchError
+from hccl_mpi.errors import CollectiveTimeout, DeadlockError, HcclError, MismatchError
 from hccl_mpi.formatting import format_count, format_ranks, ranks_by_value
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import Result
@@ -25,14 +25,16 @@ Journals = Mapping[int, Journal]
 
 
 class Diagnosis(NamedTuple):
-    kind: str  # "mismatch", "timeout", "revoked", "error", or "report" for one that ends nothing.
+    # "mismatch", "timeout", "deadlock", "revoked", "error", or "report" for one that ends nothing.
+    kind: str
     message: str
     code: int
     missing_ranks: tuple[int, ...] = ()
 
     def error(self) -> HcclError:
-        if self.kind == "timeout":
-            return CollectiveTimeout(self.message, Result(self.code), self.missing_ranks)
+        if self.kind in ("timeout", "deadlock"):
+            timeout_type = DeadlockError if self.kind == "deadlock" else CollectiveTimeout
+            return timeout_type(self.message, Result(self.code), self.missing_ranks)
         if self.kind == "revoked":
             return HcclError(self.message, Result(self.code), MPI.ERR_REVOKED)
         error_type = MismatchError if self.kind == "mismatch" else HcclError
@@ -150,7 +152,7 @@ def _whereabouts(journal: Journal) -> str:
         place = f"waiting in call {journal.started}"
     else:
         elsewhere = "in a call of another communicator, or in a batch"
-        place = elsewhere if journal.in_any_call else "in no call"
+        place = elsewhere if journal.in_any_call else "none under way"
     calls = ", ".join(f"{n}: {journal.signature(n)}" for n in journal.calls[-RECENT_CALLS:])
     submitted = f"{format_count(journal.submitted, 'call')} submitted"
     return f"{submitted}, {place}" + (f"; the last: {calls}" if calls else "")

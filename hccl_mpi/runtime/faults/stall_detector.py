@@ -13,6 +13,7 @@ from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import control
+from hccl_mpi.runtime.faults.backoff import backoff
 from hccl_mpi.runtime.faults.diagnosis import (
     Diagnosis,
     Trouble,
@@ -33,14 +34,6 @@ SILENCE_MEANS_ABSENCE = 0.6
 LATECOMERS_GET = 1.0  # To have their values named in a mismatch.
 DIAGNOSIS_OVERDUE_AFTER = 1.3  # Until then, ranks leave it to the one that asked all.
 OUTRUN_AFTER = 1.0  # For the last messages of a peer that has finished the call.
-BACKOFF_PER_DOUBLING = 0.04
-
-
-def _backoff(rank: int, size: int) -> float:
-    """Ranks that all asked everyone at once would send size² messages. With these delays, the
-    number of askers doubles step by step, in whichever part of the ranks the trouble shows."""
-    scattered = rank * (math.sqrt(5) - 1) / 2 % 1
-    return BACKOFF_PER_DOUBLING * math.log2(1 + scattered * (size - 1))
 
 
 class Retries:
@@ -187,7 +180,7 @@ class StallDetector:
 
     def _due(self, session: Monitored) -> float:
         time_is_up = self.stalled_since + self._time_limit(session) - ALL_ARE_ASKED_EARLY
-        return min(self.trouble_since, time_is_up) + _backoff(session.rank, session.size)
+        return min(self.trouble_since, time_is_up) + backoff(session.rank, session.size)
 
     def _ask_all(self, session: Monitored, now: float) -> None:
         self._turn_to(self.trouble.call if self.trouble else self.subject)

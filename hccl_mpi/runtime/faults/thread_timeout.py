@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from hccl_mpi.native import entry
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime import job
-from hccl_mpi.runtime.faults import recovery
+from hccl_mpi.runtime.faults import recovery, watchdog
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.monitored import Monitored
 
@@ -44,7 +44,8 @@ class CallInThread(Generic[T]):
         limit = session.options.timeout
         if not self.ends_within(limit):
             message = f"rank {session.rank} waited {limit:g} s {wait}"
-            recovery.abort(session, Diagnosis("timeout", message, Result.TIMEOUT, peers))
+            timeout = Diagnosis("timeout", message, Result.TIMEOUT, peers)
+            recovery.abort(session, watchdog.with_whereabouts(timeout))
             recovery.raise_failure(session)
 
     def result(self) -> T:

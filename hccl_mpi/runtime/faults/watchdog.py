@@ -16,6 +16,7 @@ from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.runtime.faults import control
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.faults.job_watch import JobWatch
 from hccl_mpi.runtime.faults.journals import Journal
 from hccl_mpi.runtime.faults.monitored import Monitored
 from hccl_mpi.runtime.faults.stall_detector import StallDetector
@@ -28,6 +29,7 @@ lock = threading.RLock()
 failed_sessions: set[Monitored] = set()
 # A notification can overtake the set-up of its communicator.
 _unclaimed: deque[tuple[int, list[Any]]] = deque(maxlen=64)
+job_watch: JobWatch | None = None  # Once the monitor runs.
 _stopping = threading.Event()
 _thread: threading.Thread | None = None
 
@@ -91,7 +93,6 @@ def find_leaver(session: Monitored) -> int | None:
 
 def find_ended(session: Monitored, watch: EndedPeerWatch, ranks: set[int]) -> set[int]:
     """For a wait for MPI's own messages from those ranks."""
-    attend()
     with lock:
         return watch.find(
             session, session.monitor.batch_stall_detector.ended_peers, ranks, time.monotonic()
@@ -111,9 +112,27 @@ def attend() -> bool:
         for activity in room[0:count]:
             if session := entry.session_with_key(activity.key):
                 stalled |= _check_stalls(session, activity)
+        if job_watch:
+            job_watch.step(may_call_mpi=True)
         return stalled or bool(control.arriving)
     finally:
         lock.release()
+
+
+def attend_without_mpi() -> None:
+    """For a rank that is blocked inside MPI, and may not call it from another thread."""
+    if job_watch and lock.acquire(blocking=False):
+        try:
+            job_watch.step(may_call_mpi=False)
+        finally:
+            lock.release()
+
+
+def with_whereabouts(diagnosis: Diagnosis) -> Diagnosis:
+    """For a wait that has lasted too long."""
+    with lock:
+        is_overdue = diagnosis.kind in ("timeout", "report")
+        return job_watch.explain(diagnosis) if job_watch and is_overdue else diagnosis
 
 
 def _check_stalls(session: Monitored, activity: Any) -> bool:
@@ -123,11 +142,11 @@ def _check_stalls(session: Monitored, activity: Any) -> bool:
     if activity.in_collective:
         stalled = calls.mark == (activity.call, activity.progress)
         if diagnosis := calls.step(session, activity, time.monotonic()):
-            report_failure(session, diagnosis)
+            report_failure(session, with_whereabouts(diagnosis))
     if activity.in_batch:
         stalled |= batches.progress == activity.batch_progress
         if diagnosis := batches.step(session, activity, time.monotonic()):
-            report_failure(session, diagnosis)
+            report_failure(session, with_whereabouts(diagnosis))
     return stalled
 
 
@@ -145,7 +164,10 @@ def _read_messages() -> None:
     for tag, body in control.collect():
         if tag == lib.HCCL_NOTIFICATION:
             key, *notification = marshal.loads(body)
-            if not _deliver(key, notification) and notification[0] == "mismatch":
+            if key is None:
+                if job_watch:
+                    job_watch.receive(notification)
+            elif not _deliver(key, notification) and notification[0] == "mismatch":
                 # The peers failed in a call that this rank had left, so their messages remain.
                 lib.hccl_retire_context(key)
         elif session := entry.session_with_key((journal := Journal(body)).key):
@@ -187,6 +209,7 @@ def stop_thread() -> None:
 
 
 def _run() -> None:
+    lib.hccl_name_own_thread(b"watchdog")
     while lib.hccl_watchdog_sleep():
         while attend() and not _stopping.wait(TICK_SECONDS):
             pass

@@ -53,7 +53,7 @@ def ranks_stuck_in_a_ring_are_not_missing(blocking):
         stay_away(comm)
     report = (
         f"in call 2, Allreduce(count={LARGE}, dtype=float64, op=SUM): rank 2 did not come",
-        "rank 2: 1 call submitted, in no call; the last: 1: Allreduce(count=7, dtype=int64",
+        "rank 2: 1 call submitted, none under way; the last: 1: Allreduce(count=7, dtype=int64",
         "ranks 0-1, 3: 2 calls submitted, waiting in call 2",
     )
     with raises(CollectiveTimeout, *report) as caught:

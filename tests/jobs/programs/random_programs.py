@@ -188,7 +188,7 @@ def main():
     given, began = parser.parse_args(), time.monotonic()
     if given.small_tags:
         introduce = fabric._introduce
-        fabric._introduce = lambda own: introduce(own)._replace(tag_limit=SMALLEST_TAG_LIMIT)
+        fabric._introduce = lambda *own: introduce(*own)._replace(tag_limit=SMALLEST_TAG_LIMIT)
     for seed in itertools.count(given.seed):
         run_program(seed, given.steps, given.small_tags)
         if WORLD.bcast(time.monotonic() - began > given.seconds):

@@ -7,7 +7,7 @@ from hccl_mpi import Comm, MismatchError
 from hccl_mpi.runtime import fabric
 
 introduce = fabric._introduce
-fabric._introduce = lambda own: introduce(own)._replace(tag_limit=32767)
+fabric._introduce = lambda *own: introduce(*own)._replace(tag_limit=32767)
 comms = [Comm(WORLD, links="p2p") for _ in range(120)]
 counts = [4, 3000] * 60
 requests = [

@@ -12,7 +12,7 @@ typedef struct {
 
 /* Times every call from now on, and records it in the ring `events`. A `room` of 0 keeps the ring
    that there is, if any. */
-void hccl_start_profiler(hccl_event *events, size_t room);
+void hccl_time_calls(hccl_event *events, size_t room);
 /* Moves up to `room` of the oldest events out of the ring, and returns how many. `overwritten`
    counts those that were lost before them. */
 size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten);
@@ -20,7 +20,7 @@ size_t hccl_take_events(hccl_event *events, size_t room, uint64_t *overwritten);
 /* ---- From here on for C only ---- */
 
 /* Both need the engine lock. */
-extern bool profiler_is_on;
+extern bool calls_are_timed;
 
 /* Records a call that ends now. */
-void profiler_record(const hccl_call *call, bool failed);
+void record_event(const hccl_call *call, bool failed);

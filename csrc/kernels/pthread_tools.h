@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "kernels/common.h"
 
@@ -13,6 +14,14 @@ static inline void wait_at_most(pthread_cond_t *condition, pthread_mutex_t *mute
     int64_t total = end.tv_nsec + larger(nanoseconds, 0);
     end = (struct timespec){end.tv_sec + total / SECOND, total % SECOND};
     pthread_cond_timedwait(condition, mutex, &end);
+}
+
+/* The monitor knows the library's own threads by it. */
+#define OWN_THREAD_PREFIX "hccl:"
+
+static inline void name_own_thread(const char *job) {
+    char name[16] = OWN_THREAD_PREFIX;
+    pthread_setname_np(pthread_self(), strncat(name, job, sizeof name - sizeof OWN_THREAD_PREFIX));
 }
 
 /* Signals then reach the application's own threads. */

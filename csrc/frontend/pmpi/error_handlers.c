@@ -1,0 +1,39 @@
+#include "frontend/pmpi/error_handlers.h"
+
+#include "mpi/pmpi.h"
+
+enum { MOST_COMPARED = 256 };
+
+_Atomic bool error_handlers_differ;
+
+static hccl_handle handler_of(hccl_handle comm) {
+    hccl_handle handler = 0;
+    PMPI(Comm_get_errhandler, comm, &handler);
+    hccl_handle found = read_handle(&handler, 0);
+    PMPI(Errhandler_free, &handler);
+    return found;
+}
+
+/* MPI_COMM_SELF's default counts for nothing there. */
+static bool differs(hccl_handle comm, hccl_handle jobs) {
+    hccl_handle own = handler_of(comm);
+    return own != jobs && !(comm == mpi.comm_self && own == hccl_constants.errors_are_fatal);
+}
+
+void compare_error_handlers(hccl_handle comm) {
+    if (hccl_constants.tests_use_right_handler) {
+        return;
+    }
+    hccl_handle jobs = handler_of(job_comm());
+    if (comm != job_comm() && comm != mpi.comm_self) {
+        error_handlers_differ |= differs(comm, jobs) && find_observed(OBJECT_COMM, comm);
+        return;
+    }
+    hccl_handle handles[MOST_COMPARED];
+    comm_reference comms[MOST_COMPARED];
+    bool any_differs = differs(mpi.comm_self, jobs);
+    for (int i = 0, count = list_usable_comms(handles, comms, MOST_COMPARED); i < count; i++) {
+        any_differs |= differs(handles[i], jobs);
+    }
+    error_handlers_differ = any_differs;
+}

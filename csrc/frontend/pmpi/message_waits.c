@@ -1,0 +1,252 @@
+#include "frontend/pmpi/message_waits.h"
+
+#include <stdlib.h>
+
+#include "call/wait.h"
+#include "frontend/pmpi/error_handlers.h"
+#include "frontend/pmpi/errors.h"
+#include "mpi/pmpi.h"
+#include "observe/open_requests.h"
+
+/* Testing a longer list again and again would hold up MPI's progress. */
+enum { SHORT_LIST = 16, POLLS_FOR_EACH_SWEEP = 256, MARKS_ON_STACK = 256 };
+
+typedef struct {
+    const mpi_call *call;
+    void *handles;
+    int count, error;
+    /* For Waitall. */
+    char *statuses; /* NULL if they are ignored. */
+    bool *has_ended;
+    int first_open, together; /* So many are tested at once, from the first open one on. */
+    bool has_swept;
+    unsigned polls;
+} mpi_wait;
+
+/* ---- The profile ---- */
+
+void profile_start(const operation *what) {
+    if (what->kind == AWAITS_RECEIVER && what->peer != mpi.proc_null) {
+        profile_message(rank_in_job(follow(what->on), what->peer), what->bytes);
+    }
+}
+
+void profile_end(const operation *what, const void *status) {
+    const observed_comm *comm = follow(what->on);
+    if (what->kind == AWAITS_ALL) {
+        profile_awaits_all(comm);
+    } else if (what->kind == AWAITS_SENDER && status) {
+        int bytes = 0;
+        PMPI(Get_count, status, mpi.byte, &bytes);
+        profile_message(-1, what->bytes ? larger(bytes, 0) : 0);
+        profile_has_awaited(rank_in_job(comm, source_in(status)));
+    } else if (what->kind == AWAITS_SENDER || what->kind == AWAITS_RECEIVER) {
+        profile_has_awaited(rank_in_job(comm, what->peer));
+    }
+}
+
+/* ---- One, or all ---- */
+
+bool is_message(hccl_handle handle) {
+    const operation *what = find_operation(handle);
+    return what ? what->kind != AWAITS_ALL : handle == hccl_constants.null_request;
+}
+
+static int test_for_profile(void *request, int *flag, void *status) {
+    const operation *found = find_operation(read_handle(request, 0));
+    operation what = found ? *found : (operation){.kind = AWAITS_UNKNOWN};
+    mpi_status own;
+    status = (word)status > 1 ? status : &own;
+    int error = NEXT(CALL_Test, request, flag, status);
+    if (*flag && !error) {
+        profile_end(&what, status);
+    }
+    return error;
+}
+
+static inline int test(void *request, int *flag, void *status) {
+    return profile_is_on ? test_for_profile(request, flag, status)
+                         : NEXT(CALL_Test, request, flag, status);
+}
+
+static inline bool test_one(void *context) {
+    mpi_wait *it = context;
+    int flag = false;
+    it->error = test(it->handles, &flag, (void *)it->call->arguments[1]);
+    return flag || it->error;
+}
+
+static void *handle_at(const mpi_wait *it, int index) {
+    return (char *)it->handles + index * mpi.handle_bytes;
+}
+
+static char *status_at(const mpi_wait *it, int index) {
+    return it->statuses ? it->statuses + index * hccl_constants.status_bytes
+                        : (char *)it->call->arguments[2];
+}
+
+/* Only after an error do the statuses say how each request has ended. */
+static void note_error(mpi_wait *it, int failed, int error) {
+    for (int i = 0; it->statuses && i < it->count; i++) {
+        bool is_mpis = failed < 0 && it->first_open <= i && i < it->first_open + it->together;
+        if (!is_mpis) {
+            set_status_error(status_at(it, i), i == failed        ? error
+                                               : it->has_ended[i] ? 0
+                                                                  : hccl_constants.error_pending);
+        }
+    }
+    it->error = failed < 0 ? error : hccl_constants.error_in_status;
+}
+
+static bool test_at(mpi_wait *it, int index) {
+    int flag = false, error = test(handle_at(it, index), &flag, status_at(it, index));
+    if (error) {
+        note_error(it, index, error);
+    }
+    return it->has_ended[index] = flag && !error;
+}
+
+/* MPICH 5.0's Testall fails for a persistent collective, so it gets only messages. */
+static int count_together(const mpi_wait *it) {
+    int end = it->first_open, most = smaller(it->count, end + SHORT_LIST);
+    while (!it->has_swept && !profile_is_on && end < most &&
+           is_message(read_handle(it->handles, end))) {
+        end++;
+    }
+    return larger(1, end - it->first_open);
+}
+
+static bool test_next(mpi_wait *it) {
+    int first = it->first_open, flag = false;
+    if ((it->together = it->together ?: count_together(it)) == 1) {
+        return it->has_ended[first] || test_at(it, first);
+    }
+    int error = NEXT(CALL_Testall, it->together, handle_at(it, first), &flag, status_at(it, first));
+    if (error) {
+        note_error(it, -1, error);
+    } else if (flag) {
+        memset(it->has_ended + first, true, it->together);
+    }
+    return flag && !error;
+}
+
+/* Some requests, such as those of files, advance only while they are tested. And a wait that lasts
+   must know which ones are open: MPI_Request_get_status would lose a persistent one's status. */
+static void sweep(mpi_wait *it) {
+    it->has_swept = true;
+    it->together = 0;
+    for (int i = it->first_open; i < it->count && !it->error; i++) {
+        if (!it->has_ended[i]) {
+            test_at(it, i);
+        }
+    }
+}
+
+static inline bool test_all(void *context) {
+    mpi_wait *it = context;
+    if (++it->polls % (POLLS_FOR_EACH_SWEEP + it->count) == 0) {
+        sweep(it);
+    }
+    while (it->first_open < it->count && !it->error && test_next(it)) {
+        it->first_open += it->together;
+        it->together = 0;
+    }
+    return it->first_open == it->count || it->error;
+}
+
+/* ---- Describing ---- */
+
+void describe_request(hccl_handle handle, wait_description *wait) {
+    if (handle != hccl_constants.null_request) {
+        add_operation(wait, *(find_operation(handle) ?: &(operation){.kind = AWAITS_UNKNOWN}));
+    }
+}
+
+static void describe(void *context, wait_description *wait) {
+    mpi_wait *it = context;
+    if (it->has_ended) {
+        sweep(it);
+    }
+    wait->needs_only_one = !it->has_ended;
+    for (int i = 0; i < it->count; i++) {
+        if (!it->has_ended || !it->has_ended[i]) {
+            describe_request(read_handle(it->handles, i), wait);
+        }
+    }
+}
+
+/* ---- Any, or some ---- */
+
+static bool test_any_or_some(void *context) {
+    mpi_wait *it = context;
+    const word *given = it->call->arguments;
+    int flag = false;
+    if (it->call->function == CALL_Waitany) {
+        it->error = NEXT(CALL_Testany, given[0], given[1], given[2], &flag, given[3]);
+    } else {
+        it->error = NEXT(CALL_Testsome, given[0], given[1], given[2], given[3], given[4]);
+        flag = it->error || *(int *)given[2];
+    }
+    return flag || it->error;
+}
+
+/* Once a request has been completed, its handle no longer says what it was. */
+static bool test_any_for_profile(void *context) {
+    mpi_wait *it = context;
+    const word *given = it->call->arguments;
+    hccl_handle handles[SHORT_LIST * SHORT_LIST];
+    int kept = smaller(larger(it->count, 0), sizeof handles / sizeof *handles);
+    memcpy(handles, it->handles, kept * mpi.handle_bytes);
+    if (!test_any_or_some(it)) {
+        return false;
+    }
+    bool is_any = it->call->function == CALL_Waitany;
+    int index = it->error                        ? -1
+                : is_any || *(int *)given[2] < 0 ? *(int *)given[2]
+                                                 : *(int *)given[3];
+    const operation *what =
+        0 <= index && index < kept ? find_operation(read_handle(handles, index)) : NULL;
+    word status = given[ARITIES[it->call->function] - 1];
+    if (what) {
+        profile_end(what, status > 1 ? (void *)status : NULL);
+    }
+    return true;
+}
+
+static int block_in_mpi(mpi_wait *it) {
+    wait_description wait = {0};
+    describe(it, &wait);
+    publish_wait(&wait);
+    return pass_on(it->call->function, it->call->arguments);
+}
+
+static int wait_for_all(mpi_wait *it) {
+    bool marks[MARKS_ON_STACK];
+    word statuses = it->call->arguments[2];
+    it->statuses = statuses > 1 ? (char *)statuses : NULL;
+    it->has_ended = it->count > MARKS_ON_STACK ? calloc(it->count, 1) : memset(marks, 0, it->count);
+    if (!it->has_ended) {
+        return block_in_mpi(it);
+    }
+    bool is_over = await_mpi(test_all, describe, it, access_for(it->call));
+    if (it->has_ended != marks) {
+        free(it->has_ended);
+    }
+    return is_over ? it->error : report_failed_wait(it->call, NULL);
+}
+
+int wait_for_mpi(const mpi_call *call, void *handles, int count) {
+    mpi_wait it = {call, handles, .count = count};
+    if (must_block_in_mpi()) {
+        return block_in_mpi(&it);
+    }
+    if (call->function == CALL_Waitall) {
+        return wait_for_all(&it);
+    }
+    python_access *ask = access_for(call);
+    bool is_over = call->function == CALL_Wait
+                       ? await_mpi(test_one, describe, &it, ask)
+                       : await_mpi(profile_is_on ? test_any_for_profile : test_any_or_some,
+                                   describe, &it, ask);
+    return is_over ? it.error : report_failed_wait(call, NULL);
+}

@@ -1,0 +1,336 @@
+#include "observe/observed_comms.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "kernels/common.h"
+#include "mpi/calls.h"
+#include "mpi/pmpi.h"
+
+enum { BUCKETS = 256, LONGEST_MPI_NAME = 512 };
+
+typedef struct entry {
+    object_kind kind;
+    hccl_handle handle;
+    observed_comm *comm;
+    bool is_usable; /* MPI has finished making it, and will tell us when it is freed. */
+    bool is_described;
+    struct entry *next;
+} entry;
+
+pthread_mutex_t observed_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static struct {
+    entry *buckets[BUCKETS];
+    _Atomic uint64_t removals;
+    observed_comm *unused;
+    hccl_handle job_comm, job_group;
+    int keyval;
+} table = {.removals = 1};
+
+/* ---- These need the mutex ---- */
+
+static entry **link_to(object_kind kind, hccl_handle handle) {
+    entry **link = &table.buckets[mix(0, handle) % BUCKETS];
+    while (*link && ((*link)->handle != handle || (*link)->kind != kind)) {
+        link = &(*link)->next;
+    }
+    return link;
+}
+
+static observed_comm *new_observed(void) {
+    observed_comm *comm = table.unused ?: calloc(1, sizeof *comm);
+    if (comm) {
+        table.unused = comm->next_unused;
+        comm->id = comm->collective_calls = *comm->name = 0;
+        comm->is_exact = comm->is_inter = comm->is_ignored = false;
+    }
+    return comm;
+}
+
+static void release(observed_comm *comm) {
+    if (--comm->uses) {
+        return;
+    }
+    comm->generation++;
+    rank_list *ranks = atomic_exchange(&comm->ranks, NULL);
+    if (ranks && !--ranks->uses) {
+        free(ranks);
+    }
+    comm->next_unused = table.unused;
+    table.unused = comm;
+}
+
+static void remove_entry(object_kind kind, hccl_handle handle) {
+    entry **link = link_to(kind, handle), *found = *link;
+    if (found) {
+        *link = found->next;
+        table.removals++;
+        release(found->comm);
+        free(found);
+    }
+}
+
+static entry *add_entry(object_kind kind, hccl_handle handle, observed_comm *comm) {
+    if (!comm) {
+        return NULL;
+    }
+    comm->uses++;
+    remove_entry(kind, handle);
+    entry *added = *link_to(kind, handle) = malloc(sizeof *added);
+    if (added) {
+        *added = (entry){kind, handle, comm, .is_described = kind != OBJECT_COMM};
+    } else {
+        release(comm);
+    }
+    return added;
+}
+
+static entry *entry_of_comm(hccl_handle handle) {
+    return *link_to(OBJECT_COMM, handle) ?: add_entry(OBJECT_COMM, handle, new_observed());
+}
+
+/* Takes the list over. */
+static void give_ranks(observed_comm *comm, rank_list *ranks) {
+    if (comm->ranks || !ranks) {
+        free(ranks);
+        return;
+    }
+    for (int rank = 0; rank < ranks->size; rank++) {
+        ranks->hash = mix(ranks->hash + 1, ranks->in_job[rank]);
+    }
+    comm->ranks = ranks;
+    comm->id = comm->is_exact ? comm->id : ranks->hash;
+}
+
+/* ---- Asking MPI ---- */
+
+static rank_list *ranks_of_group(hccl_handle group) {
+    int size = 0;
+    PMPI(Group_size, group, &size);
+    rank_list *list = malloc(sizeof *list + size * sizeof(int));
+    int *ranks = list ? malloc((size + 1) * sizeof *ranks) : NULL;
+    if (!ranks) {
+        free(list);
+        return NULL;
+    }
+    *list = (rank_list){.uses = 1, .size = size};
+    for (int rank = 0; rank < size; rank++) {
+        ranks[rank] = list->in_job[rank] = rank;
+    }
+    if (group != table.job_group) {
+        PMPI(Group_translate_ranks, group, size, ranks, table.job_group, list->in_job);
+    }
+    for (int rank = 0; rank < size; rank++) {
+        list->in_job[rank] = list->in_job[rank] < 0 ? OUTSIDE_JOB : list->in_job[rank];
+    }
+    free(ranks);
+    return list;
+}
+
+static rank_list *ranks_of_comm(hccl_handle handle, bool is_inter) {
+    hccl_handle group = 0;
+    int size = 0;
+    if ((is_inter ? mpi_functions.Comm_remote_group : mpi_functions.Comm_group)(handle, &group)) {
+        return NULL;
+    }
+    rank_list *list = ranks_of_group(read_handle(&group, 0));
+    PMPI(Group_free, &group);
+    /* MPICH 5.0 gives a grid that leaves ranks out its parent's group. */
+    if (list && !is_inter && !PMPI(Comm_size, handle, &size)) {
+        list->size = smaller(list->size, size);
+    }
+    return list;
+}
+
+static void forget_comm(hccl_handle handle) { forget_object(OBJECT_COMM, handle); }
+
+static observed_comm *describe(hccl_handle handle, bool is_usable, bool has_ranks) {
+    char name[LONGEST_MPI_NAME] = "";
+    int is_inter = 0, length;
+    if (PMPI(Comm_test_inter, handle, &is_inter)) {
+        return NULL;
+    }
+    if (!is_usable) {
+        hccl_when_freed(handle, &table.keyval, forget_comm);
+    }
+    PMPI(Comm_get_name, handle, name, &length);
+    rank_list *ranks = has_ranks ? NULL : ranks_of_comm(handle, is_inter);
+    pthread_mutex_lock(&observed_mutex);
+    entry *found = entry_of_comm(handle);
+    observed_comm *comm = found ? found->comm : NULL;
+    if (found && !found->is_described) {
+        found->is_usable = found->is_described = true;
+        comm->is_inter = is_inter;
+        snprintf(comm->name, sizeof comm->name, "%.*s", (int)sizeof comm->name - 1, name);
+        give_ranks(comm, ranks);
+    } else {
+        free(ranks);
+    }
+    pthread_mutex_unlock(&observed_mutex);
+    return comm;
+}
+
+/* ---- For others ---- */
+
+static observed_comm *look_up(object_kind kind, hccl_handle handle) {
+    pthread_mutex_lock(&observed_mutex);
+    const entry *found = *link_to(kind, handle);
+    entry seen = found ? *found : (entry){0};
+    pthread_mutex_unlock(&observed_mutex);
+    bool is_new = kind == OBJECT_COMM && !seen.is_described && handle && handle != mpi.null_comm;
+    observed_comm *comm =
+        is_new ? describe(handle, seen.is_usable, seen.comm && seen.comm->ranks) : seen.comm;
+    return comm && !comm->is_ignored ? comm : NULL;
+}
+
+observed_comm *find_observed(object_kind kind, hccl_handle handle) {
+    static _Thread_local struct {
+        uint64_t removals;
+        hccl_handle handle;
+        object_kind kind;
+        observed_comm *comm;
+    } last;
+    uint64_t removals = table.removals;
+    if (last.removals != removals || last.handle != handle || last.kind != kind || !last.comm) {
+        observed_comm *comm = look_up(kind, handle);
+        last = (__typeof__(last)){removals, handle, kind, comm};
+    }
+    return last.comm;
+}
+
+hccl_handle job_comm(void) { return table.job_comm; }
+
+void observe_comms_of_job(hccl_handle handle) {
+    PMPI(Comm_group, table.job_comm = handle, &table.job_group);
+    table.job_group = read_handle(&table.job_group, 0);
+    observed_comm *comm = find_observed(OBJECT_COMM, handle);
+    if (comm) {
+        comm->id = comm->is_exact = true;
+    }
+}
+
+void hccl_ignore_comm(hccl_handle handle) {
+    pthread_mutex_lock(&observed_mutex);
+    entry *added = add_entry(OBJECT_COMM, handle, new_observed());
+    if (added) {
+        added->comm->is_ignored = added->is_described = true;
+    }
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+observed_comm *observe_group(hccl_handle group) {
+    rank_list *ranks = group && group != mpi.null_group ? ranks_of_group(group) : NULL;
+    pthread_mutex_lock(&observed_mutex);
+    observed_comm *comm = ranks ? new_observed() : NULL;
+    if (comm) {
+        comm->uses++;
+        give_ranks(comm, ranks);
+    } else {
+        free(ranks);
+    }
+    pthread_mutex_unlock(&observed_mutex);
+    return comm;
+}
+
+void release_observed(observed_comm *comm) {
+    pthread_mutex_lock(&observed_mutex);
+    release(comm);
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+void observe_child(observed_comm *parent, uint64_t sequence, bool has_same_ranks, bool is_pending,
+                   hccl_handle child) {
+    if (child == mpi.null_comm) {
+        return;
+    }
+    bool is_usable = !is_pending && !hccl_when_freed(child, &table.keyval, forget_comm);
+    pthread_mutex_lock(&observed_mutex);
+    entry *added = add_entry(OBJECT_COMM, child, new_observed());
+    if (added) {
+        observed_comm *comm = added->comm;
+        added->is_usable = is_usable;
+        comm->is_exact = parent->is_exact && sequence;
+        comm->id = comm->is_exact   ? mix(mix(0, parent->id), sequence)
+                   : has_same_ranks ? parent->id
+                                    : 0;
+        if (has_same_ranks && (comm->ranks = parent->ranks)) {
+            comm->ranks->uses++;
+        }
+    }
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+void observe_object(object_kind kind, hccl_handle handle, observed_comm *made_on) {
+    pthread_mutex_lock(&observed_mutex);
+    add_entry(kind, handle, made_on);
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+void forget_object(object_kind kind, hccl_handle handle) {
+    pthread_mutex_lock(&observed_mutex);
+    remove_entry(kind, handle);
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+void forget_freed_comm(hccl_handle handle, comm_reference freed) {
+    pthread_mutex_lock(&observed_mutex);
+    const entry *found = *link_to(OBJECT_COMM, handle);
+    if (found && found->comm == follow(freed)) {
+        remove_entry(OBJECT_COMM, handle);
+    }
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+void rename_observed(observed_comm *comm, const char *name) {
+    pthread_mutex_lock(&observed_mutex);
+    snprintf(comm->name, sizeof comm->name, "%s", name);
+    pthread_mutex_unlock(&observed_mutex);
+}
+
+comm_reference refer_to_handle(hccl_handle handle) {
+    pthread_mutex_lock(&observed_mutex);
+    const entry *found = *link_to(OBJECT_COMM, handle);
+    comm_reference reference = refer_to(found ? found->comm : NULL);
+    pthread_mutex_unlock(&observed_mutex);
+    return reference;
+}
+
+/* Needs the mutex. */
+static int list_entries(const entry **entries, int room) {
+    const entry *jobs = *link_to(OBJECT_COMM, table.job_comm);
+    int count = 0;
+    if (jobs) {
+        entries[count++] = jobs;
+    }
+    for (int bucket = 0; bucket < BUCKETS; bucket++) {
+        for (const entry *each = table.buckets[bucket]; each && count < room; each = each->next) {
+            if (each != jobs && !each->comm->is_ignored) {
+                entries[count++] = each;
+            }
+        }
+    }
+    return count;
+}
+
+int list_usable_comms(hccl_handle *handles, comm_reference *comms, int room) {
+    const entry *entries[room];
+    int count = 0;
+    pthread_mutex_lock(&observed_mutex);
+    for (int i = 0, listed = list_entries(entries, room); i < listed; i++) {
+        handles[count] = entries[i]->handle;
+        comms[count] = refer_to(entries[i]->comm);
+        count += entries[i]->is_usable;
+    }
+    pthread_mutex_unlock(&observed_mutex);
+    return count;
+}
+
+int list_observed(const observed_comm **comms, int room) {
+    const entry *entries[room];
+    int count = list_entries(entries, room);
+    for (int i = 0; i < count; i++) {
+        comms[i] = entries[i]->comm;
+    }
+    return count;
+}

@@ -1,0 +1,102 @@
+"""Acts on what concerns the whole job, and not one communicator: deadlocks and Ctrl-C.
+
+Its caller holds the watchdog's lock.
+"""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hccl_mpi.formatting import printable
+from hccl_mpi.native import entry, lib
+from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime.fabric import Fabric
+from hccl_mpi.runtime.faults import control
+from hccl_mpi.runtime.faults.diagnosis import Diagnosis
+from hccl_mpi.runtime.faults.surveyor import Deadlock, Surveyor, print_report
+
+SECONDS_FOR_OUTPUT = 0.2  # mpiexec drops what it has not forwarded yet.
+SECONDS_FOR_RANKS_IN_MPI = 3  # In MPI_Finalize, which they can never reach.
+
+
+class JobWatch:
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        self.interruption = Diagnosis("error", "the wait was interrupted", Result.REMOTE)
+        # For a deadlock whose ranks are all inside MPI's own calls, where no error can reach them.
+        self.end_job: Callable[[str], None] = self._abort
+        self._absences: set[object] = set()
+        self._surveyor = Surveyor(fabric.rank, fabric.topology.size)
+
+    def step(self, may_call_mpi: bool) -> None:
+        if not (deadlock := self._surveyor.step(may_call_mpi)):
+            return
+        if not deadlock.is_error:
+            lib.hccl_note_deadlock_report()
+            print_report(deadlock.report)
+        elif deadlock.waits and may_call_mpi:
+            self._end_waits(deadlock)
+        else:
+            self.end_job(deadlock.report)
+
+    def explain(self, timeout: Diagnosis) -> Diagnosis:
+        """Adds where the ranks are. It ends the waits of a deadlock that this rank is in."""
+        found = self._surveyor.explain_timeout(may_be_deadlock=timeout.kind == "timeout")
+        if isinstance(found, str):
+            return timeout._replace(message=f"{timeout.message}\n{found}")
+        first_line = timeout.message.partition("\n")[0]
+        found = found._replace(report=f"{found.report}\n{first_line}")
+        self._end_waits(found._replace(waits=found.waits | {self.fabric.rank: (-1, [])}))
+        return timeout._replace(kind="deadlock", message=found.report)
+
+    def interrupt_waits(self, diagnosis: Diagnosis, queues: Iterable[int] = ()) -> None:
+        """Those of this rank for MPI's messages, and for these queues of ours."""
+        self.interruption = diagnosis
+        lib.hccl_interrupt_waits()
+        for session in filter(None, map(entry.session_with_key, queues)):
+            session = session.parent or session
+            session.monitor.fail(session, diagnosis)
+
+    def report_failure(self, was_interrupted: bool) -> None:
+        """Before this rank ends the job. Ctrl-C may have missed the rank that reports on it."""
+        if was_interrupted and (surveyor := self._surveyor.recent_rank()) is not None:
+            control.notify_job(self.fabric, [surveyor], "ctrl-c")
+        lib.hccl_report_failure()
+
+    def report_absence(self, seconds: float, stack: list[tuple[str, int, str]]) -> None:
+        """Other hosts may be about to time out, and no rank of this one can tell them."""
+        from hccl_mpi.observe.sites import Frame, visible
+
+        frames = visible(Frame(*each) for each in stack)
+        if frames and lib.hccl_recent_surveyor() < 0 and frames[-1] not in self._absences:
+            self._absences.add(frames[-1])
+            place = printable(", called from ".join(map(str, frames)))
+            print_report(
+                f"rank {self.fabric.rank} has been outside MPI for {seconds:.1f} s: {place}"
+            )
+
+    def receive(self, notification: list[Any]) -> None:
+        match notification:
+            case ["ctrl-c"]:
+                lib.hccl_print_signal_report()
+            case ["deadlock", report, culprits, leaves_ranks_in_mpi, call_count, queues]:
+                if leaves_ranks_in_mpi:
+                    lib.hccl_limit_finalize(SECONDS_FOR_RANKS_IN_MPI)
+                # Another rank may have caught its error, and freed this one since.
+                if call_count == lib.hccl_call_count():
+                    diagnosis = Diagnosis("deadlock", report, Result.TIMEOUT, tuple(culprits))
+                    self.interrupt_waits(diagnosis, queues)
+
+    def _end_waits(self, deadlock: Deadlock) -> None:
+        shared = "deadlock", deadlock.report, deadlock.culprits, deadlock.leaves_ranks_in_mpi
+        for rank, wait in deadlock.waits.items():
+            if rank != self.fabric.rank:
+                control.notify_job(self.fabric, [rank], *shared, *wait)
+        if own := deadlock.waits.get(self.fabric.rank):
+            self.receive([*shared, *own])
+
+    def _abort(self, report: str) -> None:
+        why = "ending the job, since no error can be raised inside these calls of MPI's"
+        print_report(f"DeadlockError: {report}\nhccl_mpi: {why}")
+        time.sleep(SECONDS_FOR_OUTPUT)
+        self.fabric.control.Abort(1)
