@@ -30,6 +30,7 @@ EXPORTED_HEADERS = [
     "observe/signal_report.h",
     "observe/profile.h",
     "observe/last_report.h",
+    "observe/leftovers.h",
     "engine/lifecycle.h",
     "engine/engine.h",
     "engine/aicpu.h",

@@ -31,7 +31,7 @@ def find_cause(job: Job, dead: set[int]) -> Cause:
     hints = list(dict.fromkeys(_near_misses(job, dependencies, dead)))[:MOST_OF_A_KIND]
     left_waiting = defaultdict(list)
     for wait in waits.values():
-        if job[wait.peer].has_finished:
+        if job[wait.peer].is_done:
             left_waiting[wait.peer].append(wait.rank)
     if left_waiting:
         finished = sorted(left_waiting)
@@ -40,6 +40,7 @@ def find_cause(job: Job, dead: set[int]) -> Cause:
             f"{format_ranks(waiting)} {'wait' if len(waiting) > 1 else 'waits'} for "
             f"{format_ranks(finished)}, which {'have' if len(finished) > 1 else 'has'} finished"
         )
+        headline += " the test" if job[finished[0]].has_finished_test else ""
         return Cause(finished, headline, hints)
     cycle = _find_cycle(waits)
     ranks = sorted(wait.rank for wait in cycle)
@@ -56,7 +57,7 @@ def _wait(job: Job, dependencies: Dependencies, dead: set[int], rank: int) -> Wa
             if peers and peers <= dead:
                 if operation.kind is Awaits.QUEUE:
                     peers = dependencies.absent_from_queue(operation.number)
-                peer = min(peers, key=lambda each: (each == rank, job[each].has_finished, each))
+                peer = min(peers, key=lambda each: (each == rank, job[each].is_done, each))
                 return Wait(rank, call.name, operation, peer)
     return None
 

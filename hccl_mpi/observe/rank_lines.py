@@ -61,6 +61,8 @@ def _align(rows: list[tuple[str, Line]]) -> list[str]:
 
 
 def _lines_of(rank: Whereabouts, symbols: Symbols, peers: str) -> list[Line]:
+    if rank.has_finished_test and len(rank.waits) == 1:
+        return [Line("finished the test")]
     lines = []
     for wait in rank.waits:
         stack = rank.stacks.get(wait.ident, []) if rank.stacks_are_current else []

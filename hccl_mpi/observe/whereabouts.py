@@ -13,6 +13,7 @@ from hccl_mpi.observe.sites import Address, Frame, call_name
 
 ANY = -1  # As a peer or a tag.
 OUTSIDE_JOB = -2
+END_OF_TEST = "the end of the test"  # Names the communicator on which pytest's ranks meet.
 
 Runs = tuple[tuple[int, int, int], ...]
 
@@ -135,6 +136,8 @@ class Whereabouts:
         self.waits = [each for each in self.calls if each.is_in_call]
         self.operations = [each for wait in self.waits for each in wait.operations]
         self.has_finished = any(each.kind is Awaits.END_OF_JOB for each in self.operations)
+        self.has_finished_test = any(str(each.comm) == END_OF_TEST for each in self.operations)
+        self.is_done = self.has_finished or self.has_finished_test
         self._notes: dict[str, Any] = board["notes"] or {}
 
     @cached_property

@@ -67,6 +67,8 @@ def _attend(session: Session | None, _: bytes) -> None:
     if session:
         recovery.report_pending_abort(session)
     watchdog.attend()
+    if watchdog.job_watch and watchdog.job_watch.tests:
+        watchdog.job_watch.tests.check_wait(session)
 
 
 def _interrupt(session: Session, _: bytes) -> None:
@@ -110,4 +112,6 @@ def _make_error(name: str | None, error: BaseException | None, kind: int, text: 
 
 def _describe_error(error: BaseException) -> tuple[bytes, bool]:
     """For compiled code. It also says whether the error is one of ours."""
+    if watchdog.job_watch and watchdog.job_watch.tests:
+        watchdog.job_watch.tests.note_error_in_compiled_code(error)
     return f"{type(error).__name__}: {error}".encode(errors="replace"), isinstance(error, HcclError)

@@ -5,7 +5,7 @@ Its caller holds the watchdog's lock.
 
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 from hccl_mpi.formatting import printable
 from hccl_mpi.native import entry, lib
@@ -19,12 +19,24 @@ SECONDS_FOR_OUTPUT = 0.2  # mpiexec drops what it has not forwarded yet.
 SECONDS_FOR_RANKS_IN_MPI = 3  # In MPI_Finalize, which they can never reach.
 
 
+class TestRunner(Protocol):
+    """The pytest plugin."""
+
+    def receive(self, notification: list[Any]) -> None: ...
+    def check_wait(self, session: Any) -> None:
+        """A waiting thread calls it now and then. An exception ends a wait of Python's."""
+
+    def note_error_in_compiled_code(self, error: BaseException) -> None:
+        """MPI's error handler may be about to abort the job."""
+
+
 class JobWatch:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
         self.interruption = Diagnosis("error", "the wait was interrupted", Result.REMOTE)
         # For a deadlock whose ranks are all inside MPI's own calls, where no error can reach them.
         self.end_job: Callable[[str], None] = self._abort
+        self.tests: TestRunner | None = None
         self._absences: set[object] = set()
         self._surveyor = Surveyor(fabric.rank, fabric.topology.size)
 
@@ -77,6 +89,8 @@ class JobWatch:
 
     def receive(self, notification: list[Any]) -> None:
         match notification:
+            case ["tests", *fields] if self.tests:
+                self.tests.receive(fields)
             case ["ctrl-c"]:
                 lib.hccl_print_signal_report()
             case ["deadlock", report, culprits, leaves_ranks_in_mpi, call_count, queues]:

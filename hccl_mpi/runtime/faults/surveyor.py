@@ -129,7 +129,7 @@ def _describe(job: "Job", dead: set[int]) -> Deadlock:
     from hccl_mpi.observe.sites import Symbols
     from hccl_mpi.observe.whereabouts import Awaits
 
-    waiting = [job[rank] for rank in dead if not job[rank].has_finished]
+    waiting = [job[rank] for rank in dead if not job[rank].is_done]
     waits = {
         each.rank: (
             each.call_count,
