@@ -9,7 +9,7 @@ typedef enum {
     HCCL_INTERRUPT, /* Tells the peers that a signal handler has ended this rank's wait. */
     HCCL_EXPLAIN,   /* Fails with the error of a call or a wait. Gets an `hccl_failure`. */
     HCCL_TAKE_NOTES, /* For the monitor. Gets its wishes, and answers with JSON for the board. */
-    HCCL_WATCH,      /* Likewise. Gets for how many ns the rank has made no call, or 0. */
+    HCCL_WATCH,      /* Likewise. Gets for how many ns no host could ask it, or 0. */
     HCCL_CALLBACK_COUNT
 } hccl_callback;
 

@@ -134,18 +134,21 @@ void hccl_leave_last_notes(const char *notes) {
     pthread_mutex_unlock(&monitor.python_mutex);
 }
 
+static bool is_overdue(void) {
+    return !monitor.any_is_polled && monitor.absence_ns && monitor.absent_at != monitor.mark &&
+           monitor.looked_ns - monitor.unchanged_since_ns >= monitor.absence_ns;
+}
+
 /* A wait in our loop does this itself, and may use MPI for it. */
-static void let_python_watch(void) {
-    int64_t unchanged = monitor.looked_ns - monitor.unchanged_since_ns;
+static void let_python_watch(bool is_absent) {
     bool is_stuck_in_mpi = monitor.quiet_ns >= LASTING_WAIT && !monitor.any_is_polled;
-    bool is_long_absent = !monitor.any_waits && monitor.absence_ns &&
-                          unchanged >= monitor.absence_ns && monitor.absent_at != monitor.mark;
+    int64_t absence_ns = is_absent ? monitor.looked_ns - monitor.unchanged_since_ns : 0;
     pthread_mutex_lock(&monitor.python_mutex);
-    if ((is_stuck_in_mpi || is_long_absent) && !monitor.last_notes &&
-        ask_from_monitor(HCCL_WATCH, is_long_absent ? unchanged : 0, NULL)) {
-        monitor.absent_at = monitor.mark;
+    if ((is_stuck_in_mpi || is_absent) && !monitor.last_notes) {
+        ask_from_monitor(HCCL_WATCH, absence_ns, NULL);
     }
     pthread_mutex_unlock(&monitor.python_mutex);
+    monitor.absent_at = is_absent ? monitor.mark : monitor.absent_at;
 }
 
 /* ---- Writing ---- */
@@ -223,7 +226,8 @@ static void *run(void *unused) {
         look();
         monitor.tells_profile |= wishes & HCCL_WANTS_PROFILE;
         bool has_notes = monitor.notes_ns && monitor.calls_at_notes == monitor.calls;
-        bool wants_notes = wishes || (monitor.quiet_ns >= LASTING_WAIT && !has_notes);
+        bool is_absent = is_overdue();
+        bool wants_notes = wishes || is_absent || (monitor.quiet_ns >= LASTING_WAIT && !has_notes);
         if (wants_notes) {
             take_notes(wishes);
         }
@@ -232,7 +236,7 @@ static void *run(void *unused) {
             write_board(wants_notes);
         }
         own_board.header->answered = ticket;
-        let_python_watch();
+        let_python_watch(is_absent);
     }
     return unused;
 }

@@ -90,6 +90,8 @@ void make_own_board(void *header, int descriptor, uint64_t job, int rank) {
     own_board = (hccl_board){header, descriptor};
 }
 
+hccl_board *hccl_own_board(void) { return &own_board; }
+
 void ask_own_board(int wishes) {
     if (own_board.header) {
         hccl_ask_board(&own_board, wishes);

@@ -19,6 +19,7 @@ typedef struct hccl_board hccl_board;
 
 /* The one that this process has under that descriptor, or NULL. */
 hccl_board *hccl_open_board(int pid, int descriptor);
+hccl_board *hccl_own_board(void);
 uint64_t hccl_job_of_board(const hccl_board *board);
 /* Returns a ticket. */
 uint32_t hccl_ask_board(hccl_board *board, int wishes);

@@ -93,8 +93,7 @@ def _take_notes(_: None, wishes: bytes) -> bytes:
 
 def _watch(_: None, absence: bytes) -> None:
     if (nanoseconds := int.from_bytes(absence, sys.byteorder)) and watchdog.job_watch:
-        for _ident, stack in take_notes(with_stats=False)["stacks"][:1]:
-            watchdog.job_watch.report_absence(nanoseconds / 1e9, stack)
+        watchdog.job_watch.report_absence(nanoseconds / 1e9)
     elif lib.hccl_constants.threads_may_call_mpi:
         watchdog.attend()
     else:

@@ -68,3 +68,15 @@ dist.init_process_group("hccl_mpi")
 """
     job = mpi_job(2, "-c", START + program)
     assert job.returncode and words in job.stderr
+
+
+def test_a_deadlock_of_a_message_and_a_collective_is_named_by_its_lines():
+    program = """dist.init_process_group("hccl_mpi")
+if dist.get_rank() == 0:
+    dist.recv(torch.zeros(1), 1, tag=3)
+dist.all_reduce(torch.ones(1))
+"""
+    job = mpi_job(2, "-c", START + program, timeout=60)
+    assert job.returncode and "DeadlockError: deadlock: ranks 0-1" in job.stderr, job.stderr
+    assert re.search(r"rank 0 .*source=1, tag=3.* <string>:4 ", job.stderr), job.stderr
+    assert re.search(r"rank 1 +Allreduce.* <string>:5 ", job.stderr), job.stderr

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from hccl_mpi.formatting import printable
 from hccl_mpi.native import entry, lib
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.fabric import Fabric
@@ -37,7 +36,7 @@ class JobWatch:
         # For a deadlock whose ranks are all inside MPI's own calls, where no error can reach them.
         self.end_job: Callable[[str], None] = self._abort
         self.tests: TestRunner | None = None
-        self._absences: set[object] = set()
+        self._absences: set[str] = set()
         self._surveyor = Surveyor(fabric.rank, fabric.topology.size)
 
     def step(self, may_call_mpi: bool) -> None:
@@ -75,17 +74,23 @@ class JobWatch:
             control.notify_job(self.fabric, [surveyor], "ctrl-c")
         lib.hccl_report_failure()
 
-    def report_absence(self, seconds: float, stack: list[tuple[str, int, str]]) -> None:
-        """Other hosts may be about to time out, and no rank of this one can tell them."""
-        from hccl_mpi.observe.sites import Frame, visible
+    def report_absence(self, seconds: float) -> None:
+        """Other hosts may be about to time out, and no rank of this one can tell them where it is.
+        Since that may also be harmless, each place is printed only once."""
+        from hccl_mpi.observe.boards import take_whereabouts
+        from hccl_mpi.observe.rank_lines import describe_ranks
+        from hccl_mpi.observe.sites import Symbols
 
-        frames = visible(Frame(*each) for each in stack)
-        if frames and lib.hccl_recent_surveyor() < 0 and frames[-1] not in self._absences:
-            self._absences.add(frames[-1])
-            place = printable(", called from ".join(map(str, frames)))
-            print_report(
-                f"rank {self.fabric.rank} has been outside MPI for {seconds:.1f} s: {place}"
+        own = take_whereabouts(lib.hccl_read_board(lib.hccl_own_board()), is_fresh=True)
+        if not own or self._surveyor.is_seen_from_afar():
+            return
+        lines = describe_ranks({own.rank: own}, [own.rank], Symbols())
+        if lines[-1] not in self._absences:
+            self._absences.add(lines[-1])
+            heading = (
+                f"other hosts may be waiting for a rank that has been away for {seconds:.1f} s:"
             )
+            print_report("\n".join([heading, *lines]))
 
     def receive(self, notification: list[Any]) -> None:
         match notification:

@@ -65,7 +65,12 @@ class Surveyor:
         if lib.hccl_quiet_seconds() < FIRST_SURVEY_AFTER + 3 * backoff(self._rank, self._size):
             return False
         other = lib.hccl_recent_surveyor()
-        return bool(other in (-1, claim) or claim < _CLAIM_WITHOUT_MPI <= other)
+        if other in (-1, claim) or claim < _CLAIM_WITHOUT_MPI <= other:
+            return True
+        if self._earlier:  # The other has taken over.
+            self._earlier = {}
+            lib.hccl_report_on_signals(b"")
+        return False
 
     def _study(self) -> Deadlock | None:
         from hccl_mpi.observe.boards import surveyed_job
@@ -98,6 +103,9 @@ class Surveyor:
     def recent_rank(self) -> int | None:
         claim = lib.hccl_recent_surveyor()
         return claim % _CLAIM_WITH_MPI if claim >= _CLAIM_WITH_MPI else None
+
+    def is_seen_from_afar(self) -> bool:
+        return bool(0 <= lib.hccl_recent_surveyor() < _CLAIM_WITHOUT_MPI)
 
     def look_at_once(self) -> "Job":
         """It waits for the answers, and so is for a call that is about to fail."""
