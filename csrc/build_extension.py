@@ -23,6 +23,7 @@ EXPORTED_HEADERS = [
     "transport/over_mpi/p2p.h",
     "transport/shm/shm.h",
     "observe/events.h",
+    "observe/own_calls.h",
     "observe/observed_comms.h",
     "observe/threads.h",
     "observe/board.h",

@@ -345,6 +345,7 @@ static void enqueue(hccl_call *call) {
     call->has_yet_to_send = false;
     call->batch = NULL;
     call->start_ns = call->busy_ns = 0;
+    call->site = calls_are_timed && !call->arguments.handed_over ? claim_site() : NO_SITE;
     call->float_mode = call->plan && reduces(call) ? float_mode() : 0;
     if (!is_busy(comm)) {
         comm->next_busy = registry.busy_comms;

@@ -7,7 +7,7 @@ typedef struct {
     int64_t start_ns, end_ns, waited_ns, bytes; /* On CLOCK_MONOTONIC. */
     uint64_t key, call;
     hccl_signature signature;
-    int32_t label, engine, failed;
+    int32_t label, engine, failed, site;
 } hccl_event;
 
 /* Times every call from now on, and records it in the ring `events`. A `room` of 0 keeps the ring

@@ -1,6 +1,7 @@
 #include "observe/profile.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "kernels/common.h"
 #include "observe/json.h"
@@ -8,11 +9,11 @@
 #include "observe/threads.h"
 
 enum { SITE_SLOTS = 4096, MOST_SITES = 3000, MOST_GROUPS = 256 };
-enum { FEWEST_SAMPLES = 256, MOST_SAMPLES = 8192, SAMPLES_OF_JOB = 1 << 20 };
+enum { FEWEST_SAMPLES = 256, MOST_SAMPLES = 4096, SAMPLES_OF_JOB = 1 << 19 };
 static const int64_t FIRST_INTERVAL = 20 * MICROSECOND;
 
 /* In a sample. A group of ranks is below NO_ONE. */
-enum { NO_SITE = -1, IN_CALL = -2, NO_ONE = -1 };
+enum { IN_CALL = -2, NO_ONE = -1 };
 
 /* A peer counts only if it took this part of the wait, or the last acknowledgement would. */
 enum { LEAST_PART_OF_WAIT = 8 };
@@ -23,7 +24,7 @@ typedef struct call_site {
     uint64_t calls;
     int64_t nanoseconds, bytes;
     int number;
-    bool runs_here;
+    bool runs_here, can_block;
 } call_site;
 
 /* A stretch of time between two calls, or within one. */
@@ -51,8 +52,11 @@ static struct {
     stretch *samples;
     int sample_count, sample_room, level;
     int64_t next_sample_ns;
-    /* The timeline follows the thread that last entered a call. */
+    /* The timeline follows the thread that last entered a call. Once the main thread has been in a
+       call together with another, which is then likely to be a helper, it follows only that. */
     const profiled_call *_Atomic followed;
+    int main_thread, last_site_of_main;
+    bool follows_main, follows_only_main;
     stretch current;
     _Atomic int candidate;
     _Atomic uint64_t round;
@@ -62,11 +66,15 @@ static struct {
 /* ---- Samples ---- */
 
 /* By a hash, so that the instants cannot fall into step with the program's loop. */
-int hccl_kept_sample(int level, int index) { return 2 * index + (mix(mix(0, level), index) & 1); }
+static int64_t kept_sample(int level, int64_t index) {
+    return 2 * index + (mix(mix(0, level), index) & 1);
+}
+
+int hccl_kept_sample(int level, int index) { return kept_sample(level, index); }
 
 static int64_t instant_of(int64_t index) {
     for (int level = profile.level; level > 0; level--) {
-        index = 2 * index + (mix(mix(0, level), index) & 1);
+        index = kept_sample(level, index);
     }
     return profile.origin_ns + index * FIRST_INTERVAL;
 }
@@ -77,7 +85,7 @@ static void add_sample(stretch sample) {
         profile.level++;
         profile.sample_count /= 2;
         for (int i = 0; i < profile.sample_count; i++) {
-            profile.samples[i] = profile.samples[hccl_kept_sample(profile.level, i)];
+            profile.samples[i] = profile.samples[kept_sample(profile.level, i)];
         }
     }
     profile.next_sample_ns = instant_of(profile.sample_count);
@@ -118,6 +126,8 @@ bool hccl_start_profile(int64_t origin_ns) {
         profile.origin_ns = profile.next_sample_ns = origin_ns;
         profile.current = (stretch){origin_ns, 0, NO_SITE, NO_SITE, NO_ONE};
         profile.candidate = NO_ONE;
+        profile.main_thread = getpid();
+        profile.last_site_of_main = NO_SITE;
         job_fabric()->bytes_sent = calloc(job_size(), sizeof(uint64_t));
         profile_is_on = profile.samples && profile.sites && job_fabric()->bytes_sent;
     }
@@ -143,61 +153,102 @@ static call_site *find_site(call_site wanted) {
     call_site *added = profile.slots[slot] = &profile.sites[profile.site_count];
     *added = profile.site_count == MOST_SITES - 1 ? (call_site){.name = "other calls"} : wanted;
     added->number = profile.site_count++;
+    added->can_block = can_block(added->name);
     return added;
 }
 
+static void follow_call(const profiled_call *call) {
+    bool is_main = call->facts.thread == profile.main_thread;
+    profile.follows_only_main |= profile.followed && is_main != profile.follows_main;
+    if (is_main && profile.followed) { /* It has computed, while the other thread was in a call. */
+        profile.current.site = profile.last_site_of_main;
+        profile.current.next_site = NO_SITE;
+    }
+    if (is_main || !profile.follows_only_main) {
+        begin_stretch(call->facts.start_ns, call->site->number, IN_CALL);
+        PUBLISH(profile.followed, call);
+        profile.follows_main = is_main;
+        profile.last_site_of_main = is_main ? call->site->number : profile.last_site_of_main;
+    }
+}
+
 void profile_enter(profiled_call *call, const char *name, uintptr_t caller) {
-    if (profile.ended_ns) {
+    if (profile.ended_ns || !own_record) {
         return;
     }
     const char *python = find_python_site(!caller);
-    call->began_ns = now_ns();
+    hccl_own_call facts = {now_ns(), .thread = own_record->id, .sent.peer = NO_ONE,
+                           .received.peer = NO_ONE};
     pthread_mutex_lock(&profile.mutex);
-    call->site = find_site((call_site){name, python, .caller = caller});
+    *call = (profiled_call){find_site((call_site){name, python, .caller = caller}), .facts = facts};
     call->site->calls++;
-    begin_stretch(call->began_ns, call->site->number, IN_CALL);
-    PUBLISH(profile.followed, call);
+    follow_call(call);
     pthread_mutex_unlock(&profile.mutex);
 }
 
 void profile_leave(profiled_call *call) {
-    if (!call->site) {
+    call_site *site = call->site;
+    if (!site) {
         return;
     }
-    int64_t now = now_ns();
+    call->facts.end_ns = now_ns();
+    call->facts.site = site->number;
     pthread_mutex_lock(&profile.mutex);
-    call->site->nanoseconds += now - call->began_ns;
+    site->nanoseconds += call->facts.end_ns - call->facts.start_ns;
+    site->bytes += call->facts.bytes;
+    site->runs_here |= call->runs_here;
+    profile.messages += call->messages;
     if (profile.followed == call) {
-        begin_stretch(now, call->site->number, NO_SITE);
+        begin_stretch(call->facts.end_ns, site->number, NO_SITE);
         PUBLISH(profile.followed, NULL);
     }
     pthread_mutex_unlock(&profile.mutex);
+    if (own_calls_are_traced && site->can_block && !call->has_own_event) {
+        record_own_call(&call->facts);
+    }
     call->site = NULL;
 }
 
-static call_site *own_site(void) { return own_record ? own_record->profiled.site : NULL; }
+static profiled_call *own_call(void) {
+    return own_record && own_record->profiled.site ? &own_record->profiled : NULL;
+}
 
 static bool is_followed(void) { return own_record && profile.followed == &own_record->profiled; }
 
 void profile_runs_here(int64_t bytes) {
-    if (own_site()) {
-        pthread_mutex_lock(&profile.mutex);
-        own_site()->runs_here = true;
-        own_site()->bytes += bytes;
-        pthread_mutex_unlock(&profile.mutex);
+    profiled_call *call = own_call();
+    if (call) {
+        call->runs_here = true;
+        call->facts.bytes += bytes;
     }
 }
 
 void profile_message(int receiver, int64_t bytes) {
-    pthread_mutex_lock(&profile.mutex);
-    if (own_site()) {
-        own_site()->bytes += bytes;
+    profiled_call *call = own_call();
+    if (call) {
+        call->facts.bytes += bytes;
+        call->messages += receiver >= 0;
     }
     if (receiver >= 0) {
-        profile.messages++;
         job_fabric()->bytes_sent[receiver] += bytes;
     }
-    pthread_mutex_unlock(&profile.mutex);
+}
+
+void profile_envelope(const observed_comm *comm, bool was_sent, hccl_peer_and_tag envelope) {
+    profiled_call *call = own_calls_are_traced ? own_call() : NULL;
+    if (call && envelope.peer >= 0) {
+        *(was_sent ? &call->facts.sent : &call->facts.received) = envelope;
+        note_communicator(&call->facts, comm);
+    }
+}
+
+int claim_site(void) {
+    profiled_call *call = own_call();
+    if (!call) {
+        return NO_SITE;
+    }
+    call->has_own_event = true;
+    return call->site->number;
 }
 
 void profile_awaits(int rank, uint64_t round) {
@@ -225,6 +276,9 @@ void profile_has_awaited(int rank) {
 }
 
 void profile_awaits_all(const observed_comm *comm) {
+    if (own_calls_are_traced && own_call()) {
+        note_communicator(&own_call()->facts, comm);
+    }
     const rank_list *ranks = comm ? comm->ranks : NULL;
     if (!ranks || !is_followed()) {
         return;
@@ -253,10 +307,9 @@ void end_profile(void) {
     pthread_mutex_lock(&profile.mutex);
     if (profile_is_on && !profile.ended_ns) {
         int64_t now = now_ns();
-        for (const thread_record *each = thread_records; each; each = each->next) {
-            if (profile.followed == &each->profiled) {
-                profile.sites[profile.current.site].nanoseconds += now - each->profiled.began_ns;
-            }
+        const profiled_call *unfinished = profile.followed;
+        if (unfinished) {
+            unfinished->site->nanoseconds += now - unfinished->facts.start_ns;
         }
         begin_stretch(now, NO_SITE, NO_SITE);
         profile.ended_ns = now;
@@ -264,15 +317,32 @@ void end_profile(void) {
     pthread_mutex_unlock(&profile.mutex);
 }
 
+static void put_place(FILE *out, const call_site *site) {
+    put_string(out, site->name);
+    fputc(',', out);
+    put_code_address(out, site->caller);
+    fprintf(out, ",%s", site->python ?: "[]");
+}
+
+char *hccl_describe_site(int number) {
+    char *text = NULL;
+    size_t bytes;
+    FILE *out = open_memstream(&text, &bytes);
+    if (out) {
+        fputc('[', out);
+        put_place(out, &profile.sites[number]);
+        fputc(']', out);
+        fclose(out);
+    }
+    return text;
+}
+
 static void put_sites(FILE *out) {
     for (const call_site *it = profile.sites; it < profile.sites + profile.site_count; it++) {
         put_comma(out, it->number);
         fputc('[', out);
-        put_string(out, it->name);
-        fputc(',', out);
-        put_code_address(out, it->caller);
-        fprintf(out, ",%s,%d,%lu,%ld,%ld]", it->python ?: "[]", it->runs_here, it->calls,
-                it->nanoseconds, it->bytes);
+        put_place(out, it);
+        fprintf(out, ",%d,%lu,%ld,%ld]", it->runs_here, it->calls, it->nanoseconds, it->bytes);
     }
 }
 

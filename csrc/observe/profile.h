@@ -13,16 +13,22 @@ bool hccl_start_profile(int64_t origin_ns);
 bool hccl_is_profiling(void);
 /* Which of the samples 2 * index and 2 * index + 1 goes on to this level. */
 int hccl_kept_sample(int level, int index);
+/* As JSON from malloc: the call, its address and its Python frames. NULL without memory. */
+char *hccl_describe_site(int number);
 
 /* ---- From here on for C only ---- */
 
 #include <stdio.h>
 
-#include "observe/observed_comms.h"
+#include "observe/own_calls.h"
+
+enum { NO_SITE = -1 };
 
 typedef struct {
     struct call_site *site; /* NULL if the call began before the profile. */
-    int64_t began_ns;
+    hccl_own_call facts;
+    int messages;
+    bool runs_here, has_own_event;
 } profiled_call;
 
 extern _Atomic bool profile_is_on;
@@ -41,6 +47,10 @@ void profile_awaits(int rank, uint64_t round);
 /* Since the last such note. */
 void profile_has_awaited(int rank);
 void profile_awaits_all(const observed_comm *comm);
+/* Of a message that has ended. The peer is a rank of that communicator. */
+void profile_envelope(const observed_comm *comm, bool was_sent, hccl_peer_and_tag envelope);
+/* The number of its site, for a collective of ours, whose event then stands for the call. */
+int claim_site(void);
 
 /* The program has made its last call. */
 void end_profile(void);

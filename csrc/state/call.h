@@ -24,6 +24,7 @@ typedef struct hccl_call {
     struct hccl_batch *batch; /* Once a batch has started. */
     struct mpi_grequest *grequest;
     int64_t start_ns, busy_ns;
+    int32_t site;        /* Among the profile's, for the trace. */
     uint32_t float_mode; /* Of the thread that submitted a reduction. */
     struct hccl_call *next;
 } hccl_call;

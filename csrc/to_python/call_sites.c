@@ -2,6 +2,7 @@
 #include "to_python/call_sites.h"
 
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernels/common.h"
@@ -21,7 +22,7 @@ typedef enum { SKIPPED, INSTALLED, PROGRAMS_OWN } origin;
 typedef struct {
     PyObject *codes[2];
     int offsets[2];
-    char *text;
+    const char *text;
 } python_site;
 
 /* The GIL guards all of this. Each code object in it has a reference. */
@@ -31,6 +32,7 @@ static struct {
     origin origins[CODE_SLOTS];
     python_site sites[SITE_SLOTS];
     int site_count;
+    PyObject *texts; /* Each maps to itself and stays for good. Many code objects may share one. */
 } known;
 
 static bool has_any(PyObject *file, PyObject *parts) {
@@ -64,7 +66,19 @@ static void put_attribute(FILE *out, PyObject *code, const char *name) {
     Py_XDECREF(text);
 }
 
-static char *describe(const python_site *site, PyFrameObject *const *frames) {
+static const char *keep_text(const char *text) {
+    PyObject *wanted = PyBytes_FromString(text);
+    PyObject *kept = wanted ? PyDict_GetItem(known.texts, wanted) : NULL;
+    if (wanted && !kept && PyDict_Size(known.texts) < MOST_SITES &&
+        !PyDict_SetItem(known.texts, wanted, wanted)) {
+        kept = wanted;
+    }
+    PyErr_Clear();
+    Py_XDECREF(wanted);
+    return kept ? PyBytes_AsString(kept) : NULL;
+}
+
+static const char *describe(const python_site *site, PyFrameObject *const *frames) {
     char *text = NULL;
     size_t bytes;
     FILE *out = open_memstream(&text, &bytes);
@@ -79,7 +93,20 @@ static char *describe(const python_site *site, PyFrameObject *const *frames) {
         fputc(']', out);
         fclose(out);
     }
-    return text;
+    const char *kept = text ? keep_text(text) : NULL;
+    free(text);
+    return kept;
+}
+
+/* A program that compiles code as it runs would else fill the table with code that is gone. */
+static void forget_sites(void) {
+    known.site_count = 0;
+    for (python_site *it = known.sites; it < known.sites + SITE_SLOTS; it++) {
+        python_site old = *it;
+        *it = (python_site){0};
+        Py_XDECREF(old.codes[0]);
+        Py_XDECREF(old.codes[1]);
+    }
 }
 
 static const char *text_of(python_site wanted, PyFrameObject *const *frames) {
@@ -91,8 +118,9 @@ static const char *text_of(python_site wanted, PyFrameObject *const *frames) {
             return it->text;
         }
     }
-    if (known.site_count == MOST_SITES) {
-        return NULL;
+    if (known.site_count >= MOST_SITES) {
+        forget_sites();
+        return text_of(wanted, frames);
     }
     known.site_count++;
     *it = wanted;
@@ -138,6 +166,9 @@ static const char *find_site(bool may_take_gil) {
 static PyObject *learn_folders(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &known.folders[SKIPPED], &PyTuple_Type,
                           &known.folders[INSTALLED])) {
+        return NULL;
+    }
+    if (!known.texts && !(known.texts = PyDict_New())) {
         return NULL;
     }
     Py_INCREF(args); /* It owns them, for good. */

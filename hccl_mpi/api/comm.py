@@ -160,6 +160,14 @@ class Comm(BaseComm):
             recovery.abort(self._opened, Diagnosis("revoked", message, Result.SUSPENDING))
         super().Revoke()
 
+    def Set_name(self, name: str) -> None:
+        """As in mpi4py. A trace shows the new name."""
+        super().Set_name(name)
+        if (session := self._opened) and session.options.trace:
+            from hccl_mpi.observe.tracing import name_tracks
+
+            name_tracks(session.key, session.rank, session.size, name)
+
     def Iagree(self, flag: Any) -> MPI.Request:
         """As in mpi4py. Where that stands in for it with an Iallreduce, the call stays with MPI,
         since an agreement need not keep its order among the collectives."""

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 
-from hccl_mpi.observe.whereabouts import ANY, Awaits, Operation, Whereabouts, ranks_in
+from hccl_mpi.observe.board_json import ranks_in
+from hccl_mpi.observe.whereabouts import ANY, Awaits, Operation, Whereabouts
 
 # Shared memory and RDMA show no sign of a transfer, but are never slower than this.
 SLOWEST_UNSEEN_BYTES_PER_SECOND = 500e6

@@ -1,22 +1,28 @@
 """HCCL_MPI_TRACE: one timeline of all ranks' calls, in the JSON that Perfetto opens.
 
-C records calls in a ring. A thread moves a few at a time to the file, so that a job which is
-killed leaves a trace, and the rest follow at exit.
+C records our collectives in one ring, and the program's other calls in a second. A thread moves a
+few at a time to the file, so that a job which is killed leaves a trace. The rest follow at exit.
 """
 
+import os
 import secrets
 import sys
 import threading
 import time
 import zlib
 from collections import deque
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
+from hccl_mpi.formatting import format_count, printable
 from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.observe.board_json import read_json
 from hccl_mpi.observe.logs import logger
 from hccl_mpi.observe.signatures import Signature, labels
+from hccl_mpi.observe.sites import Frame, Symbols, call_name, find_site
 from hccl_mpi.observe.trace_file import TraceFile
 from hccl_mpi.schedule.collectives import Batch
 
@@ -35,7 +41,7 @@ class Span(NamedTuple):
     track: int
     start_ns: int
     end_ns: int
-    waited_ns: int
+    waited_ns: int | None  # MPI does not tell.
     details: dict[str, Any]
 
 
@@ -55,9 +61,11 @@ class Tracer:
         self.transfers_dropped = self.dropped = 0
         self.stopping = threading.Event()
         self.thread = threading.Thread(target=self._keep_writing, name="hccl-trace", daemon=True)
-        ring = ffi.new("hccl_event[]", ROOM)
-        entry.keep_forever([ring])
-        lib.hccl_time_calls(ring, ROOM)
+        self._named_threads: set[int] = set()
+        events, own_calls = ffi.new("hccl_event[]", ROOM), ffi.new("hccl_own_call[]", ROOM)
+        entry.keep_forever([events, own_calls])
+        lib.hccl_time_calls(events, ROOM)
+        lib.hccl_trace_own_calls(own_calls, ROOM)
         self.thread.start()
 
     def track(self, key: int, of_transfers: bool = False) -> int:
@@ -86,20 +94,19 @@ class Tracer:
 
     def _write(self, most: int) -> bool:
         """Returns whether more may be left."""
-        room, overwritten = ffi.new("hccl_event[]", most), ffi.new("uint64_t *")
-        spans = [
-            self._span(each) for each in room[0 : lib.hccl_take_events(room, most, overwritten)]
+        transfers_dropped, self.transfers_dropped = self.transfers_dropped, 0
+        kinds = [
+            _take_from_c(lib.hccl_take_events, ffi.new("hccl_event[]", most), self._span),
+            _take_from_c(lib.hccl_take_own_calls, ffi.new("hccl_own_call[]", most), self._own_span),
+            (_take(self.transfers, most), transfers_dropped),
         ]
-        spans += _take(self.transfers, most)
         events = _take(self.names, most)
-        dropped = overwritten[0] + self.transfers_dropped
-        self.transfers_dropped = 0
-        if dropped and spans:
-            self.dropped += dropped
-            mark = {"ph": "i", "s": "p", "name": "calls dropped", "args": {"count": dropped}}
-            events.append({**mark, **self._on(spans[0].track), "ts": self._at(spans[0].start_ns)})
-        for span in spans:
-            events += self._slices(span)
+        for spans, dropped in kinds:
+            if dropped and spans:
+                self.dropped += dropped
+                events.append(self._mark_gap(spans[0], dropped))
+            for span in spans:
+                events += self._slices(span)
         try:
             if events:
                 self.file.add(events)
@@ -108,6 +115,10 @@ class Tracer:
             self.stopping.set()
             return False
         return bool(events)
+
+    def _mark_gap(self, following: Span, count: int) -> Event:
+        mark = {"ph": "i", "s": "p", "name": "calls dropped", "args": {"count": count}}
+        return {**mark, **self._on(following.track), "ts": self._at(following.start_ns)}
 
     def _span(self, event: Any) -> Span:
         signature = Signature.of(event.signature)
@@ -118,17 +129,42 @@ class Tracer:
             "bytes": event.bytes,
             **signature.fields(),
             **({"failed": True} if event.failed else {}),
+            **(_name_site(event.site)[1] if event.site >= 0 else {}),
         }
         times = event.start_ns, event.end_ns, event.waited_ns
         return Span(signature.collective.method, self.track(event.key, is_batch), *times, details)
 
+    def _own_span(self, call: Any) -> Span:
+        name, place = _name_site(call.site)
+        details: dict[str, Any] = {**place, "bytes": call.bytes}
+        if call.comm_size:
+            title = ffi.string(call.comm_name).decode(errors="replace")
+            details["communicator"] = title or f"unnamed, of {format_count(call.comm_size, 'rank')}"
+        if call.sent.peer >= 0:
+            details |= {"dest": call.sent.peer, "sendtag": call.sent.tag}
+        if call.received.peer >= 0:
+            details |= {"source": call.received.peer, "recvtag": call.received.tag}
+        track = self._track_of_thread(call.thread)
+        return Span(name, track, call.start_ns, call.end_ns, None, details)
+
+    def _track_of_thread(self, thread: int) -> int:
+        track = 1 << 29 | zlib.crc32(repr((thread, self.rank)).encode()) >> 3
+        if track not in self._named_threads:
+            if len(self._named_threads) == ROOM:
+                self._named_threads.clear()
+            self._named_threads.add(track)
+            title = "the main thread" if thread == os.getpid() else f"thread {thread}"
+            self.name("thread_name", track, name=f"other calls of {title}")
+        return track
+
     def _slices(self, span: Span) -> list[Event]:
         common = {"ph": "X", **self._on(span.track), "ts": self._at(span.start_ns)}
-        waited, lasted = span.waited_ns / 1000, (span.end_ns - span.start_ns) / 1000
-        details = {**span.details, "waited_us": waited}
-        slices = [{**common, "name": span.name, "dur": lasted, "args": details}]
-        if span.waited_ns >= SHORTEST_WAIT_DRAWN_NS:
-            slices.append({**common, "name": "waiting", "dur": waited})
+        lasted = (span.end_ns - span.start_ns) / 1000
+        slices = [{**common, "name": span.name, "dur": lasted, "args": span.details}]
+        if span.waited_ns is not None:
+            span.details["waited_us"] = waited = span.waited_ns / 1000
+            if span.waited_ns >= SHORTEST_WAIT_DRAWN_NS:
+                slices.append({**common, "name": "waiting", "dur": waited})
         return slices
 
     def _on(self, track: int) -> Event:
@@ -143,11 +179,33 @@ def _plan_details(event: Any) -> dict[str, Any]:
     return {"call": event.call, "executor": executor, "algorithm": ", ".join(levels), "link": link}
 
 
+@cache
+def _name_site(number: int) -> tuple[str, dict[str, str]]:
+    """The call's name, and the arguments that say where it is made."""
+    if not (text := lib.hccl_describe_site(number)):
+        return "call", {}
+    call, address, python = read_json(ffi.string(text))
+    lib.hccl_free_text(text)
+    compiled = _symbols.frames([tuple(address)] if address else [])
+    site = find_site(compiled, [Frame(*each) for each in python])
+    return call_name(call, is_python=not address), {"site": printable(str(site))} if site else {}
+
+
+def _take_from_c(
+    take: Callable[..., int], room: Any, convert: Callable[[Any], Span]
+) -> tuple[list[Span], int]:
+    """The oldest calls, and how many were lost before them."""
+    overwritten = ffi.new("uint64_t *")
+    count = take(room, len(room), overwritten)
+    return list(map(convert, room[0:count])), overwritten[0]
+
+
 def _take(queue: deque[Any], most: int) -> list[Any]:
     return [queue.popleft() for _ in range(min(most, len(queue)))]
 
 
 _tracer: Tracer | None = None
+_symbols = Symbols()
 _starting = threading.Lock()
 
 

@@ -1,21 +1,18 @@
 """What a rank's board says. csrc/monitor writes it, and runtime/monitoring.py the notes in it."""
 
-import json
 import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 from hccl_mpi.formatting import format_count
+from hccl_mpi.observe.board_json import ranks_in, read_json
 from hccl_mpi.observe.sites import Address, Frame, call_name
 
 ANY = -1  # As a peer or a tag.
 OUTSIDE_JOB = -2
 END_OF_TEST = "the end of the test"  # Names the communicator on which pytest's ranks meet.
-
-Runs = tuple[tuple[int, int, int], ...]
 
 _DUMPED_THREAD = re.compile(r"^(?:Current t|T)hread (0x\w+).*\n((?:  .*\n)*)", re.MULTILINE)
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -31,19 +28,6 @@ class Awaits(IntEnum):
     ANY = 4
     QUEUE = 5
     END_OF_JOB = 6
-
-
-def read_json(text: bytes) -> Any:
-    return json.loads(text.decode(errors="surrogateescape"))
-
-
-def ranks_in(runs: Iterable[Sequence[int]] | None) -> frozenset[int] | None:
-    return None if runs is None else _expand(tuple(map(tuple, runs)))
-
-
-@lru_cache(maxsize=256)  # Thousands of ranks may list the same ones.
-def _expand(runs: Runs) -> frozenset[int]:
-    return frozenset(first + n * stride for first, count, stride in runs for n in range(count))
 
 
 @dataclass

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from hccl_mpi.observe.board_json import ranks_in, read_json
 from hccl_mpi.observe.sites import Address, Frame
-from hccl_mpi.observe.whereabouts import ranks_in, read_json
 
 NO_SITE = -1
 IN_CALL = -2

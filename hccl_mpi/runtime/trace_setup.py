@@ -7,7 +7,9 @@ from hccl_mpi.formatting import format_ranks
 from hccl_mpi.observe import tracing
 from hccl_mpi.observe.trace_file import TraceFile
 from hccl_mpi.result_codes import Result
+from hccl_mpi.runtime import profiling
 from hccl_mpi.runtime.clocks import agree_on_offset
+from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.topology.object_allgather import allgather
 
@@ -26,6 +28,8 @@ def start_tracing(session: Session, comm: MPI.Intracomm, contexts: list[int], pa
         raise BadValue(f"HCCL_MPI_TRACE is {path!r}, {trouble}", Result.OPEN_FILE_FAILURE)
     assert file is not None
     tracer = tracing.start(file)
+    if watchdog.job_watch:
+        profiling.start_recording(watchdog.job_watch.fabric)
     if len(set(clocks := allgather(comm, tracer.clock))) > 1:
         tracer.offset_ns = agree_on_offset(session, comm, contexts, tracer.offset_ns)
         tracer.clock = clocks[0]

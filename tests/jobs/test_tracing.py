@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 from cluster import cluster_job
+from commands import LAUNCHER, RUN
 
 pytestmark = pytest.mark.side_by_side
 
@@ -16,16 +17,17 @@ world, data = MPI.COMM_WORLD, np.ones(1000, np.float32)
 """
 
 
-def calls_in(path):
-    """Each world rank's calls, once the file has been checked as a viewer would."""
+def calls_in(path, ours=True):
+    """Each world rank's calls, or its other ones. It checks the file as a viewer would."""
     events = json.loads(path.read_text())["traceEvents"]
     named = {(each["pid"], each["tid"]) for each in events if each["name"] == "thread_name"}
     tracks, calls = defaultdict(list), defaultdict(list)
     for each in events:
         if each["ph"] == "X" and each["name"] != "waiting":
-            assert each["ts"] >= 0 and 0 <= each["args"]["waited_us"] <= each["dur"]
+            assert each["ts"] >= 0 and 0 <= each["args"].get("waited_us", 0) <= each["dur"]
             tracks[each["pid"], each["tid"]].append(each)
-            calls[each["pid"] - 1].append(each)
+            if ("engine" in each["args"]) == ours:
+                calls[each["pid"] - 1].append(each)
     assert set(tracks) <= named
     for track in tracks.values():
         assert all(one["ts"] + one["dur"] <= next_["ts"] + 0.01 for one, next_ in pairwise(track))
@@ -74,6 +76,54 @@ comm.batch_send_recv([(data, comm.rank)], [(data.copy(), comm.rank)])
     assert gather["args"]["engine"] == "aicpu" and "ring" in gather["args"]["algorithm"].lower()
     assert gather["tid"] != sums[0]["tid"]
     assert any('a "quoted" name' in each["args"]["name"] for each in events[2:4])
+
+
+@pytest.mark.parametrize("launcher", [[], LAUNCHER])
+def test_events_have_sites_names_and_the_programs_own_waits(mpi_job, tmp_path, launcher):
+    program = """
+pair = hccl_mpi.COMM_WORLD.Dup()
+pair.Set_name("halos")
+peer = 1 - pair.rank
+def exchange():
+    pair.Sendrecv(data, peer, 7 + pair.rank, data.copy())
+    MPI.Request.Waitall([pair.Irecv(data.copy(), peer), pair.Isend(data, peer, 3)])
+    pair.sendrecv("text", peer, 5)
+    pair.Iallreduce(MPI.IN_PLACE, data).Wait()
+    pair.Barrier()
+exchange()
+"""
+    (script := tmp_path / "app.py").write_text(source := PRELUDE + program)
+    job = mpi_job(2, *launcher, script, env={"HCCL_MPI_TRACE": (path := tmp_path / "trace.json")})
+    assert job.returncode == 0, job.stderr
+    (ours, events), (others, _) = calls_in(path), calls_in(path, ours=False)
+    line = source.splitlines().index("def exchange():") + 1
+    sites = [f"app.py:{line + n} in exchange" for n in range(1, 6)]
+    assert [each["args"]["site"] for each in ours[0]] == sites[3:]
+    waits = [each for each in others[0] if each["args"].get("site") in sites]
+    assert [each["name"] for each in waits] == ["Sendrecv", "Waitall", "sendrecv", "Wait"]
+    message = {"communicator": "halos", "dest": 1, "sendtag": 7, "source": 1, "recvtag": 8}
+    assert waits[0]["args"] == {"site": sites[0], "bytes": 8000, **message}
+    assert (waits[1]["args"]["recvtag"], waits[2]["args"]["recvtag"]) == (3, 5)
+    titles = {each["tid"]: each["args"]["name"] for each in events if each["name"] == "thread_name"}
+    assert titles[ours[0][0]["tid"]].startswith("halos ")
+
+
+def test_compiled_code_has_lines_and_its_messages_crowd_out_no_collective(build, mpi_job, tmp_path):
+    source = """#include <mpi.h>
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_set_name(MPI_COMM_WORLD, "all");
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int i = 0, got; i < 70000; i++)
+        MPI_Sendrecv(&i, 1, MPI_INT, 0, 4, &got, 1, MPI_INT, 0, 4, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    return MPI_Finalize();
+}"""  # noqa: E501
+    job = mpi_job(1, *RUN, build(source, "-g"), env={"HCCL_MPI_TRACE": (path := tmp_path / "t")})
+    assert job.returncode == 0 and "the trace lacks" in job.stderr, job.stderr
+    (ours, events), (others, _) = calls_in(path), calls_in(path, ours=False)
+    assert only(ours[0], "Barrier")["args"]["site"] == "source.c:5 in main"
+    assert others[0][-1]["args"]["site"] == "source.c:7 in main"
+    assert any(each["args"]["name"].startswith("all ") for each in events[2:8])
 
 
 def test_dropped_calls_are_counted_and_an_error_loses_nothing(mpi_job, tmp_path):

@@ -3,6 +3,7 @@
 #include "frontend/pmpi/error_handlers.h"
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/parameters.h"
+#include "frontend/pmpi/served_comms.h"
 #include "observe/open_requests.h"
 
 typedef struct {
@@ -105,6 +106,7 @@ static void note_setting(const mpi_call *call) {
         compare_error_handlers(handle);
     } else if ((comm = find_observed(OBJECT_COMM, handle))) {
         rename_observed(comm, (const char *)at(call, 2));
+        follow_renaming(handle);
     }
 }
 

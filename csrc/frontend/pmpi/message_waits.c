@@ -40,8 +40,11 @@ void profile_end(const operation *what, const void *status) {
         PMPI(Get_count, status, mpi.byte, &bytes);
         profile_message(-1, what->bytes ? larger(bytes, 0) : 0);
         profile_has_awaited(rank_in_job(comm, source_in(status)));
+        profile_envelope(comm, false, (hccl_peer_and_tag){source_in(status), tag_in(status)});
     } else if (what->kind == AWAITS_SENDER || what->kind == AWAITS_RECEIVER) {
         profile_has_awaited(rank_in_job(comm, what->peer));
+        profile_envelope(comm, what->kind == AWAITS_RECEIVER,
+                         (hccl_peer_and_tag){what->peer, what->tag});
     }
 }
 
@@ -177,17 +180,24 @@ static void describe(void *context, wait_description *wait) {
 
 /* ---- Any, or some ---- */
 
-static bool test_any_or_some(void *context) {
-    mpi_wait *it = context;
+static bool test_any_into(mpi_wait *it, word statuses) {
     const word *given = it->call->arguments;
     int flag = false;
     if (it->call->function == CALL_Waitany) {
-        it->error = NEXT(CALL_Testany, given[0], given[1], given[2], &flag, given[3]);
+        it->error = NEXT(CALL_Testany, given[0], given[1], given[2], &flag, statuses);
     } else {
-        it->error = NEXT(CALL_Testsome, given[0], given[1], given[2], given[3], given[4]);
+        it->error = NEXT(CALL_Testsome, given[0], given[1], given[2], given[3], statuses);
         flag = it->error || *(int *)given[2];
     }
     return flag || it->error;
+}
+
+static word statuses_given(const mpi_wait *it) {
+    return it->call->arguments[ARITIES[it->call->function] - 1];
+}
+
+static bool test_any_or_some(void *context) {
+    return test_any_into(context, statuses_given(context));
 }
 
 /* Once a request has been completed, its handle no longer says what it was. */
@@ -195,20 +205,23 @@ static bool test_any_for_profile(void *context) {
     mpi_wait *it = context;
     const word *given = it->call->arguments;
     hccl_handle handles[SHORT_LIST * SHORT_LIST];
+    mpi_status own[SHORT_LIST * SHORT_LIST];
     int kept = smaller(larger(it->count, 0), sizeof handles / sizeof *handles);
     memcpy(handles, it->handles, kept * mpi.handle_bytes);
-    if (!test_any_or_some(it)) {
+    word statuses = statuses_given(it) <= 1 && kept == it->count ? (word)own : statuses_given(it);
+    if (!test_any_into(it, statuses)) {
         return false;
     }
     bool is_any = it->call->function == CALL_Waitany;
-    int index = it->error                        ? -1
-                : is_any || *(int *)given[2] < 0 ? *(int *)given[2]
-                                                 : *(int *)given[3];
-    const operation *what =
-        0 <= index && index < kept ? find_operation(read_handle(handles, index)) : NULL;
-    word status = given[ARITIES[it->call->function] - 1];
-    if (what) {
-        profile_end(what, status > 1 ? (void *)status : NULL);
+    const int *indices = (int *)given[is_any ? 2 : 3];
+    for (int i = 0; !it->error && i < (is_any ? 1 : *(int *)given[2]); i++) {
+        const operation *what = 0 <= indices[i] && indices[i] < kept
+                                    ? find_operation(read_handle(handles, indices[i]))
+                                    : NULL;
+        if (what) {
+            profile_end(what,
+                        statuses > 1 ? (char *)statuses + i * hccl_constants.status_bytes : NULL);
+        }
     }
     return true;
 }

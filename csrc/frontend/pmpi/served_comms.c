@@ -84,6 +84,14 @@ bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle
            ask(*child, HCCL_NAME_COMM, named, NULL);
 }
 
+void follow_renaming(hccl_handle handle) {
+    communicator *comm = find_served(handle);
+    if (comm && comm->group->family->traces_calls) {
+        ask_from_compiled_code(comm, HCCL_NAME_COMM, (byte_string){(char *)&handle, sizeof handle},
+                               NULL);
+    }
+}
+
 static _Thread_local int frees_in_progress;
 
 /* After PMPI_Comm_free the handle may come back as that of other ranks. */

@@ -15,6 +15,9 @@ bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle
                         hccl_handle handle, bool is_pending, python_access *ask,
                         communicator **child);
 
+/* After MPI_Comm_set_name, for the trace. */
+void follow_renaming(hccl_handle handle);
+
 int construct_comm(const mpi_call *call);
 int free_comm(const mpi_call *call);
 int set_error_handler(const mpi_call *call);

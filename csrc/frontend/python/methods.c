@@ -208,7 +208,13 @@ static PyObject *run_wrapped(method *it, PyObject *const *args, size_t count, Py
     const char *outer_method = context->method;
     context->exception = &exception;
     context->method = it->own_name;
+    /* A lower-case method makes several calls of MPI, and is one call in the profile. */
+    bool is_one_call = profile_is_on && *it->own_name >= 'a' && can_block(it->own_name);
+    observed_call observed = is_one_call ? enter_call(it->own_name, 0) : (observed_call){0};
     PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+    if (is_one_call) {
+        leave_call(observed);
+    }
     context->exception = outer;
     context->method = outer_method;
     if (exception) {
