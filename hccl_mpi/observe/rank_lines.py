@@ -95,19 +95,23 @@ def _describe_wait(rank: Whereabouts, wait: Call, peers: str) -> str:
         return "finished, in Finalize"
     operations = wait.operations[:MOST_OPERATIONS]
     comms = {str(each.comm) for each in operations if each.comm}
-    parts = [
-        (_name_of(each), _arguments(rank, each, peers), _suffix(rank, each, len(comms) > 1))
-        for each in operations
-    ]
+    if operations and not name.lower().startswith(("wait", "test")):
+        arguments = "; ".join(filter(None, (_arguments(rank, each, peers) for each in operations)))
+        text = _call(name, arguments)
+    else:
+        listed = [
+            _call(_name_of(each), _arguments(rank, each, peers))
+            + (f" on {each.comm}" if each.comm and len(comms) > 1 else "")
+            for each in operations
+        ]
+        more = f" and {wait.count - len(listed)} more" if wait.count > len(listed) else ""
+        text = f"{name} for {', '.join(listed)}{more}" if listed else name
     on = f" on {comms.pop()}" if len(comms) == 1 else ""
-    if not name.lower().startswith("wait") and parts:
-        arguments = "; ".join(filter(None, (arguments for _, arguments, _ in parts)))
-        return f"{name}{f'({arguments})' if arguments else ''}{on}{parts[0][2]}"
-    listed = [
-        f"{each}{f'({arguments})' if arguments else ''}{end}" for each, arguments, end in parts
-    ]
-    more = f" and {wait.count - len(listed)} more" if wait.count > len(listed) else ""
-    return f"{name} for {', '.join(listed)}{more}{on}" if listed else name
+    return f"{text}{on}{_number_of_call(rank, operations[0]) if len(operations) == 1 else ''}"
+
+
+def _call(name: str, arguments: str) -> str:
+    return f"{name}({arguments})" if arguments else name
 
 
 def _signature(operation: Operation) -> Signature:
@@ -121,10 +125,9 @@ def _name_of(operation: Operation) -> str:
     return operation.name.removesuffix("_c") or "a request"
 
 
-def _suffix(rank: Whereabouts, operation: Operation, names_comm: bool) -> str:
+def _number_of_call(rank: Whereabouts, operation: Operation) -> str:
     queue = rank.queues.get(operation.number) if operation.kind is Awaits.QUEUE else None
-    on = f" on {operation.comm}" if names_comm and operation.comm else ""
-    return f"{on}, call {queue[0]}" if queue and queue[0] else on
+    return f", call {queue[0]}" if queue and queue[0] else ""
 
 
 def _arguments(rank: Whereabouts, operation: Operation, peers: str) -> str:

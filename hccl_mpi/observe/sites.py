@@ -69,6 +69,11 @@ def visible(stack: Iterable[Frame]) -> list[Frame]:
     return frames[: own[-1] + 1] if own else frames
 
 
+def is_our_thread(stack: Sequence[Frame]) -> bool:
+    paths = [each.path for each in stack if not each.path.endswith("/threading.py")]
+    return len(paths) < len(stack) and bool(paths) and paths[-1].startswith(_OWN_FOLDER)
+
+
 def find_site(compiled: Sequence[Frame], python: Sequence[Frame]) -> Site | None:
     """From the two parts of a stack, of which either may be empty."""
     python = visible(python)

@@ -8,7 +8,7 @@ from typing import Any
 
 from hccl_mpi.formatting import format_count
 from hccl_mpi.observe.board_json import ranks_in, read_json
-from hccl_mpi.observe.sites import Address, Frame, call_name
+from hccl_mpi.observe.sites import Address, Frame, call_name, is_our_thread
 
 ANY = -1  # As a peer or a tag.
 OUTSIDE_JOB = -2
@@ -43,10 +43,8 @@ class Communicator:
         return self.id == other.id or not (self.is_exact and other.is_exact)
 
     def __str__(self) -> str:
-        return (
-            self.name
-            or f"communicator {self.id % 0x10000:04x} of {format_count(self.size, 'rank')}"
-        )
+        size = f" of {format_count(self.size, 'rank')}" if self.size else ""
+        return self.name or f"communicator {self.id % 0x10000:04x}{size}"
 
 
 @dataclass
@@ -138,13 +136,14 @@ class Whereabouts:
     def stacks(self) -> dict[int, list[Frame]]:
         """By thread, the main one first. Each has its innermost frame first."""
         if dump := self._board["dump"]:
-            return {
+            dumped = {
                 int(ident, 16): [
                     Frame(path, int(line), function)
                     for path, line, function in _DUMPED_FRAME.findall(frames)
                 ]
                 for ident, frames in reversed(_DUMPED_THREAD.findall(dump))
             }
+            return {ident: stack for ident, stack in dumped.items() if not is_our_thread(stack)}
         stacks = self._notes.get("stacks", [])
         return {ident: [Frame(*each) for each in frames] for ident, frames in stacks}
 
