@@ -1,47 +1,60 @@
 """Puts the ranks' records together into the figures of the job, as the `.json` profile has them."""
 
-import linecache
 import math
+import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from hccl_mpi.observe.sites import Frame, Site, Symbols, call_name, find_site
-from hccl_mpi.profile.lateness import Job, instants
+from hccl_mpi.profile.lateness import COMMUNICATING, COMPUTING, Job, State, states_by_rank
 from hccl_mpi.profile.records import NO_SITE, RecordedSite
 
 VERSION = 1
 MOST_BINS = 200
 MOST_LATE = 100
+LONGEST_SOURCE = 1000
 
 SiteKey = tuple[str, Site | None]  # The call, and where it is made.
-Way = tuple[int, SiteKey | None, SiteKey | None]  # A late rank, its last call and its next.
+Way = tuple[int, int | None, int | None]  # A late rank, its last call and its next.
 
 
 class Samples:
     """Counts of sampled instants."""
 
     def __init__(self, job: Job, has_failed: bool) -> None:
-        count = max(len(each.samples) for each in job.values())
+        states = states_by_rank(job, has_failed)
+        count = len(next(iter(states.values())))
         self.per_bin = max(1, math.ceil(count / MOST_BINS))
-        bins = math.ceil(count / self.per_bin)
-        self.in_bin = [0] * bins
-        self.waiting = {rank: [0] * bins for rank in job}
-        self.communicating = {rank: [0] * bins for rank in job}
+        bins = [slice(first, first + self.per_bin) for first in range(0, count, self.per_bin)]
+        self.in_bin = [len(range(count)[each]) for each in bins]
+        self.waiting: dict[int, list[int]] = {}
+        self.communicating: dict[int, list[int]] = {}
         self.at_site: Counter[tuple[int, int, bool]] = Counter()  # Rank, site, whether it waits.
         # The waiting rank, the late one, and the late one's last site and next.
         self.causes: Counter[tuple[int, int, int, int]] = Counter()
-        for index, (doing, blame) in enumerate(instants(job, has_failed)):
-            self.in_bin[bin_ := index // self.per_bin] += 1
-            for rank, late in blame.items():
-                (self.communicating if late is None else self.waiting)[rank][bin_] += 1
-                self.at_site[rank, doing[rank].site, late is not None] += 1
-                if late is not None:
-                    self.causes[rank, late, doing[late].site, doing[late].next_site] += 1
+        for rank, own in states.items():
+            parts = [own[each] for each in bins]
+            self.communicating[rank] = [part.count(COMMUNICATING) for part in parts]
+            self.waiting[rank] = [
+                len(part) - part.count(COMPUTING) - communicating
+                for part, communicating in zip(parts, self.communicating[rank], strict=True)
+            ]
+            self._count_by_site(rank, [each.site for each in job[rank].samples], own)
 
     def part_waiting(self, rank: int, site: int) -> float:
         waiting, rest = self.at_site[rank, site, True], self.at_site[rank, site, False]
         return waiting / (waiting + rest) if waiting else 0.0
+
+    def _count_by_site(self, rank: int, sites: list[int], states: Sequence[State]) -> None:
+        for (site, state), count in Counter(zip(sites, states, strict=True)).items():
+            if isinstance(state, tuple):
+                self.at_site[rank, site, True] += count
+                self.causes[rank, *state] += count
+            elif state == COMMUNICATING:
+                self.at_site[rank, site, False] += count
 
 
 def figures_of(job: Job, size: int, command: str, has_failed: bool) -> dict[str, Any]:
@@ -60,14 +73,19 @@ def figures_of(job: Job, size: int, command: str, has_failed: bool) -> dict[str,
         rank: seconds / max(1, sum(samples.waiting[rank]) + sum(samples.communicating[rank]))
         for rank, seconds in in_calls.items()
     }
-    ways: dict[Way, Counter[int]] = defaultdict(Counter)
+    sites = _sum_sites(job, keys, samples)
+    numbers = {key: number for number, key in enumerate(sites)}
+    in_job = {rank: [*map(numbers.get, keys[rank])] for rank in job}
+    ways: dict[Way, dict[int, float]] = defaultdict(lambda: defaultdict(float))
     waits_for: dict[tuple[int, int], float] = defaultdict(float)
     caused: dict[int, float] = defaultdict(float)
-    for (rank, late, *ends), count in samples.causes.items():
-        last, following = (None if site == NO_SITE else keys[late][site] for site in ends)
-        ways[late, last, following][rank] += count
-        waits_for[rank, late] += count * per_sample[rank]
-        caused[late] += count * per_sample[rank]
+    for (rank, late, last, following), count in samples.causes.items():
+        start = None if last == NO_SITE else in_job[late][last]
+        end = None if following == NO_SITE else in_job[late][following]
+        seconds = count * per_sample[rank]
+        ways[late, start, end][rank] += seconds
+        waits_for[rank, late] += seconds
+        caused[late] += seconds
     by_rank = {}
     for rank, each in job.items():
         waiting = sum(samples.waiting[rank]) * per_sample[rank]
@@ -78,7 +96,6 @@ def figures_of(job: Job, size: int, command: str, has_failed: bool) -> dict[str,
             "communicating": max(0.0, in_calls[rank] - waiting),
             "kept_others_waiting": caused[rank],
         }
-    sites = _sum_sites(job, keys, samples)
     return {
         "version": VERSION,
         "command": command,
@@ -93,7 +110,7 @@ def figures_of(job: Job, size: int, command: str, has_failed: bool) -> dict[str,
         "by_rank": [by_rank.get(rank) for rank in range(size)],
         "timeline": _timeline(job, size, samples),
         "sites": list(sites.values()),
-        "late": _late(ways, per_sample, {key: number for number, key in enumerate(sites)}),
+        "late": _late(ways),
         "waits_for": [[*pair, seconds] for pair, seconds in sorted(waits_for.items())],
         "bytes": [[rank, *sent] for rank, each in job.items() for sent in each.bytes_to],
         "calls": _calls(job),
@@ -121,8 +138,23 @@ def _describe_frame(frame: Frame | None) -> dict[str, Any]:
         "where": frame.where if frame else "an unknown place",
         "path": path,
         "function": function,
-        "source": linecache.getline(path, line).strip() if line else "",
+        "source": _source_line(path, line),
     }
+
+
+def _source_line(path: str, line: int) -> str:
+    lines = _read_lines(path) if line else []
+    text = lines[line - 1].strip() if 0 < line <= len(lines) else b""
+    return text[:LONGEST_SOURCE].decode(errors="replace")
+
+
+@cache
+def _read_lines(path: str) -> list[bytes]:
+    """Not by linecache, which is slow to import and gives up on a file that is not UTF-8."""
+    if os.path.isfile(path):  # Reading a pipe could take for ever.
+        with suppress(OSError), open(path, "rb") as file:
+            return file.read().splitlines()
+    return []
 
 
 def _sum_sites(
@@ -151,24 +183,21 @@ def _sum_sites(
     return dict(sorted(totals.items(), key=lambda item: -item[1]["seconds"]))
 
 
-def _late(
-    ways: Mapping[Way, Counter[int]],
-    per_sample: Mapping[int, float],
-    numbers: Mapping[SiteKey, int],
-) -> list[dict[str, Any]]:
-    seconds = {
-        way: sum(count * per_sample[rank] for rank, count in waiting.items())
-        for way, waiting in ways.items()
-    }
+def _late(ways: Mapping[Way, Mapping[int, float]]) -> list[dict[str, Any]]:
+    seconds = {way: sum(waiting.values()) for way, waiting in ways.items()}
+    by_all_ranks: dict[tuple[int | None, int | None], float] = defaultdict(float)
+    for (_, start, end), each in seconds.items():
+        by_all_ranks[start, end] += each
     return [
         {
             "rank": rank,
-            "seconds": seconds[rank, last, following],
-            "from": last and numbers[last],
-            "to": following and numbers[following],
-            "waiting_ranks": sorted(ways[rank, last, following]),
+            "seconds": seconds[rank, start, end],
+            "from": start,
+            "to": end,
+            "waiting_ranks": sorted(ways[rank, start, end]),
+            "seconds_by_all_ranks": by_all_ranks[start, end],
         }
-        for rank, last, following in sorted(ways, key=lambda way: -seconds[way])[:MOST_LATE]
+        for rank, start, end in sorted(ways, key=lambda way: -seconds[way])[:MOST_LATE]
     ]
 
 

@@ -1,8 +1,8 @@
 """A job's profile as one page, which has no script and fetches nothing."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from hccl_mpi.formatting import format_bytes, format_ranks
@@ -19,13 +19,11 @@ Figures = Mapping[str, Any]
 
 def render(profile: Figures) -> str:
     """`profile` is what the .json holds. The result is ASCII, so any encoding can write it."""
-    folder = Path(__file__).parent
     ranks, caused = profile["ranks"], _waiting_caused(profile)
     late_ranks = _late_ranks(caused, ranks)
     hosts = {figures["host"] for figures in profile["by_rank"] if figures}
-    template = (folder / "page.html").read_text("ascii")
-    page = template.format(
-        style=(folder / "page.css").read_text("ascii"),
+    page = _read("page.html").format(
+        style=_read("page.css"),
         command=text(profile["command"]),
         ranks=_count(ranks, "rank"),
         hosts=text(hosts.pop()) if len(hosts) == 1 else _count(len(hosts), "host"),
@@ -41,6 +39,11 @@ def render(profile: Figures) -> str:
         calls=_calls(profile["calls"]),
     )
     return page.encode("ascii", "xmlcharrefreplace").decode("ascii")
+
+
+def _read(name: str) -> str:
+    with open(os.path.join(os.path.dirname(__file__), name), encoding="ascii") as file:
+        return file.read()
 
 
 def _waiting_caused(profile: Figures) -> Sequence[tuple[int, float]]:

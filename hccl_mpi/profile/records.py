@@ -1,5 +1,6 @@
 """What one rank has recorded. csrc/observe/profile.c writes it."""
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from hccl_mpi.observe.board_json import ranks_in, read_json
@@ -41,17 +42,17 @@ class Record:
         self.level: int = profile["level"]
         self.interval_ns: int = profile["interval_ns"]
         self.bytes_to: list[list[int]] = profile["bytes"]
-        self._groups = profile["groups"]
+        self._groups = [_share(ranks_in(each) or frozenset()) for each in profile["groups"]]
         self.sites = [
             RecordedSite(call, address and tuple(address), [Frame(*each) for each in python], *rest)
             for call, address, python, *rest in profile["sites"]
         ]
         self.samples: list[Stretch] = []
-        for count, *stretch in profile["samples"]:
-            self.samples += [Stretch(*stretch)] * count
+        for run in profile["samples"]:
+            self.samples += [Stretch._make(run[1:])] * run[0]
 
     def group(self, awaited: int) -> frozenset[int]:
-        return ranks_in(self._groups[NO_ONE - 1 - awaited]) or frozenset()
+        return self._groups[NO_ONE - 1 - awaited]
 
     def thin_out(self, level: int) -> None:
         """As C would have done, had this rank gone on for longer."""
@@ -62,6 +63,12 @@ class Record:
             self.interval_ns *= 2
             kept = (lib.hccl_kept_sample(self.level, n) for n in range(len(self.samples) // 2))
             self.samples = [self.samples[index] for index in kept]
+
+
+@cache
+def _share(group: frozenset[int]) -> frozenset[int]:
+    """Equal groups are then identical, which is quicker to test."""
+    return group
 
 
 def read_record(line: bytes) -> Record | None:

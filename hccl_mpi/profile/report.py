@@ -1,6 +1,8 @@
 """The process that writes the summary and the profile. csrc/observe/last_report.c starts it."""
 
+import gc
 import json
+import os
 import sys
 from typing import Any
 
@@ -10,6 +12,7 @@ from hccl_mpi.profile.summary import describe_job, describe_rank
 
 
 def main() -> None:
+    gc.disable()  # It would take half of the time of a large job's report.
     order = json.loads(sys.argv[1])
     has_failed = json.loads(sys.stdin.buffer.readline())
     records = list(map(read_record, sys.stdin.buffer))
@@ -30,6 +33,8 @@ def main() -> None:
                 file.write(_render(figures, path))
         except OSError as error:
             sys.exit(f"hccl_mpi: could not write the profile {path!r}: {error.strerror}")
+    sys.stderr.flush()
+    os._exit(0)  # The job is waiting, and freeing the objects takes time.
 
 
 def _render(figures: dict[str, Any], path: str) -> str:

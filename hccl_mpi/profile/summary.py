@@ -7,8 +7,12 @@ from hccl_mpi.formatting import format_bytes, format_count, format_ranks, printa
 
 MOST_SITES = 8
 MOST_LATE = 5
-# A rank is named if it costs the job this part of its time.
+# A rank is named if it costs the job this part of its time more than the mean rank does,
 LEAST_PART_OF_TIME = 0.01
+# and this many times as much. In any job, every rank is a little late now and then.
+LEAST_TIMES_THE_MEAN = 1.5
+# Waiting for which no rank is named gets a line from this part of the time on.
+LEAST_UNEVEN_PART = 0.05
 
 Figures = Mapping[str, Any]
 RankStats = Mapping[str, Any]  # The fields of `Stats`.
@@ -52,29 +56,46 @@ def _place(site: Figures) -> str:
     return f"{site['where']} (called from {caller['where']})" if caller else site["where"]
 
 
-def _late_lines(figures: Figures, total: float) -> Iterator[str]:
-    """One rank can be costly by many ways, none of which is by itself."""
-    sites, named = figures["sites"], set()
-    for late in figures["late"][:MOST_LATE]:
-        caused = figures["by_rank"][rank := late["rank"]]["kept_others_waiting"]
-        if (late["seconds"] if rank in named else caused) >= LEAST_PART_OF_TIME * total:
-            named.add(rank)
-            start = "its start" if late["from"] is None else _place(sites[late["from"]])
-            end = "its end" if late["to"] is None else _place(sites[late["to"]])
-            yield (
-                f"  late: rank {rank} kept others waiting {_seconds(late['seconds'])}, "
-                f"on its way from {start} to {end}"
+def _late_lines(figures: Figures, total: float) -> list[str]:
+    def stands_out(seconds: float, of_all: float) -> bool:
+        mean: float = of_all / figures["ranks"]
+        return seconds >= max(LEAST_TIMES_THE_MEAN * mean, mean + LEAST_PART_OF_TIME * total)
+
+    lines, named_ranks = [], set()
+    unexplained = {_way(figures, each): each["seconds_by_all_ranks"] for each in figures["late"]}
+    for late in figures["late"]:
+        rank, seconds, way = late["rank"], late["seconds"], _way(figures, late)
+        caused = figures["by_rank"][rank]["kept_others_waiting"]
+        # A rank can be costly by many ways, none of which is by itself.
+        if stands_out(seconds, late["seconds_by_all_ranks"]) or (
+            rank not in named_ranks and stands_out(caused, figures["seconds"]["waiting"])
+        ):
+            named_ranks.add(rank)
+            unexplained[way] -= seconds
+            lines.append(
+                f"  late: rank {rank} kept others waiting {_seconds(seconds)}, on its way {way}"
             )
+    del lines[MOST_LATE:]
+    way, seconds = max(unexplained.items(), key=lambda item: item[1], default=("", 0))
+    if seconds >= LEAST_UNEVEN_PART * total:
+        lines.append(
+            f"  uneven: various ranks kept others waiting {_seconds(seconds)}, on their way {way}"
+        )
+    return lines
+
+
+def _way(figures: Figures, late: Figures) -> str:
+    start = "the start" if late["from"] is None else _place(figures["sites"][late["from"]])
+    end = "the end" if late["to"] is None else _place(figures["sites"][late["to"]])
+    return f"from {start} to {end}"
 
 
 def _site_lines(sites: list[Figures]) -> Iterator[str]:
-    sites = [
-        each for each in sites[:MOST_SITES] if each["call"] != "set-up" or each["waiting"] > 0.1
-    ]
+    sites = [each for each in sites if each["call"] != "set-up" or each["waiting"] > 0.1]
     if sites:
         heading = f"{'costliest, on all ranks':<29}calls"
         yield f"  {heading}{'data':>12}{'seconds':>10}{'waiting':>10}"
-    for site in sites:
+    for site in sites[:MOST_SITES]:
         yield (
             f"  - {site['call']:<20}{site['calls']:>12}{format_bytes(site['bytes']):>12}"
             f"{site['seconds']:>10.3f}{site['waiting']:>10.3f}  {_place(site)}"
