@@ -7,6 +7,7 @@ import pytest
 
 import hccl_mpi
 from hccl_mpi.pytest_plugin.guard import Guard
+from hccl_mpi.pytest_plugin.results import Results
 
 if TYPE_CHECKING:
     from hccl_mpi.api.comm import Comm
@@ -45,7 +46,8 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(f"--hccl-patience is {patience}, expected more than 0 seconds")
     if config.getoption("hccl"):
         hccl_mpi.install()
-    config.pluginmanager.register(Guard(config.getoption("hccl"), patience))
+    config.pluginmanager.register(results := Results(config))
+    config.pluginmanager.register(Guard(config.getoption("hccl"), patience, results))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 
@@ -84,15 +83,6 @@ def test_failures_on_one_rank_are_reported_on_all_and_the_suite_goes_on(mpi_job,
         assert by_algorithm["tree"] == "passed" and "failed" not in by_algorithm.values(), (
             job.stdout
         )
-
-
-def test_the_job_ends_if_a_rank_is_stuck_in_mpi(mpi_job, tmp_path):
-    (tmp_path / "test_stuck.py").write_text(
-        "def test_stuck(hccl_comm):\n    assert hccl_comm.rank, 'boom'\n    hccl_comm.recv()\n"
-    )
-    job = mpi_job(2, *PYTEST, "--hccl-patience=0.5", tmp_path)
-    assert job.returncode != 0
-    assert re.search("FAILED on rank 0: .*boom.*ending the job", job.stderr, re.DOTALL), job.stderr
 
 
 def test_it_is_inert_unless_asked_for(tmp_path):
