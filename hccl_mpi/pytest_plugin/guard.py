@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from hccl_mpi.pytest_plugin.results import Results
+from hccl_mpi.pytest_plugin.timeout_thread import foreign_threads, mark_timeout_thread
 
 if TYPE_CHECKING:
     from hccl_mpi.pytest_plugin.outcome_sync import OutcomeSync
@@ -21,6 +22,7 @@ class Guard:
         self._guarding = self._in_call = False
         self._failures: list[str] = []
         self._expected_failure = ""
+        self._threads_before_timeout: set[str] | None = None
 
     def _outcomes(self) -> "OutcomeSync":
         if self._sync is None:
@@ -45,10 +47,16 @@ class Guard:
         self._guarding = self._guards_all() or "hccl_comm" in getattr(item, "fixturenames", ())
         if self._guarding:
             self._outcomes().leftovers.keep_what_exists()
+            if _has_timeout_thread(item.config):
+                self._threads_before_timeout = foreign_threads()
         yield
-        self._guarding = False
+        self._guarding, self._threads_before_timeout = False, None
         if self._sync:
             self._sync.leftovers.stop_noting()
+
+    def pytest_runtest_logstart(self) -> None:
+        if self._threads_before_timeout is not None:
+            mark_timeout_thread(self._threads_before_timeout)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Iterator[None]:
@@ -88,6 +96,11 @@ class Guard:
 
 def _has_raised(call: pytest.CallInfo[None]) -> bool:
     return bool(call.excinfo and not call.excinfo.errisinstance(pytest.xfail.Exception))
+
+
+def _has_timeout_thread(config: pytest.Config) -> bool:
+    has_plugin = config.pluginmanager.has_plugin("faulthandler")
+    return has_plugin and float(config.getini("faulthandler_timeout") or 0) > 0
 
 
 def _is_under_launcher() -> bool:

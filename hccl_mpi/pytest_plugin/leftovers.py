@@ -10,6 +10,7 @@ from mpi4py import MPI
 
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.pytest_plugin.posted_requests import PostedRequests
+from hccl_mpi.pytest_plugin.postponed_frees import PostponedFrees
 
 MOST_COMMS = 4096
 SECONDS_FOR_THREADS = 0.5  # A waiting one is interrupted within 50 ms.
@@ -21,7 +22,7 @@ class Leftovers:
     def __init__(self, comm: MPI.Intracomm) -> None:
         """`comm` has all ranks, and the program does not know it."""
         self._comm = comm
-        self._requests = PostedRequests()
+        self._requests, self.frees = PostedRequests(), PostponedFrees()
         self._room = ffi.new("hccl_live_comm[]", MOST_COMMS)
         self._lasting_comms: set[int] = set()
         self._lasting_threads: set[threading.Thread] = set()
@@ -29,12 +30,12 @@ class Leftovers:
     def keep_what_exists(self) -> None:
         """It belongs to an earlier test or to a wider fixture."""
         self._requests.take()
-        self._requests.is_noting = True
+        self._requests.is_noting = self.frees.is_postponing = True
         self._lasting_comms = {each.id for each in self._live_comms()}
         self._lasting_threads = set(threading.enumerate()) - {threading.current_thread()}
 
     def stop_noting(self) -> None:
-        self._requests.is_noting = False
+        self._requests.is_noting = self.frees.is_postponing = False
         self._requests.take()
 
     def is_thread_of_test(self) -> bool:

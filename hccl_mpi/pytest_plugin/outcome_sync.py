@@ -28,6 +28,7 @@ SECONDS_BEFORE_INTERRUPTING = 0.25
 # By then the ranks have the traceback, for which compiled code may leave no time afterwards.
 SECONDS_BEFORE_FAILING_COLLECTIVES = 0.75
 SECONDS_BETWEEN_LOOKS = 0.02
+SECONDS_TO_RESUME = 20.0
 MOST_FAILURES_SHOWN = 4
 
 
@@ -65,6 +66,7 @@ class OutcomeSync:
         # A teardown may send what the failed test should have received.
         if is_troubled or self._was_troubled:
             self._repair()
+        self.leftovers.frees.free_all()
         self._was_troubled = is_troubled and not is_last
         self._alarm.end_meeting()
         self._meeting_thread = None
@@ -117,7 +119,15 @@ class OutcomeSync:
             if self._rank:  # Rank 0 can write its own log this time.
                 self._comm.Barrier()
             self._alarm.end_job(obstacle)
-        self._resume_all()
+        # A message for a communicator that was freed may reach one that is made here.
+        why = "the communicators could not be resumed"
+        limit = threading.Timer(max(self._patience, SECONDS_TO_RESUME), self._alarm.end_job, [why])
+        limit.start()
+        try:
+            self._resume_all()
+        finally:
+            limit.cancel()
+            limit.join()
 
     def _resume_all(self) -> None:
         """Each communicator that all of its ranks still hold, in the same order everywhere."""

@@ -1,10 +1,11 @@
 """What the pytest plugin makes of deadlocks, and of ranks that fail while others wait."""
 
 import shutil
+import sys
 from xml.etree import ElementTree
 
 import pytest
-from launch import PROGRAMS
+from launch import PROGRAMS, run_job
 
 pytestmark = pytest.mark.side_by_side
 
@@ -12,27 +13,18 @@ PYTEST = ("-m", "pytest", "-p", "hccl_mpi.pytest_plugin", "-p", "no:cacheprovide
 LAUNCHER = "-m", "hccl_mpi"
 
 # Each rank gets a log of its own, as under srun --output.
-CONFTEST = """\
-import os
-from pathlib import Path
-
-def pytest_sessionstart():
-    from mpi4py import MPI
-
-    log = Path(__file__).with_name(f"log{MPI.COMM_WORLD.rank}").open("a")
-    os.dup2(log.fileno(), 1)
-"""
+WITH_OWN_LOG = "sh", "-c", 'exec "$@" >> "$0${PMI_RANK:-$OMPI_COMM_WORLD_RANK}"'
 
 
 @pytest.fixture
-def run_suite(mpi_job, tmp_path):
+def run_suite(tmp_path):
     def run(suite, *arguments, env=None):
         """Returns the ranks' logs, and the text of each test's trouble in the JUnit file."""
-        (tmp_path / "conftest.py").write_text(CONFTEST)
         shutil.copy(PROGRAMS / suite, tmp_path / "test_suite.py")
         junit = tmp_path / "junit.xml"
-        options = "-s", "-o", "faulthandler_timeout=100", f"--junitxml={junit}"
-        job = mpi_job(3, *arguments, *options, tmp_path, env=env, timeout=55)
+        options = "-o", "faulthandler_timeout=100", f"--junitxml={junit}"
+        ranks = "mpiexec", "-n", 3, *WITH_OWN_LOG, tmp_path / "log", sys.executable
+        job = run_job([*ranks, *arguments, *options, tmp_path], env, timeout=55)
         logs = [(tmp_path / f"log{rank}").read_text() for rank in range(3)]
         assert job.returncode != 0 and junit.exists(), logs[0] + job.stderr
         cases = ElementTree.parse(junit).iter("testcase")
@@ -47,11 +39,11 @@ def run_suite(mpi_job, tmp_path):
 def test_the_suite_goes_on_and_meets_nothing_of_its_failed_tests(run_suite):
     logs, troubles = run_suite("failing_suite.py", *LAUNCHER, "--summary", *PYTEST)
     booms = [name for name in troubles if "boom" in name]
-    assert len(booms) == 10 and all("AssertionError: boom" in troubles[name] for name in booms)
+    assert len(booms) == 11 and all("AssertionError: boom" in troubles[name] for name in booms)
     report = "rank 1 waits for rank 0, which has finished the test"
     assert report in troubles["test_deadlock_with_a_finished_rank"]
     for log in logs:
-        assert "11 failed" in log and "1 xfailed" in log and "ERROR" not in log, log
+        assert "12 failed" in log and "1 xfailed" in log and "ERROR" not in log, log
         assert log.count("E   AssertionError: boom") == len(booms) and report in log, log
 
 

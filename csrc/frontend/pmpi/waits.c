@@ -331,10 +331,11 @@ static inline int handle_list(const mpi_call *call, void *handles, int count) {
                : pass_on(call->function, call->arguments);
 }
 
-/* The watchdog's own tests are of unknown requests, and stay out of the profile. */
+/* The watchdog's own tests are of unknown requests, and stay out of the profile. So do those that
+   a wait makes, which would else never look stuck. */
 static bool is_profiled(const void *handles, int count) {
-    bool is_known = false;
-    for (int i = 0; profile_is_on && i < count && !is_known; i++) {
+    bool is_known = false, counts = profile_is_on && !(own_record && own_record->name);
+    for (int i = 0; counts && i < count && !is_known; i++) {
         is_known = find_operation(read_handle(handles, i)) || is_listed(read_handle(handles, i));
     }
     return is_known;

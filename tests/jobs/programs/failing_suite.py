@@ -68,6 +68,16 @@ def test_boom_with_dropped_requests(other, hccl_comm):
     assert other.rank != 0, "boom"
 
 
+def test_boom_on_a_communicator_that_is_freed(other):
+    comm = other.Dup()
+    try:
+        assert comm.rank != 1, "boom"
+        comm.send("stale", 1)
+        comm.recv(source=1)
+    finally:
+        comm.free()
+
+
 def test_boom_with_a_started_request(persistent):
     persistent[0].Start()
     assert MPI.COMM_WORLD.rank != 2, "boom"
