@@ -68,6 +68,7 @@ builder.set_source(
         "-O3",
         "-ffp-contract=off",
         "-fvisibility=hidden",
+        "-ftls-model=local-dynamic",  # One look-up for all of a function's thread-locals.
         "-pthread",
     ],
     extra_link_args=["-pthread", "-ldl", "-lm"],

@@ -20,17 +20,6 @@ bool await_condition(bool (*is_over)(void *), wait_describer *describe, void *co
 bool keep_awaiting_mpi(bool (*is_over)(void *), wait_describer *describe, void *context,
                        python_access *ask);
 
-static inline __attribute__((always_inline)) bool
-await_mpi(bool (*is_over)(void *), wait_describer *describe, void *context, python_access *ask) {
-    enum { UNTIMED_POLLS = 128 };
-    for (int polls = 0; !is_over(context); polls++) {
-        if (polls == UNTIMED_POLLS || !wait_policy.yield_after_ns) {
-            return keep_awaiting_mpi(is_over, describe, context, ask);
-        }
-    }
-    return true;
-}
-
 operation operation_of_request(const request *it);
 
 /* These two have the error explained, if there is one. The call must have ended. */

@@ -170,7 +170,6 @@ enum { MOST_BINDINGS = 4 };
 typedef struct {
     void (*after_init)(bool is_direct); /* That is, by PMPI_Init or PMPI_Init_thread. */
     void (*after_finalize)(void);
-    call_handler *handle;
     call_handler *hand_over; /* For a call that must get one of MPI's own requests. */
     call_handler *pass_on; /* To the next tool, or else to MPI. */
     void *_Atomic *next;   /* By function: where `pass_on` goes. */
@@ -178,7 +177,14 @@ typedef struct {
     _Atomic long request_count;
     _Atomic bool observes;
     bool has_tool; /* It must get each call as the program made it. */
+    call_handler *handlers[FUNCTION_COUNT];
     /* Where MPI's Fortran bindings lie. */
     word bindings[MOST_BINDINGS][2];
     _Atomic int binding_count;
 } interposer;
+
+static inline void set_all_handlers(interposer *it, call_handler *handler) {
+    for (int function = 0; function < FUNCTION_COUNT; function++) {
+        it->handlers[function] = handler;
+    }
+}

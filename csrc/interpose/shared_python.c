@@ -73,7 +73,7 @@ EXPORTED int PyImport_AppendInittab(const char *name, void *initialize) {
 
 static int end_our_python(void) {
     take_gil();
-    hccl_interposer.handle = hccl_interposer.pass_on;
+    set_all_handlers(&hccl_interposer, hccl_interposer.pass_on);
     our_python = NULL;
     return PYTHON_FUNCTION(RTLD_NEXT, Py_FinalizeEx, int, void)();
 }

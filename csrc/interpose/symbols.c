@@ -51,7 +51,8 @@ static int pass_on(mpi_function_id function, const word *arguments) {
 }
 
 EXPORTED interposer hccl_interposer = {
-    .handle = pass_on, .hand_over = pass_on, .pass_on = pass_on, .next = next_functions};
+    .handlers = {[0 ... FUNCTION_COUNT - 1] = pass_on},
+    .hand_over = pass_on, .pass_on = pass_on, .next = next_functions};
 
 static bool goes_straight_on(mpi_function_id function) {
     return !hccl_interposer.observes && next_functions[function] &&
@@ -65,7 +66,7 @@ static bool goes_straight_on(mpi_function_id function) {
             int (*next)(EACH_##arity(TYPE)) = next_functions[CALL_##name];                \
             return next(EACH_##arity(ARGUMENT));                                          \
         }                                                                                 \
-        return hccl_interposer.handle(CALL_##name, WITH_CALLER(arity));                   \
+        return hccl_interposer.handlers[CALL_##name](CALL_##name, WITH_CALLER(arity));    \
     }
 HANDLED_FUNCTIONS
 #undef FUNCTION

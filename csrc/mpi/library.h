@@ -22,5 +22,10 @@ const char *hccl_load_mpi(const char *extension, const hccl_mpi_facts *facts);
 
 extern hccl_mpi_facts mpi;
 
+/* In a table of 2 ** `bits` entries. */
+static inline unsigned index_of_handle(hccl_handle handle, int bits) {
+    return handle * UINT64_C(0x9E3779B97F4A7C15) >> (64 - bits);
+}
+
 /* Open MPI's is not, from the program's first nonblocking file call on. */
 bool mpi_progress_is_thread_safe(void);

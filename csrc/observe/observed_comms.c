@@ -19,14 +19,15 @@ typedef struct entry {
 } entry;
 
 pthread_mutex_t observed_mutex = PTHREAD_MUTEX_INITIALIZER;
+_Thread_local recent_object recent_objects[1 << RECENT_OBJECT_BITS];
+_Atomic uint64_t removed_objects;
 
 static struct {
     entry *buckets[BUCKETS];
-    _Atomic uint64_t removals;
     observed_comm *unused;
     hccl_handle job_comm, job_group;
     int keyval;
-} table = {.removals = 1};
+} table;
 
 /* ---- These need the mutex ---- */
 
@@ -65,7 +66,7 @@ static void remove_entry(object_kind kind, hccl_handle handle) {
     entry **link = link_to(kind, handle), *found = *link;
     if (found) {
         *link = found->next;
-        table.removals++;
+        removed_objects++;
         release(found->comm);
         free(found);
     }
@@ -173,7 +174,8 @@ static observed_comm *describe(hccl_handle handle, bool is_usable, bool has_rank
 
 /* ---- For others ---- */
 
-static observed_comm *look_up(object_kind kind, hccl_handle handle) {
+observed_comm *look_up_observed(object_kind kind, hccl_handle handle, recent_object *recent) {
+    uint64_t removals = removed_objects;
     pthread_mutex_lock(&observed_mutex);
     const entry *found = *link_to(kind, handle);
     entry seen = found ? *found : (entry){0};
@@ -181,22 +183,11 @@ static observed_comm *look_up(object_kind kind, hccl_handle handle) {
     bool is_new = kind == OBJECT_COMM && !seen.is_described && handle && handle != mpi.null_comm;
     observed_comm *comm =
         is_new ? describe(handle, seen.is_usable, seen.comm && seen.comm->ranks) : seen.comm;
-    return comm && !comm->is_ignored ? comm : NULL;
-}
-
-observed_comm *find_observed(object_kind kind, hccl_handle handle) {
-    static _Thread_local struct {
-        uint64_t removals;
-        hccl_handle handle;
-        object_kind kind;
-        observed_comm *comm;
-    } last;
-    uint64_t removals = table.removals;
-    if (last.removals != removals || last.handle != handle || last.kind != kind || !last.comm) {
-        observed_comm *comm = look_up(kind, handle);
-        last = (__typeof__(last)){removals, handle, kind, comm};
+    if (!comm || comm->is_ignored) {
+        return NULL;
     }
-    return last.comm;
+    *recent = (recent_object){removals, handle, kind, comm};
+    return comm;
 }
 
 hccl_handle job_comm(void) { return table.job_comm; }

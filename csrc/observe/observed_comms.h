@@ -48,9 +48,28 @@ extern pthread_mutex_t observed_mutex;
 void observe_comms_of_job(hccl_handle comm);
 hccl_handle job_comm(void);
 
+enum { RECENT_OBJECT_BITS = 2 };
+
+typedef struct {
+    uint64_t removals;
+    hccl_handle handle;
+    object_kind kind;
+    observed_comm *comm;
+} recent_object;
+
+extern _Thread_local recent_object recent_objects[1 << RECENT_OBJECT_BITS];
+extern _Atomic uint64_t removed_objects;
+observed_comm *look_up_observed(object_kind kind, hccl_handle handle, recent_object *recent);
+
 /* For a handle that the calling thread is using. Gives NULL for one that is null, ignored or
    unknown. It asks MPI about a communicator the first time. */
-observed_comm *find_observed(object_kind kind, hccl_handle handle);
+static inline observed_comm *find_observed(object_kind kind, hccl_handle handle) {
+    recent_object *it = &recent_objects[index_of_handle(handle, RECENT_OBJECT_BITS)];
+    return it->handle == handle && it->removals == removed_objects && it->kind == kind
+               ? it->comm
+               : look_up_observed(kind, handle, it);
+}
+
 /* For a call on a group. Release it afterwards. */
 observed_comm *observe_group(hccl_handle group);
 void release_observed(observed_comm *comm);

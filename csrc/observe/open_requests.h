@@ -1,11 +1,64 @@
 /* What MPI's own requests stand for, from their start to their end. The table is bounded: a request
-   that does not fit is simply unknown, like one that has passed us by. It takes no lock. */
+   that does not fit is simply unknown, like one that has passed us by. It takes no lock.
+
+   Only the thread that has a request touches its entry, so claiming the handle is enough. The first
+   way of each set is the main thread's, which thus needs no atomic exchange. That would wait until
+   the message that was just sent had left the processor's store buffer. */
 #pragma once
 
 #include "observe/operation.h"
 
-void note_request(hccl_handle handle, const operation *what);
+enum { REQUEST_SET_BITS = 10, REQUEST_WAYS = 4 };
+
+typedef struct {
+    _Atomic hccl_handle handles[REQUEST_WAYS];
+    operation operations[REQUEST_WAYS];
+} request_set;
+
+extern request_set open_requests[1 << REQUEST_SET_BITS];
+extern _Thread_local bool is_known_as_main_thread;
+
+static inline request_set *set_of_request(hccl_handle handle) {
+    return &open_requests[index_of_handle(handle, REQUEST_SET_BITS)];
+}
+
+/* REQUEST_WAYS if there is none. */
+static inline int way_with(const request_set *set, hccl_handle handle) {
+    int way = 0;
+    while (way < REQUEST_WAYS && set->handles[way] != handle) {
+        way++;
+    }
+    return way;
+}
+
+/* NULL if the set is full. */
+operation *claim_any_way(request_set *set, hccl_handle handle);
+
+/* Threads may get the same handle for requests that have ended at once. No one reads its entry. */
+__attribute__((no_sanitize("thread"))) static inline void note_request(hccl_handle handle,
+                                                                       operation what) {
+    request_set *set = set_of_request(handle);
+    operation *entry = set->operations;
+    if (is_known_as_main_thread && !set->handles[0]) {
+        atomic_store_explicit(&set->handles[0], handle, memory_order_release);
+    } else if (!(entry = claim_any_way(set, handle))) {
+        return;
+    }
+    *entry = what;
+}
+
 /* NULL for an unknown one. */
-const operation *find_operation(hccl_handle handle);
+static inline const operation *find_operation(hccl_handle handle) {
+    const request_set *set = set_of_request(handle);
+    int way = way_with(set, handle);
+    return handle && way < REQUEST_WAYS ? &set->operations[way] : NULL;
+}
+
 /* MPI has freed the handle. */
-void forget_request(hccl_handle handle);
+static inline void forget_request(hccl_handle handle) {
+    request_set *set = set_of_request(handle);
+    int way = way_with(set, handle);
+    if (way < REQUEST_WAYS) {
+        atomic_store_explicit(&set->handles[way], 0, memory_order_release);
+    }
+}

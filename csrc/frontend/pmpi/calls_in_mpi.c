@@ -62,7 +62,7 @@ static void note_results(const mpi_call *call, call_facts facts, observed_comm *
     bool is_pending = makes_request(function);
     word last = at(call, ARITIES[function]), made = at(call, ARITIES[function] - is_pending);
     if (is_pending) {
-        note_request(read_handle((void *)last, 0), &what);
+        note_request(read_handle((void *)last, 0), what);
     }
     if (facts.makes == OBJECT_COMM) {
         observe_child(comm, comm->is_inter ? 0 : what.sequence, duplicates_comm(function),

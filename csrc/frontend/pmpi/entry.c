@@ -19,14 +19,14 @@ const char *const FUNCTION_NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};
 #undef FUNCTION
 
 static int handle(mpi_function_id function, const word *arguments) {
-    mpi_call call = {function, arguments};
     if (concerns_messages(function)) {
-        return the_interposer->next[function] ? handle_message(&call)
+        return the_interposer->next[function] ? handle_message(function, arguments)
                                               : pass_on(function, arguments);
     }
     if (concerns_requests(function)) {
-        return handle_requests(&call);
+        return handle_requests(function, arguments);
     }
+    mpi_call call = {function, arguments};
     if (frees_comm(function)) {
         return free_comm(&call);
     }
@@ -58,7 +58,9 @@ void hccl_take_mpi_calls(uintptr_t interposer, bool takes_collectives, const uin
     watched_handles = &the_interposer->request_count;
     mpi4py_bounds[0] = bounds[0];
     mpi4py_bounds[1] = bounds[1];
-    the_interposer->handle = handle;
+    set_all_handlers(the_interposer, handle);
+    set_message_handlers(the_interposer->handlers);
+    set_request_handlers(the_interposer->handlers);
     if (takes_collectives) {
         serves_communicators = true;
         the_interposer->hand_over = hand_over_for_fortran;

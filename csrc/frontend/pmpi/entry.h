@@ -18,6 +18,7 @@ bool hccl_observe_calls(bool observes);
 
 #include "call/communicator.h"
 #include "frontend/pmpi/fortran_callers.h"
+#include "kernels/common.h"
 #include "observe/threads.h"
 
 /* A call as MPI was given it. */
@@ -44,6 +45,14 @@ static inline int pass_on(mpi_function_id function, const word *arguments) {
 
 /* For a function whose arity is known. */
 #define NEXT(function, ...) ((int (*)())the_interposer->next[function])(__VA_ARGS__)
+
+/* Defines a copy of `handle` for one function, in which the compiler settles all that depends on
+   the function. */
+#define DEFINE_OWN_HANDLER(handle, name)                                                       \
+    static QUICK_PATH int handle_##name(mpi_function_id function, const word *arguments) {     \
+        (void)function;                                                                        \
+        return handle(CALL_##name, arguments);                                                 \
+    }
 
 extern word mpi4py_bounds[2];
 extern const char *const FUNCTION_NAMES[FUNCTION_COUNT];

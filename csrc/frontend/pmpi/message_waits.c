@@ -2,26 +2,36 @@
 
 #include <stdlib.h>
 
-#include "call/wait.h"
 #include "frontend/pmpi/error_handlers.h"
 #include "frontend/pmpi/errors.h"
-#include "mpi/pmpi.h"
-#include "observe/open_requests.h"
 
-/* Testing a longer list again and again would hold up MPI's progress. */
-enum { SHORT_LIST = 16, POLLS_FOR_EACH_SWEEP = 256, MARKS_ON_STACK = 256 };
+enum { SHORT_LIST = 16, POLLS_FOR_EACH_SWEEP = 256, LIST_ON_STACK = 256 };
 
 typedef struct {
     const mpi_call *call;
     void *handles;
     int count, error;
-    /* For Waitall. */
+    /* For Waitall. It tests one request at a time, which is no slower than Testall. MPICH 5.0's
+       Testall also fails for a persistent collective. */
     char *statuses; /* NULL if they are ignored. */
     bool *has_ended;
-    int first_open, together; /* So many are tested at once, from the first open one on. */
-    bool has_swept;
-    unsigned polls;
+    int first_open, polls_since_sweep;
 } mpi_wait;
+
+bool keep_awaiting(const mpi_call *call, bool (*is_over)(void *), wait_describer *describe,
+                   void *context) {
+    PyThreadState *lender = lend_gil(call);
+    bool has_ended = keep_awaiting_mpi(is_over, describe, context, access_for(call));
+    take_back_gil(lender);
+    return has_ended;
+}
+
+int pass_on_wait(const mpi_call *call) {
+    PyThreadState *lender = lend_gil(call);
+    int error = pass_on(call->function, call->arguments);
+    take_back_gil(lender);
+    return error;
+}
 
 /* ---- The profile ---- */
 
@@ -55,12 +65,12 @@ bool is_message(hccl_handle handle) {
     return what ? what->kind != AWAITS_ALL : handle == hccl_constants.null_request;
 }
 
-static int test_for_profile(void *request, int *flag, void *status) {
+static SLOW_PATH int test_for_profile(void *request, int *flag, void *status) {
     const operation *found = find_operation(read_handle(request, 0));
     operation what = found ? *found : (operation){.kind = AWAITS_UNKNOWN};
     mpi_status own;
     status = (word)status > 1 ? status : &own;
-    int error = NEXT(CALL_Test, request, flag, status);
+    int error = test_and_forget(request, flag, status);
     if (*flag && !error) {
         profile_end(&what, status);
     }
@@ -69,7 +79,7 @@ static int test_for_profile(void *request, int *flag, void *status) {
 
 static inline int test(void *request, int *flag, void *status) {
     return profile_is_on ? test_for_profile(request, flag, status)
-                         : NEXT(CALL_Test, request, flag, status);
+                         : test_and_forget(request, flag, status);
 }
 
 static inline bool test_one(void *context) {
@@ -89,16 +99,13 @@ static char *status_at(const mpi_wait *it, int index) {
 }
 
 /* Only after an error do the statuses say how each request has ended. */
-static void note_error(mpi_wait *it, int failed, int error) {
+static SLOW_PATH void note_error(mpi_wait *it, int failed, int error) {
     for (int i = 0; it->statuses && i < it->count; i++) {
-        bool is_mpis = failed < 0 && it->first_open <= i && i < it->first_open + it->together;
-        if (!is_mpis) {
-            set_status_error(status_at(it, i), i == failed        ? error
-                                               : it->has_ended[i] ? 0
-                                                                  : hccl_constants.error_pending);
-        }
+        set_status_error(status_at(it, i), i == failed        ? error
+                                           : it->has_ended[i] ? 0
+                                                              : hccl_constants.error_pending);
     }
-    it->error = failed < 0 ? error : hccl_constants.error_in_status;
+    it->error = hccl_constants.error_in_status;
 }
 
 static bool test_at(mpi_wait *it, int index) {
@@ -109,35 +116,10 @@ static bool test_at(mpi_wait *it, int index) {
     return it->has_ended[index] = flag && !error;
 }
 
-/* MPICH 5.0's Testall fails for a persistent collective, so it gets only messages. */
-static int count_together(const mpi_wait *it) {
-    int end = it->first_open, most = smaller(it->count, end + SHORT_LIST);
-    while (!it->has_swept && !profile_is_on && end < most &&
-           is_message(read_handle(it->handles, end))) {
-        end++;
-    }
-    return larger(1, end - it->first_open);
-}
-
-static bool test_next(mpi_wait *it) {
-    int first = it->first_open, flag = false;
-    if ((it->together = it->together ?: count_together(it)) == 1) {
-        return it->has_ended[first] || test_at(it, first);
-    }
-    int error = NEXT(CALL_Testall, it->together, handle_at(it, first), &flag, status_at(it, first));
-    if (error) {
-        note_error(it, -1, error);
-    } else if (flag) {
-        memset(it->has_ended + first, true, it->together);
-    }
-    return flag && !error;
-}
-
 /* Some requests, such as those of files, advance only while they are tested. And a wait that lasts
    must know which ones are open: MPI_Request_get_status would lose a persistent one's status. */
-static void sweep(mpi_wait *it) {
-    it->has_swept = true;
-    it->together = 0;
+static SLOW_PATH void sweep(mpi_wait *it) {
+    it->polls_since_sweep = 0;
     for (int i = it->first_open; i < it->count && !it->error; i++) {
         if (!it->has_ended[i]) {
             test_at(it, i);
@@ -147,12 +129,12 @@ static void sweep(mpi_wait *it) {
 
 static inline bool test_all(void *context) {
     mpi_wait *it = context;
-    if (++it->polls % (POLLS_FOR_EACH_SWEEP + it->count) == 0) {
+    if (++it->polls_since_sweep > POLLS_FOR_EACH_SWEEP + it->count) {
         sweep(it);
     }
-    while (it->first_open < it->count && !it->error && test_next(it)) {
-        it->first_open += it->together;
-        it->together = 0;
+    while (it->first_open < it->count && !it->error &&
+           (it->has_ended[it->first_open] || test_at(it, it->first_open))) {
+        it->first_open++;
     }
     return it->first_open == it->count || it->error;
 }
@@ -204,8 +186,8 @@ static bool test_any_or_some(void *context) {
 static bool test_any_for_profile(void *context) {
     mpi_wait *it = context;
     const word *given = it->call->arguments;
-    hccl_handle handles[SHORT_LIST * SHORT_LIST];
-    mpi_status own[SHORT_LIST * SHORT_LIST];
+    hccl_handle handles[LIST_ON_STACK];
+    mpi_status own[LIST_ON_STACK];
     int kept = smaller(larger(it->count, 0), sizeof handles / sizeof *handles);
     memcpy(handles, it->handles, kept * mpi.handle_bytes);
     word statuses = statuses_given(it) <= 1 && kept == it->count ? (word)own : statuses_given(it);
@@ -226,26 +208,35 @@ static bool test_any_for_profile(void *context) {
     return true;
 }
 
-static int block_in_mpi(mpi_wait *it) {
+/* ---- For others ---- */
+
+static SLOW_PATH int block_in_mpi(mpi_wait *it) {
     wait_description wait = {0};
     describe(it, &wait);
     publish_wait(&wait);
-    return pass_on(it->call->function, it->call->arguments);
+    return pass_on_wait(it->call);
 }
 
-static int wait_for_all(mpi_wait *it) {
-    bool marks[MARKS_ON_STACK];
-    word statuses = it->call->arguments[2];
-    it->statuses = statuses > 1 ? (char *)statuses : NULL;
-    it->has_ended = it->count > MARKS_ON_STACK ? calloc(it->count, 1) : memset(marks, 0, it->count);
-    if (!it->has_ended) {
-        return block_in_mpi(it);
+QUICK_PATH int wait_for_one(const mpi_call *call) {
+    mpi_wait it = {call, (void *)call->arguments[0], .count = 1};
+    return await_mpi(call, test_one, describe, &it) ? it.error : report_failed_wait(call, NULL);
+}
+
+QUICK_PATH int wait_for_all(const mpi_call *call, void *handles, int count) {
+    bool marks[LIST_ON_STACK];
+    word statuses = call->arguments[2];
+    mpi_wait it = {call, handles, count, .statuses = statuses > 1 ? (char *)statuses : NULL};
+    it.has_ended = count > LIST_ON_STACK ? calloc(count, 1)
+                   : count > SHORT_LIST  ? memset(marks, 0, sizeof marks)
+                                         : memset(marks, 0, SHORT_LIST);
+    if (!it.has_ended) {
+        return block_in_mpi(&it);
     }
-    bool is_over = await_mpi(test_all, describe, it, access_for(it->call));
-    if (it->has_ended != marks) {
-        free(it->has_ended);
+    bool is_over = await_mpi(call, test_all, describe, &it);
+    if (it.has_ended != marks) {
+        free(it.has_ended);
     }
-    return is_over ? it->error : report_failed_wait(it->call, NULL);
+    return is_over ? it.error : report_failed_wait(call, NULL);
 }
 
 int wait_for_mpi(const mpi_call *call, void *handles, int count) {
@@ -253,13 +244,10 @@ int wait_for_mpi(const mpi_call *call, void *handles, int count) {
     if (must_block_in_mpi()) {
         return block_in_mpi(&it);
     }
-    if (call->function == CALL_Waitall) {
-        return wait_for_all(&it);
+    if (call->function == CALL_Wait || call->function == CALL_Waitall) {
+        return call->function == CALL_Wait ? wait_for_one(call) : wait_for_all(call, handles, count);
     }
-    python_access *ask = access_for(call);
-    bool is_over = call->function == CALL_Wait
-                       ? await_mpi(test_one, describe, &it, ask)
-                       : await_mpi(profile_is_on ? test_any_for_profile : test_any_or_some,
-                                   describe, &it, ask);
-    return is_over ? it.error : report_failed_wait(call, NULL);
+    return await_mpi(call, profile_is_on ? test_any_for_profile : test_any_or_some, describe, &it)
+               ? it.error
+               : report_failed_wait(call, NULL);
 }

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "call/wait.h"
 #include "frontend/pmpi/error_handlers.h"
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/message_waits.h"
@@ -34,11 +33,8 @@ static bool is_receive(mpi_function_id function) {
 }
 
 static int64_t bytes_of(mpi_function_id function, const word *half) {
-    int64_t count = has_large_count(function) ? (int64_t)half[COUNT] : (int)half[COUNT], size = 0;
-    if (count) {
-        PMPI(Type_size_x, half[DATATYPE], &size);
-    }
-    return count * size;
+    int64_t count = has_large_count(function) ? (int64_t)half[COUNT] : (int)half[COUNT];
+    return count ? count * hccl_size_of_datatype(as_handle(half[DATATYPE])) : 0;
 }
 
 /* Only after MPI has accepted the arguments. */
@@ -61,7 +57,7 @@ static void describe_transfer(void *context, wait_description *wait) {
     }
 }
 
-static void profile_half(const transfer *it, int side, const void *status) {
+static SLOW_PATH void profile_half(const transfer *it, int side, const void *status) {
     operation half = operation_of(it->call, it->halves[side], side, it->comm);
     profile_start(&half);
     profile_end(&half, status);
@@ -89,7 +85,7 @@ static inline bool has_ended(void *context) {
 }
 
 /* MPI cannot be relied on to cancel a send, so that goes on, and its memory must stay. */
-static void give_up(transfer *it) {
+static SLOW_PATH void give_up(transfer *it) {
     if (it->halves[RECEIVING]) {
         PMPI(Cancel, &it->requests[RECEIVING]);
         while (!test_half(it, RECEIVING)) {
@@ -111,16 +107,20 @@ static inline int start_half(transfer *it, int side, mpi_function_id function) {
     return it->error;
 }
 
+/* The call is entered only now, while its message is under way. */
 static inline int finish(transfer *it) {
-    if (await_mpi(has_ended, describe_transfer, it, access_for(it->call))) {
-        return it->error;
+    observed_call observed = enter_mpi_call(it->call);
+    if (!await_mpi(it->call, has_ended, describe_transfer, it)) {
+        give_up(it);
+        it->error = report_failed_wait(it->call, find_served(as_handle(it->comm)));
     }
-    give_up(it);
-    return report_failed_wait(it->call, find_served(as_handle(it->comm)));
+    leave_call(observed);
+    return it->error;
 }
 
 /* No one can then tell which half is done. */
-static int block_in_mpi(transfer *it) {
+static SLOW_PATH int block_in_mpi(transfer *it) {
+    observed_call observed = enter_mpi_call(it->call);
     if (as_handle(it->comm) != mpi.null_comm) {
         wait_description wait = {.needs_only_one = true};
         for (int side = SENDING; side <= RECEIVING; side++) {
@@ -132,12 +132,13 @@ static int block_in_mpi(transfer *it) {
         }
         publish_wait(&wait);
     }
-    int error = pass_on(it->call->function, it->call->arguments);
+    int error = pass_on_wait(it->call);
     for (int side = SENDING; side <= RECEIVING && profile_is_on && !error; side++) {
         if (it->halves[side]) {
             profile_half(it, side, (word)it->status > 1 ? it->status : NULL);
         }
     }
+    leave_call(observed);
     return error;
 }
 
@@ -247,9 +248,12 @@ static int probe(const mpi_call *call) {
     if (must_block_in_mpi() || (int)given[0] == mpi.proc_null) {
         return block_in_mpi(&it);
     }
-    return await_mpi(has_found, describe_transfer, &it, access_for(call))
-               ? it.error
-               : report_failed_wait(call, find_served(as_handle(it.comm)));
+    observed_call observed = enter_mpi_call(call);
+    if (!await_mpi(call, has_found, describe_transfer, &it)) {
+        it.error = report_failed_wait(call, find_served(as_handle(it.comm)));
+    }
+    leave_call(observed);
+    return it.error;
 }
 
 /* ---- Nonblocking and persistent ---- */
@@ -261,11 +265,9 @@ static inline int make_request(const mpi_call *call) {
     if (error) {
         return error;
     }
-    operation what = operation_of(call, given, is_receive(call->function), given[ENVELOPE_WORDS]);
-    note_request(read_handle((void *)given[6], 0), &what);
-    if (profile_is_on && call->function < CALL_Send_init) {
-        profile_start(&what);
-    }
+    int side = is_receive(call->function);
+    note_request(read_handle((void *)given[6], 0),
+                 operation_of(call, given, side, given[ENVELOPE_WORDS]));
     return 0;
 }
 
@@ -280,27 +282,58 @@ static int start_exchange(const mpi_call *call) {
     both.peer = (int)end[-4];
     both.tag = (int)end[-3];
     both.receiver = sent.peer;
-    note_request(read_handle((void *)end[-1], 0), both.peer == mpi.proc_null ? &sent : &both);
+    note_request(read_handle((void *)end[-1], 0), both.peer == mpi.proc_null ? sent : both);
     if (profile_is_on) {
         profile_start(&sent);
     }
     return 0;
 }
 
-int handle_message(const mpi_call *call) {
-    mpi_function_id function = call->function;
-    bool makes_request = function >= CALL_Isend && function < CALL_Sendrecv;
-    if (makes_request && !profile_is_on) {
-        return make_request(call);
+/* ---- Entry ---- */
+
+static bool starts_message(mpi_function_id function) {
+    return function >= CALL_Isend && function < CALL_Send_init;
+}
+
+static inline int run(mpi_function_id function, const word *arguments) {
+    const mpi_call call = {function, arguments};
+    return function < CALL_Isend               ? send_or_receive(&call)
+           : function < CALL_Sendrecv          ? make_request(&call)
+           : function < CALL_Isendrecv         ? send_and_receive(&call)
+           : function < CALL_Sendrecv_replace  ? start_exchange(&call)
+           : function < CALL_Isendrecv_replace ? replace(&call)
+           : function < CALL_Probe             ? start_exchange(&call)
+                                               : probe(&call);
+}
+
+SLOW_PATH int handle_message(mpi_function_id function, const word *arguments) {
+    if (!profile_is_on) {
+        return run(function, arguments);
     }
-    observed_call observed = enter_mpi_call(call);
-    int error = function < CALL_Isend               ? send_or_receive(call)
-                : makes_request                     ? make_request(call)
-                : function < CALL_Isendrecv         ? send_and_receive(call)
-                : function < CALL_Sendrecv_replace  ? start_exchange(call)
-                : function < CALL_Isendrecv_replace ? replace(call)
-                : function < CALL_Probe             ? start_exchange(call)
-                                                    : probe(call);
+    const mpi_call call = {function, arguments};
+    observed_call observed = enter_mpi_call(&call); /* The profile times all of it. */
+    int error = run(function, arguments);
+    if (!error && starts_message(function)) {
+        operation what =
+            operation_of(&call, arguments, is_receive(function), arguments[ENVELOPE_WORDS]);
+        profile_start(&what);
+    }
     leave_call(observed);
     return error;
+}
+
+static int handle_usual_case(mpi_function_id function, const word *arguments) {
+    return profile_is_on ? handle_message(function, arguments) : run(function, arguments);
+}
+
+#define FREQUENT_FUNCTIONS(X) X(Send) X(Recv) X(Isend) X(Irecv) X(Sendrecv)
+#define DEFINE(name) \
+    DEFINE_OWN_HANDLER(handle_usual_case, name) DEFINE_OWN_HANDLER(handle_usual_case, name##_c)
+FREQUENT_FUNCTIONS(DEFINE)
+
+void set_message_handlers(call_handler **handlers) {
+#define SET(name) \
+    if (the_interposer->next[CALL_##name]) { handlers[CALL_##name] = handle_##name; }
+#define SET_BOTH(name) SET(name) SET(name##_c)
+    FREQUENT_FUNCTIONS(SET_BOTH)
 }

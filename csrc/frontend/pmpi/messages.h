@@ -4,4 +4,6 @@
 
 #include "frontend/pmpi/entry.h"
 
-int handle_message(const mpi_call *call);
+call_handler handle_message;
+/* Gives the most frequent functions handlers of their own. */
+void set_message_handlers(call_handler **handlers);

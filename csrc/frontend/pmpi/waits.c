@@ -6,6 +6,7 @@
 #include "call/ops.h"
 #include "call/wait.h"
 #include "engine/engine.h"
+#include "frontend/pmpi/error_handlers.h"
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/message_waits.h"
 #include "mpi/pmpi.h"
@@ -307,10 +308,12 @@ static bool handle_ours(const mpi_call *call, void *handles, int count, int *err
     request_list list = {call, .count = count, .handles = handles, .ours = (request **)memory};
     bool has_ours = memory && find_requests(handles, count, list.ours);
     if (has_ours) {
+        PyThreadState *lender = lend_gil(call);
         list.for_mpi = memory + count;
         *error = waits_or_tests(call->function)        ? complete_list(&list)
                  : call->function == CALL_Request_free ? free_list(&list)
                                                        : start_list(&list);
+        take_back_gil(lender);
     }
     for (int i = 0; has_ours && i < count; i++) {
         if (list.ours[i]) {
@@ -370,9 +373,8 @@ static int complete_and_forget(const mpi_call *call, void *handles, int count) {
     return error;
 }
 
-int handle_requests(const mpi_call *call) {
-    mpi_function_id function = call->function;
-    const word *given = call->arguments;
+SLOW_PATH int handle_requests(mpi_function_id function, const word *given) {
+    const mpi_call *call = &(mpi_call){function, given};
     bool has_list = function != CALL_Wait && function != CALL_Test &&
                     function != CALL_Request_get_status && ARITIES[function] > 1;
     int count = has_list ? (int)given[0] : 1;
@@ -399,4 +401,45 @@ int handle_requests(const mpi_call *call) {
         leave_call(observed);
     }
     return error;
+}
+
+/* ---- The usual case: MPI's own requests, and no profile ---- */
+
+static bool may_hold_ours(const void *handles, int count) {
+    bool found = false;
+    for (int i = 0; the_interposer->request_count && i < count && !found; i++) {
+        found = is_listed(read_handle(handles, i));
+    }
+    return found;
+}
+
+static int handle_usual_case(mpi_function_id function, const word *given) {
+    bool has_list = function == CALL_Waitall || function == CALL_Startall;
+    int count = has_list ? (int)given[0] : 1;
+    void *handles = (void *)given[has_list];
+    if (!handles || count <= 0 || may_hold_ours(handles, count) || profile_is_on ||
+        !the_interposer->observes || must_block_in_mpi()) {
+        return handle_requests(function, given);
+    }
+    if (function == CALL_Test) {
+        return given[1] ? test_and_forget(handles, (int *)given[1], (void *)given[2])
+                        : pass_on(function, given);
+    }
+    if (!is_wait(function)) {
+        return has_list ? NEXT(function, count, handles) : NEXT(function, handles);
+    }
+    mpi_call call = {function, given};
+    observed_call observed = enter_mpi_call(&call);
+    int error = has_list ? wait_for_all(&call, handles, count) : wait_for_one(&call);
+    leave_call(observed);
+    return error;
+}
+
+#define FREQUENT_FUNCTIONS(X) X(Wait) X(Waitall) X(Test) X(Start) X(Startall)
+#define DEFINE(name) DEFINE_OWN_HANDLER(handle_usual_case, name)
+FREQUENT_FUNCTIONS(DEFINE)
+
+void set_request_handlers(call_handler **handlers) {
+#define SET(name) handlers[CALL_##name] = handle_##name;
+    FREQUENT_FUNCTIONS(SET)
 }

@@ -3,4 +3,6 @@
 
 #include "frontend/pmpi/entry.h"
 
-int handle_requests(const mpi_call *call);
+call_handler handle_requests;
+/* Gives the most frequent functions handlers of their own. */
+void set_request_handlers(call_handler **handlers);
