@@ -9,7 +9,8 @@ from typing import Any, Self
 from mpi4py import MPI
 
 from hccl_mpi.api.counts import gather_recvcounts
-from hccl_mpi.api.requests import make_restartable, wrap_mpi4pys_methods
+from hccl_mpi.api.messages import replace_mpi4pys_methods
+from hccl_mpi.api.restartable import make_restartable
 from hccl_mpi.arguments.invocation import Invocation
 from hccl_mpi.arguments.known_objects import register_objects
 from hccl_mpi.arguments.object_buffers import ObjectBuffers
@@ -24,7 +25,7 @@ from hccl_mpi.schedule.neighbors import Neighbors
 # For each class of mpi4py's, ours. derived.py fills it.
 counterparts: dict[type, Any] = {}
 
-wrap_mpi4pys_methods()
+replace_mpi4pys_methods()
 
 
 def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:

@@ -22,9 +22,9 @@ _UNKNOWN = 0, 0, 0, 0, False, ""
 @cache
 def register_objects() -> None:
     entry.learn_objects(
-        *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op),
+        *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op, MPI.Status, np.integer),
         *(MPI.Request, MPI.Prequest, MPI.Request.__basicsize__),
-        *(MPI.IN_PLACE, MPI.BOTTOM, _describe, as_array),
+        *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array),
     )
     functions = _list_of_python_ops() if mpi_locks_in_ops() else None
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)

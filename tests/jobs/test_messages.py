@@ -15,6 +15,12 @@ def test_every_form_gives_mpis_data_statuses_and_errors(mpi_job, tmp_path, level
         return job.stdout.splitlines()
 
     plain = output()
-    assert len(plain) > 200
+    assert len(plain) > 2000
     assert output(*LAUNCHER) == plain
     assert output(*LAUNCHER, "--profile", tmp_path / "job.json") == plain
+
+
+def test_memory_of_an_abandoned_message_stays(mpi_job):
+    job = mpi_job(2, *LAUNCHER, PROGRAMS / "abandoned_messages.py")
+    assert job.returncode == 0, job.stderr
+    assert job.stdout == "all arrived\n"

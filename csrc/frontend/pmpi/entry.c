@@ -1,5 +1,7 @@
 #include "frontend/pmpi/entry.h"
 
+#include <string.h>
+
 #include "call/ops.h"
 #include "engine/finalize.h"
 #include "frontend/pmpi/calls_in_mpi.h"
@@ -17,6 +19,14 @@ static bool serves_communicators;
 #define FUNCTION(name, arity) #name,
 const char *const FUNCTION_NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};
 #undef FUNCTION
+
+mpi_function_id function_named(const char *name) {
+    mpi_function_id function = 0;
+    while (strcmp(FUNCTION_NAMES[function], name)) {
+        function++;
+    }
+    return function;
+}
 
 static int handle(mpi_function_id function, const word *arguments) {
     if (concerns_messages(function)) {

@@ -48,14 +48,16 @@ static inline int pass_on(mpi_function_id function, const word *arguments) {
 
 /* Defines a copy of `handle` for one function, in which the compiler settles all that depends on
    the function. */
-#define DEFINE_OWN_HANDLER(handle, name)                                                       \
-    static QUICK_PATH int handle_##name(mpi_function_id function, const word *arguments) {     \
-        (void)function;                                                                        \
-        return handle(CALL_##name, arguments);                                                 \
+#define DEFINE_OWN_HANDLER(handle, name)                                                   \
+    static QUICK_PATH int handle_##name(mpi_function_id function, const word *arguments) { \
+        (void)function;                                                                    \
+        return handle(CALL_##name, arguments);                                             \
     }
 
 extern word mpi4py_bounds[2];
 extern const char *const FUNCTION_NAMES[FUNCTION_COUNT];
+/* Without "MPI_". It must be one of them. */
+mpi_function_id function_named(const char *name);
 
 static inline bool is_from_mpi4py(const mpi_call *call) {
     word caller = caller_in(call->function, call->arguments);

@@ -245,7 +245,8 @@ int wait_for_mpi(const mpi_call *call, void *handles, int count) {
         return block_in_mpi(&it);
     }
     if (call->function == CALL_Wait || call->function == CALL_Waitall) {
-        return call->function == CALL_Wait ? wait_for_one(call) : wait_for_all(call, handles, count);
+        return call->function == CALL_Wait ? wait_for_one(call)
+                                           : wait_for_all(call, handles, count);
     }
     return await_mpi(call, profile_is_on ? test_any_for_profile : test_any_or_some, describe, &it)
                ? it.error

@@ -40,7 +40,8 @@ int pass_on_wait(const mpi_call *call);
 
 /* For any of MPI's four waits. */
 int wait_for_mpi(const mpi_call *call, void *handles, int count);
-/* For Wait and Waitall, unless they `must_block_in_mpi`. They forget the requests that MPI frees. */
+/* For Wait and Waitall, unless they `must_block_in_mpi`. They forget the requests that MPI frees.
+ */
 int wait_for_one(const mpi_call *call);
 int wait_for_all(const mpi_call *call, void *handles, int count);
 /* Whether it is null, or known to be a send or a receive. */

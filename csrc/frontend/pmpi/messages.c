@@ -332,8 +332,10 @@ static int handle_usual_case(mpi_function_id function, const word *arguments) {
 FREQUENT_FUNCTIONS(DEFINE)
 
 void set_message_handlers(call_handler **handlers) {
-#define SET(name) \
-    if (the_interposer->next[CALL_##name]) { handlers[CALL_##name] = handle_##name; }
+#define SET(name)                              \
+    if (the_interposer->next[CALL_##name]) {   \
+        handlers[CALL_##name] = handle_##name; \
+    }
 #define SET_BOTH(name) SET(name) SET(name##_c)
     FREQUENT_FUNCTIONS(SET_BOTH)
 }

@@ -39,13 +39,11 @@ PyObject *new_bound_call(PyObject *session) {
     return (PyObject *)bound;
 }
 
-/* mpi4py keeps a request's buffers in its last field, which copies share and waits clear. */
 bool keep_with_request(PyObject *request, PyObject *object) {
-    PyObject **buffers = (PyObject **)((char *)request + known.request_bytes) - 1, *old = *buffers;
+    PyObject *old = *buffers_of(request);
     PyObject *both = old && old != Py_None ? PyTuple_Pack(2, old, object) : Py_NewRef(object);
     if (both) {
-        *buffers = both;
-        Py_XDECREF(old);
+        replace_buffers(request, both);
     }
     return both;
 }

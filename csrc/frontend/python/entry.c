@@ -4,7 +4,10 @@
 #include "frontend/pmpi/message_waits.h"
 #include "frontend/pmpi/served_comms.h"
 #include "frontend/python/bound_call.h"
+#include "frontend/python/message_methods.h"
+#include "frontend/python/method.h"
 #include "frontend/python/methods.h"
+#include "frontend/python/request_methods.h"
 #include "frontend/python/user_ops.h"
 #include "mpi/pmpi.h"
 #include "observe/open_requests.h"
@@ -129,7 +132,8 @@ void hccl_add_entry(uintptr_t module) {
     PyGILState_STATE state = PyGILState_Ensure(); /* cffi calls without the GIL. */
     PyObject *entry = (PyObject *)module;
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
-        add_methods(entry) || add_callbacks(entry) || add_call_sites(entry)) {
+        add_method_type(entry) || add_methods(entry) || add_message_methods(entry) ||
+        add_request_methods(entry) || add_callbacks(entry) || add_call_sites(entry)) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

@@ -9,10 +9,10 @@
 #include "mpi/pmpi.h"
 
 typedef struct {
-    PyTypeObject *array_type, *buffer_type, *datatype_type, *op_type;
+    PyTypeObject *array_type, *buffer_type, *datatype_type, *op_type, *status_type, *integer_type;
     PyObject *request_types[2]; /* Nonblocking and persistent. */
     Py_ssize_t request_bytes;
-    PyObject *in_place, *bottom;
+    PyObject *in_place, *bottom, *mpi_exception;
     PyObject *describe_elements, *as_array; /* Of hccl_mpi/arguments. */
 } known_objects;
 extern known_objects known;
@@ -23,6 +23,18 @@ PyObject *learn_objects(PyObject *module, PyObject *objects);
 static inline hccl_handle handle_of(PyObject *object) { return read_handle(object + 1, 0); }
 static inline void set_handle(PyObject *object, hccl_handle handle) {
     write_handle(object + 1, 0, handle);
+}
+
+/* mpi4py keeps a request's buffers in its last field, which copies share and waits clear. */
+static inline PyObject **buffers_of(PyObject *request) {
+    return (PyObject **)((char *)request + known.request_bytes) - 1;
+}
+
+/* Takes over the reference. */
+static inline void replace_buffers(PyObject *request, PyObject *buffers) {
+    PyObject *old = *buffers_of(request);
+    *buffers_of(request) = buffers;
+    Py_XDECREF(old);
 }
 
 /* Takes over the reference. */

@@ -1,38 +1,10 @@
 #include "frontend/python/methods.h"
 
-#include <structmember.h>
-
-#include "frontend/pmpi/entry.h"
 #include "frontend/python/bound_call.h"
+#include "frontend/python/wrapped_call.h"
 #include "to_python/callbacks.h"
 #include "to_python/session.h"
 
-/* Python 3.11 has these, though its limited API does not. */
-PyAPI_FUNC(PyObject *) PyObject_Vectorcall(PyObject *, PyObject *const *, size_t, PyObject *);
-PyAPI_FUNC(PyObject *) PyVectorcall_Call(PyObject *, PyObject *, PyObject *);
-PyAPI_FUNC(PyObject *) PyMethod_New(PyObject *, PyObject *);
-#define HAS_VECTORCALL (1UL << 11)
-#define ARGUMENT_COUNT(count_and_flag) ((Py_ssize_t)((count_and_flag) & PY_SSIZE_T_MAX))
-
-enum { MOST_PARAMETERS = 5 };
-
-typedef struct method method;
-typedef PyObject *method_body(method *self, PyObject *const *args, size_t count,
-                              PyObject *keywords);
-
-/* These live in classes, and so for good. */
-struct method {
-    PyObject base;
-    method_body *body;
-    PyObject *attributes, *mpis_method;
-    const char *own_name;
-    PyObject *reason; /* Of a counted one. The rest is a collective's. */
-    const char *name; /* Of its blocking form. */
-    int collective, is_typed, mode, parameter_count, roles[MOST_PARAMETERS];
-    PyObject *names[MOST_PARAMETERS], *defaults[MOST_PARAMETERS]; /* NULL for no default. */
-};
-
-static PyTypeObject *method_type;
 static PyObject *session_name, *counts_name;
 
 /* The interposer lets its collectives and constructors pass. */
@@ -45,25 +17,6 @@ static PyObject *call_in_mpi(PyObject *function, PyObject *const *args, size_t c
 }
 
 /* ---- Collectives ---- */
-
-static bool sort_arguments(const method *it, PyObject *const *args, Py_ssize_t positional,
-                           PyObject *keywords, PyObject **values) {
-    Py_ssize_t named = keywords ? Py_SIZE(keywords) : 0, used = 0;
-    for (int i = 0; i < it->parameter_count; i++) {
-        PyObject *value = i < positional ? args[i] : it->defaults[i];
-        for (int k = 0; k < named && i >= positional; k++) {
-            PyObject *keyword = PyTuple_GetItem(keywords, k);
-            if (keyword == it->names[i] || !PyUnicode_Compare(keyword, it->names[i])) {
-                value = args[positional + k];
-                used++;
-            }
-        }
-        if (!(values[it->roles[i]] = value)) {
-            return false;
-        }
-    }
-    return 0 <= positional && positional <= it->parameter_count && used == named;
-}
 
 /* For the steps that Python takes: `comm.<step>(*the fields of an Invocation)`. */
 static PyObject *take_step(const char *step, PyObject *comm, const python_call *call) {
@@ -157,7 +110,7 @@ static PyObject *make_request(const method *it, PyObject *comm, PyObject *sessio
 static PyObject *run_collective(method *it, PyObject *const *args, size_t count,
                                 PyObject *keywords) {
     python_call call = {.given = {it->collective, it->is_typed}};
-    if (!sort_arguments(it, args + 1, ARGUMENT_COUNT(count) - 1, keywords, call.values)) {
+    if (!sort_arguments(it, args, count, keywords, call.values)) {
         return PyObject_Vectorcall(it->mpis_method, args, count, keywords); /* For its TypeError. */
     }
     observed_call observed = enter_call(it->own_name, 0);
@@ -200,46 +153,7 @@ static PyObject *run_counted(method *it, PyObject *const *args, size_t count, Py
     return result;
 }
 
-/* mpi4py can only raise an error code. Its call of MPI comes to csrc/frontend/pmpi, which leaves
-   the real exception here. */
-static PyObject *run_wrapped(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
-    python_context *context = &from_python;
-    PyObject *exception = NULL, **outer = context->exception;
-    const char *outer_method = context->method;
-    context->exception = &exception;
-    context->method = it->own_name;
-    /* A lower-case method makes several calls of MPI, and is one call in the profile. */
-    bool is_one_call = profile_is_on && *it->own_name >= 'a' && can_block(it->own_name);
-    observed_call observed = is_one_call ? enter_call(it->own_name, 0) : (observed_call){0};
-    PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
-    if (is_one_call) {
-        leave_call(observed);
-    }
-    context->exception = outer;
-    context->method = outer_method;
-    if (exception) {
-        Py_ssize_t given = ARGUMENT_COUNT(count) + (keywords ? Py_SIZE(keywords) : 0);
-        for (Py_ssize_t i = 0; context->has_left_a_send && i < given; i++) {
-            Py_INCREF(args[i]);
-        }
-        context->has_left_a_send = false;
-        Py_CLEAR(result);
-        PyErr_Clear();
-        raise_exception(exception);
-    }
-    return result;
-}
-
 /* ---- For Python ---- */
-
-static method *new_method(PyObject *args, method_body *body) {
-    method *it = (method *)PyType_GenericAlloc(method_type, 0);
-    if (it) {
-        Py_INCREF(args); /* It owns what the method points to. */
-        it->body = body;
-    }
-    return it;
-}
 
 /* (mpi4py's method, its name[, the reason under which its calls are counted]) */
 static PyObject *wrap_method(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -259,14 +173,7 @@ static PyObject *make_collective(PyObject *Py_UNUSED(module), PyObject *args) {
                           &it->collective, &it->is_typed, &it->mode, &PyTuple_Type, &parameters)) {
         return NULL;
     }
-    it->parameter_count = smaller(Py_SIZE(parameters), MOST_PARAMETERS);
-    for (int i = 0; i < it->parameter_count; i++) {
-        if (!PyArg_ParseTuple(PyTuple_GetItem(parameters, i), "Ui|O", &it->names[i], &it->roles[i],
-                              &it->defaults[i])) {
-            return NULL;
-        }
-    }
-    return (PyObject *)it;
+    return read_parameters(it, parameters) ? (PyObject *)it : NULL;
 }
 
 /* (function, *arguments, **keywords) */
@@ -284,51 +191,16 @@ static PyObject *set_up_in_mpi(PyObject *module, PyObject *const *args, Py_ssize
     return result;
 }
 
-/* (class, name, value). mpi4py's classes refuse setattr. */
-static PyObject *set_class_attribute(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *class, *name, *value;
-    PyObject *attributes = PyArg_ParseTuple(args, "O!UO", &PyType_Type, &class, &name, &value)
-                               ? PyObject_GenericGetDict(class, NULL)
-                               : NULL;
-    bool is_set = attributes && !PyDict_SetItem(attributes, name, value);
-    if (is_set) {
-        PyType_Modified((PyTypeObject *)class);
-    }
-    Py_XDECREF(attributes);
-    return is_set ? Py_NewRef(Py_None) : NULL;
-}
-
-static PyObject *bind_to(PyObject *self, PyObject *instance, PyObject *Py_UNUSED(type)) {
-    return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
-}
-
 int add_methods(PyObject *module) {
-    static PyMemberDef members[] = {
-        {"__dictoffset__", T_PYSSIZET, offsetof(method, attributes), READONLY, NULL},
-        {"__vectorcalloffset__", T_PYSSIZET, offsetof(method, body), READONLY, NULL},
-        {0},
-    };
-    static PyGetSetDef properties[] = {{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}};
     static PyMethodDef functions[] = {
         {"wrap_method", wrap_method, METH_VARARGS, NULL},
         {"make_collective", make_collective, METH_VARARGS, NULL},
-        {"set_class_attribute", set_class_attribute, METH_VARARGS, NULL},
         {"set_up_in_mpi", (PyCFunction)(void (*)(void))set_up_in_mpi, METH_FASTCALL, NULL},
         {"call_in_mpi", (PyCFunction)(void (*)(void))call_function_in_mpi,
          METH_FASTCALL | METH_KEYWORDS, NULL},
         {0},
     };
-    PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call},
-                           {Py_tp_descr_get, bind_to},
-                           {Py_tp_members, members},
-                           {Py_tp_getset, properties},
-                           {0}};
-    PyType_Spec spec = {"hccl_mpi.Method", sizeof(method), 0,
-                        Py_TPFLAGS_METHOD_DESCRIPTOR | HAS_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE |
-                            Py_TPFLAGS_DISALLOW_INSTANTIATION,
-                        slots};
     session_name = PyUnicode_InternFromString("_opened");
     counts_name = PyUnicode_InternFromString("_handed_to_mpi");
-    method_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return !method_type || PyModule_AddFunctions(module, functions);
+    return PyModule_AddFunctions(module, functions);
 }

@@ -61,14 +61,20 @@ bool hold_python_op(PyObject *op, hccl_arguments *arguments, held_resources *hel
 
 /* ---- Ops in MPI's own nonblocking calls ---- */
 
-/* Called without the GIL. The list never changes its length. */
-static bool has_python_ops(void) {
-    for (Py_ssize_t i = 0; i < Py_SIZE(mpi4py.functions); i++) {
-        if (PyList_GetItem(mpi4py.functions, i) != Py_None) {
-            return true;
-        }
+/* Every message asks, so the items are read as PyList_GET_ITEM would. */
+typedef struct {
+    PyVarObject base;
+    PyObject **items;
+} python_list;
+
+/* The list never changes its length. */
+bool ops_may_hold_lock(void) {
+    const python_list *list = (python_list *)mpi4py.functions;
+    uintptr_t differences = 0;
+    for (Py_ssize_t i = 0; list && i < list->base.ob_size; i++) {
+        differences |= (uintptr_t)list->items[i] ^ (uintptr_t)Py_None;
     }
-    return false;
+    return differences;
 }
 
 /* (Op.__reduce__, buffer.fromaddress, mpi4py's list or None) */
@@ -80,7 +86,7 @@ PyObject *learn_ops(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_INCREF(args); /* It owns them, for good. */
     if (PyList_Check(functions)) {
         mpi4py.functions = functions;
-        hccl_avoid_background_polls(has_python_ops);
+        hccl_avoid_background_polls(ops_may_hold_lock);
     }
     Py_RETURN_NONE;
 }

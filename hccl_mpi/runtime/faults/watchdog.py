@@ -210,6 +210,7 @@ def stop_thread() -> None:
 
 def _run() -> None:
     lib.hccl_name_own_thread(b"watchdog")
+    entry.disregard_this_thread()
     while lib.hccl_watchdog_sleep():
         while attend() and not _stopping.wait(TICK_SECONDS):
             pass
