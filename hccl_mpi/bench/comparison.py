@@ -13,6 +13,7 @@ from mpi4py import MPI
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.bench.cases import Case
 from hccl_mpi.bench.inputs import UFUNCS
+from hccl_mpi.bench.plain import is_plain
 from hccl_mpi.bench.results import COPY_SIDE, Row
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload
@@ -108,7 +109,8 @@ def running_here(watch: Stopwatch, comms: Sequence[Comm]) -> Iterator[None]:
 
 def calling(name: str, comm: MPI.Intracomm, workload: Workload) -> Side:
     method = getattr(comm, workload.case.collective.method)
-    return Side(name, Contender(method, workload.arguments(), workload.rewrite), workload)
+    contender = Contender(method, workload.arguments(), workload.rewrite, is_plain=is_plain(comm))
+    return Side(name, contender, workload)
 
 
 def mpis_own(name: str, world: MPI.Intracomm, workload: Workload) -> Side:
@@ -118,7 +120,8 @@ def mpis_own(name: str, world: MPI.Intracomm, workload: Workload) -> Side:
         return calling(name, world, workload)
     op = _numpy_op(case.dtype, case.op) if case.collective in REDUCING else None
     arguments = workload.arguments(op, view=np.uint16)
-    contender = Contender(getattr(world, case.collective.method), arguments, workload.rewrite)
+    method = getattr(world, case.collective.method)
+    contender = Contender(method, arguments, workload.rewrite, is_plain=True)
     return Side(name, contender, workload, "(MPI with a NumPy op)" if op else "")
 
 

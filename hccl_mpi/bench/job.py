@@ -13,14 +13,14 @@ import mpi4py
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.bench.plain import PlainComm
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import entry
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.runtime.machine import own_share
 from hccl_mpi.version import VERSION
 
-# MPI's own class, even when the launcher has replaced COMM_WORLD.
-WORLD = MPI.Intracomm(MPI.COMM_WORLD)
+WORLD = PlainComm(MPI.COMM_WORLD)
 
 
 def say(*lines: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.bench.plain import request_class, unobserved
 from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.topology.discovery import discover
 
@@ -25,6 +27,7 @@ class Contender:
     batch: Sequence[tuple[Any, ...]]  # The arguments of calls that may run back to back.
     prepare: Callable[[], object] = lambda: None  # Runs before each sample, and is not timed.
     waits: bool = False  # Each call returns a request, which is waited for at once.
+    is_plain: bool = False  # It is MPI's side, which must not pass through this library.
 
 
 class Timing(NamedTuple):
@@ -108,17 +111,19 @@ class Stopwatch:
 
     def _sample(self, contender: Contender, batch: int) -> tuple[float, float]:
         call, calls = contender.call, contender.batch[:batch]
+        wait = request_class(plain=contender.is_plain).Wait
         contender.prepare()
-        self.meet()
-        start = perf_counter()
-        if contender.waits:
-            for arguments in calls:
-                call(*arguments).Wait()
-        else:
-            for arguments in calls:
-                call(*arguments)
-        end = perf_counter()
-        self.meet()
+        with unobserved() if contender.is_plain else nullcontext():
+            self.meet()
+            start = perf_counter()
+            if contender.waits:
+                for arguments in calls:
+                    wait(call(*arguments))
+            else:
+                for arguments in calls:
+                    call(*arguments)
+            end = perf_counter()
+            self.meet()
         return start, end
 
     def _spans(self, samples: list[tuple[float, float]]) -> list[float]:

@@ -21,7 +21,7 @@ from hccl_mpi.topology.rank_table.fields import Field
 if TYPE_CHECKING:
     from hccl_mpi.bench.comparison import Bench, Configuration
 
-_SUITES = ("collectives", "patterns", "overlap", "objects", "costs", "memory")
+_SUITES = ("collectives", "patterns", "messages", "overlap", "objects", "costs", "memory")
 _LARGE_SIZES = tuple(megabytes << 20 for megabytes in (32, 80, 160, 320))
 _OPTIONS = ("links", "algo", "engine", "deterministic", "buffer_size", "tuning")
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
@@ -132,7 +132,15 @@ def _suites(
     arguments: argparse.Namespace, ranks: int
 ) -> "list[Callable[[Bench], Iterator[results.Row]]]":
     from hccl_mpi.bench.patterns import catalog
-    from hccl_mpi.bench.suites import collectives, costs, memory, objects, overlap, patterns
+    from hccl_mpi.bench.suites import (
+        collectives,
+        costs,
+        memory,
+        messages,
+        objects,
+        overlap,
+        patterns,
+    )
 
     names = _chosen("--suite", arguments.suite, _SUITES)
     if arguments.only is not None and "patterns" not in names:
@@ -143,6 +151,9 @@ def _suites(
     suites: dict[str, Callable[[Bench], Iterator[results.Row]]] = {
         "collectives": partial(collectives.run, cases=cases),
         "patterns": partial(patterns.run, entries=catalog.choose(ranks, arguments.only)),
+        "messages": partial(
+            messages.run, sizes=_bench_options.sizes_from(arguments, messages.SIZES)
+        ),
         "overlap": partial(overlap.run, sizes=sizes),
         "objects": objects.run,
         "costs": partial(costs.run, cases=cases),

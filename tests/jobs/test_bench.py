@@ -71,6 +71,13 @@ def test_patterns_at_any_rank_count(bench, ranks):
     assert mean["lowest"] == min(row["ratios"]["MPI"] for row in rows)
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_messages_at_any_rank_count(bench, ranks):
+    rows = bench(ranks, "--suite messages --sizes 512")["rows"]
+    assert all(row["checked"] and not row["wrong"] for row in rows)
+    assert ("Sendrecv, Waitall", 512) in {(row["call"], row["nbytes"]) for row in rows}
+
+
 def test_the_checks_and_marks_of_the_patterns(mpi_job):
     job = mpi_job(2, "-m", "mpi4py", PROGRAMS / "check_patterns.py")
     assert (job.returncode, job.stdout.count("done")) == (0, 2), job.stderr

@@ -6,6 +6,12 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, Unavailable, blank, values
+from hccl_mpi.bench.plain import is_plain, request_class
+
+
+def with_request_class(comm: Any) -> tuple[Any, ...]:
+    """As a snippet's `setup`."""
+    return comm, request_class(plain=is_plain(comm))
 
 
 def send_across_barrier(place: Position, nbytes: int) -> Snippet:
@@ -13,16 +19,17 @@ def send_across_barrier(place: Position, nbytes: int) -> Snippet:
     own, arrived = values(place.rank, nbytes // 8), blank(nbytes // 8)
     peer = place.rank ^ 1 if place.rank ^ 1 < place.size else MPI.PROC_NULL
 
-    def send(comm: Any) -> None:
+    def send(comm: Any, _: Any) -> None:
         comm.Send(own, peer)
         comm.Barrier()
 
-    def receive(comm: Any) -> None:
+    def receive(comm: Any, waits: Any) -> None:
         request = comm.Irecv(arrived, peer)
         comm.Barrier()
-        request.Wait()
+        waits.Wait(request)
 
-    return Snippet(receive if place.rank % 2 else send, nbytes, [own], [arrived])
+    step = receive if place.rank % 2 else send
+    return Snippet(step, nbytes, [own], [arrived], setup=with_request_class)
 
 
 def shared_counter(place: Position, _: int) -> Snippet:
@@ -51,15 +58,15 @@ def batch(place: Position, nbytes: int) -> Snippet:
     left, right = (place.rank - 1) % place.size, (place.rank + 1) % place.size
     sends, receives = [(own[0], left), (own[1], right)], [(arrived[1], right), (arrived[0], left)]
 
-    def with_requests(comm: Any) -> None:
+    def with_requests(comm: Any, waits: Any) -> None:
         requests = [comm.Irecv(buffer, peer) for buffer, peer in receives]
         requests += [comm.Isend(buffer, peer) for buffer, peer in sends]
-        MPI.Request.Waitall(requests)
+        waits.Waitall(requests)
 
-    def step(comm: Any) -> None:
+    def step(comm: Any, _: Any) -> None:
         comm.batch_send_recv(sends, receives)
 
-    return Snippet(step, nbytes, [own], [arrived], mpi_step=with_requests)
+    return Snippet(step, nbytes, [own], [arrived], setup=with_request_class, mpi_step=with_requests)
 
 
 def halo_and_norm(place: Position, width: int) -> Snippet:

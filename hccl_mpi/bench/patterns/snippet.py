@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from hccl_mpi.bench.inputs import Array
 
-Handle = TypeVar("Handle", bound=MPI.Comm | MPI.Datatype | MPI.Op | MPI.Win)
+Handle = TypeVar("Handle", bound=MPI.Comm | MPI.Datatype | MPI.Op | MPI.Request | MPI.Win)
 
 
 class Unavailable(Exception):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from mpi4py import MPI
 
 from hccl_mpi.bench.cases import Case
 from hccl_mpi.bench.comparison import Bench, Configuration, Side, calling, row_of, running_here
+from hccl_mpi.bench.plain import is_plain, request_class, unobserved
 from hccl_mpi.bench.results import MPI_SIDE, Row
 from hccl_mpi.bench.stopwatch import FEWEST_ROUNDS, Contender, Stopwatch, Timing
 from hccl_mpi.bench.workload import Workload
@@ -94,14 +96,17 @@ def _sleep_between(
     arguments = workload.arguments()[0]
     workload.spoil()
     workload.rewrite()
-    watch.meet()
-    before = time.perf_counter()
-    request = comm.Iallreduce(*arguments)
-    started = time.perf_counter()
-    time.sleep(2 * blocking_seconds)
-    woken = time.perf_counter()
-    request.Wait()
-    return watch.gather([started - before, time.perf_counter() - woken]).max(axis=0)
+    wait = request_class(plain=is_plain(comm)).Wait
+    with unobserved() if is_plain(comm) else nullcontext():
+        watch.meet()
+        before = time.perf_counter()
+        request = comm.Iallreduce(*arguments)
+        started = time.perf_counter()
+        time.sleep(2 * blocking_seconds)
+        woken = time.perf_counter()
+        wait(request)
+        ended = time.perf_counter()
+    return watch.gather([started - before, ended - woken]).max(axis=0)
 
 
 def _graph(bench: Bench, ours: Configuration) -> Row:
@@ -109,7 +114,8 @@ def _graph(bench: Bench, ours: Configuration) -> Row:
 
     def in_a_row(name: str, comm: Any, workload: Workload) -> Side:
         batch = [(comm.Allreduce, workload.arguments()[:GRAPH_CALLS])] * GRAPH_BATCH
-        return Side(name, Contender(_call_each, batch, workload.rewrite), workload)
+        contender = Contender(_call_each, batch, workload.rewrite, is_plain=is_plain(comm))
+        return Side(name, contender, workload)
 
     stream = ours.comm.stream()
     with stream.capture() as graph:

@@ -11,6 +11,7 @@ from hccl_mpi.bench.comparison import Bench, row_of
 from hccl_mpi.bench.job import say
 from hccl_mpi.bench.patterns.catalog import CatalogEntry
 from hccl_mpi.bench.patterns.snippet import Position, Snippet, Unavailable
+from hccl_mpi.bench.plain import is_plain
 from hccl_mpi.bench.results import MPI_SIDE, Row
 from hccl_mpi.bench.stopwatch import Contender, Stopwatch
 
@@ -59,7 +60,8 @@ class _Side:
 
     def contender(self) -> Contender:
         length = min(LONGEST_BATCH, BATCH_BYTES // max(1, self._program.nbytes)) or 1
-        return Contender(self._step, [self._arguments()] * length, self._arrays.rewrite)
+        batch = [self._arguments()] * length
+        return Contender(self._step, batch, self._arrays.rewrite, is_plain=is_plain(self._comm))
 
     def outcome(self, watch: Stopwatch) -> list[Any]:
         """Collective. What the first step returns and leaves in the arrays."""
