@@ -177,10 +177,14 @@ void profile_enter(profiled_call *call, const char *name, uintptr_t caller) {
         return;
     }
     const char *python = find_python_site(!caller);
-    hccl_own_call facts = {now_ns(), .thread = own_record->id, .sent.peer = NO_ONE,
-                           .received.peer = NO_ONE};
+    hccl_own_call *facts = &call->facts;
+    facts->start_ns = now_ns();
+    facts->thread = own_record->id;
+    facts->sent.peer = facts->received.peer = NO_ONE;
+    facts->bytes = facts->comm_size = call->messages = 0;
+    call->runs_here = call->has_own_event = false;
     pthread_mutex_lock(&profile.mutex);
-    *call = (profiled_call){find_site((call_site){name, python, .caller = caller}), .facts = facts};
+    call->site = find_site((call_site){name, python, .caller = caller});
     call->site->calls++;
     follow_call(call);
     pthread_mutex_unlock(&profile.mutex);

@@ -1,4 +1,5 @@
 import pytest
+from commands import LAUNCHER
 from launch import EXAMPLES
 
 
@@ -11,3 +12,8 @@ def test_examples_check_their_answers(mpi_job, example):
 def test_the_swing_example(mpi_job):
     job = mpi_job(4, EXAMPLES / "swing_allreduce.py")
     assert job.stdout == "swing gave the right sums on 4 ranks\n", job.stderr
+
+
+def test_the_example_with_a_late_rank(mpi_job):
+    job = mpi_job(2, *LAUNCHER, "--summary", EXAMPLES / "late_rank.py", "--steps", 30)
+    assert "0.500" in job.stdout and "late: rank 1 " in job.stderr, job.stdout + job.stderr
