@@ -99,7 +99,7 @@ def test_deadlock_with_a_finished_rank(hccl_comm):
 
 def test_passes_expecting_a_deadlock(hccl_comm, other):
     with pytest.raises(hccl_mpi.DeadlockError):
-        hccl_comm.barrier() if other.rank else other.Send(np.ones(LARGE), 1)
+        hccl_comm.barrier() if other.rank else other.Ssend(np.ones(LARGE), 1)
 
 
 @pytest.mark.xfail(raises=ZeroDivisionError)
