@@ -45,7 +45,7 @@ WAITS = {
     "recv": lambda comm: comm.recv(source=1),
     "Probe": lambda comm: comm.Probe(1),
     "Send": lambda comm: comm.Send(np.ones(LARGE), 1),
-    "ssend": lambda comm: comm.ssend("stale", 1),
+    "send": lambda comm: comm.send(np.ones(LARGE), 1),
     "Sendrecv": lambda comm: comm.Sendrecv(np.ones(LARGE), 1, 0, np.empty(LARGE), 1),
     "Waitall": lambda comm: MPI.Request.Waitall(
         [comm.Irecv(np.empty(LARGE), 1), comm.Isend(np.ones(LARGE), 1)]
