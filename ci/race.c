@@ -5,27 +5,54 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ALLREDUCE, REDUCE, BCAST, ALLGATHER, SCATTER, ALLTOALL, PING_PONG };
-static const char *const NAMES[] = {"Allreduce", "Reduce",  "Bcast",
-                                    "Allgather", "Scatter", "Alltoall"};
-static const int SIZES[] = {32, 1 << 10, 32 << 10, 256 << 10, 4 << 20};
-enum { SIZE_COUNT = sizeof SIZES / sizeof *SIZES, MOST_ROUNDS = 1001, ROOM = 8 << 20 };
+enum { ALLREDUCE, REDUCE, BCAST, ALLGATHER, SCATTER, ALLTOALL, COLLECTIVE_COUNT };
+enum { PING_PONG = COLLECTIVE_COUNT, REQUEST_PING_PONG, SENDRECV, WAITALL, FLUSH, FENCE };
+static const char *const NAMES[] = {
+    "Allreduce", "Reduce", "Bcast", "Allgather", "Scatter", "Alltoall",
+    "Send, Recv", "Isend, Irecv, Wait", "Sendrecv", "Irecv, Isend, Waitall",
+    "Put, Win_flush", "Put, Win_fence"};
+enum { SIZE_COUNT = 5, MOST_ROUNDS = 1001, ROOM = 8 << 20, MESSAGES_IN_A_SAMPLE = 100 };
+static const int COLLECTIVE_SIZES[SIZE_COUNT] = {32, 1 << 10, 32 << 10, 256 << 10, 4 << 20};
+static const int MESSAGE_SIZES[SIZE_COUNT] = {8, 512, 8 << 10, 128 << 10, 4 << 20};
 static const double SECONDS_FOR_A_CELL = 0.25, SHORT_SAMPLE = 200e-6;
 
 static int rank, size;
 static float *input, *output;
+static MPI_Win window;
 
 #define EITHER(name, ...) (is_ours ? MPI_##name(__VA_ARGS__) : PMPI_##name(__VA_ARGS__))
 
-static void ping_pong(int is_ours) {
+static void ping_pong(int kind, int is_ours, int bytes) {
+    MPI_Comm comm = MPI_COMM_WORLD;
     MPI_Request request;
-    for (int sender = 0; sender < 2 && rank < 2; sender++) {
-        if (rank == sender) {
-            MPI_Isend(input, 2, MPI_FLOAT, !rank, 0, MPI_COMM_WORLD, &request);
+    int partner = rank ^ 1;
+    for (int sender = 0; sender < 2 && partner < size; sender++) {
+        if (kind == PING_PONG && rank % 2 == sender) {
+            EITHER(Send, input, bytes, MPI_BYTE, partner, 0, comm);
+        } else if (kind == PING_PONG) {
+            EITHER(Recv, output, bytes, MPI_BYTE, partner, 0, comm, MPI_STATUS_IGNORE);
         } else {
-            MPI_Irecv(output, 2, MPI_FLOAT, !rank, 0, MPI_COMM_WORLD, &request);
+            rank % 2 == sender ? EITHER(Isend, input, bytes, MPI_BYTE, partner, 0, comm, &request)
+                               : EITHER(Irecv, output, bytes, MPI_BYTE, partner, 0, comm, &request);
+            EITHER(Wait, &request, MPI_STATUS_IGNORE);
         }
-        EITHER(Wait, &request, MPI_STATUS_IGNORE);
+    }
+}
+
+static void pass_round_ring(int kind, int is_ours, int bytes) {
+    MPI_Comm comm = MPI_COMM_WORLD;
+    MPI_Request requests[2];
+    int left = (rank ?: size) - 1, right = rank + 1 < size ? rank + 1 : 0;
+    if (kind == SENDRECV) {
+        EITHER(Sendrecv, input, bytes, MPI_BYTE, right, 0, output, bytes, MPI_BYTE, left, 0, comm,
+               MPI_STATUS_IGNORE);
+    } else if (kind == WAITALL) {
+        EITHER(Irecv, output, bytes, MPI_BYTE, left, 0, comm, &requests[0]);
+        EITHER(Isend, input, bytes, MPI_BYTE, right, 0, comm, &requests[1]);
+        EITHER(Waitall, 2, requests, MPI_STATUSES_IGNORE);
+    } else {
+        PMPI_Put(input, bytes, MPI_BYTE, right, 0, bytes, MPI_BYTE, window);
+        kind == FLUSH ? EITHER(Win_flush, right, window) : EITHER(Win_fence, 0, window);
     }
 }
 
@@ -41,7 +68,9 @@ static void call(int kind, int is_ours, int bytes, int root) {
     case ALLGATHER: EITHER(Allgather, input, block, type, output, block, type, comm); break;
     case SCATTER: EITHER(Scatter, input, block, type, output, block, type, root, comm); break;
     case ALLTOALL: EITHER(Alltoall, input, block, type, output, block, type, comm); break;
-    default: ping_pong(is_ours);
+    case PING_PONG:
+    case REQUEST_PING_PONG: ping_pong(kind, is_ours, bytes); break;
+    default: pass_round_ring(kind, is_ours, bytes);
     }
 }
 
@@ -68,7 +97,9 @@ static double speed_up(int kind, int bytes) {
     static double times[2][MOST_ROUNDS];
     int rounds = 0;
     sample(kind, 0, bytes, size), sample(kind, 1, bytes, size);
-    int is_short = sample(kind, 0, bytes, size) < SHORT_SAMPLE, calls = is_short ? 16 * size : size;
+    int calls = sample(kind, 0, bytes, size) >= SHORT_SAMPLE ? size
+                : kind < COLLECTIVE_COUNT || bytes > 8 << 10 ? 16 * size
+                                                             : MESSAGES_IN_A_SAMPLE;
     for (double spent = 0; rounds < 5 || (spent < SECONDS_FOR_A_CELL && rounds < MOST_ROUNDS);) {
         for (int turn = 0; turn < 2; turn++) {
             int is_ours = (turn + rounds) % 2;
@@ -81,25 +112,57 @@ static double speed_up(int kind, int bytes) {
     return times[0][rounds / 2] / times[1][rounds / 2];
 }
 
-int main(void) {
+static void print_sizes(FILE *table, const int *sizes) {
+    fprintf(table, "%-22s", "bytes");
+    for (int i = 0; i < SIZE_COUNT; i++) {
+        fprintf(table, "%9d", sizes[i]);
+    }
+    fputc('\n', table);
+}
+
+/* Returns the sum of the speed-ups' logarithms. */
+static double print_row(FILE *table, int kind, const int *sizes) {
+    double logarithms = 0;
+    fprintf(table, "%-22s", NAMES[kind]);
+    for (int i = 0; i < SIZE_COUNT; i++) {
+        double gain = speed_up(kind, sizes[i]);
+        logarithms += log(gain);
+        fprintf(table, "%9.2f", gain);
+    }
+    fputc('\n', table);
+    return logarithms;
+}
+
+static void race_collectives(FILE *table) {
+    double logarithms = 0;
+    print_sizes(table, COLLECTIVE_SIZES);
+    for (int kind = 0; kind < COLLECTIVE_COUNT; kind++) {
+        logarithms += print_row(table, kind, COLLECTIVE_SIZES);
+    }
+    fprintf(table, "geometric mean %.2f\n", exp(logarithms / (COLLECTIVE_COUNT * SIZE_COUNT)));
+}
+
+static void race_messages(FILE *table) {
+    void *memory;
+    print_sizes(table, MESSAGE_SIZES);
+    for (int kind = PING_PONG; kind < FLUSH; kind++) {
+        print_row(table, kind, MESSAGE_SIZES);
+    }
+    MPI_Win_allocate(ROOM, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &memory, &window);
+    MPI_Win_lock_all(0, window);
+    print_row(table, FLUSH, MESSAGE_SIZES);
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Win_fence(0, window);
+    print_row(table, FENCE, MESSAGE_SIZES);
+    MPI_Win_free(&window);
+}
+
+int main(int count, char **words) {
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &size);
     input = calloc(1, ROOM), output = calloc(1, ROOM);
     FILE *table = rank ? fopen("/dev/null", "w") : stdout;
-    double logarithms = 0;
-    fprintf(table, "%-10s", "bytes");
-    for (int i = 0; i < SIZE_COUNT; i++) {
-        fprintf(table, "%9d", SIZES[i]);
-    }
-    for (int kind = ALLREDUCE; kind < PING_PONG; kind++) {
-        fprintf(table, "\n%-10s", NAMES[kind]);
-        for (int i = 0; i < SIZE_COUNT; i++) {
-            double gain = speed_up(kind, SIZES[i]);
-            logarithms += log(gain);
-            fprintf(table, "%9.2f", gain);
-        }
-    }
-    fprintf(table, "\ngeometric mean %.2f\n", exp(logarithms / (PING_PONG * SIZE_COUNT)));
-    fprintf(table, "ping-pong through our Wait %.2f\n", speed_up(PING_PONG, 8));
+    (count > 1 && !strcmp(words[1], "messages") ? race_messages : race_collectives)(table);
     return MPI_Finalize();
 }
