@@ -8,8 +8,6 @@
 #define MILLISECOND INT64_C(1000000)
 #define SECOND INT64_C(1000000000)
 
-/* All that the first calls is compiled into it, except for the second kind. */
-#define QUICK_PATH __attribute__((flatten, hot))
 #define SLOW_PATH __attribute__((noinline))
 
 static inline int64_t now_ns(void) {

@@ -473,14 +473,9 @@ const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {
     return (hccl_datatype *)it;
 }
 
-int64_t hccl_size_of_datatype(hccl_handle handle) {
+int64_t hccl_size_of_predefined(hccl_handle handle) {
     const record *it = find_predefined(handle);
-    if (it && (it->described || hccl_acquire_datatype(handle))) {
-        return it->public.size;
-    }
-    int64_t size = 0;
-    PMPI(Type_size_x, handle, &size);
-    return size;
+    return it && (it->described || hccl_acquire_datatype(handle)) ? it->public.size : 0;
 }
 
 void hccl_release_datatype(const hccl_datatype *datatype) {

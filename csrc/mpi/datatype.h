@@ -20,8 +20,8 @@ typedef struct hccl_datatype {
    The record outlives MPI_Type_free until it is released. */
 const hccl_datatype *hccl_acquire_datatype(hccl_handle handle);
 void hccl_release_datatype(const hccl_datatype *datatype);
-/* It flattens no derived datatype, and asks MPI only about those. */
-int64_t hccl_size_of_datatype(hccl_handle handle);
+/* 0 for a derived one. */
+int64_t hccl_size_of_predefined(hccl_handle handle);
 
 /* MPI's constants, and the codes of elements.py. */
 typedef struct {

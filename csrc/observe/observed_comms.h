@@ -70,6 +70,14 @@ static inline observed_comm *find_observed(object_kind kind, hccl_handle handle)
                : look_up_observed(kind, handle, it);
 }
 
+/* Returns its place among them, from 1. An atomic sum would wait for the processor's store buffer,
+   and threads that count at once have no order in common with other ranks anyway. */
+static inline uint64_t count_collective_call(observed_comm *comm) {
+    uint64_t sequence = comm->collective_calls + 1;
+    atomic_store_explicit(&comm->collective_calls, sequence, memory_order_release);
+    return sequence;
+}
+
 /* For a call on a group. Release it afterwards. */
 observed_comm *observe_group(hccl_handle group);
 void release_observed(observed_comm *comm);

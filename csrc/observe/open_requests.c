@@ -1,17 +1,9 @@
 #include "observe/open_requests.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 request_set open_requests[1 << REQUEST_SET_BITS];
-_Thread_local bool is_known_as_main_thread;
 
-operation *claim_any_way(request_set *set, hccl_handle handle) {
-    static _Thread_local bool has_asked;
-    if (!has_asked) {
-        has_asked = true;
-        is_known_as_main_thread = syscall(SYS_gettid) == getpid();
-    }
+operation *claim_in_any_thread(hccl_handle handle) {
+    request_set *set = set_of_request(handle);
     int way = way_with(set, handle);
     for (int unused = 1; way == REQUEST_WAYS && unused < REQUEST_WAYS; unused++) {
         if (!set->handles[unused] &&
@@ -20,4 +12,20 @@ operation *claim_any_way(request_set *set, hccl_handle handle) {
         }
     }
     return way < REQUEST_WAYS ? &set->operations[way] : NULL;
+}
+
+/* Threads may get the same handle for requests that have ended at once. No one reads its entry. */
+__attribute__((no_sanitize("thread"))) void note_request(hccl_handle handle,
+                                                         const operation *what) {
+    operation *entry = claim_in_any_thread(handle);
+    if (entry) {
+        *entry = *what;
+    }
+}
+
+void forget_request(hccl_handle handle) {
+    _Atomic hccl_handle *noted = find_noted_handle(handle);
+    if (noted) {
+        forget_noted_handle(noted);
+    }
 }

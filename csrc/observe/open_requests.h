@@ -16,7 +16,6 @@ typedef struct {
 } request_set;
 
 extern request_set open_requests[1 << REQUEST_SET_BITS];
-extern _Thread_local bool is_known_as_main_thread;
 
 static inline request_set *set_of_request(hccl_handle handle) {
     return &open_requests[index_of_handle(handle, REQUEST_SET_BITS)];
@@ -31,20 +30,18 @@ static inline int way_with(const request_set *set, hccl_handle handle) {
     return way;
 }
 
-/* NULL if the set is full. */
-operation *claim_any_way(request_set *set, hccl_handle handle);
+void note_request(hccl_handle handle, const operation *what);
 
-/* Threads may get the same handle for requests that have ended at once. No one reads its entry. */
-__attribute__((no_sanitize("thread"))) static inline void note_request(hccl_handle handle,
-                                                                       operation what) {
+/* These give the entry to fill in, or NULL if there is no room. */
+operation *claim_in_any_thread(hccl_handle handle);
+
+static inline operation *claim_in_main_thread(hccl_handle handle) {
     request_set *set = set_of_request(handle);
-    operation *entry = set->operations;
-    if (is_known_as_main_thread && !set->handles[0]) {
-        atomic_store_explicit(&set->handles[0], handle, memory_order_release);
-    } else if (!(entry = claim_any_way(set, handle))) {
-        return;
+    if (set->handles[0] && set->handles[0] != handle) {
+        return claim_in_any_thread(handle);
     }
-    *entry = what;
+    atomic_store_explicit(&set->handles[0], handle, memory_order_release);
+    return set->operations;
 }
 
 /* NULL for an unknown one. */
@@ -55,10 +52,15 @@ static inline const operation *find_operation(hccl_handle handle) {
 }
 
 /* MPI has freed the handle. */
-static inline void forget_request(hccl_handle handle) {
+void forget_request(hccl_handle handle);
+
+/* The same in two steps, so that a wait can search while it has time. NULL for an unknown one. */
+static inline _Atomic hccl_handle *find_noted_handle(hccl_handle handle) {
     request_set *set = set_of_request(handle);
     int way = way_with(set, handle);
-    if (way < REQUEST_WAYS) {
-        atomic_store_explicit(&set->handles[way], 0, memory_order_release);
-    }
+    return way < REQUEST_WAYS ? &set->handles[way] : NULL;
+}
+
+static inline void forget_noted_handle(_Atomic hccl_handle *noted) {
+    atomic_store_explicit(noted, 0, memory_order_release);
 }

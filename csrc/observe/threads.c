@@ -15,12 +15,16 @@ enum { MOST_PROBED_COMMS = 32 };
 
 thread_record *_Atomic thread_records;
 _Thread_local thread_record *own_record;
+struct main_thread main_thread;
 _Atomic bool may_probe_all_comms;
 
 static pthread_key_t end_of_thread;
 
 static void give_up_record(void *record) {
     own_record = NULL;
+    if (is_main_thread()) {
+        main_thread.pointer = 0;
+    }
     ((thread_record *)record)->name = ((thread_record *)record)->last_name = NULL;
     ((thread_record *)record)->id = 0;
 }
@@ -47,6 +51,10 @@ thread_record *make_own_record(void) {
     }
     record->thread = pthread_self();
     pthread_setspecific(end_of_thread, record);
+    if (id == getpid()) {
+        main_thread.record = record;
+        main_thread.pointer = thread_pointer();
+    }
     return own_record = record;
 }
 

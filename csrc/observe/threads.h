@@ -60,6 +60,26 @@ extern _Thread_local thread_record *own_record;
 thread_record *make_own_record(void);
 void end_lasting_call(thread_record *thread);
 
+/* It is set with the main thread's first call, and spares that the look-up of a thread-local. */
+extern struct main_thread {
+    _Atomic uintptr_t pointer;
+    thread_record *record;
+} main_thread;
+
+static inline uintptr_t thread_pointer(void) {
+#ifdef __x86_64__
+    uintptr_t pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+#else
+    return (uintptr_t)pthread_self();
+#endif
+}
+
+static inline bool is_main_thread(void) {
+    return __builtin_expect(thread_pointer() == main_thread.pointer, true);
+}
+
 /* Calls nest, since MPI and our waits run the program's callbacks. */
 typedef struct {
     thread_record *thread;
@@ -70,7 +90,7 @@ typedef struct {
 
 /* `name` must last for good. */
 static inline observed_call enter_call(const char *name, uintptr_t caller) {
-    thread_record *thread = own_record ?: make_own_record();
+    thread_record *thread = is_main_thread() ? main_thread.record : own_record ?: make_own_record();
     observed_call call = {thread, thread->name};
     PUBLISH(thread->serial, thread->serial + 1);
     PUBLISH(thread->caller, caller);

@@ -62,7 +62,7 @@ static void note_results(const mpi_call *call, call_facts facts, observed_comm *
     bool is_pending = makes_request(function);
     word last = at(call, ARITIES[function]), made = at(call, ARITIES[function] - is_pending);
     if (is_pending) {
-        note_request(read_handle((void *)last, 0), what);
+        note_request(read_handle((void *)last, 0), &what);
     }
     if (facts.makes == OBJECT_COMM) {
         observe_child(comm, comm->is_inter ? 0 : what.sequence, duplicates_comm(function),
@@ -80,7 +80,7 @@ static int observe(const mpi_call *call) {
                                                        : NULL;
     bool is_counted = comm && facts.awaits == AWAITS_ALL && facts.object != OBJECT_GROUP;
     operation what = {comm && !comm->is_inter ? facts.awaits : AWAITS_UNKNOWN, refer_to(comm),
-                      name_of(call), .sequence = is_counted ? ++comm->collective_calls : 0};
+                      name_of(call), .sequence = is_counted ? count_collective_call(comm) : 0};
     observed_call observed = enter_mpi_call(call);
     note_call_in_mpi(observed, what.kind, comm, what.sequence);
     if (profile_is_on && what.kind && !makes_request(call->function)) {

@@ -8,6 +8,7 @@
 #include "frontend/pmpi/collectives.h"
 #include "frontend/pmpi/messages.h"
 #include "frontend/pmpi/served_comms.h"
+#include "frontend/pmpi/usual_calls.h"
 #include "frontend/pmpi/waits.h"
 
 _Thread_local python_context from_python;
@@ -69,8 +70,7 @@ void hccl_take_mpi_calls(uintptr_t interposer, bool takes_collectives, const uin
     mpi4py_bounds[0] = bounds[0];
     mpi4py_bounds[1] = bounds[1];
     set_all_handlers(the_interposer, handle);
-    set_message_handlers(the_interposer->handlers);
-    set_request_handlers(the_interposer->handlers);
+    set_usual_handlers(the_interposer);
     if (takes_collectives) {
         serves_communicators = true;
         the_interposer->hand_over = hand_over_for_fortran;

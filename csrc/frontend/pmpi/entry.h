@@ -46,13 +46,8 @@ static inline int pass_on(mpi_function_id function, const word *arguments) {
 /* For a function whose arity is known. */
 #define NEXT(function, ...) ((int (*)())the_interposer->next[function])(__VA_ARGS__)
 
-/* Defines a copy of `handle` for one function, in which the compiler settles all that depends on
-   the function. */
-#define DEFINE_OWN_HANDLER(handle, name)                                                   \
-    static QUICK_PATH int handle_##name(mpi_function_id function, const word *arguments) { \
-        (void)function;                                                                    \
-        return handle(CALL_##name, arguments);                                             \
-    }
+/* MPI_STATUS_IGNORE and MPI_STATUSES_IGNORE: 1 in MPICH's family, else a null pointer. */
+static inline word ignored_status(void) { return mpi.handle_bytes == sizeof(int); }
 
 extern word mpi4py_bounds[2];
 extern const char *const FUNCTION_NAMES[FUNCTION_COUNT];

@@ -5,7 +5,7 @@
 #include "frontend/pmpi/error_handlers.h"
 #include "frontend/pmpi/errors.h"
 
-enum { SHORT_LIST = 16, POLLS_FOR_EACH_SWEEP = 256, LIST_ON_STACK = 256 };
+enum { POLLS_FOR_EACH_SWEEP = 256, LIST_ON_STACK = 256 };
 
 typedef struct {
     const mpi_call *call;
@@ -65,7 +65,7 @@ bool is_message(hccl_handle handle) {
     return what ? what->kind != AWAITS_ALL : handle == hccl_constants.null_request;
 }
 
-static SLOW_PATH int test_for_profile(void *request, int *flag, void *status) {
+static int test_for_profile(void *request, int *flag, void *status) {
     const operation *found = find_operation(read_handle(request, 0));
     operation what = found ? *found : (operation){.kind = AWAITS_UNKNOWN};
     mpi_status own;
@@ -99,7 +99,7 @@ static char *status_at(const mpi_wait *it, int index) {
 }
 
 /* Only after an error do the statuses say how each request has ended. */
-static SLOW_PATH void note_error(mpi_wait *it, int failed, int error) {
+static void note_error(mpi_wait *it, int failed, int error) {
     for (int i = 0; it->statuses && i < it->count; i++) {
         set_status_error(status_at(it, i), i == failed        ? error
                                            : it->has_ended[i] ? 0
@@ -118,7 +118,7 @@ static bool test_at(mpi_wait *it, int index) {
 
 /* Some requests, such as those of files, advance only while they are tested. And a wait that lasts
    must know which ones are open: MPI_Request_get_status would lose a persistent one's status. */
-static SLOW_PATH void sweep(mpi_wait *it) {
+static void sweep(mpi_wait *it) {
     it->polls_since_sweep = 0;
     for (int i = it->first_open; i < it->count && !it->error; i++) {
         if (!it->has_ended[i]) {
@@ -210,33 +210,35 @@ static bool test_any_for_profile(void *context) {
 
 /* ---- For others ---- */
 
-static SLOW_PATH int block_in_mpi(mpi_wait *it) {
+static int block_in_mpi(mpi_wait *it) {
     wait_description wait = {0};
     describe(it, &wait);
     publish_wait(&wait);
     return pass_on_wait(it->call);
 }
 
-QUICK_PATH int wait_for_one(const mpi_call *call) {
-    mpi_wait it = {call, (void *)call->arguments[0], .count = 1};
-    return await_mpi(call, test_one, describe, &it) ? it.error : report_failed_wait(call, NULL);
+static int wait_for_all(mpi_wait *it, int error) {
+    bool marks[LIST_ON_STACK];
+    word statuses = it->call->arguments[2];
+    it->statuses = statuses > 1 ? (char *)statuses : NULL;
+    it->has_ended = it->count > LIST_ON_STACK ? calloc(it->count, 1) : memset(marks, 0, it->count);
+    if (!it->has_ended) {
+        return error ? hccl_constants.error_in_status : block_in_mpi(it);
+    }
+    memset(it->has_ended, true, it->first_open);
+    if (error) {
+        note_error(it, it->first_open, error);
+    }
+    bool is_over = error || await_mpi(it->call, test_all, describe, it);
+    if (it->has_ended != marks) {
+        free(it->has_ended);
+    }
+    return is_over ? it->error : report_failed_wait(it->call, NULL);
 }
 
-QUICK_PATH int wait_for_all(const mpi_call *call, void *handles, int count) {
-    bool marks[LIST_ON_STACK];
-    word statuses = call->arguments[2];
-    mpi_wait it = {call, handles, count, .statuses = statuses > 1 ? (char *)statuses : NULL};
-    it.has_ended = count > LIST_ON_STACK ? calloc(count, 1)
-                   : count > SHORT_LIST  ? memset(marks, 0, sizeof marks)
-                                         : memset(marks, 0, SHORT_LIST);
-    if (!it.has_ended) {
-        return block_in_mpi(&it);
-    }
-    bool is_over = await_mpi(call, test_all, describe, &it);
-    if (it.has_ended != marks) {
-        free(it.has_ended);
-    }
-    return is_over ? it.error : report_failed_wait(call, NULL);
+int finish_waitall(const mpi_call *call, int ended, int error) {
+    const word *given = call->arguments;
+    return wait_for_all(&(mpi_wait){call, (void *)given[1], given[0], .first_open = ended}, error);
 }
 
 int wait_for_mpi(const mpi_call *call, void *handles, int count) {
@@ -244,11 +246,12 @@ int wait_for_mpi(const mpi_call *call, void *handles, int count) {
     if (must_block_in_mpi()) {
         return block_in_mpi(&it);
     }
-    if (call->function == CALL_Wait || call->function == CALL_Waitall) {
-        return call->function == CALL_Wait ? wait_for_one(call)
-                                           : wait_for_all(call, handles, count);
+    if (call->function == CALL_Waitall) {
+        return wait_for_all(&it, 0);
     }
-    return await_mpi(call, profile_is_on ? test_any_for_profile : test_any_or_some, describe, &it)
-               ? it.error
-               : report_failed_wait(call, NULL);
+    bool is_over = call->function == CALL_Wait
+                       ? await_mpi(call, test_one, describe, &it)
+                       : await_mpi(call, profile_is_on ? test_any_for_profile : test_any_or_some,
+                                   describe, &it);
+    return is_over ? it.error : report_failed_wait(call, NULL);
 }

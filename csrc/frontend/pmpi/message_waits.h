@@ -20,13 +20,14 @@ static inline void take_back_gil(PyThreadState *lender) {
     }
 }
 
+enum { UNTIMED_POLLS = 128 };
+
 bool keep_awaiting(const mpi_call *call, bool (*is_over)(void *), wait_describer *describe,
                    void *context);
 
 /* Returns false if an error has ended the wait. */
 static inline __attribute__((always_inline)) bool
 await_mpi(const mpi_call *call, bool (*is_over)(void *), wait_describer *describe, void *context) {
-    enum { UNTIMED_POLLS = 128 };
     for (int polls = 0; !is_over(context); polls++) {
         if (polls == UNTIMED_POLLS || !wait_policy.yield_after_ns) {
             return keep_awaiting(call, is_over, describe, context);
@@ -40,10 +41,9 @@ int pass_on_wait(const mpi_call *call);
 
 /* For any of MPI's four waits. */
 int wait_for_mpi(const mpi_call *call, void *handles, int count);
-/* For Wait and Waitall, unless they `must_block_in_mpi`. They forget the requests that MPI frees.
- */
-int wait_for_one(const mpi_call *call);
-int wait_for_all(const mpi_call *call, void *handles, int count);
+/* For a Waitall that has been entered, and whose first requests have ended. The next one may have
+   ended with `error`. */
+int finish_waitall(const mpi_call *call, int ended, int error);
 /* Whether it is null, or known to be a send or a receive. */
 bool is_message(hccl_handle handle);
 void describe_request(hccl_handle handle, wait_description *wait);

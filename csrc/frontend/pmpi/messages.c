@@ -11,9 +11,6 @@
 
 enum { SENDING, RECEIVING };
 
-/* The first arguments of MPI_Send, of MPI_Recv and of all their kin. */
-enum { BUFFER, COUNT, DATATYPE, PEER, TAG, ENVELOPE_WORDS };
-
 typedef struct {
     const mpi_call *call;
     const word
@@ -24,17 +21,13 @@ typedef struct {
     int error;
 } transfer;
 
-static bool has_large_count(mpi_function_id function) {
-    return function < CALL_Probe && (function - CALL_Send) % 2;
-}
-
-static bool is_receive(mpi_function_id function) {
-    return (function - CALL_Send) % (CALL_Isend - CALL_Send) >= CALL_Recv - CALL_Send;
-}
-
 static int64_t bytes_of(mpi_function_id function, const word *half) {
-    int64_t count = has_large_count(function) ? (int64_t)half[COUNT] : (int)half[COUNT];
-    return count ? count * hccl_size_of_datatype(as_handle(half[DATATYPE])) : 0;
+    int64_t count = count_in(function, half);
+    int64_t size = count ? hccl_size_of_predefined(as_handle(half[DATATYPE])) : 0;
+    if (count && !size) {
+        PMPI(Type_size_x, half[DATATYPE], &size);
+    }
+    return count * size;
 }
 
 /* Only after MPI has accepted the arguments. */
@@ -57,7 +50,7 @@ static void describe_transfer(void *context, wait_description *wait) {
     }
 }
 
-static SLOW_PATH void profile_half(const transfer *it, int side, const void *status) {
+static void profile_half(const transfer *it, int side, const void *status) {
     operation half = operation_of(it->call, it->halves[side], side, it->comm);
     profile_start(&half);
     profile_end(&half, status);
@@ -85,7 +78,7 @@ static inline bool has_ended(void *context) {
 }
 
 /* MPI cannot be relied on to cancel a send, so that goes on, and its memory must stay. */
-static SLOW_PATH void give_up(transfer *it) {
+static void give_up(transfer *it) {
     if (it->halves[RECEIVING]) {
         PMPI(Cancel, &it->requests[RECEIVING]);
         while (!test_half(it, RECEIVING)) {
@@ -107,20 +100,34 @@ static inline int start_half(transfer *it, int side, mpi_function_id function) {
     return it->error;
 }
 
-/* The call is entered only now, while its message is under way. */
 static inline int finish(transfer *it) {
-    observed_call observed = enter_mpi_call(it->call);
-    if (!await_mpi(it->call, has_ended, describe_transfer, it)) {
-        give_up(it);
-        it->error = report_failed_wait(it->call, find_served(as_handle(it->comm)));
+    if (await_mpi(it->call, has_ended, describe_transfer, it)) {
+        return it->error;
     }
-    leave_call(observed);
-    return it->error;
+    give_up(it);
+    return report_failed_wait(it->call, find_served(as_handle(it->comm)));
+}
+
+int finish_transfer(const mpi_call *call, const hccl_handle *sending, const hccl_handle *receiving,
+                    int error) {
+    const word *given = call->arguments;
+    const word *last_half = given + (call->function >= CALL_Sendrecv ? ENVELOPE_WORDS : 0);
+    transfer it = {call,
+                   {sending ? given : NULL, receiving ? last_half : NULL},
+                   last_half[ENVELOPE_WORDS],
+                   .status = receiving ? (void *)last_half[ENVELOPE_WORDS + 1] : NULL,
+                   .error = error};
+    write_handle(&it.requests[SENDING], 0, sending ? read_handle(sending, 0) : 0);
+    write_handle(&it.requests[RECEIVING], 0, receiving ? read_handle(receiving, 0) : 0);
+    if (error) {
+        give_up(&it);
+        return error;
+    }
+    return finish(&it);
 }
 
 /* No one can then tell which half is done. */
-static SLOW_PATH int block_in_mpi(transfer *it) {
-    observed_call observed = enter_mpi_call(it->call);
+static int block_in_mpi(transfer *it) {
     if (as_handle(it->comm) != mpi.null_comm) {
         wait_description wait = {.needs_only_one = true};
         for (int side = SENDING; side <= RECEIVING; side++) {
@@ -138,7 +145,6 @@ static SLOW_PATH int block_in_mpi(transfer *it) {
             profile_half(it, side, (word)it->status > 1 ? it->status : NULL);
         }
     }
-    leave_call(observed);
     return error;
 }
 
@@ -248,12 +254,9 @@ static int probe(const mpi_call *call) {
     if (must_block_in_mpi() || (int)given[0] == mpi.proc_null) {
         return block_in_mpi(&it);
     }
-    observed_call observed = enter_mpi_call(call);
-    if (!await_mpi(call, has_found, describe_transfer, &it)) {
-        it.error = report_failed_wait(call, find_served(as_handle(it.comm)));
-    }
-    leave_call(observed);
-    return it.error;
+    return await_mpi(call, has_found, describe_transfer, &it)
+               ? it.error
+               : report_failed_wait(call, find_served(as_handle(it.comm)));
 }
 
 /* ---- Nonblocking and persistent ---- */
@@ -265,9 +268,11 @@ static inline int make_request(const mpi_call *call) {
     if (error) {
         return error;
     }
-    int side = is_receive(call->function);
-    note_request(read_handle((void *)given[6], 0),
-                 operation_of(call, given, side, given[ENVELOPE_WORDS]));
+    operation what = operation_of(call, given, is_receive(call->function), given[ENVELOPE_WORDS]);
+    note_request(read_handle((void *)given[6], 0), &what);
+    if (profile_is_on && call->function < CALL_Send_init) {
+        profile_start(&what);
+    }
     return 0;
 }
 
@@ -282,60 +287,27 @@ static int start_exchange(const mpi_call *call) {
     both.peer = (int)end[-4];
     both.tag = (int)end[-3];
     both.receiver = sent.peer;
-    note_request(read_handle((void *)end[-1], 0), both.peer == mpi.proc_null ? sent : both);
+    note_request(read_handle((void *)end[-1], 0), both.peer == mpi.proc_null ? &sent : &both);
     if (profile_is_on) {
         profile_start(&sent);
     }
     return 0;
 }
 
-/* ---- Entry ---- */
-
-static bool starts_message(mpi_function_id function) {
-    return function >= CALL_Isend && function < CALL_Send_init;
-}
-
-static inline int run(mpi_function_id function, const word *arguments) {
-    const mpi_call call = {function, arguments};
-    return function < CALL_Isend               ? send_or_receive(&call)
-           : function < CALL_Sendrecv          ? make_request(&call)
-           : function < CALL_Isendrecv         ? send_and_receive(&call)
-           : function < CALL_Sendrecv_replace  ? start_exchange(&call)
-           : function < CALL_Isendrecv_replace ? replace(&call)
-           : function < CALL_Probe             ? start_exchange(&call)
-                                               : probe(&call);
-}
-
-SLOW_PATH int handle_message(mpi_function_id function, const word *arguments) {
-    if (!profile_is_on) {
-        return run(function, arguments);
+int handle_message(mpi_function_id function, const word *arguments) {
+    const mpi_call *call = &(mpi_call){function, arguments};
+    bool makes_request = function >= CALL_Isend && function < CALL_Sendrecv;
+    if (makes_request && !profile_is_on) {
+        return make_request(call);
     }
-    const mpi_call call = {function, arguments};
-    observed_call observed = enter_mpi_call(&call); /* The profile times all of it. */
-    int error = run(function, arguments);
-    if (!error && starts_message(function)) {
-        operation what =
-            operation_of(&call, arguments, is_receive(function), arguments[ENVELOPE_WORDS]);
-        profile_start(&what);
-    }
+    observed_call observed = enter_mpi_call(call);
+    int error = function < CALL_Isend               ? send_or_receive(call)
+                : makes_request                     ? make_request(call)
+                : function < CALL_Isendrecv         ? send_and_receive(call)
+                : function < CALL_Sendrecv_replace  ? start_exchange(call)
+                : function < CALL_Isendrecv_replace ? replace(call)
+                : function < CALL_Probe             ? start_exchange(call)
+                                                    : probe(call);
     leave_call(observed);
     return error;
-}
-
-static int handle_usual_case(mpi_function_id function, const word *arguments) {
-    return profile_is_on ? handle_message(function, arguments) : run(function, arguments);
-}
-
-#define FREQUENT_FUNCTIONS(X) X(Send) X(Recv) X(Isend) X(Irecv) X(Sendrecv)
-#define DEFINE(name) \
-    DEFINE_OWN_HANDLER(handle_usual_case, name) DEFINE_OWN_HANDLER(handle_usual_case, name##_c)
-FREQUENT_FUNCTIONS(DEFINE)
-
-void set_message_handlers(call_handler **handlers) {
-#define SET(name)                              \
-    if (the_interposer->next[CALL_##name]) {   \
-        handlers[CALL_##name] = handle_##name; \
-    }
-#define SET_BOTH(name) SET(name) SET(name##_c)
-    FREQUENT_FUNCTIONS(SET_BOTH)
 }

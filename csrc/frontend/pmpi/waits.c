@@ -6,7 +6,6 @@
 #include "call/ops.h"
 #include "call/wait.h"
 #include "engine/engine.h"
-#include "frontend/pmpi/error_handlers.h"
 #include "frontend/pmpi/errors.h"
 #include "frontend/pmpi/message_waits.h"
 #include "mpi/pmpi.h"
@@ -373,7 +372,7 @@ static int complete_and_forget(const mpi_call *call, void *handles, int count) {
     return error;
 }
 
-SLOW_PATH int handle_requests(mpi_function_id function, const word *given) {
+int handle_requests(mpi_function_id function, const word *given) {
     const mpi_call *call = &(mpi_call){function, given};
     bool has_list = function != CALL_Wait && function != CALL_Test &&
                     function != CALL_Request_get_status && ARITIES[function] > 1;
@@ -401,45 +400,4 @@ SLOW_PATH int handle_requests(mpi_function_id function, const word *given) {
         leave_call(observed);
     }
     return error;
-}
-
-/* ---- The usual case: MPI's own requests, and no profile ---- */
-
-static bool may_hold_ours(const void *handles, int count) {
-    bool found = false;
-    for (int i = 0; the_interposer->request_count && i < count && !found; i++) {
-        found = is_listed(read_handle(handles, i));
-    }
-    return found;
-}
-
-static int handle_usual_case(mpi_function_id function, const word *given) {
-    bool has_list = function == CALL_Waitall || function == CALL_Startall;
-    int count = has_list ? (int)given[0] : 1;
-    void *handles = (void *)given[has_list];
-    if (!handles || count <= 0 || may_hold_ours(handles, count) || profile_is_on ||
-        !the_interposer->observes || must_block_in_mpi()) {
-        return handle_requests(function, given);
-    }
-    if (function == CALL_Test) {
-        return given[1] ? test_and_forget(handles, (int *)given[1], (void *)given[2])
-                        : pass_on(function, given);
-    }
-    if (!is_wait(function)) {
-        return has_list ? NEXT(function, count, handles) : NEXT(function, handles);
-    }
-    mpi_call call = {function, given};
-    observed_call observed = enter_mpi_call(&call);
-    int error = has_list ? wait_for_all(&call, handles, count) : wait_for_one(&call);
-    leave_call(observed);
-    return error;
-}
-
-#define FREQUENT_FUNCTIONS(X) X(Wait) X(Waitall) X(Test) X(Start) X(Startall)
-#define DEFINE(name) DEFINE_OWN_HANDLER(handle_usual_case, name)
-FREQUENT_FUNCTIONS(DEFINE)
-
-void set_request_handlers(call_handler **handlers) {
-#define SET(name) handlers[CALL_##name] = handle_##name;
-    FREQUENT_FUNCTIONS(SET)
 }

@@ -4,5 +4,3 @@
 #include "frontend/pmpi/entry.h"
 
 call_handler handle_requests;
-/* Gives the most frequent functions handlers of their own. */
-void set_request_handlers(call_handler **handlers);

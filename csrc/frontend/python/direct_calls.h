@@ -35,9 +35,6 @@ static inline bool end_direct_calls(wrapped_call *call, int error) {
     return !error;
 }
 
-/* MPI_STATUS_IGNORE and MPI_STATUSES_IGNORE: 1 in MPICH's family, else a null pointer. */
-static inline word ignored_status(void) { return mpi.handle_bytes == sizeof(int); }
-
 /* It only declines. */
 static inline bool read_status(PyObject *given, word *status) {
     *status = given == Py_None ? ignored_status() : (word)(given + 1);
