@@ -1,7 +1,9 @@
 #include "call/wait.h"
 
 #include <sched.h>
+#include <sys/syscall.h>
 
+#include "engine/control.h"
 #include "engine/lifecycle.h"
 #include "engine/queues.h"
 
@@ -20,6 +22,12 @@ static bool attend(wait_describer *describe, void *context, communicator *comm,
         wait_description wait = {.since_ns = now_ns() - ATTENTION_INTERVAL, .is_polled = true};
         describe(context, &wait);
         publish_wait(&wait);
+    }
+    if (!comm && describe && !may_wait_for_gil(syscall(SYS_gettid))) {
+        hccl_answer_queries();
+        if (!has_notification()) {
+            return true;
+        }
     }
     return ask(comm, HCCL_ATTEND, (byte_string){0}, NULL);
 }

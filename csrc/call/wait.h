@@ -2,6 +2,8 @@
    lets Python look for the cause of a stall, and a caller from Python run its signal handlers. */
 #pragma once
 
+#include <unistd.h>
+
 #include "call/request.h"
 #include "engine/progress.h"
 #include "observe/threads.h"
@@ -19,6 +21,12 @@ bool await_condition(bool (*is_over)(void *), wait_describer *describe, void *co
 /* The same for MPI's own messages. It never sleeps, since only MPI sees whether they move. */
 bool keep_awaiting_mpi(bool (*is_over)(void *), wait_describer *describe, void *context,
                        python_access *ask);
+
+/* With no watchdog, MPI stands still while a thread waits for the GIL. The main thread has to take
+   it all the same, for the signals. */
+static inline bool may_wait_for_gil(int thread) {
+    return hccl_constants.threads_may_call_mpi || thread == getpid();
+}
 
 operation operation_of_request(const request *it);
 

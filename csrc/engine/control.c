@@ -120,6 +120,16 @@ void hccl_answer_queries(void) {
     engine_unlock();
 }
 
+bool has_notification(void) {
+    bool found = false;
+    engine_lock();
+    for (hccl_fabric *fabric = registry.fabrics; fabric && !found; fabric = fabric->next) {
+        mpi_iprobe(MPI_ANY, HCCL_NOTIFICATION, fabric->control, &found);
+    }
+    engine_unlock();
+    return found;
+}
+
 /* ---- The watchdog thread, while all is well ---- */
 
 static struct {

@@ -48,5 +48,8 @@ void hccl_list_awaited(hccl_comm *comm, bool *awaited);
 
 /* Needs the engine lock. With `leaving`, the answers say that this rank makes no more calls. */
 void answer_queries(bool leaving);
-/* So does this. It gives a peer that the running collective has looked for in vain, or -1. */
+/* Whether a peer has sent one, for Python to read. It takes the engine lock. */
+bool has_notification(void);
+/* This needs the lock. It gives a peer that the running collective has looked for in vain, or -1.
+ */
 int find_blocker(const hccl_comm *comm);

@@ -186,10 +186,10 @@ static void finalize(hccl_handle comm_self) {
     wait_until(is_drained);
     meet_all();
     discard_everything();
-    leave_call(observed);
     for (int i = 0; i < ending.last_step_count; i++) {
         ending.last_steps[i]();
     }
+    leave_call(observed); /* Only now, so that the board's last text has it. */
     compare_checksums();
     disconnect_other_jobs();
     ending.is_over = true;

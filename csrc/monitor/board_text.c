@@ -5,11 +5,12 @@
 #include "engine/batch.h"
 #include "engine/control.h"
 #include "observe/json.h"
+#include "observe/open_requests.h"
 #include "observe/survey.h"
 #include "state/lock.h"
 #include "state/registry.h"
 
-enum { MOST_LISTED_COMMS = 256 };
+enum { MOST_TRANSFERS = 128, LARGE_TRANSFER_BYTES = 4 << 20 };
 
 static void put_message(FILE *out, const operation *it, const observed_comm *comm) {
     bool is_any = it->peer == mpi.any_source;
@@ -101,13 +102,35 @@ void put_threads(FILE *out) {
     fputc(']', out);
 }
 
+/* Their threads may be writing them. A torn one does no harm, as its pointers stay valid. */
+__attribute__((no_sanitize("thread"))) static int list_transfers(operation *found, int room) {
+    int count = 0;
+    for (int set = 0; set < 1 << REQUEST_SET_BITS; set++) {
+        for (int way = 0; way < REQUEST_WAYS && count < room; way++) {
+            if (open_requests[set].handles[way]) {
+                found[count] = open_requests[set].operations[way];
+                count += found[count].bytes >= LARGE_TRANSFER_BYTES;
+            }
+        }
+    }
+    return count;
+}
+
+void put_open_transfers(FILE *out) {
+    operation found[MOST_TRANSFERS];
+    int count = list_transfers(found, MOST_TRANSFERS);
+    pthread_mutex_lock(&observed_mutex);
+    put_operations(out, found, count);
+    pthread_mutex_unlock(&observed_mutex);
+}
+
 void put_collective_calls(FILE *out) {
-    const observed_comm *comms[MOST_LISTED_COMMS];
     fputc('[', out);
     pthread_mutex_lock(&observed_mutex);
-    for (int i = 0, count = list_observed(comms, MOST_LISTED_COMMS); i < count; i++) {
-        put_comma(out, i);
-        fprintf(out, "[%lu,%lu]", comms[i]->id, (uint64_t)comms[i]->collective_calls);
+    int index = 0;
+    for (observed_place place = {0}; next_observed(&place);) {
+        put_comma(out, index++);
+        fprintf(out, "[%lu,%lu]", place.comm->id, (uint64_t)place.comm->collective_calls);
     }
     pthread_mutex_unlock(&observed_mutex);
     fputc(']', out);

@@ -11,6 +11,8 @@ static inline bool is_described(const thread_record *thread) {
 }
 
 void put_threads(FILE *out);
+/* The large sends and receives that have begun, whether or not a thread waits for them. */
+void put_open_transfers(FILE *out);
 /* For each communicator, its id and how many of MPI's own collective calls this rank has begun. */
 void put_collective_calls(FILE *out);
 /* The calls of ours that are under way, and the ranks that they wait for. */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "call/wait.h"
 #include "engine/finalize.h"
 #include "kernels/pthread_tools.h"
 #include "monitor/board_text.h"
@@ -12,6 +13,7 @@
 #include "monitor/stack_dump.h"
 #include "observe/board.h"
 #include "observe/json.h"
+#include "observe/signal_report.h"
 #include "state/lock.h"
 #include "state/registry.h"
 #include "to_python/callbacks.h"
@@ -75,7 +77,7 @@ static void look(void) {
         bool is_polled = is_described(each) && each->wait.is_polled;
         open_operations += is_described(each) ? each->wait.count : 0;
         all_poll &= !is_polled || now - each->polled_ns < LONGEST_BETWEEN_POLLS;
-        monitor.any_is_polled |= is_polled;
+        monitor.any_is_polled |= is_polled && may_wait_for_gil(each->id);
         monitor.any_waits |= each->name != NULL;
         if (each->name && now - each->seen.since_ns >= LASTING_WAIT / 2) {
             each->has_lasted = true;
@@ -85,6 +87,7 @@ static void look(void) {
     uint64_t mark = mix(mix(mix(0, calls), open_operations), progress_of_engine());
     if (mark != monitor.mark) {
         monitor.unchanged_since_ns = now;
+        withdraw_signal_report(); /* Another thread has gone on, so the text is out of date. */
     }
     /* The whole job may have been suspended meanwhile. */
     int64_t passed = smaller(now - monitor.looked_ns, 2 * WAITING_INTERVAL);
@@ -103,8 +106,8 @@ static char *as_text(byte_string answer) {
     return text;
 }
 
-/* A dump reads frames that their thread could change, so it is made only when one is waiting for
-   the report, or when the thread that has the GIL is itself blocked. */
+/* A dump may be torn, and takes a process. So it is made only when someone is waiting for the
+   report, or when the thread that has the GIL may itself be blocked. */
 static void take_notes(int wishes) {
     bool is_inside_mpi = monitor.quiet_ns >= LASTING_WAIT && !monitor.any_is_polled;
     bool has_dump = monitor.dump && monitor.calls_at_notes == monitor.calls;
@@ -162,14 +165,14 @@ static void put_other_threads(FILE *out) {
     fputs(",\"other_threads\":[", out);
     for (int i = 0; i < found.count; i++) {
         put_comma(out, i);
-        fprintf(out, "[%d,%d]", found.each[i].id, found.each[i].is_parked);
-        all_are_parked &= found.each[i].is_parked;
+        fprintf(out, "[%d,%d]", found.each[i].id, found.each[i].state);
+        all_are_parked &= found.each[i].state == THREAD_PARKED;
     }
     fprintf(out, "],\"has_more_threads\":%d", found.has_more);
     may_probe_all_comms = all_are_parked && monitor.quiet_ns >= LASTING_WAIT / 2;
 }
 
-static void put_board(FILE *out, bool was_asked) {
+static void put_board(FILE *out, int wishes) {
     fprintf(out, "{\"rank\":%d,\"size\":%d,\"job\":%lu,\"mark\":%lu,\"quiet_ms\":%ld,",
             monitor.settings.rank, monitor.settings.size, monitor.settings.job, monitor.mark,
             monitor.quiet_ns / MILLISECOND);
@@ -179,11 +182,13 @@ static void put_board(FILE *out, bool was_asked) {
     put_threads(out);
     fputs(",\"queues\":", out);
     put_queues(out);
-    if (was_asked) {
+    if (wishes & HCCL_WANTS_COLLECTIVE_CALLS) {
         fputs(",\"collective_calls\":", out);
         put_collective_calls(out);
     }
-    if (was_asked && monitor.any_waits) {
+    if (wishes && monitor.any_waits) {
+        fputs(",\"open_transfers\":", out);
+        put_open_transfers(out);
         put_other_threads(out);
         fprintf(out, ",\"tcp_bytes\":%lu,\"control_bytes\":%lu", tcp_bytes(),
                 (uint64_t)control_bytes);
@@ -204,12 +209,12 @@ static void put_board(FILE *out, bool was_asked) {
     fputc('}', out);
 }
 
-static void write_board(bool was_asked) {
+static void write_board(int wishes) {
     char *text = NULL;
     size_t bytes = 0;
     FILE *out = open_memstream(&text, &bytes);
     if (out) {
-        put_board(out, was_asked);
+        put_board(out, wishes);
         fclose(out);
         write_own_board(text, bytes);
     }
@@ -233,7 +238,7 @@ static void *run(void *unused) {
         }
         if (wants_notes || monitor.mark != monitor.written_mark ||
             ticket != own_board.header->answered) {
-            write_board(wants_notes);
+            write_board(wishes | wants_notes * HCCL_WANTS_STACKS);
         }
         own_board.header->answered = ticket;
         let_python_watch(is_absent);

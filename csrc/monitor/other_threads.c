@@ -23,25 +23,22 @@ static bool read_line(int thread, const char *file, char *line, int room) {
     return was_read;
 }
 
-static bool is_ours(int thread) {
-    char name[32];
-    return read_line(thread, "comm", name, sizeof name) &&
-           !strncmp(name, OWN_THREAD_PREFIX, strlen(OWN_THREAD_PREFIX));
-}
-
-/* A wait with no time limit, on a futex that is private or that belongs to pthread_join. */
-static bool is_parked(int thread) {
+/* It is parked in a wait with no time limit, on a futex that is private or is pthread_join's. */
+static thread_state state_of(int thread, bool has_own_name) {
     char line[256];
     long call;
     unsigned long operation, value, limit;
-    if (!read_line(thread, "syscall", line, sizeof line) ||
-        sscanf(line, "%ld %*x %lx %lx %lx", &call, &operation, &value, &limit) != 4 ||
-        call != SYS_futex || limit) {
-        return false;
+    bool waits_on_futex =
+        read_line(thread, "syscall", line, sizeof line) &&
+        sscanf(line, "%ld %*x %lx %lx %lx", &call, &operation, &value, &limit) == 4 &&
+        call == SYS_futex &&
+        ((operation & FUTEX_CMD_MASK) == FUTEX_WAIT ||
+         (operation & FUTEX_CMD_MASK) == FUTEX_WAIT_BITSET);
+    if (waits_on_futex && !limit &&
+        (operation & FUTEX_PRIVATE_FLAG || read_line(value, "comm", line, sizeof line))) {
+        return THREAD_PARKED;
     }
-    int command = operation & FUTEX_CMD_MASK;
-    return (command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) &&
-           (operation & FUTEX_PRIVATE_FLAG || read_line(value, "comm", line, sizeof line));
+    return has_own_name || (waits_on_futex && limit) ? THREAD_SERVICE : THREAD_ACTIVE;
 }
 
 static bool is_in_call(int thread) {
@@ -62,13 +59,17 @@ static bool is_among(int thread, const int *threads) {
 void list_other_threads(const int *threads_of_mpi, other_threads *found) {
     DIR *tasks = opendir("/proc/self/task");
     found->count = 0;
-    found->has_more = !tasks;
+    char usual_name[32];
+    found->has_more = !tasks || !read_line(getpid(), "comm", usual_name, sizeof usual_name);
     for (struct dirent *task; tasks && !found->has_more && (task = readdir(tasks));) {
         int id = atoi(task->d_name);
-        if (id && !is_among(id, threads_of_mpi) && !is_in_call(id) && !is_ours(id) &&
+        char name[32] = "";
+        if (id && !is_among(id, threads_of_mpi) && !is_in_call(id) &&
+            read_line(id, "comm", name, sizeof name) &&
+            strncmp(name, OWN_THREAD_PREFIX, strlen(OWN_THREAD_PREFIX)) &&
             !(found->has_more = found->count == MOST_OTHER_THREADS)) {
             found->each[found->count].id = id;
-            found->each[found->count++].is_parked = is_parked(id);
+            found->each[found->count++].state = state_of(id, strcmp(name, usual_name));
         }
     }
     if (tasks) {

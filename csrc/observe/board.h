@@ -12,7 +12,8 @@
 typedef enum {
     HCCL_WANTS_STACKS = 1,
     HCCL_WANTS_STACKS_WITHOUT_GIL = 2, /* Even if they must be read while another thread has it. */
-    HCCL_WANTS_PROFILE = 4
+    HCCL_WANTS_PROFILE = 4,
+    HCCL_WANTS_COLLECTIVE_CALLS = 8
 } hccl_wish;
 
 typedef struct hccl_board hccl_board;

@@ -7,7 +7,7 @@
 #include "mpi/calls.h"
 #include "mpi/pmpi.h"
 
-enum { BUCKETS = 256, LONGEST_MPI_NAME = 512 };
+enum { BUCKETS = 256, KEPT_AFTER_FREE = 64, LONGEST_MPI_NAME = 512 };
 
 typedef struct entry {
     object_kind kind;
@@ -25,6 +25,8 @@ _Atomic uint64_t removed_objects;
 static struct {
     entry *buckets[BUCKETS];
     observed_comm *unused;
+    observed_comm *freed[KEPT_AFTER_FREE]; /* Their requests may still be open. */
+    unsigned freed_count;
     hccl_handle job_comm, job_group;
     int keyval;
 } table;
@@ -67,7 +69,11 @@ static void remove_entry(object_kind kind, hccl_handle handle) {
     if (found) {
         *link = found->next;
         removed_objects++;
-        release(found->comm);
+        observed_comm **oldest = &table.freed[table.freed_count++ % KEPT_AFTER_FREE];
+        if (*oldest) {
+            release(*oldest);
+        }
+        *oldest = found->comm;
         free(found);
     }
 }
@@ -287,41 +293,30 @@ comm_reference refer_to_handle(hccl_handle handle) {
     return reference;
 }
 
-/* Needs the mutex. */
-static int list_entries(const entry **entries, int room) {
-    const entry *jobs = *link_to(OBJECT_COMM, table.job_comm);
-    int count = 0;
-    if (jobs) {
-        entries[count++] = jobs;
-    }
-    for (int bucket = 0; bucket < BUCKETS; bucket++) {
-        for (const entry *each = table.buckets[bucket]; each && count < room; each = each->next) {
-            if (each != jobs && !each->comm->is_ignored) {
-                entries[count++] = each;
-            }
+bool next_observed(observed_place *place) {
+    do {
+        place->entry = place->entry ? place->entry->next : NULL;
+        while (!place->entry && place->next_bucket < BUCKETS) {
+            place->entry = table.buckets[place->next_bucket++];
         }
-    }
-    return count;
+    } while (place->entry && place->entry->comm->is_ignored);
+    return (place->comm = place->entry ? place->entry->comm : NULL);
 }
 
 int list_usable_comms(hccl_handle *handles, comm_reference *comms, int room) {
-    const entry *entries[room];
-    int count = 0;
     pthread_mutex_lock(&observed_mutex);
-    for (int i = 0, listed = list_entries(entries, room); i < listed; i++) {
-        handles[count] = entries[i]->handle;
-        comms[count] = refer_to(entries[i]->comm);
-        count += entries[i]->is_usable;
+    const entry *jobs = *link_to(OBJECT_COMM, table.job_comm);
+    int count = 0;
+    if (jobs) {
+        handles[count] = jobs->handle;
+        comms[count++] = refer_to(jobs->comm);
+    }
+    for (observed_place place = {0}; count < room && next_observed(&place);) {
+        if (place.entry != jobs && place.entry->is_usable) {
+            handles[count] = place.entry->handle;
+            comms[count++] = refer_to(place.comm);
+        }
     }
     pthread_mutex_unlock(&observed_mutex);
-    return count;
-}
-
-int list_observed(const observed_comm **comms, int room) {
-    const entry *entries[room];
-    int count = list_entries(entries, room);
-    for (int i = 0; i < count; i++) {
-        comms[i] = entries[i]->comm;
-    }
     return count;
 }

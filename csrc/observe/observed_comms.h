@@ -110,6 +110,15 @@ static inline int rank_in_job(const observed_comm *comm, int rank) {
     return ranks && 0 <= rank && rank < ranks->size ? ranks->in_job[rank] : OUTSIDE_JOB;
 }
 
-/* Both give the job's communicator first, and return how many. The second needs the mutex. */
+/* Gives the job's communicator first, and returns how many. */
 int list_usable_comms(hccl_handle *handles, comm_reference *comms, int room);
-int list_observed(const observed_comm **comms, int room);
+
+/* It starts as zeros. */
+typedef struct {
+    const observed_comm *comm;
+    const struct entry *entry;
+    int next_bucket;
+} observed_place;
+
+/* Goes through all that are not ignored, and returns false after the last. Needs the mutex. */
+bool next_observed(observed_place *place);

@@ -29,7 +29,8 @@ static struct {
 
 static bool print(void) {
     const char *text = report.text;
-    return text && !atomic_exchange(&report.was_printed, true) &&
+    return text && getpid() == own_board.header->pid &&
+           !atomic_exchange(&report.was_printed, true) &&
            write(STDERR_FILENO, text, strlen(text)) > 0;
 }
 

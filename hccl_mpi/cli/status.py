@@ -11,7 +11,7 @@ from typing import Any
 
 from hccl_mpi.formatting import format_count, format_ranks, printable
 from hccl_mpi.native import lib
-from hccl_mpi.observe.boards import take_whereabouts
+from hccl_mpi.observe.boards import ALL_THERE_IS_TO_KNOW, take_whereabouts
 from hccl_mpi.observe.deadlocks import Job, find_deadlock, has_stayed, is_stuck
 from hccl_mpi.observe.hang_reports import report_deadlock
 from hccl_mpi.observe.rank_lines import describe_ranks
@@ -71,8 +71,9 @@ def _lineage(pid: int) -> Iterator[int]:
 
 def _look(boards: Boards) -> dict[int, Whereabouts]:
     """By process."""
-    wishes = lib.HCCL_WANTS_STACKS | lib.HCCL_WANTS_STACKS_WITHOUT_GIL
-    tickets = {pid: lib.hccl_ask_board(board, wishes) for pid, board in boards.items()}
+    tickets = {
+        pid: lib.hccl_ask_board(board, ALL_THERE_IS_TO_KNOW) for pid, board in boards.items()
+    }
 
     def is_fresh(pid: int) -> bool:
         return bool(lib.hccl_board_has_answered(boards[pid], tickets[pid]))

@@ -5,6 +5,10 @@ from typing import Any
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.whereabouts import Whereabouts
 
+ALL_THERE_IS_TO_KNOW = (
+    lib.HCCL_WANTS_STACKS | lib.HCCL_WANTS_STACKS_WITHOUT_GIL | lib.HCCL_WANTS_COLLECTIVE_CALLS
+)
+
 
 def take_whereabouts(text: Any, is_fresh: bool) -> Whereabouts | None:
     """It frees the text, which may be null."""

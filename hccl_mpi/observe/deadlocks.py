@@ -7,7 +7,7 @@ from functools import cache
 from hccl_mpi.observe.board_json import ranks_in
 from hccl_mpi.observe.whereabouts import ANY, Awaits, Operation, Whereabouts
 
-# Shared memory and RDMA show no sign of a transfer, but are never slower than this.
+# Shared memory and RDMA show no sign of a transfer, whose other end may have passed us by.
 SLOWEST_UNSEEN_BYTES_PER_SECOND = 500e6
 FEWEST_BYTES_OF_TRANSFER = 32 << 10
 
@@ -53,7 +53,7 @@ class Dependencies:
         self.sends_to: dict[int, list[tuple[int, Operation]]] = defaultdict(list)
         self._in_queue: dict[int, list[int]] = defaultdict(list)
         for rank, each in job.items():
-            for send in each.operations:
+            for send in each.transfers:
                 if send.kind is Awaits.RECEIVER:
                     self.sends_to[send.peer_in_job].append((rank, send))
             for key in each.queues:
@@ -84,7 +84,7 @@ class Dependencies:
         if own.kind is Awaits.SENDER:
             return any(fits(rank, own, *send) for send in self.sends_to[rank])
         peer = self._job.get(own.peer_in_job)
-        receives = (each for each in peer.operations if each.kind is Awaits.SENDER) if peer else ()
+        receives = (each for each in peer.transfers if each.kind is Awaits.SENDER) if peer else ()
         return any(fits(own.peer_in_job, each, rank, own) for each in receives)
 
     def _absent_from_queue(self, key: int) -> frozenset[int]:

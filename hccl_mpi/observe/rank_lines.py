@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from hccl_mpi.formatting import format_bytes, format_ranks, printable
@@ -17,6 +18,7 @@ MOST_OPERATIONS = 4
 MOST_FRAMES = 8
 MOST_RUNS = 4
 WIDEST_COLUMN = 90
+_LOWER_CASE_FILES = "/api/objects/collectives.py", "/api/objects/reductions.py"
 SILENT = "no answer: it is stopped or cut off, or no rank of its host can use MPI now"
 
 
@@ -67,7 +69,8 @@ def _lines_of(rank: Whereabouts, symbols: Symbols, peers: str) -> list[Line]:
     for wait in rank.waits:
         stack = rank.stacks.get(wait.ident, []) if rank.stacks_are_current else []
         site = find_site(symbols.frames(wait.addresses), stack)
-        lines.append(Line(_describe_wait(rank, wait, peers), str(site or "")))
+        what = _describe_lower_case(wait, stack) or _describe_wait(rank, wait, peers)
+        lines.append(Line(what, str(site or "")))
     waiting = {wait.ident for wait in rank.waits}
     for ident, stack in rank.stacks.items():
         if ident not in waiting and (frames := visible(stack)) and not rank.has_finished:
@@ -77,7 +80,7 @@ def _lines_of(rank: Whereabouts, symbols: Symbols, peers: str) -> list[Line]:
         site = find_site(symbols.frames(last.addresses if last else []), [])
         after = f", after {last.name}" if last else ""
         lines.append(Line(f"outside MPI{after}", str(site or "")))
-    if not rank.is_fresh:
+    if not rank.is_fresh and not rank.has_finished:  # Its monitor ends before MPI does.
         lines[0] = lines[0]._replace(what=f"stopped; last seen: {lines[0].what}")
     return lines
 
@@ -87,6 +90,14 @@ def _outside_mpi(what: str, frames: list[Frame]) -> Line:
     if len(callers) > MOST_FRAMES:
         callers[MOST_FRAMES // 2 : -MOST_FRAMES // 2] = ["..."]
     return Line(what, str(frames[0]), tuple(callers))
+
+
+def _describe_lower_case(wait: Call, stack: list[Frame]) -> str:
+    """Such a collective runs as several others, which would mean nothing to its caller."""
+    ours = takewhile(lambda frame: not visible([frame]), stack)
+    names = [each.function for each in ours if each.path.endswith(_LOWER_CASE_FILES)]
+    comm = wait.operations[0].comm if wait.operations else None
+    return f"{names[-1]}{f' on {comm}' if comm else ''}" if names else ""
 
 
 def _describe_wait(rank: Whereabouts, wait: Call, peers: str) -> str:

@@ -116,7 +116,7 @@ class Symbols:
     def _ask(self, path: str, offsets: list[int]) -> list[str]:
         import subprocess
 
-        if path not in self._unreadable:
+        if self._seconds and path not in self._unreadable:
             try:
                 output = subprocess.run(
                     ["addr2line", "--functions", "--demangle", f"--exe={path}"],

@@ -12,6 +12,7 @@ from hccl_mpi.observe.sites import Address, Frame, call_name, is_our_thread
 
 ANY = -1  # As a peer or a tag.
 OUTSIDE_JOB = -2
+SLOWEST_BYTES_PER_SECOND = 4e6  # MPI copies some datatypes byte by byte.
 END_OF_TEST = "the end of the test"  # Names the communicator on which pytest's ranks meet.
 
 _DUMPED_THREAD = re.compile(r"^(?:Current t|T)hread (0x\w+).*\n((?:  .*\n)*)", re.MULTILINE)
@@ -30,6 +31,14 @@ class Awaits(IntEnum):
     END_OF_JOB = 6
 
 
+class ThreadState(IntEnum):
+    """`thread_state` of csrc/monitor/other_threads.h."""
+
+    PARKED = 0
+    SERVICE = 1
+    ACTIVE = 2
+
+
 @dataclass
 class Communicator:
     id: int
@@ -43,6 +52,8 @@ class Communicator:
         return self.id == other.id or not (self.is_exact and other.is_exact)
 
     def __str__(self) -> str:
+        if self.is_inter:  # Its two sides have different ids.
+            return self.name or "an intercommunicator"
         size = f" of {format_count(self.size, 'rank')}" if self.size else ""
         return self.name or f"communicator {self.id % 0x10000:04x}{size}"
 
@@ -128,6 +139,14 @@ class Whereabouts:
         return {key: (call, ranks_in(ranks)) for key, call, ranks in self._board["queues"]}
 
     @cached_property
+    def transfers(self) -> list[Operation]:
+        """The sends and receives that may be moving. One that no thread waits for may also have
+        ended long ago, so it counts only for as long as it could take."""
+        begun = map(Operation.of, self._board.get("open_transfers", []))
+        least_bytes = self.quiet_seconds * SLOWEST_BYTES_PER_SECOND
+        return [*self.operations, *(each for each in begun if each.nbytes > least_bytes)]
+
+    @cached_property
     def collective_calls(self) -> dict[int, int]:
         """By communicator. Of those that share an id, the most."""
         return dict(sorted(map(tuple, self._board.get("collective_calls", []))))
@@ -152,12 +171,15 @@ class Whereabouts:
         """Whether one that is in no call could yet make one, or wake another that does."""
         if "other_threads" not in self._board or self._board["has_more_threads"]:
             return True
-        others = dict(self._board["other_threads"])
-        active = not all(others.values())
+        states = dict(self._board["other_threads"])
+        for thread in self._notes.get("harmless_threads", []):
+            states.pop(thread, None)
+        if self._notes.get("thread_for_signals") in states:
+            return True
         pythons = self._notes.get("python_threads")
-        if pythons is None or self._notes["compiled_code_uses_mpi"]:
-            return active
-        return active and not others.keys().isdisjoint(pythons)
+        if pythons is None or self._notes["compiled_code_uses_mpi"] or states.keys() & pythons:
+            return any(state != ThreadState.PARKED for state in states.values())
+        return ThreadState.ACTIVE in states.values()
 
     def bytes_moved_since(self, earlier: "Whereabouts") -> float:
         """Over TCP, less our own control messages and what MPI adds to them."""

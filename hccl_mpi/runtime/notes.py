@@ -1,5 +1,6 @@
 """What only Python can tell about this rank. The monitor puts it on the rank's board."""
 
+import signal
 import sys
 import threading
 from dataclasses import asdict
@@ -28,11 +29,23 @@ def take_notes(with_stats: bool, with_own_thread: bool = False) -> dict[str, Any
     return {
         "stacks": programs,
         "python_threads": [each.native_id for each in threads.values()] if are_known else None,
+        "harmless_threads": [each.native_id for each in threads.values() if _is_harmless(each)],
+        "thread_for_signals": threading.main_thread().native_id if _handles_signals() else None,
         "compiled_code_uses_mpi": interposition.compiled_code_uses_mpi(),
         "stats": asdict(sum((each.stats() for each in entry.sessions()), retired()))
         if with_stats
         else None,
     }
+
+
+def _is_harmless(thread: threading.Thread) -> bool:
+    """Any program with a progress bar has tqdm's, which wakes now and then."""
+    return type(thread).__module__.startswith("tqdm.")
+
+
+def _handles_signals() -> bool:
+    handlers = map(signal.getsignal, signal.valid_signals())
+    return any(callable(each) and each is not signal.default_int_handler for each in handlers)
 
 
 def _stack(frame: FrameType | None) -> list[tuple[str, int, str]]:

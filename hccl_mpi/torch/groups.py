@@ -51,6 +51,9 @@ def _comm_of(ranks: Sequence[int]) -> MPI.Intracomm:
     plain = world.Create_group(members)
     members.Free()
     everyone.Free()
+    plain.Set_name(
+        f"torch's group of {format_ranks(ranks, most_runs=4)}"[: MPI.MAX_OBJECT_NAME - 1]
+    )
     plain.Set_errhandler(MPI.ERRORS_RETURN)
     return plain
 

@@ -82,3 +82,19 @@ def test_a_slow_transfer_that_passes_us_by_is_no_deadlock():
     job = cluster_job("1,1", *HANGS, "transfer_slowly", env=settings)
     assert job.returncode == 0 and "deadlock" not in job.stderr, job.stderr
     assert time.monotonic() - began > 6
+
+
+def test_a_long_wait_in_a_destructor_at_exit_is_harmless():
+    program = """if 1:
+        import os, time
+        from mpi4py import MPI
+        class Last:
+            def __del__(self, comm=MPI.COMM_WORLD, sleep=time.sleep, write=os.write):
+                if comm.rank:
+                    sleep(2.5), comm.Send(b"arrived", 0)
+                else:
+                    comm.Recv(text := bytearray(7), 1), write(1, text)
+        last = Last()
+    """
+    job = mpi_job(2, *LAUNCHER, "-c", program)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "arrived", "")

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from hccl_mpi.observe.deadlocks import find_deadlock, has_stayed, is_stuck
 from hccl_mpi.observe.hang_reports import report_deadlock
 from hccl_mpi.observe.sites import Frame, Symbols, call_name, find_site
-from hccl_mpi.observe.whereabouts import ANY, OUTSIDE_JOB, Awaits, Whereabouts
+from hccl_mpi.observe.whereabouts import ANY, OUTSIDE_JOB, Awaits, ThreadState, Whereabouts
+
+PARKED, SERVICE, ACTIVE = ThreadState
 
 
 def comm(size, name="world"):
@@ -59,7 +61,7 @@ def board(rank, size, operations, name="Waitall", **changes):
         "queues": [],
     }
     fields |= {"other_threads": [], "has_more_threads": 0, "tcp_bytes": 0, "control_bytes": 0}
-    notes["compiled_code_uses_mpi"] = changes.pop("compiled", False)
+    notes |= {"compiled_code_uses_mpi": False} | changes
     return Whereabouts(json.dumps(fields | {"notes": notes} | changes).encode(), is_fresh=True)
 
 
@@ -103,12 +105,18 @@ def receiving(rank, **changes):
     [
         ({}, True),
         ({"quiet_ms": 2000}, False),
-        ({"other_threads": [[100, True]]}, True),
-        ({"other_threads": [[100, False]]}, False),
-        ({"other_threads": [[200, False]]}, True),  # It is not Python's, and cannot call MPI.
-        ({"other_threads": [[200, False]], "compiled": True}, False),
-        ({"other_threads": [[200, False], [100, True]]}, False),  # It may wake Python's.
-        ({"other_threads": [[200, False]], "notes": None}, False),
+        ({"other_threads": [[100, PARKED]]}, True),
+        ({"other_threads": [[100, PARKED]], "thread_for_signals": 100}, False),
+        ({"other_threads": [[100, SERVICE]]}, False),
+        ({"other_threads": [[100, SERVICE]], "harmless_threads": [100]}, True),
+        ({"other_threads": [[200, SERVICE]]}, True),  # It is not Python's, and cannot call MPI.
+        ({"other_threads": [[200, ACTIVE]]}, False),  # It may call back into Python.
+        ({"other_threads": [[200, SERVICE]], "compiled_code_uses_mpi": True}, False),
+        ({"other_threads": [[200, SERVICE], [100, PARKED]]}, False),  # It may wake Python's.
+        ({"other_threads": [[200, SERVICE]], "notes": None}, False),
+        ({"open_transfers": [message(Awaits.RECEIVER, 0, 2, nbytes=10**9)]}, False),
+        ({"open_transfers": [message(Awaits.RECEIVER, 0, 2, nbytes=10**7)]}, True),
+        ({"open_transfers": [message(Awaits.RECEIVER, 0, 2, tag=1, nbytes=10**9)]}, True),
         ({"has_more_threads": True}, False),
     ],
 )

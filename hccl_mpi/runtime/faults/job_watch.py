@@ -3,6 +3,7 @@
 Its caller holds the watchdog's lock.
 """
 
+import sys
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -15,7 +16,7 @@ from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.surveyor import Deadlock, Surveyor, print_report
 
 SECONDS_FOR_OUTPUT = 0.2  # mpiexec drops what it has not forwarded yet.
-SECONDS_FOR_RANKS_IN_MPI = 3  # In MPI_Finalize, which they can never reach.
+_STANDARD_LIBRARY = sys.stdlib_module_names
 
 
 class TestRunner(Protocol):
@@ -40,7 +41,14 @@ class JobWatch:
         self._surveyor = Surveyor(fabric.rank, fabric.topology.size)
 
     def step(self, may_call_mpi: bool) -> None:
-        if not (deadlock := self._surveyor.step(may_call_mpi)):
+        try:
+            deadlock = self._surveyor.step(may_call_mpi)
+        except Exception as error:
+            # Python may be ending, or out of descriptors or stack. The program's call must go on.
+            if _comes_from_signal_handler(error):
+                raise
+            return
+        if not deadlock:
             return
         if not deadlock.is_error:
             lib.hccl_note_deadlock_report()
@@ -52,7 +60,12 @@ class JobWatch:
 
     def explain(self, timeout: Diagnosis) -> Diagnosis:
         """Adds where the ranks are. It ends the waits of a deadlock that this rank is in."""
-        found = self._surveyor.explain_timeout(may_be_deadlock=timeout.kind == "timeout")
+        try:
+            found = self._surveyor.explain_timeout(may_be_deadlock=timeout.kind == "timeout")
+        except Exception as error:
+            if _comes_from_signal_handler(error):
+                raise
+            return timeout
         if isinstance(found, str):
             return timeout._replace(message=f"{timeout.message}\n{found}")
         first_line = timeout.message.partition("\n")[0]
@@ -98,16 +111,14 @@ class JobWatch:
                 self.tests.receive(fields)
             case ["ctrl-c"]:
                 lib.hccl_print_signal_report()
-            case ["deadlock", report, culprits, leaves_ranks_in_mpi, call_count, queues]:
-                if leaves_ranks_in_mpi:
-                    lib.hccl_limit_finalize(SECONDS_FOR_RANKS_IN_MPI)
+            case ["deadlock", report, culprits, call_count, queues]:
                 # Another rank may have caught its error, and freed this one since.
                 if call_count == lib.hccl_call_count():
                     diagnosis = Diagnosis("deadlock", report, Result.TIMEOUT, tuple(culprits))
                     self.interrupt_waits(diagnosis, queues)
 
     def _end_waits(self, deadlock: Deadlock) -> None:
-        shared = "deadlock", deadlock.report, deadlock.culprits, deadlock.leaves_ranks_in_mpi
+        shared = "deadlock", deadlock.report, deadlock.culprits
         for rank, wait in deadlock.waits.items():
             if rank != self.fabric.rank:
                 control.notify_job(self.fabric, [rank], *shared, *wait)
@@ -119,3 +130,14 @@ class JobWatch:
         print_report(f"DeadlockError: {report}\nhccl_mpi: {why}")
         time.sleep(SECONDS_FOR_OUTPUT)
         self.fabric.control.Abort(1)
+
+
+def _comes_from_signal_handler(error: Exception) -> bool:
+    """Only so does code run here that is neither ours nor the standard library's."""
+    trace = error.__traceback__
+    while trace:
+        package = str(trace.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        if package != "hccl_mpi" and package not in _STANDARD_LIBRARY:
+            return True
+        trace = trace.tb_next
+    return False

@@ -3,6 +3,7 @@
 One rank does this for all. The others see on their boards that it has been there, and hold back.
 """
 
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -33,7 +34,6 @@ class Deadlock(NamedTuple):
     is_error: bool
     # For each rank that can be interrupted: its count of calls, and the queues that it waits for.
     waits: dict[int, tuple[int, list[int]]]
-    leaves_ranks_in_mpi: bool
 
 
 class Surveyor:
@@ -41,6 +41,7 @@ class Surveyor:
         self._rank, self._size = rank, size
         self._began: float | None = None
         self._next = 0.0
+        self._wishes: int = lib.HCCL_WANTS_STACKS
         self._earlier: Job = {}
         self._quick_symbols: Symbols | None = None
 
@@ -53,7 +54,7 @@ class Surveyor:
         if self._began is None:
             if now >= self._next and self._is_due(claim):
                 self._began = now
-                lib.hccl_begin_survey(lib.HCCL_WANTS_STACKS, claim)
+                lib.hccl_begin_survey(self._wishes, claim)
                 lib.hccl_advance_survey(may_call_mpi)
         elif lib.hccl_advance_survey(may_call_mpi) or now - self._began > LONGEST_SURVEY:
             self._began, self._next = None, now + BETWEEN_SURVEYS
@@ -77,10 +78,16 @@ class Surveyor:
         from hccl_mpi.observe.deadlocks import find_deadlock, has_stayed, is_stuck
         from hccl_mpi.observe.rank_lines import describe_ranks
         from hccl_mpi.observe.sites import Symbols
+        from hccl_mpi.observe.whereabouts import Awaits
 
         job, earlier = surveyed_job(self._size), self._earlier
         self._earlier = job
-        self._quick_symbols = self._quick_symbols or Symbols(ADDR2LINE_IN_A_LEGAL_WAIT)
+        # The list can be long, so it is asked for only where it is needed.
+        is_needed = any(one.kind is Awaits.ALL for each in job.values() for one in each.operations)
+        self._wishes = lib.HCCL_WANTS_STACKS | is_needed * lib.HCCL_WANTS_COLLECTIVE_CALLS
+        self._quick_symbols = self._quick_symbols or Symbols(
+            0 if _catches_sigchld() else ADDR2LINE_IN_A_LEGAL_WAIT
+        )
         lines = describe_ranks(job, range(self._size), self._quick_symbols)
         text = "\n".join(["", "hccl_mpi: interrupted while the ranks were here:", *lines, ""])
         lib.hccl_report_on_signals(text.encode())
@@ -109,10 +116,10 @@ class Surveyor:
 
     def look_at_once(self) -> "Job":
         """It waits for the answers, and so is for a call that is about to fail."""
-        from hccl_mpi.observe.boards import surveyed_job
+        from hccl_mpi.observe.boards import ALL_THERE_IS_TO_KNOW, surveyed_job
 
         self._began, end = None, time.monotonic() + LONGEST_SURVEY
-        lib.hccl_begin_survey(lib.HCCL_WANTS_STACKS | lib.HCCL_WANTS_STACKS_WITHOUT_GIL, -1)
+        lib.hccl_begin_survey(ALL_THERE_IS_TO_KNOW, -1)
         while not lib.hccl_advance_survey(True) and time.monotonic() < end:
             lib.hccl_answer_queries()
             time.sleep(0.002)
@@ -132,6 +139,13 @@ class Surveyor:
         return "\n".join(["The job's ranks are here:", *lines])
 
 
+def _catches_sigchld() -> bool:
+    """Such a program would take addr2line for a child of its own."""
+    with open("/proc/self/status", "rb") as status:
+        caught = next(line for line in status if line.startswith(b"SigCgt:"))
+    return bool(int(caught.split()[1], 16) >> (signal.SIGCHLD - 1) & 1)
+
+
 def _describe(job: "Job", dead: set[int]) -> Deadlock:
     from hccl_mpi.observe.hang_reports import report_deadlock
     from hccl_mpi.observe.sites import Symbols
@@ -147,9 +161,7 @@ def _describe(job: "Job", dead: set[int]) -> Deadlock:
         if all(wait.is_polled for wait in each.waits)
     }
     is_error = any(job[rank].fails_on_deadlock for rank in dead)
-    return Deadlock(
-        *report_deadlock(job, dead, Symbols()), is_error, waits, len(waits) < len(waiting)
-    )
+    return Deadlock(*report_deadlock(job, dead, Symbols()), is_error, waits)
 
 
 def print_report(text: str) -> None:

@@ -5,6 +5,7 @@ The library's patience is cut to a fraction, so the legal ones are harder than t
 
 import ctypes
 import inspect
+import resource
 import sys
 import threading
 import time
@@ -137,6 +138,33 @@ def an_idle_pool_of_threads_hides_nothing(comm):
             pool.submit(int).result()
         if RANK == 1:
             comm.Ssend(SMALL, 1)
+
+
+@deadlock("Wait for Irecv(source=1, tag=6) on gone", "ranks 1-2  allreduce on", at="Wait()")
+def a_request_outlives_its_communicator(comm):
+    (gone := comm.Dup()).Set_name("gone")
+    if RANK == 0:
+        request = gone.Irecv(SMALL, 1, 6)
+        gone.Free()
+        request.Wait()
+    comm.allreduce({RANK}, op=set.union)
+
+
+@legal
+def a_wait_needs_no_descriptor_and_no_stack(comm):
+    def descend(depth):
+        return descend(depth - 1) if depth else comm.recv(source=0)
+
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if RANK == 0:
+        time.sleep(LONG)
+        comm.send(None, 1), comm.send(None, 2)
+    elif RANK == 1:
+        descend(sys.getrecursionlimit() - len(inspect.stack(0)) - 5)
+    else:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        comm.recv(source=0)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
 @legal
