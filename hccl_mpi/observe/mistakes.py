@@ -50,16 +50,20 @@ def find_cause(job: Job, dead: set[int]) -> Cause:
 
 
 def _wait(job: Job, dependencies: Dependencies, dead: set[int], rank: int) -> Wait | None:
-    """One of those that keep the rank from going on."""
-    for call in job[rank].waits:
-        for operation in call.operations:
-            peers = dependencies.of(rank, operation)
-            if peers and peers <= dead:
-                if operation.kind is Awaits.QUEUE:
-                    peers = dependencies.absent_from_queue(operation.number)
-                peer = min(peers, key=lambda each: (each == rank, job[each].is_done, each))
-                return Wait(rank, call.name, operation, peer)
-    return None
+    """Of those that keep the rank from going on, the one that names its peer most narrowly."""
+    blocked = [
+        (peers, call, operation)
+        for call in job[rank].waits
+        for operation in call.operations
+        if (peers := dependencies.of(rank, operation)) and peers <= dead
+    ]
+    if not blocked:
+        return None
+    peers, call, operation = min(blocked, key=lambda each: len(each[0]))
+    if operation.kind is Awaits.QUEUE:
+        peers = dependencies.absent_from_queue(operation.number)
+    peer = min(peers, key=lambda each: (each == rank, job[each].is_done, each))
+    return Wait(rank, call.name, operation, peer)
 
 
 def _find_cycle(waits: dict[int, Wait]) -> list[Wait]:

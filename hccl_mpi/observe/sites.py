@@ -58,8 +58,10 @@ def call_name(function: str, is_python: bool) -> str:
         return function
     if owner in ("Comm", "Win", "File"):
         return f"{owner}.{method.capitalize()}".removeprefix("Comm.")
-    topology, creates, adjacent = function.partition("_create")
-    return f"Create_{topology.lower()}{adjacent}" if creates else function
+    kind, creates, rest = function.partition("_create")
+    if creates:
+        return f"Create_{kind.lower()}{rest}"
+    return method.capitalize() if owner in ("Cart", "Intercomm") else function
 
 
 def visible(stack: Iterable[Frame]) -> list[Frame]:
