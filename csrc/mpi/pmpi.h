@@ -13,7 +13,7 @@
     X(Grequest_complete) X(Grequest_start) X(Group_free) X(Group_size) X(Group_translate_ranks) \
     X(Iallreduce) X(Improbe) X(Imrecv) X(Iprobe) X(Irecv) X(Isend) X(Issend) X(Mrecv) \
     X(Op_commutative) X(Op_free) X(Pack) X(Pack_size) X(Reduce_local) X(Request_free) \
-    X(Status_set_cancelled) X(Status_set_elements) X(Test) \
+    X(Status_set_cancelled) X(Status_set_elements) X(Get_elements_x) X(Test) \
     X(Topo_test) X(Type_contiguous) X(Type_create_keyval) X(Type_free) \
     X(Type_get_attr) X(Type_get_contents) X(Type_get_envelope) X(Type_get_extent_x) \
     X(Type_get_name) X(Type_get_true_extent_x) X(Type_set_attr) X(Type_size_x)

@@ -4,10 +4,12 @@ Those that are frequent read their usual arguments themselves. The others only w
 that they raise our full errors, and reports name them as the program did.
 """
 
+import pickle
 import sys
 from functools import update_wrapper
 from typing import Any
 
+import mpi4py
 import numpy as np
 from mpi4py import MPI
 
@@ -32,6 +34,7 @@ _MESSAGES: dict[str, tuple[str, _Parameters]] = {
     **{name: (name, _SEND) for name in (*_SENDS, "Rsend", "Irsend")},
     **{name.lower(): (name, _SEND_OBJECT) for name in _SENDS},
     "Recv": ("Recv", (*_RECEIVE, _STATUS)),
+    "recv": ("Mprobe", (("buf", lib.RECEIVE_BUFFER, None), *_RECEIVE[1:], _STATUS)),
     "Irecv": ("Irecv", _RECEIVE),
     "Sendrecv": ("Sendrecv", (("sendbuf", lib.SEND_BUFFER), *_EXCHANGE)),
     "sendrecv": ("Isend", (("sendobj", lib.SEND_BUFFER), *_EXCHANGE)),
@@ -49,7 +52,7 @@ _COMPLETIONS: dict[str, _Parameters] = {
 
 _WRAPPED = {
     MPI.Comm: (
-        *("Sendrecv_replace", "Probe", "Mprobe", "recv", "irecv", "probe", "mprobe"),
+        *("Sendrecv_replace", "Probe", "Mprobe", "irecv", "probe", "mprobe"),
         "Set_errhandler",  # To tell the program's calls from mpi4py's own.
     ),
     MPI.Message: ("Probe", "probe", "Recv", "recv"),
@@ -60,7 +63,8 @@ mpi4pys_own: dict[type, dict[str, Any]] = {}
 
 
 def replace_mpi4pys_methods() -> None:
-    entry.learn_messages(MPI.pickle.dumps, MPI.Comm.recv, _number_types())
+    entry.learn_pickles(MPI.pickle, pickle.dumps, pickle.loads)
+    entry.learn_messages(MPI.Comm.recv, mpi4py.rc.recv_mprobe, _number_types())
     for name, (function, parameters) in _MESSAGES.items():
         _replace(
             MPI.Comm, name, entry.make_message_method, MPI.Comm, function, _interned(parameters)

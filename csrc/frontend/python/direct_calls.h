@@ -13,13 +13,17 @@ static inline bool may_call_directly(void) {
 /* Whether no other thread could want the GIL, or wait for it while it holds a lock of MPI's. */
 bool may_keep_gil(void);
 
-/* For a wrapped call. `arguments` has room for one more. */
-static inline int call_directly(mpi_function_id function, word *arguments) {
+/* For a wrapped call. `arguments` has room for one more. A wait gives the GIL up once it lasts. */
+static inline int call_with_gil_if(bool keeps_gil, mpi_function_id function, word *arguments) {
     arguments[ARITIES[function]] = mpi4py_bounds[0]; /* The caller. */
-    PyThreadState *lender = may_keep_gil() ? NULL : PyEval_SaveThread();
+    PyThreadState *lender = keeps_gil ? NULL : PyEval_SaveThread();
     int error = the_interposer->handlers[function](function, arguments);
     take_back_gil(lender);
     return error;
+}
+
+static inline int call_directly(mpi_function_id function, word *arguments) {
+    return call_with_gil_if(may_keep_gil(), function, arguments);
 }
 
 void raise_mpi_error(int code);

@@ -2,9 +2,15 @@
 
 #include "frontend/python/direct_calls.h"
 #include "frontend/python/message_spec.h"
+#include "frontend/python/pickles.h"
+#include "mpi/calls.h"
 #include "to_python/callbacks.h"
 
-static PyObject *pickle_dumps, *mpis_recv, *no_arguments;
+/* MPI_Mrecv blocks inside MPI, but a message so short has arrived whole with its envelope. */
+enum { LONGEST_PICKLE_WITH_GIL = 1024 };
+
+static PyObject *mpis_recv, *no_arguments;
+static int may_match_first; /* mpi4py.rc.recv_mprobe */
 
 typedef struct {
     PyObject *values[MESSAGE_PARAMETER_COUNT];
@@ -30,7 +36,7 @@ static PyObject *pickle(PyObject *object, message_half *half) {
     if ((int)half->peer == mpi.proc_null) {
         return Py_NewRef(Py_None);
     }
-    PyObject *bytes = PyObject_Vectorcall(pickle_dumps, &object, 1, NULL);
+    PyObject *bytes = dump_pickle(object);
     char *data;
     Py_ssize_t size;
     if (!bytes || PyBytes_AsStringAndSize(bytes, &data, &size)) {
@@ -52,8 +58,8 @@ static PyObject *read_half(const method *it, const message_call *call, message_r
 }
 
 /* The plain function or that for large counts. Returns false if MPI has none that fits. */
-static bool choose_function(const method *it, word count, mpi_function_id *function) {
-    *function = it->function + (count > INT_MAX || !the_interposer->next[it->function]);
+static bool choose_function(mpi_function_id plain, word count, mpi_function_id *function) {
+    *function = plain + (count > INT_MAX || !the_interposer->next[plain]);
     return the_interposer->next[*function];
 }
 
@@ -89,7 +95,7 @@ static PyObject *send_or_receive(method *it, PyObject *const *args, size_t count
     PyObject *memory = read_call(it, args, count, keywords, &call)
                            ? read_half(it, &call, first_buffer(it), &half)
                            : NULL;
-    if (!memory || !choose_function(it, half.count, &function)) {
+    if (!memory || !choose_function(it->function, half.count, &function)) {
         return leave_to_mpi4py(it, args, count, keywords, memory);
     }
     return block(it, function, (word[]){WORDS_OF(half), call.comm, call.status, 0}, memory);
@@ -103,7 +109,7 @@ static PyObject *exchange(method *it, PyObject *const *args, size_t count, PyObj
                            ? read_half(it, &call, SEND_BUFFER, &sent)
                            : NULL;
     PyObject *target = source ? read_half(it, &call, RECEIVE_BUFFER, &received) : NULL;
-    if (!target || !choose_function(it, larger(sent.count, received.count), &function)) {
+    if (!target || !choose_function(it->function, larger(sent.count, received.count), &function)) {
         Py_XDECREF(target);
         return leave_to_mpi4py(it, args, count, keywords, source);
     }
@@ -120,7 +126,7 @@ static PyObject *make_request(method *it, PyObject *const *args, size_t count, P
     PyObject *memory = read_call(it, args, count, keywords, &call)
                            ? read_half(it, &call, first_buffer(it), &half)
                            : NULL;
-    if (!memory || !choose_function(it, half.count, &function)) {
+    if (!memory || !choose_function(it->function, half.count, &function)) {
         return leave_to_mpi4py(it, args, count, keywords, memory);
     }
     PyTypeObject *type = (PyTypeObject *)known.request_types[0];
@@ -137,6 +143,70 @@ static PyObject *make_request(method *it, PyObject *const *args, size_t count, P
         Py_CLEAR(request);
     }
     return request;
+}
+
+/* ---- Objects that arrive ---- */
+
+/* Returns NULL with an exception set, or with `*error`. */
+static PyObject *receive_pickle(const message_call *call, const message_half *half, int *error) {
+    hccl_handle message;
+    mpi_status status;
+    int64_t count;
+    mpi_function_id function;
+    word probe[] = {half->peer, half->tag, call->comm, (word)&message, (word)&status, 0};
+    if ((*error = call_directly(CALL_Mprobe, probe)
+                      ?: PMPI(Get_elements_x, &status, mpi.byte, &count))) {
+        return NULL;
+    }
+    if (!choose_function(CALL_Mrecv, count, &function)) {
+        *error = hccl_constants.error_classes[HCCL_BAD_COUNT];
+        return NULL;
+    }
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count);
+    if (bytes) {
+        word data = (word)PyBytes_AsString(bytes);
+        word receive[] = {data, count, mpi.byte, (word)&message, call->status, 0};
+        *error =
+            call_with_gil_if(count <= LONGEST_PICKLE_WITH_GIL && may_keep_gil(), function, receive);
+    }
+    if (*error) {
+        Py_CLEAR(bytes);
+    }
+    return bytes;
+}
+
+/* For a wrapped call. It fails as the one above. */
+static PyObject *receive_object(PyObject *comm, const message_call *call, const message_half *half,
+                                int *error) {
+    PyObject *const *values = call->values;
+    if (values[RECEIVE_BUFFER] != Py_None || (int)half->peer == mpi.proc_null || !may_match_first ||
+        !loads_as_usual()) {
+        PyObject *args[] = {comm, values[RECEIVE_BUFFER], values[SOURCE], values[RECEIVE_TAG],
+                            values[STATUS]};
+        return PyObject_Vectorcall(mpis_recv, args, 5, NULL);
+    }
+    PyObject *bytes = receive_pickle(call, half, error);
+    PyObject *object = !bytes ? NULL : Py_SIZE(bytes) ? load_pickle(bytes) : Py_NewRef(Py_None);
+    Py_XDECREF(bytes);
+    return object;
+}
+
+static PyObject *only_receive_object(method *it, PyObject *const *args, size_t count,
+                                     PyObject *keywords) {
+    message_call call;
+    message_half half;
+    if (!read_call(it, args, count, keywords, &call) ||
+        !read_envelope(call.values[SOURCE], call.values[RECEIVE_TAG], &half)) {
+        return run_wrapped(it, args, count, keywords);
+    }
+    int error = 0;
+    wrapped_call wrapped;
+    begin_wrapped(&wrapped, it);
+    PyObject *object = receive_object(args[0], &call, &half, &error);
+    if (!end_direct_calls(&wrapped, error)) {
+        Py_CLEAR(object);
+    }
+    return object;
 }
 
 /* Returns whether MPI is done with the memory. Any exception stays. */
@@ -159,24 +229,22 @@ static bool give_up_send(hccl_handle *request) {
 static PyObject *exchange_objects(method *it, PyObject *const *args, size_t count,
                                   PyObject *keywords) {
     message_call call;
-    message_half sent;
+    message_half sent, received;
     mpi_function_id function;
     PyObject **values = call.values;
     PyObject *memory = read_call(it, args, count, keywords, &call) &&
-                               read_envelope(values[SOURCE], values[RECEIVE_TAG], &sent)
+                               read_envelope(values[SOURCE], values[RECEIVE_TAG], &received)
                            ? read_half(it, &call, SEND_BUFFER, &sent)
                            : NULL;
-    if (!memory || !choose_function(it, sent.count, &function)) {
+    if (!memory || !choose_function(it->function, sent.count, &function)) {
         return leave_to_mpi4py(it, args, count, keywords, memory);
     }
     hccl_handle request;
     wrapped_call wrapped;
     begin_wrapped(&wrapped, it);
-    PyObject *receive[] = {args[0], values[RECEIVE_BUFFER], values[SOURCE], values[RECEIVE_TAG],
-                           values[STATUS]};
     int error = call_directly(function, (word[]){WORDS_OF(sent), call.comm, (word)&request, 0});
     bool is_sending = !error;
-    PyObject *result = is_sending ? PyObject_Vectorcall(mpis_recv, receive, 5, NULL) : NULL;
+    PyObject *result = is_sending ? receive_object(args[0], &call, &received, &error) : NULL;
     if (result) {
         error = call_directly(CALL_Wait, (word[]){(word)&request, ignored_status(), 0});
     }
@@ -207,15 +275,17 @@ static PyObject *make_message_method(PyObject *Py_UNUSED(module), PyObject *args
     it->pickles = *it->own_name >= 'a';
     it->body = it->parameter_count == MESSAGE_PARAMETER_COUNT
                    ? it->pickles ? exchange_objects : exchange
-               : it->function < CALL_Isend ? send_or_receive
-                                           : make_request;
+               : it->function == CALL_Mprobe ? only_receive_object
+               : it->function < CALL_Isend   ? send_or_receive
+                                             : make_request;
     return (PyObject *)it;
 }
 
-/* (MPI.pickle.dumps, mpi4py's Comm.recv, what `learn_number_types` takes) */
+/* (mpi4py's Comm.recv, mpi4py.rc.recv_mprobe, what `learn_number_types` takes) */
 static PyObject *learn_messages(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *number_types;
-    if (!PyArg_ParseTuple(args, "OOO!", &pickle_dumps, &mpis_recv, &PyTuple_Type, &number_types) ||
+    if (!PyArg_ParseTuple(args, "OpO!", &mpis_recv, &may_match_first, &PyTuple_Type,
+                          &number_types) ||
         !learn_number_types(number_types)) {
         return NULL;
     }
@@ -227,6 +297,7 @@ int add_message_methods(PyObject *module) {
     static PyMethodDef functions[] = {
         {"make_message_method", make_message_method, METH_VARARGS, NULL},
         {"learn_messages", learn_messages, METH_VARARGS, NULL},
+        {"learn_pickles", learn_pickles, METH_VARARGS, NULL},
         {"disregard_this_thread", disregard_this_thread, METH_NOARGS, NULL},
         {0},
     };

@@ -241,6 +241,7 @@ def arguments():
     note("status", outcome(alone.Recv, got, 0, 0, 1), outcome(MPI.Request().Wait, 1))
     note("status", outcome(alone.sendrecv, 1, 0, status=1), alone.iprobe())
     note("no such rank", outcome(alone.sendrecv, 1, MPI.PROC_NULL, source=5))
+    note("no such rank", outcome(alone.recv, source=5), outcome(alone.recv, tag="1"))
     note("no pickle", outcome(alone.send, threading.Lock(), 0), alone.send(own, MPI.PROC_NULL))
 
 
@@ -303,7 +304,21 @@ def objects():
             name, request.wait(status := MPI.Status())["array"], status, sending and sending.wait()
         )
     MPI.Detach_buffer()
-    MPI.pickle.__init__(lambda value: repr(value).encode(), lambda data: bytes(data).decode())
+    numbers = 0, 255, 256, 65535, 65536, -1, 2**31 - 1, 2**31, -(2**31), 2**70, True, -0.0, np.nan
+    for MPI.pickle.PROTOCOL in 2, 4, -1, None:
+        for number in numbers:
+            request = comm.isend(number, RIGHT, 25)
+            comm.Recv(got := bytearray(32), LEFT, 25)
+            note(
+                "pickle",
+                got.hex(),
+                request.wait(),
+                comm.sendrecv(number, RIGHT, 26, None, LEFT, 26),
+            )
+    for raw in b"", b"no pickle":
+        request = comm.Isend(raw, RIGHT, 27)
+        note("raw", outcome(comm.recv, None, LEFT, 27, status), status, request.Wait())
+    MPI.pickle.__init__(lambda value: repr(value).encode(), lambda data: data.tobytes().decode())
     note("own pickle", comm.sendrecv([RANK], RIGHT, 23, source=LEFT, recvtag=23))
     MPI.pickle.__init__(repr)
     note("no bytes", outcome(comm.send, 1, RIGHT))

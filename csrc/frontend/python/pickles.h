@@ -1,0 +1,15 @@
+/* The pickles of lower-case messages, byte for byte as `MPI.pickle` would make them. */
+#pragma once
+
+#include <Python.h>
+#include <stdbool.h>
+
+/* (MPI.pickle, pickle.dumps, pickle.loads) */
+PyObject *learn_pickles(PyObject *module, PyObject *args);
+
+/* Gives whatever the program's own function returns, which should be bytes. */
+PyObject *dump_pickle(PyObject *object);
+
+/* A function of the program's may count on getting an MPI.buffer. */
+bool loads_as_usual(void);
+PyObject *load_pickle(PyObject *bytes);
