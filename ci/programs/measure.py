@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 from mpi4py import MPI
-from sides import OURS, PLAIN, WORLDS, Case
+from sides import OURS, PLAIN, WORLDS, Case, turn_to
 from table import Row, append, read
 
 from hccl_mpi import Comm
@@ -38,7 +38,7 @@ def largest(value: float) -> float:
 def sample(case: Case, side: int, steps: int) -> float:
     """The slowest rank's seconds for one step."""
     faulthandler.dump_traceback_later(LONGEST_SILENCE, exit=True)
-    case.enter(side)
+    turn_to(side, case)
     largest(0)
     start = perf_counter()
     for _ in range(steps):
@@ -65,7 +65,7 @@ def observe(case: Case, side: int) -> tuple[Any, Counter[str]]:
         freed.update(counts_of(comm))
         free(comm)
 
-    case.enter(side)
+    turn_to(side, case)
     gc.collect()
     before = live_counts()
     with patch.object(Comm, "Free", count_and_free):
