@@ -92,7 +92,7 @@ void put_threads(FILE *out) {
         fprintf(out, "{\"ident\":%lu,\"is_in_call\":%d,\"name\":", (unsigned long)each->thread,
                 name != NULL);
         put_string(out, name ?: last_name);
-        fputs(",\"caller\":", out);
+        fprintf(out, ",\"is_testing\":%d,\"caller\":", each->seen.only_tests);
         put_code_address(out, each->caller);
         if (name) {
             put_wait(out, each);

@@ -69,7 +69,11 @@ static void look(void) {
     pthread_mutex_lock(&observed_mutex);
     for (thread_record *each = thread_records; each; each = each->next) {
         uint64_t serial = each->serial;
+        uint64_t tests = each->tests;
         calls += serial;
+        each->seen.only_tests =
+            tests != each->seen.tests && (serial == each->seen.serial || profile_is_on);
+        each->seen.tests = tests;
         if (each->seen.serial != serial) {
             each->seen.serial = serial;
             each->seen.since_ns = now;

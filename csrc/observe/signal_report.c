@@ -1,6 +1,7 @@
 #include "observe/signal_report.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -23,24 +24,35 @@ static struct {
     char texts[2]
               [LONGEST_REPORT]; /* A handler may be reading the one while the other is written. */
     int turn;
+    char file_for_sigterm[32];
     const char *_Atomic text;
     _Atomic bool was_printed;
 } report = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
-static bool print(void) {
-    const char *text = report.text;
-    return text && getpid() == own_board.header->pid &&
-           !atomic_exchange(&report.was_printed, true) &&
-           write(STDERR_FILENO, text, strlen(text)) > 0;
+void hccl_set_file_for_sigterm(const char *path) {
+    snprintf(report.file_for_sigterm, sizeof report.file_for_sigterm, "%s", path);
 }
 
-void hccl_print_signal_report(void) { print(); }
+static bool print(int descriptor) {
+    const char *text = report.text;
+    return text && getpid() == own_board.header->pid &&
+           !atomic_exchange(&report.was_printed, true) && write(descriptor, text, strlen(text)) > 0;
+}
+
+void hccl_print_signal_report(void) { print(STDERR_FILENO); }
 
 static void print_and_pass_on(int number, siginfo_t *details, void *context) {
     const struct sigaction *earlier = &report.earlier[number == SIGTERM];
     int error = errno;
     /* After an error on another rank, mpiexec sends SIGTERM too. */
-    bool has_printed = !(number == SIGTERM && is_job_failing()) && print();
+    bool prints = !(number == SIGTERM && is_job_failing());
+    int file = number == SIGTERM
+                   ? open(report.file_for_sigterm, O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK)
+                   : -1;
+    bool has_printed = prints && print(file < 0 ? STDERR_FILENO : file);
+    if (file >= 0) {
+        close(file);
+    }
     sigaction(number, earlier, NULL);
     if (earlier->sa_handler == SIG_DFL) {
         nap(has_printed * TIME_FOR_OUTPUT);

@@ -4,6 +4,8 @@
 
 /* It does nothing if no wait has lasted. A later text replaces an earlier one. */
 void hccl_report_on_signals(const char *text);
+/* For an mpiexec that stops forwarding output on Ctrl-C: its own standard error, under /proc. */
+void hccl_set_file_for_sigterm(const char *path);
 /* Prints it now, unless that has happened. */
 void hccl_print_signal_report(void);
 

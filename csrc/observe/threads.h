@@ -44,13 +44,15 @@ typedef struct thread_record {
     _Atomic awaited_kind kind;
     _Atomic bool has_lasted; /* Its end must withdraw the report on signals. */
     _Atomic int64_t polled_ns;
-    wait_description wait; /* `observed_mutex` guards it. */
+    _Atomic uint64_t tests; /* The program's own, which are no calls that could block. */
+    wait_description wait;  /* `observed_mutex` guards it. */
     profiled_call profiled;
     _Atomic int id; /* The kernel's. 0 once the thread has ended. */
     _Atomic pthread_t thread;
     struct { /* The monitor's own. */
-        uint64_t serial;
+        uint64_t serial, tests;
         int64_t since_ns;
+        bool only_tests; /* Since the look before, it has tested and made no other call. */
     } seen;
     struct thread_record *next;
 } thread_record;
@@ -111,6 +113,15 @@ static inline void leave_call(observed_call call) {
     }
     if (profile_is_on && !call.outer) {
         profile_leave(&thread->profiled);
+    }
+}
+
+static inline void note_test(const char *name, uintptr_t caller) {
+    thread_record *thread = is_main_thread() ? main_thread.record : own_record ?: make_own_record();
+    if (!thread->name) {
+        PUBLISH(thread->tests, thread->tests + 1);
+        PUBLISH(thread->caller, caller);
+        PUBLISH(thread->last_name, name);
     }
 }
 

@@ -72,14 +72,16 @@ def _lines_of(rank: Whereabouts, symbols: Symbols, peers: str) -> list[Line]:
         what = _describe_lower_case(wait, stack) or _describe_wait(rank, wait, peers)
         lines.append(Line(what, str(site or "")))
     waiting = {wait.ident for wait in rank.waits}
+    polls = {each.ident: f"polling with {each.name}" for each in rank.calls if each.is_testing}
     for ident, stack in rank.stacks.items():
         if ident not in waiting and (frames := visible(stack)) and not rank.has_finished:
-            lines.append(_outside_mpi("another thread" if lines else "outside MPI", frames))
+            usual = "another thread" if lines else "outside MPI"
+            lines.append(_outside_mpi(polls.get(ident, usual), frames))
     if not lines:
         last = rank.calls[-1] if rank.calls else None
         site = find_site(symbols.frames(last.addresses if last else []), [])
         after = f", after {last.name}" if last else ""
-        lines.append(Line(f"outside MPI{after}", str(site or "")))
+        lines.append(Line(next(iter(polls.values()), f"outside MPI{after}"), str(site or "")))
     if not rank.is_fresh and not rank.has_finished:  # Its monitor ends before MPI does.
         lines[0] = lines[0]._replace(what=f"stopped; last seen: {lines[0].what}")
     return lines

@@ -91,6 +91,7 @@ class Call:
     addresses: list[Address]
     operations: list[Operation]
     unreceived: list[Operation]
+    is_testing: bool = False  # In a loop of tests.
     waited_ms: int = 0
     is_polled: bool = False
     needs_only_one: bool = False

@@ -45,6 +45,7 @@ def start(fabric: Fabric, comm: MPI.Intracomm) -> None:
     }
     if lib.hccl_start_monitor(ffi.new("hccl_monitor_settings *", settings | lasting)):
         _lend_stack_dumper()
+        _bypass_prterun()
         watchdog.job_watch = JobWatch(fabric)
         lib.hccl_observe_calls(True)
 
@@ -72,3 +73,10 @@ def _lend_stack_dumper() -> None:
         with suppress(OSError, RuntimeError):
             faulthandler.register(_UNUSED_SIGNAL, descriptor)
             lib.hccl_take_stack_dumper(_UNUSED_SIGNAL, descriptor)
+
+
+def _bypass_prterun() -> None:
+    """Open MPI 5's mpiexec drops all that the ranks print after Ctrl-C."""
+    with suppress(OSError):
+        if os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")) in ("prte", "prterun"):
+            lib.hccl_set_file_for_sigterm(b"/proc/%d/fd/2" % os.getppid())

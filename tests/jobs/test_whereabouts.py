@@ -54,6 +54,11 @@ def test_a_timeout_shows_the_stack_of_the_absent_rank(shape, level, how, doing):
     assert_shows_all(job.stderr, doing)
 
 
+def test_a_rank_that_polls_is_shown_as_such():
+    job = mpi_job(3, *HANGS, "be_absent", "poll", env={"HCCL_EXEC_TIMEOUT": 1})
+    assert re.search(r"rank 2 +polling with Test +hangs.py:\d+ in poll", job.stderr), job.stderr
+
+
 def test_a_rank_that_no_one_can_ask_says_itself_where_it_is():
     settings = {"HCCL_EXEC_TIMEOUT": 2, "MPI4PY_RC_THREAD_LEVEL": "funneled"}
     job = cluster_job("1,1", *HANGS, "be_absent", "sleep", env=settings)

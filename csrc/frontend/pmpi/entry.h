@@ -68,10 +68,15 @@ static inline const char *name_of(const mpi_call *call) {
     return is_from_wrapped_method(call) ? from_python.method : FUNCTION_NAMES[call->function];
 }
 
-static inline observed_call enter_mpi_call(const mpi_call *call) {
+/* 0 for Python. */
+static inline word programs_caller(const mpi_call *call) {
     word caller = is_from_mpi4py(call) ? 0 : caller_in(call->function, call->arguments);
     if (is_in_bindings(the_interposer, caller)) {
         caller = caller_of_bindings(the_interposer, caller, call->arguments);
     }
-    return enter_call(name_of(call), caller);
+    return caller;
+}
+
+static inline observed_call enter_mpi_call(const mpi_call *call) {
+    return enter_call(name_of(call), programs_caller(call));
 }

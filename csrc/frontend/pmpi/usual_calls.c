@@ -213,9 +213,15 @@ INLINE int wait_for_list(mpi_function_id function, const word *given) {
 }
 
 INLINE int test_request(mpi_function_id function, const word *given) {
-    return are_usual_requests((void *)given[0], 1) && given[1]
-               ? test_and_forget((void *)given[0], (int *)given[1], (void *)given[2])
-               : handle_requests(function, given);
+    if (!are_usual_requests((void *)given[0], 1) || !given[1]) {
+        return handle_requests(function, given);
+    }
+    int error = test_and_forget((void *)given[0], (int *)given[1], (void *)given[2]);
+    if (!error && !*(int *)given[1] && find_operation(read_handle((void *)given[0], 0))) {
+        const mpi_call *call = &(mpi_call){function, given};
+        note_test(name_of(call), programs_caller(call));
+    }
+    return error;
 }
 
 INLINE int start_request(mpi_function_id function, const word *given) {
@@ -262,25 +268,26 @@ INLINE int run_for_no_one(mpi_function_id function, const word *given) {
 
 #define WITH_BOTH_COUNTS(X, name, body) X(name, body) X(name##_c, body)
 #define USUAL_CALLS(X)                                                                           \
-    WITH_BOTH_COUNTS(X, Send, send_or_receive) WITH_BOTH_COUNTS(X, Recv, send_or_receive)        \
-    WITH_BOTH_COUNTS(X, Isend, start_message) WITH_BOTH_COUNTS(X, Irecv, start_message)          \
-    WITH_BOTH_COUNTS(X, Sendrecv, exchange) WITH_BOTH_COUNTS(X, Mrecv, run_for_no_one)           \
-    X(Wait, wait_for_request) X(Waitall, wait_for_list) X(Test, test_request)                    \
-    X(Start, start_request) X(Startall, start_list)                                              \
-    X(Win_flush, run_for_no_one) X(Win_flush_all, run_for_no_one)                                \
-    X(Win_flush_local, run_for_no_one) X(Win_flush_local_all, run_for_no_one)                    \
-    X(Win_unlock, run_for_no_one) X(Win_fence, run_fence)
+    WITH_BOTH_COUNTS(X, Send, send_or_receive)                                                   \
+    WITH_BOTH_COUNTS(X, Recv, send_or_receive) WITH_BOTH_COUNTS(X, Isend, start_message)         \
+        WITH_BOTH_COUNTS(X, Irecv, start_message) WITH_BOTH_COUNTS(X, Sendrecv, exchange)        \
+            WITH_BOTH_COUNTS(X, Mrecv, run_for_no_one) X(Wait, wait_for_request)                 \
+                X(Waitall, wait_for_list) X(Test, test_request) X(Start, start_request)          \
+                    X(Startall, start_list) X(Win_flush, run_for_no_one)                         \
+                        X(Win_flush_all, run_for_no_one) X(Win_flush_local, run_for_no_one)      \
+                            X(Win_flush_local_all, run_for_no_one) X(Win_unlock, run_for_no_one) \
+                                X(Win_fence, run_fence)
 
-#define DEFINE(name, body)                                                                       \
-    static __attribute__((flatten)) int handle_##name(mpi_function_id function,                  \
-                                                      const word *given) {                       \
-        (void)function;                                                                          \
-        return body(CALL_##name, given);                                                         \
+#define DEFINE(name, body)                                                      \
+    static __attribute__((flatten)) int handle_##name(mpi_function_id function, \
+                                                      const word *given) {      \
+        (void)function;                                                         \
+        return body(CALL_##name, given);                                        \
     }
 USUAL_CALLS(DEFINE)
 
 void set_usual_handlers(interposer *it) {
-#define SET(name, body)                                                                          \
+#define SET(name, body) \
     it->handlers[CALL_##name] = it->next[CALL_##name] ? handle_##name : it->handlers[CALL_##name];
     USUAL_CALLS(SET)
 }

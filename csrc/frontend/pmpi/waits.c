@@ -391,6 +391,11 @@ int handle_requests(mpi_function_id function, const word *given) {
     }
     bool starts = function == CALL_Start || function == CALL_Startall;
     bool is_entered = is_wait(function) || is_profiled(handles, count);
+    hccl_handle first = read_handle(handles, 0);
+    if (waits_or_tests(function) && !is_wait(function) &&
+        (find_operation(first) || is_listed(first))) {
+        note_test(name_of(call), programs_caller(call));
+    }
     observed_call observed = is_entered ? enter_mpi_call(call) : (observed_call){0};
     if (starts && is_entered) {
         profile_starts(handles, count);

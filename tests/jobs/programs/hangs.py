@@ -42,6 +42,12 @@ def keep_gil():
     sum(range(10**12))  # computes
 
 
+def poll():
+    request = comm.Irecv(values, 1)
+    while not request.Test():
+        pass
+
+
 def be_absent(how):
     comm.Barrier()
     os.write(1, f"rank {rank} is process {os.getpid()}\n".encode())
