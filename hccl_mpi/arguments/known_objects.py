@@ -8,7 +8,6 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.arguments.memory import BFLOAT16_TYPE, as_array, dtype_of_code
-from hccl_mpi.arguments.predefined import mpi_locks_in_ops
 from hccl_mpi.native import entry, lib
 from hccl_mpi.native.elements import BFLOAT16, DATETIME, KERNEL_TYPES, Element, element_of
 
@@ -26,7 +25,8 @@ def register_objects() -> None:
         *(MPI.Request, MPI.Prequest, MPI.Request.__basicsize__),
         *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array),
     )
-    functions = _list_of_python_ops() if mpi_locks_in_ops() else None
+    # Even where MPICH lets go of its global lock for an op, it keeps one that every test needs.
+    functions = None if MPI.get_vendor()[0] == "Open MPI" else _list_of_python_ops()
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)
 
 

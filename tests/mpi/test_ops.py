@@ -1,6 +1,7 @@
 """MINLOC and MAXLOC, long double and users' ops."""
 
 import ctypes
+import threading
 import time
 from functools import partial, reduce
 
@@ -238,6 +239,23 @@ def test_a_slow_op_in_a_nonblocking_call_while_the_program_makes_light_mpi_calls
     op.Free()
     MPI.Datatype.Free_keyval(key)
     assert (total == SIZE).all()
+
+
+def test_a_wait_lets_a_background_thread_finish_an_op_of_mpis_own_call(comm):
+    """The watchdog's polls run it, on MPICH under a lock that the wait's test needs."""
+    started = threading.Event()
+
+    def add(left, right, _):
+        started.set()
+        time.sleep(0.02)
+        np.frombuffer(right)[:] += np.frombuffer(left)
+
+    op, total = MPI.Op.Create(add, commute=True), np.ones(1)
+    request = MPI.COMM_WORLD.Iallreduce(MPI.IN_PLACE, total, op)
+    started.wait(0.3)
+    request.Wait()
+    op.Free()
+    assert total == SIZE
 
 
 def test_an_op_from_a_bare_handle(comm):

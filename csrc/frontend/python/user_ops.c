@@ -8,7 +8,7 @@
 
 static struct {
     PyObject *reduce_op, *make_buffer;
-    PyObject *functions; /* Its list of the ops that exist, if this MPI holds a lock in them. */
+    PyObject *functions; /* Its list of the ops that exist, if this MPI holds any lock in them. */
 } mpi4py;
 
 static PyObject *buffer_at(void *address, int64_t bytes) {
@@ -86,6 +86,8 @@ PyObject *learn_ops(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_INCREF(args); /* It owns them, for good. */
     if (PyList_Check(functions)) {
         mpi4py.functions = functions;
+    }
+    if (hccl_constants.locks_in_ops) {
         hccl_avoid_background_polls(ops_may_hold_lock);
     }
     Py_RETURN_NONE;
