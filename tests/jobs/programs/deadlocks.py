@@ -5,11 +5,13 @@ The library's patience is cut to a fraction, so the legal ones are harder than t
 
 import ctypes
 import inspect
+import os
 import resource
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 
 import numpy as np
 from mpi4py import MPI
@@ -162,8 +164,12 @@ def a_wait_needs_no_descriptor_and_no_stack(comm):
     elif RANK == 1:
         descend(sys.getrecursionlimit() - len(inspect.stack(0)) - 5)
     else:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
-        comm.recv(source=0)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+        with ExitStack() as files:
+            with suppress(OSError):
+                while True:
+                    files.enter_context(open(os.devnull))
+            comm.recv(source=0)
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
