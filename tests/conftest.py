@@ -2,6 +2,7 @@
 
 Those in unit/ and jobs/ run in one plain process, and the latter start jobs through `mpi_job`.
 torch_ranks/ and torch_jobs/ are like mpi/ and jobs/, but need torch: ci/check-torch runs them.
+Those in gpu/ need a CUDA driver or its stand-in: ci/check-gpu runs them.
 """
 
 import io
@@ -13,7 +14,7 @@ import launch
 import pytest
 
 MPI_TESTS = {Path(__file__).parent / name for name in ("mpi", "torch_ranks")}
-TORCH_JOBS = Path(__file__).parent / "torch_jobs"
+ONLY_WHEN_NAMED = {Path(__file__).parent / name for name in ("gpu", "torch_jobs")}
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +26,7 @@ def pytest_ignore_collect(collection_path, config):
     # Merely importing those tests would start MPI.
     if collection_path in MPI_TESTS and not config.getoption("--with-mpi"):
         return True
-    if collection_path == TORCH_JOBS and not config.getoption("file_or_dir"):
+    if collection_path in ONLY_WHEN_NAMED and not config.getoption("file_or_dir"):
         return True
     return None
 
