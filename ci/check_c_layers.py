@@ -19,6 +19,7 @@ LAYERS = [
     "transport/over_mpi",
     "state",
     "plan",
+    "device",
     "mpi",
     "kernels",
 ]

@@ -14,6 +14,7 @@ EXPORTED_HEADERS = [
     "mpi/layout.h",
     "mpi/datatype.h",
     "mpi/calls.h",
+    "device/device.h",
     "plan/signature.h",
     "plan/arguments.h",
     "plan/plan.h",

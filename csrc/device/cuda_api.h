@@ -1,0 +1,74 @@
+/* What we use of CUDA's driver API, so that building needs no toolkit. The names are those of the
+   symbols in libcuda.so.1, with their versions. */
+#pragma once
+
+#include <stddef.h>
+
+typedef unsigned CUresult, CUmemorytype, CUpointer_attribute;
+typedef int CUdevice;
+typedef unsigned long long CUdeviceptr;
+typedef struct CUctx_st *CUcontext;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+typedef struct CUarray_st *CUarray;
+
+enum {
+    CUDA_SUCCESS = 0,
+    CUDA_ERROR_INVALID_VALUE = 1,
+    CUDA_ERROR_OUT_OF_MEMORY = 2,
+    CUDA_ERROR_NOT_INITIALIZED = 3,
+    CUDA_ERROR_DEINITIALIZED = 4,
+    CUDA_ERROR_STUB_LIBRARY = 34,
+    CUDA_ERROR_NO_DEVICE = 100,
+    CUDA_ERROR_INVALID_CONTEXT = 201,
+    CUDA_ERROR_NOT_READY = 600,
+    CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
+    CU_MEMORYTYPE_HOST = 1,
+    CU_MEMORYTYPE_UNIFIED = 4,
+    CU_POINTER_ATTRIBUTE_CONTEXT = 1,
+    CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+    CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    CU_STREAM_NON_BLOCKING = 1,
+    CU_EVENT_DISABLE_TIMING = 2,
+    CU_MEMHOSTREGISTER_PORTABLE = 1,
+};
+
+typedef struct {
+    size_t srcXInBytes, srcY;
+    CUmemorytype srcMemoryType;
+    const void *srcHost;
+    CUdeviceptr srcDevice;
+    CUarray srcArray;
+    size_t srcPitch;
+    size_t dstXInBytes, dstY;
+    CUmemorytype dstMemoryType;
+    void *dstHost;
+    CUdeviceptr dstDevice;
+    CUarray dstArray;
+    size_t dstPitch;
+    size_t WidthInBytes, Height;
+} CUDA_MEMCPY2D;
+
+/* Each returns a CUresult: its name, and then its parameters. */
+#define REQUIRED_CUDA_FUNCTIONS(X)                                                   \
+    X(cuGetErrorName, CUresult, const char **)                                       \
+    X(cuDeviceGet, CUdevice *, int)                                                  \
+    X(cuDeviceGetName, char *, int, CUdevice)                                        \
+    X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                               \
+    X(cuCtxPushCurrent_v2, CUcontext)                                                \
+    X(cuCtxPopCurrent_v2, CUcontext *)                                               \
+    X(cuCtxSynchronize, void)                                                        \
+    X(cuPointerGetAttributes, unsigned, CUpointer_attribute *, void **, CUdeviceptr) \
+    X(cuMemHostRegister_v2, void *, size_t, unsigned)                                \
+    X(cuMemHostUnregister, void *)                                                   \
+    X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                     \
+    X(cuMemcpy2DAsync_v2, const CUDA_MEMCPY2D *, CUstream)                           \
+    X(cuStreamCreate, CUstream *, unsigned)                                          \
+    X(cuStreamSynchronize, CUstream)                                                 \
+    X(cuEventCreate, CUevent *, unsigned)                                            \
+    X(cuEventRecord, CUevent, CUstream)                                              \
+    X(cuEventQuery, CUevent)
+
+/* Drivers before CUDA 12.5 lack it. */
+#define OPTIONAL_CUDA_FUNCTIONS(X) X(cuCtxRecordEvent, CUcontext, CUevent)

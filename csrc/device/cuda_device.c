@@ -1,0 +1,137 @@
+/* The table of a device's functions, for CUDA. */
+#include "device/cuda_driver.h"
+
+enum { MOST_DEVICES = 64 };
+
+/* It stands for memory that the driver has failed to place, and all calls on it fail. So the
+   error reaches the other ranks as any other does, and the processor never reads that memory. */
+static hccl_device unusable = {.number = -1};
+static _Atomic CUresult why_unusable;
+
+static hccl_device *give_up(CUresult result) {
+    why_unusable = result;
+    return &unusable;
+}
+
+static bool is_usable(const hccl_device *device) {
+    return device != &unusable || cuda_succeeded("the search for a buffer's device", why_unusable);
+}
+
+#define ON(device, succeeds) (is_usable(device) && IN_CONTEXT(device, succeeds))
+
+/* Its primary context is retained for good. The program has made it, as it has memory there. */
+static hccl_device *device_numbered(int number) {
+    static hccl_device *_Atomic primary[MOST_DEVICES];
+    if (number < 0 || number >= MOST_DEVICES) {
+        return give_up(CUDA_ERROR_INVALID_VALUE);
+    }
+    if (!primary[number]) {
+        CUdevice handle;
+        CUcontext context;
+        CUresult result =
+            cuda.cuDeviceGet(&handle, number) ?: cuda.cuDevicePrimaryCtxRetain(&context, handle);
+        if (result) {
+            return give_up(result);
+        }
+        primary[number] = device_with_context(context, number);
+    }
+    return primary[number] ?: give_up(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+static bool means_not_in_use(CUresult result) {
+    return result == CUDA_ERROR_NOT_INITIALIZED || result == CUDA_ERROR_DEINITIALIZED ||
+           result == CUDA_ERROR_STUB_LIBRARY || result == CUDA_ERROR_NO_DEVICE ||
+           result == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH || result == CUDA_ERROR_INVALID_CONTEXT ||
+           result == CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Memory from a pool, or that was mapped by hand, has no context. */
+static hccl_device *locate(const void *address, bool *is_on_host) {
+    CUpointer_attribute wanted[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_CONTEXT,
+                                    CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                    CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0, is_managed = 0;
+    CUcontext context = NULL;
+    int number = 0;
+    void *answers[] = {&type, &context, &number, &is_managed};
+    CUresult result = cuda.cuPointerGetAttributes(4, wanted, answers, (uintptr_t)address);
+    *is_on_host = type == CU_MEMORYTYPE_HOST && !is_managed;
+    if (result || !type) {
+        return !result || means_not_in_use(result) ? NULL : give_up(result);
+    }
+    return !context ? device_numbered(number)
+                    : device_with_context(context, number) ?: give_up(CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+static bool get_name(hccl_device *device, char *name, int room) {
+    CUdevice handle;
+    return CUDA(cuDeviceGet, &handle, device->number) && CUDA(cuDeviceGetName, name, room, handle);
+}
+
+static bool make_stream(hccl_device *device, device_stream *stream) {
+    CUstream made = NULL;
+    bool succeeded = ON(device, CUDA(cuStreamCreate, &made, CU_STREAM_NON_BLOCKING));
+    *stream = (device_stream)made;
+    return succeeded;
+}
+
+static bool pin(hccl_device *device, void *memory, size_t bytes) {
+    return ON(device, CUDA(cuMemHostRegister_v2, memory, bytes, CU_MEMHOSTREGISTER_PORTABLE));
+}
+
+static bool unpin(hccl_device *device, void *memory) {
+    return ON(device, CUDA(cuMemHostUnregister, memory));
+}
+
+static bool copy(hccl_device *device, const device_rows *rows, device_stream stream) {
+    if (rows->count == 1) {
+        return ON(device, CUDA(cuMemcpyAsync, rows->to, rows->from, rows->bytes, (CUstream)stream));
+    }
+    CUDA_MEMCPY2D grid = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                          .srcDevice = rows->from,
+                          .srcPitch = rows->from_pitch,
+                          .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                          .dstDevice = rows->to,
+                          .dstPitch = rows->to_pitch,
+                          .WidthInBytes = rows->bytes,
+                          .Height = rows->count};
+    return ON(device, CUDA(cuMemcpy2DAsync_v2, &grid, (CUstream)stream));
+}
+
+static bool make_event(hccl_device *device, device_event *event) {
+    CUevent made = NULL;
+    bool succeeded = ON(device, CUDA(cuEventCreate, &made, CU_EVENT_DISABLE_TIMING));
+    event->handle = made;
+    return succeeded;
+}
+
+static bool record(hccl_device *device, device_event *event, device_stream stream) {
+    if (stream != UNKNOWN_STREAM) {
+        return ON(device, CUDA(cuEventRecord, event->handle, (CUstream)stream));
+    }
+    if (cuda.cuCtxRecordEvent) {
+        return ON(device, CUDA(cuCtxRecordEvent, device->context, event->handle));
+    }
+    return ON(device, CUDA(cuCtxSynchronize) &&
+                          CUDA(cuEventRecord, event->handle, (CUstream)DEFAULT_STREAM));
+}
+
+static bool query_in_context(device_event *event, bool *has_happened) {
+    CUresult result = cuda.cuEventQuery(event->handle);
+    *has_happened = !result;
+    return result == CUDA_ERROR_NOT_READY || cuda_succeeded("cuEventQuery", result);
+}
+
+static bool query(hccl_device *device, device_event *event, bool *has_happened) {
+    *has_happened = false;
+    return ON(device, query_in_context(event, has_happened));
+}
+
+static bool await_stream(hccl_device *device, device_stream stream) {
+    return ON(device, CUDA(cuStreamSynchronize, (CUstream)stream));
+}
+
+const device_functions CUDA_DEVICE_FUNCTIONS = {
+    locate, device_numbered, get_name, make_stream, pin,          unpin,
+    copy,   make_event,      record,   query,       await_stream,
+};

@@ -1,0 +1,104 @@
+#include "device/cuda_driver.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LIBRARY "libcuda.so.1"
+
+struct cuda_functions cuda;
+
+/* ---- Finding it ---- */
+
+static bool is_on_library_path(void) {
+    char file[PATH_MAX];
+    for (const char *folder = getenv("LD_LIBRARY_PATH") ?: ""; *folder;) {
+        int length = strcspn(folder, ":");
+        snprintf(file, sizeof file, "%.*s/" LIBRARY, length, folder);
+        if (!access(file, F_OK)) {
+            return true;
+        }
+        folder += length + (folder[length] == ':');
+    }
+    return false;
+}
+
+/* The last two files are those of Windows' Linux and of Jetson boards. */
+bool cuda_is_installed(void) {
+    return !access("/dev/nvidiactl", F_OK) || !access("/proc/driver/nvidia", F_OK) ||
+           !access("/dev/dxg", F_OK) || !access("/dev/nvmap", F_OK) || is_on_library_path() ||
+           cuda_is_loaded();
+}
+
+typedef struct {
+    unsigned long long loads_seen, loads;
+    bool is_there;
+} library_search;
+
+static int look_at_library(struct dl_phdr_info *info, size_t size, void *context) {
+    (void)size;
+    library_search *search = context;
+    search->loads = info->dlpi_adds;
+    if (search->loads == search->loads_seen) {
+        return true;
+    }
+    return search->is_there = !strncmp(basename(info->dlpi_name), LIBRARY, strlen("libcuda.so"));
+}
+
+static bool load_functions(void) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    void *library = dlopen(LIBRARY, RTLD_LAZY | RTLD_NOLOAD);
+    struct cuda_functions found;
+    bool is_whole = library;
+#define LOAD(name, ...) found.name = library ? dlsym(library, #name) : NULL;
+#define CHECK(name, ...) is_whole &= found.name != NULL;
+    REQUIRED_CUDA_FUNCTIONS(LOAD)
+    OPTIONAL_CUDA_FUNCTIONS(LOAD)
+    REQUIRED_CUDA_FUNCTIONS(CHECK)
+    dlerror(); /* The program would take our failed look-ups for its own. */
+    pthread_mutex_lock(&mutex);
+    if (is_whole && !cuda.cuGetErrorName) {
+        cuda = found;
+    }
+    pthread_mutex_unlock(&mutex);
+    return is_whole;
+}
+
+/* dlopen is called only once the library is there: it is slow, and waits for other threads'. */
+bool cuda_is_loaded(void) {
+    static _Atomic unsigned long long loads_without_it;
+    library_search search = {.loads_seen = loads_without_it};
+    dl_iterate_phdr(look_at_library, &search);
+    if (search.is_there && load_functions()) {
+        return true;
+    }
+    if (search.loads != search.loads_seen) {
+        loads_without_it = search.loads;
+    }
+    return false;
+}
+
+/* ---- Calling it ---- */
+
+bool cuda_succeeded(const char *function, CUresult result) {
+    const char *name = NULL;
+    if (result) {
+        cuda.cuGetErrorName(result, &name);
+        fail_on_device("%.*s returned %s (%u)", (int)strcspn(function, "_"), function,
+                       name ?: "an unknown error", result);
+    }
+    return !result;
+}
+
+bool enter_context(const hccl_device *device) { return CUDA(cuCtxPushCurrent_v2, device->context); }
+
+bool leave_context(bool succeeded) {
+    CUcontext ours;
+    CUresult result = cuda.cuCtxPopCurrent_v2(&ours);
+    return succeeded && cuda_succeeded("cuCtxPopCurrent", result);
+}

@@ -1,0 +1,124 @@
+#include "device/device.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "device/cuda_driver.h"
+
+const device_functions *_Atomic device_driver;
+_Thread_local char device_failure[DEVICE_FAILURE_BYTES];
+bool host_has_devices;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static hccl_device *_Atomic devices;
+
+bool fail_on_device(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    vsnprintf(device_failure, sizeof device_failure, format, values);
+    va_end(values);
+    return false;
+}
+
+/* ---- The driver ---- */
+
+static void look_at_host(void) { host_has_devices = cuda_is_installed(); }
+
+bool hccl_host_has_devices(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, look_at_host);
+    return host_has_devices;
+}
+
+bool hccl_has_device_driver(void) {
+    if (!device_driver && cuda_is_loaded()) {
+        device_driver = &CUDA_DEVICE_FUNCTIONS;
+    }
+    return device_driver;
+}
+
+hccl_device *find_device_holding(const void *address) {
+    bool is_on_host = false;
+    hccl_device *found =
+        address && hccl_has_device_driver() ? device_driver->locate(address, &is_on_host) : NULL;
+    return is_on_host ? NULL : found;
+}
+
+/* ---- Devices ---- */
+
+static hccl_device *find_context(const void *context) {
+    hccl_device *found = devices;
+    while (found && found->context != context) {
+        found = found->next;
+    }
+    return found;
+}
+
+hccl_device *device_with_context(void *context, int number) {
+    hccl_device *found = find_context(context);
+    if (found) {
+        return found;
+    }
+    pthread_mutex_lock(&mutex);
+    if (!(found = find_context(context)) && (found = malloc(sizeof *found))) {
+        *found = (hccl_device){number, context, .next = devices};
+        devices = found;
+    }
+    pthread_mutex_unlock(&mutex);
+    return found;
+}
+
+/* ---- Streams and events ---- */
+
+static bool find_stream(hccl_device *device, _Atomic device_stream *kept, device_stream *stream) {
+    if ((*stream = *kept)) {
+        return true;
+    }
+    pthread_mutex_lock(&mutex);
+    if (!*kept && device_driver->make_stream(device, stream)) {
+        *kept = *stream;
+    }
+    pthread_mutex_unlock(&mutex);
+    return (*stream = *kept);
+}
+
+bool find_copying_stream(hccl_device *device, device_stream *stream) {
+    return find_stream(device, &device->copying, stream);
+}
+
+uintptr_t hccl_ordering_stream(int device_number) {
+    hccl_device *device =
+        hccl_has_device_driver() ? device_driver->device_numbered(device_number) : NULL;
+    device_stream stream;
+    return device && find_stream(device, &device->ordering, &stream) ? stream : 0;
+}
+
+device_event *lease_event(hccl_device *device) {
+    pthread_mutex_lock(&mutex);
+    device_event *event = device->spare_events;
+    if (event) {
+        device->spare_events = event->next;
+    }
+    pthread_mutex_unlock(&mutex);
+    if (event) {
+        return event;
+    }
+    if (!(event = malloc(sizeof *event))) {
+        fail_on_device("the host is out of memory");
+    } else if (!device_driver->make_event(device, event)) {
+        free(event);
+        return NULL;
+    }
+    return event;
+}
+
+void return_event(hccl_device *device, device_event *event) {
+    if (event) {
+        pthread_mutex_lock(&mutex);
+        event->next = device->spare_events;
+        device->spare_events = event;
+        pthread_mutex_unlock(&mutex);
+    }
+}
