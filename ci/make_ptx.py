@@ -15,7 +15,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).parents[1] / "csrc"
 TARGET = SOURCES / "device" / "fold_ptx.h"
-OPTIONS = ("--gpu-architecture=compute_60", "--std=c++17", "--fmad=false", "-default-device", f"-I{SOURCES}")
+OPTIONS = ("--gpu-architecture=compute_60", "--std=c++17", "--fmad=false", f"-I{SOURCES}")
 ASSEMBLED_FOR = ("sm_60", "sm_90")
 HEADING = """\
 /* Generated from fold_kernels.h by ci/make_ptx.py. Do not edit. */
@@ -31,20 +31,15 @@ def compile_kernels(nvidia: Path) -> str:
     nvrtc = ctypes.CDLL(str(next(libraries.glob("libnvrtc.so.*"))))
     program = ctypes.c_void_p()
 
-    def strings(*texts: str) -> ctypes.Array[ctypes.c_char_p]:
-        return (ctypes.c_char_p * len(texts))(*map(str.encode, texts))
-
     def output(name: str) -> str:
         getattr(nvrtc, f"nvrtcGet{name}Size")(program, ctypes.byref(size := ctypes.c_size_t()))
         getattr(nvrtc, f"nvrtcGet{name}")(program, text := ctypes.create_string_buffer(size.value))
         return text.value.decode()
 
     source = b'#include "device/fold_kernels.h"'
-    # NVRTC has size_t built in, and lacks the header.
-    nvrtc.nvrtcCreateProgram(
-        ctypes.byref(program), source, b"fold.cu", 1, strings(""), strings("stddef.h")
-    )
-    failed = nvrtc.nvrtcCompileProgram(program, len(OPTIONS), strings(*OPTIONS))
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"fold.cu", 0, None, None)
+    options = (ctypes.c_char_p * len(OPTIONS))(*map(str.encode, OPTIONS))
+    failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
     if (log := output("ProgramLog")) or failed:
         sys.exit(log or f"NVRTC failed with error {failed}")
     lines = (" ".join(line.partition("//")[0].split()) for line in output("PTX").splitlines())

@@ -9,6 +9,7 @@ SOURCES = Path("csrc")
 # Python sees these headers, in this order, up to any part for C only.
 EXPORTED_HEADERS = [
     "kernels/exact_sum.h",
+    "kernels/elements.h",
     "kernels/reduce.h",
     "mpi/library.h",
     "mpi/layout.h",

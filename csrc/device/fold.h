@@ -1,7 +1,7 @@
 /* What the host tells a GPU's reduce kernel. NVRTC reads this file too, and has no C library. */
 #pragma once
 
-#include "kernels/reduce.h"
+#include "kernels/elements.h"
 
 enum { MOST_FOLD_SOURCES = 16, FOLD_VECTOR_BYTES = 16 };
 

@@ -3,6 +3,7 @@
    reduction reads it, and fegetenv would take longer than a small one does. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #if defined(__x86_64__)
@@ -40,6 +41,14 @@ static inline void write_float_control(uint64_t control) { fesetround(control); 
 #endif
 
 static inline uint32_t float_mode(void) { return read_float_control() & FLOAT_MODE_BITS; }
+
+static inline bool is_default_float_mode(uint32_t mode) {
+#if defined(__x86_64__)
+    return !(mode & SSE_MODE);
+#else
+    return !mode;
+#endif
+}
 
 static inline void set_float_mode(uint32_t mode) {
     write_float_control((read_float_control() & ~(uint64_t)FLOAT_MODE_BITS) | mode);
