@@ -38,6 +38,7 @@ EXPORTED_HEADERS = [
     "engine/engine.h",
     "engine/aicpu.h",
     "engine/batch.h",
+    "engine/direct_call.h",
     "engine/control.h",
     "engine/finalize.h",
     "call/mpi_constants.h",

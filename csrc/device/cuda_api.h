@@ -11,6 +11,8 @@ typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
 typedef struct CUevent_st *CUevent;
 typedef struct CUarray_st *CUarray;
+typedef struct CUmod_st *CUmodule;
+typedef struct CUfunc_st *CUfunction;
 
 enum {
     CUDA_SUCCESS = 0,
@@ -32,6 +34,7 @@ enum {
     CU_STREAM_NON_BLOCKING = 1,
     CU_EVENT_DISABLE_TIMING = 2,
     CU_MEMHOSTREGISTER_PORTABLE = 1,
+    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 };
 
 typedef struct {
@@ -50,24 +53,35 @@ typedef struct {
     size_t WidthInBytes, Height;
 } CUDA_MEMCPY2D;
 
+typedef struct {
+    char reserved[64];
+} CUipcMemHandle;
+
 /* Each returns a CUresult: its name, and then its parameters. */
-#define REQUIRED_CUDA_FUNCTIONS(X)                                                   \
-    X(cuGetErrorName, CUresult, const char **)                                       \
-    X(cuDeviceGet, CUdevice *, int)                                                  \
-    X(cuDeviceGetName, char *, int, CUdevice)                                        \
-    X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                               \
-    X(cuCtxPushCurrent_v2, CUcontext)                                                \
-    X(cuCtxPopCurrent_v2, CUcontext *)                                               \
-    X(cuCtxSynchronize, void)                                                        \
-    X(cuPointerGetAttributes, unsigned, CUpointer_attribute *, void **, CUdeviceptr) \
-    X(cuMemHostRegister_v2, void *, size_t, unsigned)                                \
-    X(cuMemHostUnregister, void *)                                                   \
-    X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                     \
-    X(cuMemcpy2DAsync_v2, const CUDA_MEMCPY2D *, CUstream)                           \
-    X(cuStreamCreate, CUstream *, unsigned)                                          \
-    X(cuStreamSynchronize, CUstream)                                                 \
-    X(cuEventCreate, CUevent *, unsigned)                                            \
-    X(cuEventRecord, CUevent, CUstream)                                              \
+#define REQUIRED_CUDA_FUNCTIONS(X)                                                            \
+    X(cuGetErrorName, CUresult, const char **)                                                \
+    X(cuDeviceGet, CUdevice *, int)                                                           \
+    X(cuDeviceGetName, char *, int, CUdevice)                                                 \
+    X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                                        \
+    X(cuCtxPushCurrent_v2, CUcontext)                                                         \
+    X(cuCtxPopCurrent_v2, CUcontext *)                                                        \
+    X(cuCtxSynchronize, void)                                                                 \
+    X(cuPointerGetAttributes, unsigned, CUpointer_attribute *, void **, CUdeviceptr)          \
+    X(cuMemHostRegister_v2, void *, size_t, unsigned)                                         \
+    X(cuMemHostUnregister, void *)                                                            \
+    X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                              \
+    X(cuMemcpy2DAsync_v2, const CUDA_MEMCPY2D *, CUstream)                                    \
+    X(cuMemAlloc_v2, CUdeviceptr *, size_t)                                                   \
+    X(cuIpcGetMemHandle, CUipcMemHandle *, CUdeviceptr)                                       \
+    X(cuIpcOpenMemHandle_v2, CUdeviceptr *, CUipcMemHandle, unsigned)                         \
+    X(cuModuleLoadData, CUmodule *, const void *)                                             \
+    X(cuModuleGetFunction, CUfunction *, CUmodule, const char *)                              \
+    X(cuLaunchKernel, CUfunction, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+      unsigned, CUstream, void **, void **)                                                   \
+    X(cuStreamCreate, CUstream *, unsigned)                                                   \
+    X(cuStreamSynchronize, CUstream)                                                          \
+    X(cuEventCreate, CUevent *, unsigned)                                                     \
+    X(cuEventRecord, CUevent, CUstream)                                                       \
     X(cuEventQuery, CUevent)
 
 /* Drivers before CUDA 12.5 lack it. */

@@ -1,5 +1,9 @@
 /* The table of a device's functions, for CUDA. */
+#include <string.h>
+
 #include "device/cuda_driver.h"
+#include "device/fold_ptx.h"
+#include "kernels/common.h"
 
 enum { MOST_DEVICES = 64 };
 
@@ -131,7 +135,59 @@ static bool await_stream(hccl_device *device, device_stream stream) {
     return ON(device, CUDA(cuStreamSynchronize, (CUstream)stream));
 }
 
+/* ---- Memory that processes share, and kernels ---- */
+
+_Static_assert(sizeof(CUipcMemHandle) == sizeof(device_memory_handle), "one holds the other");
+
+static bool allocate(hccl_device *device, size_t bytes, uintptr_t *address) {
+    CUdeviceptr made = 0;
+    bool succeeded = ON(device, CUDA(cuMemAlloc_v2, &made, bytes));
+    *address = succeeded ? made : 0;
+    return succeeded;
+}
+
+static bool export(hccl_device *device, uintptr_t address, device_memory_handle *handle) {
+    CUipcMemHandle made = {0};
+    bool succeeded = ON(device, CUDA(cuIpcGetMemHandle, &made, address));
+    memcpy(handle, &made, sizeof made);
+    return succeeded;
+}
+
+static bool open_handle(hccl_device *device, const device_memory_handle *handle,
+                        uintptr_t *address) {
+    CUipcMemHandle given;
+    memcpy(&given, handle, sizeof given);
+    CUdeviceptr opened = 0;
+    bool succeeded =
+        ON(device, CUDA(cuIpcOpenMemHandle_v2, &opened, given, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    *address = opened;
+    return succeeded;
+}
+
+/* All are looked up now, because the driver may wait for the whole device as it loads one. */
+static bool load_kernels(hccl_device *device, device_kernel by_dtype[HCCL_DTYPE_COUNT]) {
+#define NAME_BY_DTYPE(dtype, name) [dtype] = #name,
+    static const char *const NAMES[HCCL_DTYPE_COUNT] = {FOLD_KERNELS(NAME_BY_DTYPE)};
+    CUmodule module = NULL;
+    bool succeeded = ON(device, CUDA(cuModuleLoadData, &module, FOLD_PTX));
+    for (int dtype = 0; succeeded && dtype < HCCL_DTYPE_COUNT; dtype++) {
+        CUfunction kernel = NULL;
+        succeeded =
+            !NAMES[dtype] || ON(device, CUDA(cuModuleGetFunction, &kernel, module, NAMES[dtype]));
+        by_dtype[dtype] = kernel;
+    }
+    return succeeded;
+}
+
+static bool fold(hccl_device *device, device_kernel kernel, fold_task *task, device_stream stream) {
+    enum { THREADS = 256, MOST_BLOCKS = 1024 };
+    unsigned blocks = smaller(MOST_BLOCKS, (task->vector_count + THREADS - 1) / THREADS);
+    void *parameters[] = {task};
+    return ON(device, CUDA(cuLaunchKernel, kernel, blocks, 1, 1, THREADS, 1, 1, 0, (CUstream)stream,
+                           parameters, NULL));
+}
+
 const device_functions CUDA_DEVICE_FUNCTIONS = {
     locate, device_numbered, get_name, make_stream, pin,          unpin,
-    copy,   make_event,      record,   query,       await_stream,
+    copy,   make_event,      record,   query,       await_stream, allocate, open_handle, load_kernels, export, fold,
 };

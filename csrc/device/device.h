@@ -17,6 +17,8 @@ uintptr_t hccl_ordering_stream(int device_number);
 
 #include <stdatomic.h>
 
+#include "device/fold.h"
+
 /* A stream is the driver's handle, or one of these. */
 typedef uintptr_t device_stream;
 enum { UNKNOWN_STREAM = 0, DEFAULT_STREAM = 1 };
@@ -42,6 +44,13 @@ typedef struct {
     size_t bytes, count, to_pitch, from_pitch;
 } device_rows;
 
+typedef void *device_kernel;
+
+/* What another process of the host needs to open a piece of device memory. */
+typedef struct {
+    char bytes[64];
+} device_memory_handle;
+
 enum { LONGEST_PITCH = INT32_MAX };
 
 /* Those that return false have said why in `device_failure`. All leave the thread's current context
@@ -62,6 +71,12 @@ typedef struct {
     bool (*record)(hccl_device *device, device_event *event, device_stream stream);
     bool (*query)(hccl_device *device, device_event *event, bool *has_happened);
     bool (*await_stream)(hccl_device *device, device_stream stream);
+    /* What these three give lasts as long as the process. */
+    bool (*allocate)(hccl_device *device, size_t bytes, uintptr_t *address);
+    bool (*open)(hccl_device *device, const device_memory_handle *handle, uintptr_t *address);
+    bool (*load_kernels)(hccl_device *device, device_kernel by_dtype[HCCL_DTYPE_COUNT]);
+    bool (*export)(hccl_device *device, uintptr_t address, device_memory_handle *handle);
+    bool (*fold)(hccl_device *device, device_kernel kernel, fold_task *task, device_stream stream);
 } device_functions;
 
 /* NULL until `hccl_has_device_driver` has said yes. */

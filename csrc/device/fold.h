@@ -13,19 +13,19 @@ typedef struct {
 } fold_task;
 
 /* X(dtype, name of its kernel). GPUs have no long double. */
-#define FOLD_KERNELS(X)                                                                            \
-    X(HCCL_INT8, fold_int8)                                                                        \
-    X(HCCL_INT16, fold_int16)                                                                      \
-    X(HCCL_INT32, fold_int32)                                                                      \
-    X(HCCL_INT64, fold_int64)                                                                      \
-    X(HCCL_UINT8, fold_uint8)                                                                      \
-    X(HCCL_UINT16, fold_uint16)                                                                    \
-    X(HCCL_UINT32, fold_uint32)                                                                    \
-    X(HCCL_UINT64, fold_uint64)                                                                    \
-    X(HCCL_BOOL, fold_bool)                                                                        \
-    X(HCCL_FLOAT16, fold_float16)                                                                  \
-    X(HCCL_BFLOAT16, fold_bfloat16)                                                                \
-    X(HCCL_FLOAT32, fold_float32)                                                                  \
-    X(HCCL_FLOAT64, fold_float64)                                                                  \
-    X(HCCL_COMPLEX64, fold_complex64)                                                              \
+#define FOLD_KERNELS(X)               \
+    X(HCCL_INT8, fold_int8)           \
+    X(HCCL_INT16, fold_int16)         \
+    X(HCCL_INT32, fold_int32)         \
+    X(HCCL_INT64, fold_int64)         \
+    X(HCCL_UINT8, fold_uint8)         \
+    X(HCCL_UINT16, fold_uint16)       \
+    X(HCCL_UINT32, fold_uint32)       \
+    X(HCCL_UINT64, fold_uint64)       \
+    X(HCCL_BOOL, fold_bool)           \
+    X(HCCL_FLOAT16, fold_float16)     \
+    X(HCCL_BFLOAT16, fold_bfloat16)   \
+    X(HCCL_FLOAT32, fold_float32)     \
+    X(HCCL_FLOAT64, fold_float64)     \
+    X(HCCL_COMPLEX64, fold_complex64) \
     X(HCCL_COMPLEX128, fold_complex128)

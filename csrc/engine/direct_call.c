@@ -1,12 +1,13 @@
 #include "engine/direct_call.h"
 
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "engine/direct_steps.h"
 #include "engine/meeting.h"
 #include "kernels/float_mode.h"
 #include "state/lock.h"
+#include "state/workspace.h"
 
 enum { SMALLEST_SIZE_CLASS = 1 << 20 };
 
@@ -31,6 +32,7 @@ typedef struct {
 
 typedef struct direct_call {
     hccl_comm *comm;
+    hccl_workspace *home; /* Where all this lies. After a failure MPI may still write a record. */
     direct_step step;
     enum { STEP_DUE, STEP_ON_DEVICE, STEP_IN_MEETING } phase;
     buffer_claim claim;
@@ -74,13 +76,16 @@ static rank_record *own_record(direct_call *it) { return &it->records[it->slice.
 
 void direct_start(hccl_comm *comm) {
     int rank = comm->settings.rank, size = comm->settings.size;
-    direct_call *it = calloc(1, sizeof *it + size * sizeof *it->records);
-    if (!it) {
+    size_t bytes = sizeof(direct_call) + size * sizeof(rank_record);
+    hccl_workspace *home = workspace_lease(bytes);
+    if (!home) {
         comm->running = NULL; /* There are no slices to abandon. */
         note_fault(comm, HCCL_OUT_OF_MEMORY);
         return;
     }
+    direct_call *it = memset(home->room, 0, bytes);
     it->comm = comm;
+    it->home = home;
     it->claim.priority = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
     it->slice = (direct_slice){&comm->running->arguments, .rank = rank, .size = size};
     own_record(it)->is_willing = is_willing(comm, comm->running);
@@ -226,12 +231,6 @@ static direct_outcome choose_next_step(direct_call *it) {
     return it->slice.offset < arguments->longest_block ? DIRECT_RUNNING : DIRECT_DONE;
 }
 
-static void end_direct_call(direct_call *it, bool may_be_read) {
-    withdraw_claim(&it->claim, may_be_read);
-    it->comm->direct = NULL;
-    free(it);
-}
-
 direct_outcome direct_advance(hccl_comm *comm, bool *moved) {
     direct_call *it = comm->direct;
     if (it->phase == STEP_DUE) {
@@ -250,7 +249,9 @@ direct_outcome direct_advance(hccl_comm *comm, bool *moved) {
     direct_outcome outcome = choose_next_step(it);
     comm->owner->status.direct_calls += outcome == DIRECT_DONE;
     if (outcome != DIRECT_RUNNING) {
-        end_direct_call(it, false);
+        withdraw_claim(&it->claim, false);
+        workspace_return(it->home);
+        comm->direct = NULL;
     }
     return outcome;
 }
@@ -261,5 +262,7 @@ void direct_abandon(hccl_comm *comm) {
     if (moves_data(it)) {
         UNLOCKED(comm, device_driver->await_stream(own->device, own->stream));
     }
-    end_direct_call(it, it->step > CLAIM);
+    withdraw_claim(&it->claim, it->step > CLAIM);
+    workspace_retain(comm, it->home);
+    comm->direct = NULL;
 }

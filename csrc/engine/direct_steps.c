@@ -148,7 +148,8 @@ static bool collect_from_peer(const direct_slice *slice, int peer) {
                                                       : collect_block(slice, peer, peer);
 }
 
-/* In place, the result goes to the front, whose input this slice or an earlier one has published. */
+/* In place, the result goes to the front, whose input this slice or an earlier one has published.
+ */
 static bool collect_own_total(const direct_slice *slice) {
     const hccl_arguments *arguments = slice->arguments;
     int rank = slice->rank;

@@ -76,6 +76,10 @@ static void retire(const hccl_status *status) {
     }
     retired.fast_launches += status->fast_launches;
     retired.aicpu_calls += status->aicpu_calls;
+    retired.direct_calls += status->direct_calls;
+    if (status->direct_failure[0]) {
+        strcpy(retired.direct_failure, status->direct_failure);
+    }
     retired.scratch_bytes = larger(retired.scratch_bytes, status->scratch_bytes);
 }
 

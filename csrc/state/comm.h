@@ -24,6 +24,7 @@ typedef struct {
     bool checks_signatures;
     bool single_copy;    /* The kernel lets local peers read each other's memory. */
     bool copies_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
+    bool tries_direct_calls; /* The option gpu_path. */
 } hccl_comm_settings;
 
 /* ---- From here on for C only ---- */
@@ -35,6 +36,8 @@ struct hccl_comm {
     hccl_call *first_call, *last_call;
     hccl_call *running; /* The first call, if it is a collective that has started. */
     uint8_t orders;     /* Of the data that has reached this rank in that collective. */
+    struct direct_call *direct; /* If that collective is trying to stay on the GPUs. */
+    bool has_proved_direct_path;
     hccl_call *blocking_batches; /* They run beside the queue. */
     hccl_comm *next_busy;
     /* A thread has let go of the lock in the middle of a step. Others must not advance or end the

@@ -6,6 +6,7 @@
 #define HCCL_JOURNAL_LENGTH 2048
 /* Counts per rank take much room, so they are kept for fewer calls than the journal holds. */
 #define HCCL_LENGTH_TABLES 128
+#define HCCL_DIRECT_FAILURE_BYTES 152
 
 typedef enum { HCCL_READY, HCCL_SUSPENDED, HCCL_FAILED, HCCL_LEFT, HCCL_UNKNOWN } hccl_state;
 
@@ -41,6 +42,8 @@ typedef struct {
     uint64_t fast_launches, aicpu_calls, scratch_bytes;
     uint64_t short_calls, short_calls_taken_over; /* Without the slice loop, or begun so. */
     uint64_t raced_by_ring, raced_by_kernel;      /* Sends whose link was chosen by its speed. */
+    uint64_t direct_calls; /* Their data stayed on the GPUs. */
+    char direct_failure[HCCL_DIRECT_FAILURE_BYTES]; /* Why no more are tried, or empty. */
     uint64_t submitted; /* As in the journal. */
     hccl_state state;
     hccl_fault fault;

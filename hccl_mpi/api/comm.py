@@ -45,7 +45,7 @@ class Comm(BaseComm):
     """`comm` over the same handle, with its collectives run by this library.
 
     Making one is collective. The options are algo, engine, links, buffer_size, deterministic,
-    timeout, rank_table and tuning; docs/reference.md has their values and variables.
+    gpu_path, timeout, rank_table and tuning; docs/reference.md has their values and variables.
     """
 
     def __new__(cls, comm: MPI.Intracomm | None = None, **options: Any) -> Self:

@@ -13,9 +13,10 @@ import mpi4py
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.bench.cuda import Gpu
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import entry
-from hccl_mpi.result_codes import InputError
+from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime.machine import own_share
 from hccl_mpi.version import VERSION
 
@@ -54,7 +55,20 @@ def run_together(command: str, work: Callable[[], int]) -> int:
         WORLD.Abort(3)
 
 
-def describe(hosts: int) -> dict[str, Any]:
+def open_gpu() -> Gpu:
+    """Collective. The ranks of a host take its GPUs in turn."""
+    hosts = WORLD.allgather(MPI.Get_processor_name())
+    complaint = ""
+    try:
+        gpu = Gpu(hosts[: WORLD.rank].count(hosts[WORLD.rank]))
+    except (InputError, RuntimeError) as problem:
+        complaint = f"no GPU for rank {WORLD.rank}: {problem}"
+    if complaint := next(filter(None, WORLD.allgather(complaint)), ""):
+        raise InputError(complaint, Result.NOT_FOUND)
+    return gpu
+
+
+def describe(hosts: int, gpu: Gpu | None = None) -> dict[str, Any]:
     """Collective."""
     shares = WORLD.allgather(own_share())
     cores = len({(share.kernel, core) for share in shares for core in share.cores})
@@ -67,6 +81,7 @@ def describe(hosts: int) -> dict[str, Any]:
         "numpy": np.__version__,
         "python": platform.python_version(),
         "cpu": model[1] if model else platform.machine(),
+        **({"gpu": gpu.name, "gpus": len(set(WORLD.allgather(gpu.uuid)))} if gpu else {}),
         "cores": cores,
         "ranks": WORLD.size,
         "hosts": hosts,

@@ -99,7 +99,17 @@ def job_lines(job: dict[str, Any]) -> Iterator[str]:
     yield f"hccl_mpi {job['hccl_mpi']} on {job['mpi']}, mpi4py {job['mpi4py']}"
     yield f"ranks: {job['ranks']}, hosts: {job['hosts']}, cores: {job['cores']}{oversubscribed}"
     yield f"CPU: {job['cpu']}"
+    if "gpu" in job:
+        yield f"GPU: {job['gpu']}, {job['gpus']} in use"
+        yield f"{MPI_SIDE} includes a copy to pinned memory and back. A copy stays on the GPU."
     yield "Times are medians in microseconds. A ratio above 1 means that hccl_mpi is faster."
+
+
+def lines_without_times(rows: Iterable[Row]) -> Iterator[str]:
+    yield "The CUDA driver is a stand-in, so results are checked and no times are shown."
+    for row in rows:
+        columns = _columns(row)
+        yield "".join(f"{text:{layout}}" for _, layout, text in columns[:3] + columns[-2:]).rstrip()
 
 
 class Table:

@@ -59,12 +59,15 @@ class Workload:
         spoiled = self.rows if self.in_place else self.output
         spoiled.view(np.uint8)[...] = 0xFF if spoiled.dtype != bool else 0
 
+    def result_of(self, call: int) -> Array:
+        result: Array = self.rows[call] if self.in_place else self.output
+        if self.in_place and self.case.collective in _SCATTERS:
+            result = result[self.rank * self.case.count :]
+        return result[: len(self._writes) * self.case.count]
+
     def is_right(self) -> bool:
         """After the first call of the batch has run."""
-        case, count = self.case, self.case.count
-        result = self.rows[0] if self.in_place else self.output
-        if self.in_place and case.collective in _SCATTERS:
-            result = result[self.rank * count :]
+        case, count, result = self.case, self.case.count, self.result_of(0)
         return all(
             inputs.repeats(
                 result[index * count : (index + 1) * count],

@@ -20,10 +20,11 @@ from hccl_mpi.topology.rank_table.fields import Field
 
 if TYPE_CHECKING:
     from hccl_mpi.bench.comparison import Bench, Configuration
+    from hccl_mpi.bench.cuda import Gpu
 
 _SUITES = ("collectives", "patterns", "overlap", "objects", "costs", "memory")
 _LARGE_SIZES = tuple(megabytes << 20 for megabytes in (32, 80, 160, 320))
-_OPTIONS = ("links", "algo", "engine", "deterministic", "buffer_size", "tuning")
+_OPTIONS = ("links", "algo", "engine", "deterministic", "buffer_size", "tuning", "gpu_path")
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
 
 
@@ -34,6 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add.add_argument("-o", "--op", default="sum", help="(default: sum)")
     add.add_argument("-r", "--root", default="0", help="(default: 0)")
     add.add_argument("--in-place", action="store_true", help="pass MPI.IN_PLACE")
+    add.add_argument(
+        "--device", choices=("cpu", "cuda"), default="cpu", help="where the arrays are (cpu)"
+    )
 
     add = parser.add_argument_group("our side (repeat an option to compare its values)")
     for option in _OPTIONS:
@@ -93,17 +97,22 @@ def _measure(arguments: argparse.Namespace) -> int:
     from hccl_mpi.bench import comparison, gloo, job
     from hccl_mpi.bench.stopwatch import Stopwatch
 
-    suites = _suites(arguments, job.WORLD.size)
+    gpu = _open_gpu(arguments) if arguments.device == "cuda" else None
+    suites = _suites(arguments, job.WORLD.size, gpu)
     job.on_rank_0(lambda: _check_outputs(arguments))
     load_algorithms(arguments)
     watch = Stopwatch(job.WORLD, arguments.time, arguments.iters, arguments.warmup_iters)
     configurations = list(_configurations(arguments))
-    description = job.describe(len(watch.hosts))
+    description = job.describe(len(watch.hosts), gpu)
     rows, layout = [], results.Table()
     with ExitStack() as stack:
         peers = [stack.enter_context(gloo.gloo_peer(watch))] if arguments.gloo else []
         peers += [comparison.plain_copy] if arguments.copy else []
         bench = comparison.Bench(watch, configurations, bool(arguments.check), peers)
+        if gpu and gpu.is_stand_in:
+            rows = [row for suite in suites for row in suite(bench)]
+            job.say(*results.lines_without_times(rows))
+            return 1 if any(row.wrong for row in rows) else 0
         job.say(*results.job_lines(description))
         for suite in suites:
             for row in suite(bench):
@@ -112,6 +121,24 @@ def _measure(arguments: argparse.Namespace) -> int:
     job.say(*results.mean_lines(rows))
     job.on_rank_0(lambda: _save(arguments, results.document(description, rows)))
     return 1 if any(row.wrong for row in rows) else 0
+
+
+def _open_gpu(arguments: argparse.Namespace) -> "Gpu":
+    from hccl_mpi.bench import job
+
+    unfit = {
+        "--registered": arguments.registered or arguments.also_registered,
+        "--gloo": arguments.gloo,
+        "other suites than collectives": _chosen("--suite", arguments.suite, _SUITES)
+        != ["collectives"],
+        "bfloat16": "bfloat16" in _chosen("-d", arguments.datatype, KERNEL_TYPES, _NCCL_TYPES),
+    }
+    if found := [name for name, is_given in unfit.items() if is_given]:
+        raise InputError(f"--device cuda cannot be combined with {found[0]}")
+    gpu = job.open_gpu()
+    if gpu.is_stand_in and (arguments.json or arguments.plot):
+        raise InputError("the CUDA driver is a stand-in, so there are no times for -J or --plot")
+    return gpu
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -129,7 +156,7 @@ def _save(arguments: argparse.Namespace, document: dict[str, Any]) -> None:
 
 
 def _suites(
-    arguments: argparse.Namespace, ranks: int
+    arguments: argparse.Namespace, ranks: int, gpu: "Gpu | None"
 ) -> "list[Callable[[Bench], Iterator[results.Row]]]":
     from hccl_mpi.bench.patterns import catalog
     from hccl_mpi.bench.suites import collectives, costs, memory, objects, overlap, patterns
@@ -139,6 +166,10 @@ def _suites(
         raise InputError("--only needs --suite patterns")
     sizes = _bench_options.sizes_from(arguments, STANDARD_SIZES)
     cases = _cases(arguments, ranks, sizes)
+    if gpu:
+        from hccl_mpi.bench.suites.gpu import run as run_on_gpu
+
+        return [partial(run_on_gpu, cases=cases, gpu=gpu)]
     large_cases = _cases(arguments, ranks, _bench_options.sizes_from(arguments, _LARGE_SIZES))
     suites: dict[str, Callable[[Bench], Iterator[results.Row]]] = {
         "collectives": partial(collectives.run, cases=cases),

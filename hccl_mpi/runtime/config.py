@@ -55,6 +55,7 @@ class Options(NamedTuple):
     links: str = "auto"
     buffer_size: int = DEFAULT_BUFFER_SIZE
     deterministic: bool | str = True
+    gpu_path: str = "staged"
     timeout: float | None = None
     rank_table: str | None = None
     tuning: str | None = None
@@ -73,6 +74,7 @@ class Options(NamedTuple):
             "links": self.links,
             "buffer_size": str(self.buffer_size),
             "deterministic": "strict" if self.deterministic == "strict" else "not strict",
+            "gpu_path": self.gpu_path,
             "inconsistent_check": "on" if self.checks_signatures else "off",
             "HCCL_MPI_TRACE": "set" if self.trace else "unset",
         }
@@ -236,6 +238,7 @@ _KEYWORDS = (
     "links",
     "buffer_size",
     "deterministic",
+    "gpu_path",
     "timeout",
     "rank_table",
     "tuning",
@@ -247,6 +250,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "links": ("HCCL_MPI_LINKS", partial(_word, {"auto": "auto", "p2p": "p2p"})),
     "buffer_size": ("HCCL_BUFFSIZE", _buffer_megabytes),
     "deterministic": ("HCCL_DETERMINISTIC", partial(_word, _DETERMINISM)),
+    "gpu_path": ("HCCL_MPI_GPU_PATH", partial(_word, {"staged": "staged", "direct": "direct"})),
     "timeout": ("HCCL_EXEC_TIMEOUT", _seconds),
     "rank_table": ("RANK_TABLE_FILE", _path),
     "tuning": ("HCCL_MPI_TUNING", _path),

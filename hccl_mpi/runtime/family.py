@@ -103,6 +103,7 @@ class Family:
             "buffer_size": options.buffer_size,
             "checks_signatures": options.checks_signatures,
             "single_copy": single_copy,
+            "tries_direct_calls": options.gpu_path == "direct",
             "copies_buffers": options.timeout is not None,
         }
         both = False, True
