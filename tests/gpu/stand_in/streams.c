@@ -284,3 +284,29 @@ CUresult cuEventSynchronize(CUevent event) {
     await(event->recorded);
     return current_context()->fault;
 }
+
+static CUresult record_context(CUcontext context, CUevent event) {
+    static struct CUstream_st joining_streams[MOST_DEVICES];
+    __attribute__((cleanup(unlock_driver))) pthread_mutex_t *held = &driver_lock;
+    pthread_mutex_lock(held);
+    TRY(admit("cuCtxRecordEvent", NEEDS_CONTEXT));
+    REQUIRE(context && event && event->context == context, CUDA_ERROR_INVALID_HANDLE);
+    CUstream joining = &joining_streams[context->ordinal];
+    joining->context = context;
+    joining->is_non_blocking = true;
+    for (CUstream stream = all_streams; stream; stream = stream->next) {
+        if (stream->context == context && stream->finished < stream->queued) {
+            append(joining, (work){.awaited = {stream, stream->queued}});
+        }
+    }
+    event->recorded = append(joining, (work){0});
+    return CUDA_SUCCESS;
+}
+
+/* With STAND_IN_OLD_DRIVER=1, dlsym does not find the function, as before CUDA 12.5. */
+static typeof(cuCtxRecordEvent) *find_record_context(void) {
+    return setting("STAND_IN_OLD_DRIVER", 0) ? NULL : record_context;
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+    __attribute__((ifunc("find_record_context")));
