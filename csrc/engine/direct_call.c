@@ -41,16 +41,20 @@ typedef struct direct_call {
     rank_record records[];
 } direct_call;
 
-bool hccl_may_go_direct(const hccl_comm *comm, hccl_signature signature, int64_t longest_block) {
-    const hccl_comm_settings *settings = &comm->settings;
-    int size = settings->size;
-    bool may = settings->tries_direct_calls && size > 1 && size <= MOST_RANKS_IN_MEETING &&
-               hccl_size_class(signature.collective, size, longest_block) >= SMALLEST_SIZE_CLASS &&
-               has_direct_steps(signature);
-    for (int rank = 0; may && rank < size; rank++) {
-        may = settings->peers[rank].local_rank >= 0;
+const char *hccl_why_not_direct(const hccl_comm *comm, hccl_signature signature,
+                                int64_t longest_block) {
+    int size = comm->settings.size;
+    if (!has_direct_steps(signature)) {
+        return "this collective or op has no direct form";
     }
-    return may;
+    if (hccl_size_class(signature.collective, size, longest_block) < SMALLEST_SIZE_CLASS) {
+        return "the call has at most 512 KiB";
+    }
+    bool ranks_fit = size > 1 && size <= MOST_RANKS_IN_MEETING;
+    for (int rank = 0; ranks_fit && rank < size; rank++) {
+        ranks_fit = comm->settings.peers[rank].local_rank >= 0;
+    }
+    return ranks_fit ? NULL : "the direct path needs 2 to 16 ranks that all share memory";
 }
 
 /* ---- This rank's vote ---- */

@@ -4,12 +4,19 @@
 
 #include "state/comm.h"
 
-/* Whether the ranks try the direct path for such a call. They all get the same answer. */
-bool hccl_may_go_direct(const hccl_comm *comm, hccl_signature signature, int64_t longest_block);
+/* NULL if the ranks try the direct path for such a call, given the option. They all find the same.
+ */
+const char *hccl_why_not_direct(const hccl_comm *comm, hccl_signature signature,
+                                int64_t longest_block);
 
 /* ---- From here on for C only. These need the engine lock. ---- */
 
 typedef enum { DIRECT_RUNNING, DIRECT_DONE, DIRECT_DECLINED } direct_outcome;
+
+static inline bool tries_direct_path(const hccl_comm *comm, const hccl_arguments *arguments) {
+    return comm->settings.tries_direct_calls &&
+           !hccl_why_not_direct(comm, arguments->signature, arguments->longest_block);
+}
 
 /* For the running call. It sets `comm->direct`, or notes a fault. */
 void direct_start(hccl_comm *comm);

@@ -6,7 +6,7 @@ from mpi4py import MPI
 
 from hccl_mpi.arguments.invocation import read_integer
 from hccl_mpi.errors import BadValue, as_bad_value
-from hccl_mpi.native import lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, collective_named
 
@@ -29,6 +29,8 @@ class Explanation:
     """How many slices are in flight."""
     reason: str
     """Why it was chosen."""
+    gpu_path: str
+    """For contiguous GPU arrays on all ranks, and an op with a GPU kernel: "staged" or "direct"."""
     text: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -55,6 +57,13 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
         "engine": f"{engine.name}: {engine.reason}",
         "memory": f"shared memory is {session.describe_sharing()}",
     }
+    why_staged = _why_staged(session, collective, longest)
+    if session.options.gpu_path == "direct" or lib.hccl_has_device_driver():
+        rows["GPU arrays"] = (
+            f"staged through pinned memory, because {why_staged}"
+            if why_staged
+            else "direct between the GPUs, if every rank's are contiguous"
+        )
     return Explanation(
         decision.executor.name,
         decision.levels,
@@ -63,5 +72,15 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
         decision.slice_bytes,
         decision.lanes,
         decision.full_reason,
+        "staged" if why_staged else "direct",
         "\n".join([str(decision), *(f"  {label:<12}{text}" for label, text in rows.items())]),
     )
+
+
+def _why_staged(session: Session, collective: Collective, longest_block: int) -> str:
+    if session.options.gpu_path != "direct":
+        return "gpu_path is staged"
+    signature = {"collective": collective, "op": lib.HCCL_NO_OP}
+    if why := lib.hccl_why_not_direct(session.comm, signature, longest_block):
+        return str(ffi.string(why).decode())
+    return session.stats().direct_gpu_failure

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from hccl_mpi.native import lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.result_codes import Reason
 from hccl_mpi.schedule.collectives import CALL_KINDS
 
@@ -39,6 +39,10 @@ class Stats:
     """By mpi4py's name. Alltoallw counts as Alltoallv, and your own operators as "operator"."""
     handed_to_mpi: dict[str, int] = field(default_factory=dict)
     """The calls that MPI's own collectives ran, by reason."""
+    direct_gpu_calls: int = 0
+    """The calls that kept their data on the GPUs, with `gpu_path="direct"`."""
+    direct_gpu_failure: str = ""
+    """What has made the ranks give that path up, if anything."""
 
     def __add__(self, other: "Stats") -> "Stats":
         by_collective = dict(self.by_collective)
@@ -54,6 +58,8 @@ class Stats:
             max(self.scratch_bytes, other.scratch_bytes),
             by_collective,
             dict(Counter(self.handed_to_mpi) + Counter(other.handed_to_mpi)),
+            self.direct_gpu_calls + other.direct_gpu_calls,
+            self.direct_gpu_failure or other.direct_gpu_failure,
         )
 
 
@@ -82,7 +88,8 @@ def stats_of(status: Any, hand_overs: Sequence[int]) -> Stats:
     }
     counts = sum(status.calls), status.fast_launches, status.aicpu_calls, status.scratch_bytes
     handed_over = {words: hand_overs[code] for code, words in REASONS.items() if hand_overs[code]}
-    return Stats(*counts, by_collective, handed_over)
+    direct_failure = ffi.string(status.direct_failure).decode()
+    return Stats(*counts, by_collective, handed_over, status.direct_calls, direct_failure)
 
 
 _retired_counts = Stats()

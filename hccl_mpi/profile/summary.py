@@ -111,3 +111,8 @@ def _count_lines(stats: RankStats) -> Iterator[str]:
     ran_here = sum(usage[0] for usage in by_collective.values())
     yield f"  {ran_here} calls ran here and {sum(handed_over.values())} went to MPI"
     yield from (f"  to MPI: {calls} for {why}" for why, calls in sorted(handed_over.items()))
+    if direct_calls := stats.get("direct_gpu_calls"):
+        its = "its" if direct_calls == 1 else "their"
+        yield f"  {format_count(direct_calls, 'call')} kept {its} data on the GPUs"
+    if failure := stats.get("direct_gpu_failure"):
+        yield f"  GPU arrays were staged, because {failure}"

@@ -21,6 +21,7 @@ _NON_BLOCKING = _ATTACH_GLOBAL = 1
 _NO_TIMING = 2
 _DLPACK_DEVICE_TYPES = {"device": 2, "pinned": 3, "managed": 13}
 _DLPACK_VERSIONED_HEADER_BYTES = 32
+_DLPACK_TYPE_OFFSET, _DLPACK_BFLOAT = 20, 4
 
 driver = ctypes.CDLL("libcuda.so.1")
 IS_STAND_IN = hasattr(driver, "stand_in_count")
@@ -221,8 +222,9 @@ class GpuArray:
             raise ValueError("DLPack forbids stream 0 on CUDA")
         if stream != -1:
             self.stream.precede(stream or LEGACY_STREAM)
-        # NumPy's capsule is right but for the device, which follows the data pointer.
-        capsule = self._view.__dlpack__(**options)
+        # NumPy's capsule is right but for the device, which follows the data pointer, and bfloat16.
+        is_bfloat16 = self.dtype.name == "bfloat16"
+        capsule = (self._view.view(np.uint16) if is_bfloat16 else self._view).__dlpack__(**options)
         open_capsule = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(
             ("PyCapsule_GetPointer", ctypes.pythonapi)
         )
@@ -231,4 +233,6 @@ class GpuArray:
         else:
             tensor = open_capsule(capsule, b"dltensor")
         (c_int * 2).from_address(tensor + ctypes.sizeof(c_void_p))[:] = self.__dlpack_device__()
+        if is_bfloat16:
+            ctypes.c_uint8.from_address(tensor + _DLPACK_TYPE_OFFSET).value = _DLPACK_BFLOAT
         return capsule
