@@ -105,7 +105,7 @@ def call_collective(comm, name, block, in_place, place):
         "Alltoall": (SIZE * block, SIZE * block),
     }.get(name, (block, block))
     is_rooted = name in ("Reduce", "Scatter", "Gather")
-    in_place = in_place and (RANK == root or not is_rooted)
+    in_place = in_place and (root == RANK or not is_rooted)
     if in_place and name.startswith("Reduce_scatter"):
         received = sent
     arrays = send, receive = place(numbers(sent)), place(numbers(received, seed=1))
@@ -218,7 +218,7 @@ def test_a_part_of_the_ranks_in_another_order(direct):
     part = direct.Split(RANK < 2, -RANK)
     received = gpu(np.zeros((part.size, MIB // 4), np.int32))
     part.Allgather(gpu(np.full(MIB // 4, RANK, np.int32)), received)
-    assert (received.get().T == part.allgather(RANK)).all()
+    assert (part.allgather(RANK) == received.get().T).all()
     assert part.stats().direct_gpu_calls == (part.size > 1)
     part.Free()
 
