@@ -41,7 +41,7 @@ class Reason(StrEnum):
     OTHER_PAIR = "MINLOC or MAXLOC of another datatype than MPI's six pairs"
     OP_IS_SPLIT = "user-defined op on a long vector, which this MPI splits"
     OP_LACKS_SCRATCH = "user-defined op on a vector too long for buffer_size"
-    ON_DEVICE = "device buffer"
+    ON_FOREIGN_DEVICE = "device buffer that is not CUDA's"
     INSIDE_FINALIZE = "call inside MPI_Finalize"
     FORTRAN_REQUEST = "Alltoallw with a request, from Open MPI's Fortran"
 

@@ -82,6 +82,9 @@ bool check_batch(const communicator *comm, hccl_collective name, const given_tra
             each->buffer.blocks,     each->peer,    each->number, each->buffer.type->element,
             order_of(&each->buffer), each->sending, false};
         arguments->bytes += each->buffer.total;
+        if (each->buffer.memory.device && !await_stream_of(&each->buffer, arguments, held)) {
+            return false;
+        }
     }
     return check_overlaps(transfers, count, items) &&
            check_own_transfers(transfers, count, comm->settings->rank);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "call/held_resources.h"
+#include "device/device.h"
 
 /* Sums of many such numbers still fit an int64_t. */
 #define LARGEST_NUMBER (INT64_C(1) << 48)
@@ -26,7 +27,10 @@ typedef struct {
 typedef struct user_memory {
     char *address;
     const void *owner; /* The object, or else the address. */
-    bool has_length, is_on_device, is_swapped;
+    bool has_length, is_swapped;
+    bool is_foreign; /* It lies on a device that we cannot drive. */
+    hccl_device *device;
+    device_stream stream; /* On which the program uses it. */
     int64_t bytes;                      /* Without the gaps. */
     const hccl_layout *array;           /* Of an array with gaps. */
     const char *type_name;              /* Of its elements, where their code does not say it all. */
@@ -55,6 +59,7 @@ static inline void begin_buffer(call_buffer *buffer, const hccl_datatype *type, 
     buffer->type = type;
     buffer->blocks = (hccl_blocks){.base = memory->address,
                                    .array = memory->array,
+.device = memory->device,
                                    .count = blocks,
                                    .has_gaps = memory->array};
     buffer->longest = buffer->total = 0;
@@ -167,6 +172,15 @@ static inline byte_range addresses_of(const call_buffer *buffer) {
            : memory->array ? memory->find_span(memory, false)
                            : (byte_range){base + buffer->reach.low, base + buffer->reach.high};
 }
+
+/* For a buffer of which only the address is known, once its blocks are laid out. */
+static inline void find_device_of(call_buffer *buffer) {
+    buffer->memory.device = buffer->blocks.device =
+        device_holding((const void *)addresses_of(buffer).low);
+}
+
+/* Makes the call wait for the work that is queued on the stream of a buffer on a device. */
+bool await_stream_of(const call_buffer *buffer, hccl_arguments *arguments, held_resources *held);
 
 /* Memory that a call reads or writes without gaps. */
 typedef struct {

@@ -222,6 +222,7 @@ static void describe_blocks(hccl_arguments *arguments, const call_buffer *input,
     arguments->operand_bytes = arguments->input_order = arguments->output_order = 0;
     arguments->user_op = arguments->user_datatype = NULL;
     arguments->in_other_order = NULL;
+    arguments->device_work = NULL;
     arguments->moves_to_front = arguments->input_meets_output = arguments->handed_over = false;
     if (has_shared_counts(arguments->signature.collective)) {
         arguments->input.lengths = arguments->output.lengths =
@@ -290,11 +291,11 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
         call_buffer *buffer = &buffers[side];
         buffer->name = collective == HCCL_BCAST ? "buf" : side == SENT ? "sendbuf" : "recvbuf";
         buffer->may_leave_view = forms[side].neighbors;
-        buffer->memory.is_on_device = false;
+        buffer->memory.is_foreign = false;
         if (forms[side].role && !given->read_buffer(given, &forms[side], buffer, held)) {
             arguments->signature.op = HCCL_ANY_OP_ON_DEVICE;
-            checked->reason = HCCL_ON_DEVICE;
-            return buffer->memory.is_on_device;
+            checked->reason = HCCL_ON_FOREIGN_DEVICE;
+            return buffer->memory.is_foreign;
         }
         checked->bytes[side] = forms[side].role ? buffer->total : 0;
     }
@@ -315,6 +316,10 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
         return false;
     }
     describe_blocks(arguments, input, output);
+    if ((input->memory.device && !await_stream_of(input, arguments, held)) ||
+        (output->memory.device && !await_stream_of(output, arguments, held))) {
+        return false;
+    }
     bool writes = forms[RECEIVED].role && forms[RECEIVED].is_written;
     bool reads = collective == HCCL_BCAST ? !writes : forms[SENT].role || checked->in_place;
     if (has_order &&

@@ -26,7 +26,7 @@ typedef struct given_call {
     int64_t root;
     int operator_number; /* Of a user's operator, which has an Allreduce's arguments. Else 0. */
     hccl_handle op, comm;
-    /* Sets the buffer's memory, and lays out its blocks. It also gives up on device memory. */
+    /* Sets the buffer's memory, and lays out its blocks. It also gives up on foreign memory. */
     bool (*read_buffer)(struct given_call *given, const buffer_form *form, call_buffer *buffer,
                         held_resources *held);
     /* If there is one, it may find a better way than MPI's to apply a user's op. */

@@ -6,6 +6,7 @@
 
 #include "call/ops.h"
 #include "call/wait.h"
+#include "device/queued_work.h"
 #include "engine/engine.h"
 #include "engine/finalize.h"
 #include "engine/lifecycle.h"
@@ -248,9 +249,17 @@ static void profile_request(const request *it) {
     }
 }
 
+static void mark_device_work(const hccl_call *call) {
+    if (call->arguments.device_work) {
+        mark_queued_work(call->arguments.device_work);
+        device_counts.staged_calls++;
+    }
+}
+
 bool run_request(request *it, python_access *ask) {
     hccl_call *call = address_call(it, false);
     profile_request(it);
+    mark_device_work(call);
     if (!call->plan || !hccl_submit_small(call)) {
         hccl_submit(&call, 1, NULL);
     }
@@ -267,6 +276,7 @@ bool start_requests(request *const *requests, int count, bool gets_handle, pytho
         requests[i]->awaits_caller = requests[i]->is_active = true;
         calls[i] = address_call(requests[i], true);
         profile_request(requests[i]);
+        mark_device_work(calls[i]);
     }
     hccl_handle handle;
     bool submitted = calls && hccl_submit(calls, count, gets_handle ? &handle : NULL);
@@ -287,6 +297,7 @@ bool make_persistent(request *it) {
     grequest->owners++;
     mpi_complete_grequest(grequest, false);
     it->is_persistent = true;
+    forget_streams(it->call.arguments.device_work);
     list(it, grequest->handle, grequest);
     return true;
 }

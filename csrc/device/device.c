@@ -8,8 +8,9 @@
 #include "device/cuda_driver.h"
 
 const device_functions *_Atomic device_driver;
-_Thread_local char device_failure[DEVICE_FAILURE_BYTES];
+_Thread_local char device_failure[HCCL_DEVICE_FAILURE_BYTES];
 bool host_has_devices;
+struct device_counts device_counts;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static hccl_device *_Atomic devices;
@@ -68,6 +69,25 @@ hccl_device *device_with_context(void *context, int number) {
     }
     pthread_mutex_unlock(&mutex);
     return found;
+}
+
+bool hccl_describe_device(int index, int *number, char *name, int room) {
+    hccl_device *device = devices;
+    for (; device && index; index--) {
+        device = device->next;
+    }
+    if (device) {
+        *number = device->number;
+        if (!device_driver->get_name(device, name, room)) {
+            *name = 0;
+        }
+    }
+    return device;
+}
+
+hccl_device_counts hccl_count_device_calls(void) {
+    return (hccl_device_counts){device_counts.staged_calls, device_counts.staged_for_mpi,
+                                device_counts.passed_to_mpi};
 }
 
 /* ---- Streams and events ---- */

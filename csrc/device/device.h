@@ -6,12 +6,22 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define HCCL_DEVICE_FAILURE_BYTES 128
+
 /* Whether this host has a driver that the program could load. It is found out once. */
 bool hccl_host_has_devices(void);
 /* Whether the program has loaded it. */
 bool hccl_has_device_driver(void);
 /* A stream of ours, before which a producer may order its work. 0 if none can be had. */
 uintptr_t hccl_ordering_stream(int device_number);
+
+/* The calls that this process has made with memory on a device. */
+typedef struct {
+    uint64_t staged_calls, staged_for_mpi, passed_to_mpi;
+} hccl_device_counts;
+hccl_device_counts hccl_count_device_calls(void);
+/* Of the devices on which it has met memory, from 0. Returns false past the last one. */
+bool hccl_describe_device(int index, int *number, char *name, int room);
 
 /* ---- From here on for C only ---- */
 
@@ -67,8 +77,7 @@ typedef struct {
 /* NULL until `hccl_has_device_driver` has said yes. */
 extern const device_functions *_Atomic device_driver;
 
-enum { DEVICE_FAILURE_BYTES = 128 };
-extern _Thread_local char device_failure[DEVICE_FAILURE_BYTES];
+extern _Thread_local char device_failure[HCCL_DEVICE_FAILURE_BYTES];
 /* Sets that, and returns false. */
 bool fail_on_device(const char *format, ...) __attribute__((cold, format(printf, 1, 2)));
 
@@ -79,6 +88,10 @@ hccl_device *find_device_holding(const void *address);
 static inline hccl_device *device_holding(const void *address) {
     return __builtin_expect(host_has_devices, false) ? find_device_holding(address) : NULL;
 }
+
+extern struct device_counts {
+    _Atomic uint64_t staged_calls, staged_for_mpi, passed_to_mpi;
+} device_counts;
 
 /* For drivers: the one record of a context. NULL without memory. */
 hccl_device *device_with_context(void *context, int number);

@@ -147,6 +147,22 @@ static bool advance_transfers(hccl_call *call, bool sending) {
     return moved;
 }
 
+static void copy_own_item(hccl_comm *comm, const hccl_blocks *target, hccl_blocks source) {
+    hccl_view to = block_view(target, 0), from = block_view(&source, 0);
+    if (!target->device && !source.device) {
+        UNLOCKED_COPY(comm, source.length, hccl_copy_between(&to, 0, &from, 0, source.length));
+        return;
+    }
+    hccl_workspace *copy = copy_blocks(comm, &source);
+    if (copy) {
+        copy_for_call(comm, target->device, TO_DEVICE, &to, source.base + source.offset,
+                      source.length);
+    } else {
+        note_fault(comm, HCCL_OUT_OF_MEMORY);
+    }
+    free(copy);
+}
+
 /* The arguments have been checked: a rank's sends to itself pair up with its receives. */
 static void copy_own_items(const hccl_call *call) {
     const hccl_batch_item *items = call->arguments.items;
@@ -159,11 +175,8 @@ static void copy_own_items(const hccl_call *call) {
         while (items[receive].peer != own || items[receive].sending) {
             receive++;
         }
-        hccl_view from = block_view(&states[send].data, 0),
-                  to = block_view(&states[receive].data, 0);
-        int64_t bytes = items[send].data.length;
-        if (bytes) {
-            UNLOCKED_COPY(call->comm, bytes, hccl_copy_between(&to, 0, &from, 0, bytes));
+        if (items[send].data.length) {
+            copy_own_item(call->comm, &states[receive].data, states[send].data);
         }
         states[send].is_done = states[receive++].is_done = true;
         free(states[send].copy);
@@ -191,7 +204,7 @@ static bool start_batch(hccl_call *call) {
         }
     }
     copy_own_items(call);
-    return true;
+    return !comm->status.fault;
 }
 
 bool batch_advance(hccl_call *call, bool *complete) {

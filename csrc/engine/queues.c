@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "device/queued_work.h"
 #include "engine/aicpu.h"
 #include "engine/batch.h"
 #include "engine/control.h"
@@ -209,10 +210,11 @@ static bool keep_indices(hccl_comm *comm, const hccl_call *call) {
         return false;
     }
     hccl_view to = {.base = arguments->output.base, .array = arguments->in_other_order};
-    UNLOCKED_COPY(comm, arguments->bytes,
-                  hccl_scatter(&to, 0, copy.base + block_offset(&copy, 0), arguments->bytes));
+    bool succeeded = copy_for_call(comm, arguments->output.device, TO_DEVICE, &to,
+                                   copy.base + block_offset(&copy, 0), arguments->bytes);
     free(room);
-    return true;
+    comm->running = NULL;
+    return succeeded;
 }
 
 static void profile_blocker(const hccl_comm *comm, const hccl_call *call) {
@@ -224,8 +226,20 @@ static void profile_blocker(const hccl_comm *comm, const hccl_call *call) {
     }
 }
 
+static bool awaits_streams(hccl_comm *comm, const hccl_call *call) {
+    bool is_done;
+    if (!test_queued_work(call->arguments.device_work, &is_done)) {
+        note_device_fault(comm);
+        return true;
+    }
+    return !is_done;
+}
+
 static bool run_call(hccl_comm *comm, hccl_call **link) {
     hccl_call *call = *link;
+    if (call->arguments.device_work && awaits_streams(comm, call)) {
+        return false;
+    }
     int64_t began = calls_are_timed ? now_ns() : 0;
     if (began && call != comm->running && !call->batch) {
         call->start_ns = began;

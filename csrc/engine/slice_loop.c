@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/folds.h"
+#include "engine/staging.h"
 #include "state/chunks.h"
 #include "state/journal.h"
 #include "state/workspace.h"
@@ -188,7 +189,7 @@ static bool move_to_front(hccl_lane *lane) {
 static size_t room_aside(const hccl_run *run) {
     const hccl_blocks *output = &run->arguments->output;
     int own = run->comm->settings.rank;
-    if (!run->arguments->moves_to_front || block_offset(output, own) == block_offset(output, 0)) {
+    if (!run->arguments->moves_to_front || output->device || block_offset(output, own) == block_offset(output, 0)) {
         return 0;
     }
     return aligned(smaller(run->slice_bytes, block_length(output, own)));
@@ -208,25 +209,44 @@ static void enter_slice(hccl_lane *lane, int64_t offset) {
     }
 }
 
-static void advance_lane(hccl_lane *lane, bool *moved) {
-    hccl_run *run = lane->run;
-    for (; lane->round < run->rounds + run->plan->round_count; lane->round++) {
+static inline bool advance_rounds(hccl_lane *lane, bool *moved) {
+    for (; lane->round < lane->run->rounds + lane->run->plan->round_count; lane->round++) {
         if (!advance_round(lane, moved)) {
-            return;
+            return false;
         }
         lane->phase = LANE_POSTING;
     }
-    if (lane->aside && !move_to_front(lane)) {
-        return;
-    }
-    *moved = true;
+    return true;
+}
+
+static bool enter_next_slice(hccl_lane *lane) {
+    const hccl_run *run = lane->run;
     int64_t next = lane->offset + run->plan->lanes * run->slice_bytes;
     if (next < run->arguments->longest_block) {
         enter_slice(lane, next);
-    } else {
-        lane->phase = LANE_DONE;
-        run->lanes_left--;
     }
+    return next < run->arguments->longest_block;
+}
+
+/* With a device, a slice waits for its data to come, and the last one for its result to leave. */
+static void advance_lane(hccl_lane *lane, bool *moved) {
+    hccl_run *run = lane->run;
+    if (run->staging && !staging_is_ready(lane)) {
+        return;
+    }
+    if (!lane->has_only_to_store) {
+        if (!advance_rounds(lane, moved) || (lane->aside && !move_to_front(lane)) ||
+            (run->staging && !staging_leave_slice(lane))) {
+            return;
+        }
+        *moved = true;
+        if (enter_next_slice(lane) || (lane->has_only_to_store = run->staging)) {
+            return;
+        }
+    }
+    *moved = true;
+    lane->phase = LANE_DONE;
+    run->lanes_left--;
 }
 
 bool slices_advance(hccl_run *run) {
@@ -270,6 +290,9 @@ static bool open_lanes(hccl_run *run) {
         lane->comm = run->comm;
         lane->run = run;
         lane->number = i;
+        lane->has_only_to_store = false;
+        lane->blocks[HCCL_INPUT] = &run->input;
+        lane->blocks[HCCL_OUTPUT] = &run->output;
         lane->transfers = (hccl_transfer *)room;
         lane->borrowed = (char **)(room + transfers);
         lane->scratch = room + transfers + borrowed;
@@ -319,6 +342,7 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->folds = folds_of(plan);
     run->places = places_in(plan);
     run->workspace = run->input_copy = NULL;
+    run->staging = NULL;
     run->slice_bytes = plan->slice_bytes;
     run->grain = HCCL_ALIGNMENT;
     run->lane_count = 0;
@@ -332,12 +356,17 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     if ((arguments->input_meets_output && !(run->input_copy = copy_blocks(comm, &run->input))) ||
         !open_lanes(run)) {
         note_fault(comm, HCCL_OUT_OF_MEMORY);
+    } else if (run->input.device || run->output.device) {
+        staging_start(run);
     }
 }
 
 void slices_finish(hccl_run *run) {
     workspace_return(run->workspace);
     free(run->input_copy);
+    if (run->staging) {
+        staging_finish(run);
+    }
 }
 
 void slices_abandon(hccl_run *run) {
@@ -348,4 +377,7 @@ void slices_abandon(hccl_run *run) {
     }
     workspace_retain(run->comm, run->workspace);
     workspace_retain(run->comm, run->input_copy);
+    if (run->staging) {
+        staging_abandon(run);
+    }
 }

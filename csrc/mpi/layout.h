@@ -33,3 +33,14 @@ hccl_layout *hccl_layout_of_array(int dimensions, const int64_t *shape, const in
                                   int64_t item_bytes);
 /* Accepts NULL. */
 void hccl_free_layout(hccl_layout *layout);
+
+/* ---- From here on for C only ---- */
+
+/* The run that holds some position, and the strided series of equal runs that it belongs to. */
+typedef struct {
+    uintptr_t address; /* Of that position. */
+    int64_t run, left_in_run;
+    int64_t left_in_series, stride; /* The runs that are left include this one. */
+} run_series;
+
+run_series find_runs(const hccl_view *view, int64_t position);

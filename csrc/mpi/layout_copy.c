@@ -214,18 +214,11 @@ static inline bool is_dense(const hccl_layout *layout) {
     return !layout->each.inner && layout->each.size == layout->stride;
 }
 
-/* The run that holds some position, and the strided series of equal runs that it belongs to. */
-typedef struct {
-    uintptr_t address; /* Of that position. */
-    int64_t run, left_in_run;
-    int64_t left_in_series, stride; /* The runs that are left include this one. */
-} series;
-
-static inline series lone_run(uintptr_t address, int64_t run, int64_t position) {
-    return (series){address + position, run, run - position, 1, 0};
+static inline run_series lone_run(uintptr_t address, int64_t run, int64_t position) {
+    return (run_series){address + position, run, run - position, 1, 0};
 }
 
-static inline series find_series(const hccl_layout *layout, uintptr_t spread, int64_t position) {
+static inline run_series find_series(const hccl_layout *layout, uintptr_t spread, int64_t position) {
     if (!layout || is_dense(layout)) {
         return lone_run(spread + (layout ? layout->each.offset : 0), INT64_MAX, position);
     }
@@ -235,14 +228,14 @@ static inline series find_series(const hccl_layout *layout, uintptr_t spread, in
         spread += part.offset;
         if (!part.inner) {
             return layout->offsets ? lone_run(spread, part.size, position)
-                                   : (series){spread + position, part.size, part.size - position,
+                                   : (run_series){spread + position, part.size, part.size - position,
                                               layout->count - index, layout->stride};
         }
         layout = part.inner;
     }
 }
 
-static inline series find_in_view(const hccl_view *view, int64_t position) {
+static inline run_series find_in_view(const hccl_view *view, int64_t position) {
     uintptr_t base = (uintptr_t)view->base;
     if (!view->array) {
         return find_series(view->layout, base + view->offset, position);
@@ -250,10 +243,12 @@ static inline series find_in_view(const hccl_view *view, int64_t position) {
     if (!view->layout) {
         return find_series(view->array, base, view->offset + position);
     }
-    series in_stream = find_series(view->layout, view->offset, position);
-    series in_memory = find_series(view->array, base, in_stream.address);
+    run_series in_stream = find_series(view->layout, view->offset, position);
+    run_series in_memory = find_series(view->array, base, in_stream.address);
     return lone_run(in_memory.address, least(in_stream.left_in_run, in_memory.left_in_run), 0);
 }
+
+run_series find_runs(const hccl_view *view, int64_t position) { return find_in_view(view, position); }
 
 static inline void move_stream(bool gathers, uintptr_t packed, uintptr_t spread,
                                const hccl_layout *layout, int64_t position, int64_t bytes) {
@@ -268,7 +263,7 @@ static inline void move_stream(bool gathers, uintptr_t packed, uintptr_t spread,
 static void move_through_array(bool gathers, uintptr_t packed, const hccl_view *view,
                                int64_t position, int64_t bytes) {
     for (int64_t done = 0, step; done < bytes; done += step) {
-        series found = find_series(view->layout, view->offset, position + done);
+        run_series found = find_series(view->layout, view->offset, position + done);
         step = least(found.left_in_run, bytes - done);
         move_stream(gathers, packed + done, (uintptr_t)view->base, view->array, found.address,
                     step);
@@ -303,7 +298,7 @@ void hccl_gather_for_another_core(const hccl_view *view, int64_t position, char 
         return;
     }
     for (int64_t done = 0, step; done < (int64_t)bytes; done += step) {
-        series found = find_in_view(view, position + done);
+        run_series found = find_in_view(view, position + done);
         bool is_long = found.run >= SHORTEST_LONG_RUN;
         step = least(is_long ? found.left_in_run : ASSEMBLED_BYTES, bytes - done);
         if (!is_long) {
@@ -319,9 +314,9 @@ void hccl_scatter(const hccl_view *view, int64_t position, const char *from, siz
 
 /* Restates two series as loops over the shorter one's runs, and copies as many whole longer runs as
    both hold. Returns the bytes copied: 0 if they do not fit together, or if it would not pay. */
-static int64_t copy_series(const series *to, const series *from, int64_t most_bytes) {
+static int64_t copy_series(const run_series *to, const run_series *from, int64_t most_bytes) {
     bool gathers = to->run > from->run;
-    const series *longer = gathers ? to : from, *shorter = gathers ? from : to;
+    const run_series *longer = gathers ? to : from, *shorter = gathers ? from : to;
     if (to->left_in_run != to->run || from->left_in_run != from->run || longer->run > most_bytes) {
         return 0;
     }
@@ -344,13 +339,13 @@ void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view
     _Alignas(STREAM_LINE) char relay[RELAY_BYTES];
     int64_t left = bytes, step;
     for (; left; left -= step, to_position += step, from_position += step) {
-        series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
+        run_series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
         if ((step = copy_series(&target, &source, left))) {
             continue;
         }
         /* While one side stays in a run, it serves as the other's packed buffer. */
         bool gathers = target.run > source.run;
-        const series *longer = gathers ? &target : &source;
+        const run_series *longer = gathers ? &target : &source;
         if (longer->run >= WORTH_A_SEEK || longer->left_in_run >= left) {
             step = least(longer->left_in_run, left);
             gathers ? hccl_gather(from, from_position, (char *)target.address, step)
@@ -369,7 +364,7 @@ void hccl_copy_long_runs_to_memory(const hccl_view *to, int64_t to_position, con
                                    int64_t from_position, size_t bytes) {
     for (int64_t left = bytes, step; left;
          left -= step, to_position += step, from_position += step) {
-        series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
+        run_series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
         if (least(target.run, source.run) < SHORTEST_LONG_RUN) {
             hccl_copy_between(to, to_position, from, from_position, left);
             return;

@@ -12,6 +12,7 @@ typedef struct {
     int64_t offset, stride, length;
     const int64_t *offsets, *lengths;
     const struct hccl_layout *layout, *const *layouts, *array;
+    struct hccl_device *device; /* NULL if the processor can reach it. */
     int count;
     bool has_gaps; /* In any block. */
 } hccl_blocks;
@@ -38,6 +39,7 @@ typedef struct {
     const void *user_op;
     hccl_op_applier *apply_user_op;
     const struct hccl_datatype *user_datatype;
+    struct queued_work *device_work; /* NULL unless a buffer lies on a device. */
     const hccl_batch_item *items;
     int item_count;
     uint8_t input_order, output_order; /* 0, BY_VIEWS_INDICES or BY_FORTRANS_MEMORY. */
@@ -52,6 +54,11 @@ typedef struct {
 
 static inline int64_t block_length(const hccl_blocks *blocks, int block) {
     return blocks->lengths ? blocks->lengths[block] : blocks->length;
+}
+
+/* A buffer of one block may have a table of all ranks' lengths. */
+static inline int64_t own_length(const hccl_blocks *blocks, int block) {
+    return blocks->count == 1 && !blocks->offsets ? blocks->length : block_length(blocks, block);
 }
 
 static inline int64_t block_offset(const hccl_blocks *blocks, int block) {

@@ -20,8 +20,8 @@ static inline int64_t piece_of(const hccl_run *run, int64_t window) {
                                         : (share + run->grain - 1) / run->grain * run->grain;
 }
 
-static inline const hccl_blocks *blocks_of(const hccl_run *run, const hccl_place *place) {
-    return place->space == HCCL_INPUT ? &run->input : &run->output;
+static inline const hccl_blocks *blocks_of(const hccl_lane *lane, const hccl_place *place) {
+    return lane->blocks[place->space != HCCL_INPUT];
 }
 
 static inline char *slot_address(const hccl_lane *lane, int slot) {
@@ -30,7 +30,7 @@ static inline char *slot_address(const hccl_lane *lane, int slot) {
 
 static inline hccl_chunk locate(const hccl_lane *lane, const hccl_place *place) {
     const hccl_run *run = lane->run;
-    const hccl_blocks *blocks = blocks_of(run, place);
+    const hccl_blocks *blocks = blocks_of(lane, place);
     int64_t window = lane->window, piece = lane->piece;
     int64_t length = block_length(blocks, place->block);
     if (length != run->arguments->longest_block) {
@@ -58,7 +58,7 @@ static inline hccl_chunk locate(const hccl_lane *lane, const hccl_place *place) 
 static inline hccl_view chunk_view(const hccl_lane *lane, const hccl_place *place,
                                    hccl_chunk chunk) {
     return chunk.address ? (hccl_view){.base = chunk.address, .offset = -chunk.position}
-                         : block_view(blocks_of(lane->run, place), place->block);
+                         : block_view(blocks_of(lane, place), place->block);
 }
 
 static inline const hccl_place *places_of(const hccl_lane *lane, const hccl_transfer *transfer) {

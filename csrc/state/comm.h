@@ -2,7 +2,9 @@
 #pragma once
 
 #include <pthread.h>
+#include <string.h>
 
+#include "device/device.h"
 #include "state/call.h"
 #include "state/run.h"
 
@@ -49,6 +51,7 @@ struct hccl_comm {
     struct length_table **length_tables;
     struct length_table *edges; /* A neighbourhood collective's first row. It outlives Free. */
     hccl_workspace *retained; /* What MPI may still use after the communicator has failed. */
+    struct pinned_memory *retained_pinned; /* Likewise. */
     hccl_status status;
     hccl_comm *previous, *next; /* Among all communicators. */
     uint64_t batch_progress, progress_at_last_check;
@@ -62,6 +65,13 @@ struct hccl_comm {
 static inline void note_fault(hccl_comm *comm, hccl_fault fault) {
     if (!comm->status.fault) {
         comm->status.fault = fault;
+    }
+}
+
+static inline void note_device_fault(hccl_comm *comm) {
+    if (!comm->status.fault) {
+        strcpy(comm->status.device_failure, device_failure);
+        note_fault(comm, HCCL_DEVICE_ERROR);
     }
 }
 

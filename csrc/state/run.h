@@ -39,9 +39,11 @@ typedef struct {
     hccl_run *run;
     int number;
     hccl_phase phase;
+    bool has_only_to_store; /* Its last result is on its way to a device. */
     int64_t offset;        /* Of the slice within each block. */
     int64_t window, piece; /* Of the longest block in this slice. */
     const hccl_round *round;
+    const hccl_blocks *blocks[2]; /* The run's input and output, or their copies on the host. */
     char *scratch;
     char *aside; /* What an in-place Reduce_scatter puts back, or NULL. */
     char **borrowed; /* By slot: where a borrowed chunk really is. */
@@ -76,6 +78,7 @@ struct hccl_run {
     hccl_kernel kernel, output_kernel;
     const void **sources;
     hccl_workspace *workspace, *input_copy;
+    struct hccl_staging *staging; /* NULL unless a buffer lies on a device. */
     int64_t slice_bytes, grain; /* Chunks are cut at multiples of the grain. */
     size_t slot_bytes, scratch_bytes;
     int64_t bytes_in_front; /* Of an in-place Reduce_scatter's result. */

@@ -1,6 +1,7 @@
 /* What a communicator tells about itself: its state, its counts and its journal. */
 #pragma once
 
+#include "device/device.h"
 #include "plan/signature.h"
 
 #define HCCL_JOURNAL_LENGTH 2048
@@ -18,6 +19,7 @@ typedef enum {
     HCCL_EVENT_FAILED,
     HCCL_NO_CONTEXT,
     HCCL_OP_FAILED,
+    HCCL_DEVICE_ERROR,
     HCCL_ORDERS_DIFFER,
     HCCL_TRANSFER_MISMATCH
 } hccl_fault;
@@ -45,6 +47,7 @@ typedef struct {
     hccl_state state;
     hccl_fault fault;
     int mpi_error;
+    char device_failure[HCCL_DEVICE_FAILURE_BYTES];
     hccl_transfer_mismatch mismatch;
     bool busy, has_nonblocking_call;
     bool receives_linger; /* A failure left MPI with a receive into the caller's memory. */

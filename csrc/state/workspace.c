@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "device/pinned.h"
 #include "state/lock.h"
 
 enum { MOST_SPARES = 64 };
@@ -63,11 +64,23 @@ void workspace_free_retained(hccl_comm *comm) {
         next = comm->retained->next;
         free(comm->retained);
     }
+    for (pinned_memory *next; comm->retained_pinned; comm->retained_pinned = next) {
+        next = comm->retained_pinned->next;
+        return_pinned(comm->retained_pinned);
+    }
 }
 
-/* A buffer of one block may have a table of all ranks' lengths. */
-static int64_t own_length(const hccl_blocks *blocks, int block) {
-    return blocks->count == 1 && !blocks->offsets ? blocks->length : block_length(blocks, block);
+bool copy_for_call(hccl_comm *comm, hccl_device *device, copy_direction direction,
+                   const hccl_view *view, char *packed, int64_t bytes) {
+    bool succeeded = true;
+    if (bytes) {
+        UNLOCKED_IF(device || bytes >= LONG_COPY_BYTES, comm,
+                    succeeded = copy_view(device, direction, view, 0, packed, bytes));
+    }
+    if (!succeeded) {
+        note_device_fault(comm);
+    }
+    return succeeded;
 }
 
 hccl_workspace *copy_blocks(hccl_comm *comm, hccl_blocks *blocks) {
@@ -84,8 +97,9 @@ hccl_workspace *copy_blocks(hccl_comm *comm, hccl_blocks *blocks) {
         hccl_view view = block_view(blocks, block);
         offsets[block] = offset;
         int64_t length = own_length(blocks, block);
-        if (length) {
-            UNLOCKED_COPY(comm, length, hccl_gather(&view, 0, copy->room + offset, length));
+        if (!copy_for_call(comm, blocks->device, TO_HOST, &view, copy->room + offset, length)) {
+            free(copy);
+            return NULL;
         }
     }
     *blocks = (hccl_blocks){

@@ -153,13 +153,6 @@ class BaseComm(MPI.Intracomm):
         is_over = lib.hccl_has_finalized()
         return None if is_over else gather_recvcounts(self._session, Invocation(*call))
 
-    def _run_on_host_copies(self, *call: Any) -> Any:
-        from hccl_mpi.api.device_buffers import all_are_on_devices, run_on_host_copies
-
-        if all_are_on_devices(self._session):
-            return NotImplemented
-        return run_on_host_copies(self._session, self, Invocation(*call))
-
     def _make_restartable(self, name: str, arguments: list[Any]) -> Any:
         return make_restartable(self._session, self, name, arguments)
 

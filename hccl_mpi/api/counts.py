@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.arguments.cuda_arrays import is_on_cuda
 from hccl_mpi.arguments.invocation import Invocation, owner_in
 from hccl_mpi.arguments.memory import is_on_device
 from hccl_mpi.errors import BadType, BadValue
@@ -57,8 +58,8 @@ def _with_counts(name: str, specification: Any, counts: list[int]) -> Any:
 
 def gather_recvcounts(session: Session, call: Invocation) -> Any:
     """Without recvcounts, Reduce_scatter gathers the lengths of all outputs, as mpi4py does. With
-    device memory that is left to mpi4py, or to the call on host copies."""
-    if is_on_device(owner_in(call.sendbuf)):
+    memory that only MPI can take, that is left to mpi4py."""
+    if is_on_device(owner := owner_in(call.sendbuf)) and not is_on_cuda(owner):
         return None
     with named_errors("Reduce_scatter"):
         if _is_in_place(call.sendbuf):

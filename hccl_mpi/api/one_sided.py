@@ -61,6 +61,8 @@ class AccessBuffer:
             session, name, specification, writable
         )
         block = self._block = ffi.cast("hccl_blocks *", self._bound.output_address)
+        if block.device:
+            raise BadValue(f"{name} is a device buffer, expected host memory", Result.NOT_SUPPORT)
         self.name, self.element = name, Element(*element)
         self.nbytes: int = block.length
         self.has_gaps: bool = block.has_gaps

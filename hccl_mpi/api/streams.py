@@ -139,6 +139,7 @@ class Stream:
             entry.launch((call,))
             self._last, self._raised_under = call, None
         else:
+            call.forget_streams()
             self._graph._calls += (call,)
 
     def _refuse_in_capture(self, name: str) -> None:

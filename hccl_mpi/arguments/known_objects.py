@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.arguments.memory import BFLOAT16_TYPE, as_array, dtype_of_code
+from hccl_mpi.arguments.dlpack import BFLOAT16_TYPE, dtype_of_code
+from hccl_mpi.arguments.memory import as_array
 from hccl_mpi.arguments.predefined import mpi_locks_in_ops
 from hccl_mpi.native import entry, lib
 from hccl_mpi.native.elements import BFLOAT16, DATETIME, KERNEL_TYPES, Element, element_of

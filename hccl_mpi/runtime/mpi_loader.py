@@ -44,6 +44,7 @@ def load_mpi() -> None:
     register_datatypes()
     _write_constants()
     register_callbacks()
+    lib.hccl_host_has_devices()
     take_mpi_calls(collectives_too=False)
 
 

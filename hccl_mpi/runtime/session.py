@@ -47,7 +47,6 @@ else:
 
 
 class Session(NativeSession):
-    stages_device_memory = False
     object_buffers: Any = None  # Of the lower-case collectives.
 
     @property

@@ -122,7 +122,7 @@ static bool read_counted_blocks(const compiled_call *it, const buffer_form *form
                                form->block_count * mpi.handle_bytes, held)));
 }
 
-static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
+static bool read_blocks(given_call *given, const buffer_form *form, call_buffer *buffer,
                         held_resources *held) {
     const compiled_call *it = (compiled_call *)given;
     buffer_places places = it->places->buffers[form->side];
@@ -148,6 +148,15 @@ static bool read_buffer(given_call *given, const buffer_form *form, call_buffer 
                     : it->has_large_counts ? (int64_t)counts
                                            : (int)counts;
     return has_type(buffer, type, count) && lay_out_evenly(buffer, 0, count);
+}
+
+static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
+                        held_resources *held) {
+    bool fits = read_blocks(given, form, buffer, held);
+    if (fits) {
+        find_device_of(buffer);
+    }
+    return fits;
 }
 
 /* ---- Reading calls ---- */
@@ -184,7 +193,9 @@ bool prepare_compiled_call(request *made, const mpi_call *call) {
         key.words[2 + side] = has_large_counts(call) ? counts : (word)(int)counts;
         key.words[4 + side] = as_handle(at(call, buffer.datatypes));
     }
-    if (recall_call(made->comm, &key, &made->call, &made->held)) {
+    bool is_on_host =
+        !device_holding(key.addresses[SENT]) && !device_holding(key.addresses[RECEIVED]);
+    if (is_on_host && recall_call(made->comm, &key, &made->call, &made->held)) {
         return true;
     }
     compiled_call it = read_call(made, call);

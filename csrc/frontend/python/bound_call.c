@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "call/wait.h"
+#include "device/queued_work.h"
 #include "engine/engine.h"
 #include "frontend/pmpi/entry.h"
 #include "to_python/callbacks.h"
@@ -114,7 +115,7 @@ static PyObject *bind_buffer(PyObject *Py_UNUSED(module), PyObject *args) {
     call_buffer buffer;
     PyObject *bound = new_bound_call(session);
     if (!bound || !unless_refused(bound,
-                                  read_host_buffer(name, specification, writable, &buffer,
+                                  read_one_block(name, specification, writable, &buffer,
                                                    &request_in(bound)->held),
                                   NULL)) {
         return NULL;
@@ -267,6 +268,11 @@ static PyObject *sleep_until_ended(PyObject *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *forget_its_streams(PyObject *self, PyObject *Py_UNUSED(none)) {
+    forget_streams(call_of(self)->arguments.device_work);
+    Py_RETURN_NONE;
+}
+
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
@@ -288,6 +294,7 @@ static PyMethodDef methods[] = {
     {"wait", wait_for, METH_NOARGS, "Waits for a launched call, and raises its error."},
     {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
     {"sleep_until_ended", sleep_until_ended, METH_NOARGS, "For a thread that must take no core."},
+    {"forget_streams", forget_its_streams, METH_NOARGS, "For one that is launched later."},
     {"poll", poll_once, METH_NOARGS, "Advances all calls once; returns whether this one ended."},
     {0},
 };

@@ -83,14 +83,14 @@ bool prepare_call(request *it, python_call *call) {
 
 /* ---- Batches ---- */
 
-bool read_host_buffer(const char *name, PyObject *specification, bool writable, call_buffer *buffer,
+bool read_one_block(const char *name, PyObject *specification, bool writable, call_buffer *buffer,
                       held_resources *held) {
     const buffer_form form = {.role = ONE_BLOCK, .block_count = 1, .is_written = writable};
     buffer->name = name;
-    buffer->may_leave_view = buffer->memory.is_on_device = false;
+    buffer->may_leave_view = buffer->memory.is_foreign = false;
     return read_buffer_spec(specification, &form, NULL, buffer, held) ||
-           (buffer->memory.is_on_device &&
-            refuse(HCCL_NOT_ON_HOST, "%s is a device buffer, expected host memory", name));
+           (buffer->memory.is_foreign &&
+            refuse(HCCL_NOT_ON_HOST, "%s is a device buffer, expected host memory or CUDA's", name));
 }
 
 static const char *const LIST_NAMES[] = {"receives", "sends"};
@@ -131,7 +131,7 @@ static bool read_transfers(request *it, PyObject *pairs, Py_ssize_t size, bool s
         transfer->peer = peer;
         transfer->number = number;
         transfer->sending = sending;
-        if (!read_host_buffer(name, item(pair, 0), !sending, &transfer->buffer, &it->held)) {
+        if (!read_one_block(name, item(pair, 0), !sending, &transfer->buffer, &it->held)) {
             return false;
         }
     }

@@ -12,6 +12,5 @@ typedef struct {
 /* As `prepare_request`. */
 bool prepare_call(request *it, python_call *call);
 bool prepare_batch(request *it, hccl_collective name, PyObject *sends, PyObject *receives);
-/* One block of host memory. */
-bool read_host_buffer(const char *name, PyObject *specification, bool writable, call_buffer *buffer,
+bool read_one_block(const char *name, PyObject *specification, bool writable, call_buffer *buffer,
                       held_resources *held);

@@ -127,13 +127,6 @@ static PyObject *run_blocking(const method *it, PyObject *comm, PyObject *sessio
     begin_blocking_request(&made, comm_of(session), true);
     PyObject *result = NULL;
     bool goes_on = prepare(it, &made, call);
-    if (goes_on && made.reason == HCCL_ON_DEVICE) {
-        /* It returns NotImplemented if all ranks have device memory. */
-        result = take_step("_run_on_host_copies", comm, call);
-        if ((goes_on = result == Py_NotImplemented)) {
-            Py_CLEAR(result);
-        }
-    }
     if (goes_on && !made.reason && submit_if_small(&made)) {
         result = made.call.outcome == CALL_DONE ? Py_NewRef(Py_None) : await_result(&made);
     } else if (goes_on && dispatch_without_gil(&made, BLOCKING)) {

@@ -131,19 +131,29 @@ static bool read_tensor(PyObject *object, call_buffer *buffer, held_resources *h
 
 /* ---- Any object ---- */
 
-/* Python gives None for device memory. Else it gives an array, and if that has only the bytes, the
-   elements' DLPack code and bits. */
+/* Other vendors' arrays use CUDA's protocols too, so only its driver can tell. */
+static bool find_device(user_memory *memory, device_stream stream) {
+    bool is_on_host;
+    memory->stream = stream;
+    memory->device = memory->bytes ? device_driver->locate(memory->address, &is_on_host) : NULL;
+    memory->is_foreign = memory->bytes && !memory->device;
+    return !memory->is_foreign;
+}
+
+/* `as_array` in hccl_mpi/arguments/memory.py says what Python gives. */
 static bool read_through_python(PyObject *object, bool writable, call_buffer *buffer,
                                 held_resources *held) {
     PyErr_Clear();
     buffer->memory = (user_memory){.owner = object, .has_length = true};
     PyObject *found = PyObject_CallFunction(known.as_array, "sO", buffer->name, object), *array;
     int code = -1, bits = 0;
-    buffer->memory.is_on_device = found == Py_None;
+    long stream = -1;
+    buffer->memory.is_foreign = found == Py_None;
     return hold_object(held, found) && found != Py_None &&
-           PyArg_ParseTuple(found, "O!|ii", known.array_type, &array, &code, &bits) &&
+           PyArg_ParseTuple(found, "O!|iil", known.array_type, &array, &code, &bits, &stream) &&
            read_array((numpy_array *)array, writable, buffer, held) &&
-           (code < 0 || set_elements(buffer, describe_dlpack(code, bits)));
+           (code < 0 || set_elements(buffer, describe_dlpack(code, bits))) &&
+           (stream < 0 || find_device(&buffer->memory, stream));
 }
 
 bool read_memory(PyObject *object, bool writable, call_buffer *buffer, held_resources *held) {

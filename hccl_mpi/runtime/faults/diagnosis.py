@@ -7,7 +7,7 @@ from mpi4py import MPI
 
 from hccl_mpi.errors import CollectiveTimeout, DeadlockError, HcclError, MismatchError
 from hccl_mpi.formatting import format_count, format_ranks, ranks_by_value
-from hccl_mpi.native import lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults.journals import Journal, State
 from hccl_mpi.runtime.faults.mismatches import (
@@ -59,6 +59,7 @@ def diagnose_fault(rank: int, status: Any) -> Diagnosis:
         lib.HCCL_PEER_UNREADABLE: ("could not read a neighbour's buffer", Result.REMOTE),
         lib.HCCL_EVENT_FAILED: ("waited for an event whose call failed", Result.REMOTE),
         lib.HCCL_OP_FAILED: ("got an error from the user-defined op", Result.INTERNAL),
+        lib.HCCL_DEVICE_ERROR: _describe_device_failure(ffi.string(status.device_failure).decode()),
         lib.HCCL_ORDERS_DIFFER: (
             "met a view with gaps and an array in Fortran order, whose elements move in different "
             "orders; expected np.ascontiguousarray() of that array",
@@ -67,6 +68,11 @@ def diagnose_fault(rank: int, status: Any) -> Diagnosis:
         lib.HCCL_NO_CONTEXT: ("has too many live communicators: free some", Result.UNAVAIL),
     }[status.fault]
     return Diagnosis("error", f"rank {rank} {cause}", code)
+
+
+def _describe_device_failure(text: str) -> tuple[str, Result]:
+    lacks_memory = "OUT_OF_MEMORY" in text or text.startswith("the host")
+    return f"failed on a GPU buffer: {text}", Result.MEMORY if lacks_memory else Result.INTERNAL
 
 
 def find_trouble(journals: Journals, rank: int, call: int, compares: bool) -> Trouble | None:

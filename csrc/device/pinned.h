@@ -1,0 +1,17 @@
+/* Host memory that a device can copy to and from while the processor does other things. Pinning is
+   slow, so what is returned is kept for later calls, up to a limit. */
+#pragma once
+
+#include "device/device.h"
+
+typedef struct pinned_memory {
+    char *start;
+    size_t bytes;
+    hccl_device *device;        /* Which has pinned it. */
+    struct pinned_memory *next; /* The holder's to use. */
+} pinned_memory;
+
+/* NULL after a failure. */
+pinned_memory *lease_pinned(hccl_device *device, size_t bytes);
+/* No copy may be under way. Accepts NULL. */
+void return_pinned(pinned_memory *memory);

@@ -1,0 +1,80 @@
+"""Finds the memory and the stream of an array on a GPU.
+
+C is given a NumPy array with the device's address, for its shape and type. Nothing may read it.
+"""
+
+import math
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hccl_mpi.arguments import dlpack
+from hccl_mpi.native import lib
+
+_UNKNOWN_STREAM, _DEFAULT_STREAM = 0, 1  # As in csrc/device/device.h.
+_TYPE_OF_ARRAY = -1, 0
+
+
+class CudaArray(NamedTuple):
+    unreadable: np.ndarray[Any, Any]
+    code: int  # DLPack's, or -1 if the array has the right type.
+    bits: int
+    stream: int
+
+    def __repr__(self) -> str:
+        return f"<array on a GPU, of shape {self.unreadable.shape}>"
+
+
+def is_on_cuda(owner: Any) -> bool:
+    """Whether it says so, in a program that uses CUDA."""
+    if not lib.hccl_has_device_driver():
+        return False
+    if hasattr(owner, "__dlpack_device__"):
+        return owner.__dlpack_device__()[0] in dlpack.CUDA_DEVICES
+    return hasattr(owner, "__cuda_array_interface__")
+
+
+def describe(owner: Any) -> CudaArray | None:
+    """torch and JAX name no stream, but through DLPack they order their work before one of ours."""
+    if not is_on_cuda(owner):
+        return None
+    if not hasattr(owner, "__dlpack__"):
+        return _through_interface(owner.__cuda_array_interface__)
+    interface: dict[str, Any] = {}
+    with suppress(Exception):  # Each library has its own error for a type such as bfloat16.
+        interface = owner.__cuda_array_interface__
+    if interface.get("stream") and (interface["typestr"][1] != "V" or _has_fields(interface)):
+        return _through_interface(interface)
+    return _through_dlpack(owner, is_read_only=bool(interface) and interface["data"][1])
+
+
+def _has_fields(interface: dict[str, Any]) -> bool:
+    return any(name for name, *_ in interface.get("descr") or ())
+
+
+def _through_interface(interface: dict[str, Any]) -> CudaArray:
+    # By the protocol None means that no wait is needed, but Numba says it of the default stream.
+    stream = (interface["stream"] or _DEFAULT_STREAM) if "stream" in interface else _UNKNOWN_STREAM
+    return CudaArray(_unreadable(interface, None), *_TYPE_OF_ARRAY, stream)
+
+
+def _through_dlpack(owner: Any, is_read_only: bool) -> CudaArray:
+    stream = lib.hccl_ordering_stream(owner.__dlpack_device__()[1]) or _DEFAULT_STREAM
+    tensor = dlpack.export(owner, stream=stream)
+    interface = {
+        "data": (tensor.address, is_read_only or tensor.is_read_only),
+        "typestr": f"|V{tensor.item_bytes}",
+        "shape": tensor.shape,
+        "strides": tensor.strides,
+    }
+    return CudaArray(_unreadable(interface, tensor.capsule), tensor.code, tensor.bits, stream)
+
+
+def _unreadable(interface: dict[str, Any], keeper: object) -> np.ndarray[Any, Any]:
+    keys = "data", "typestr", "shape", "strides", *["descr"] * _has_fields(interface)
+    known = {key: interface.get(key) for key in keys}
+    if not math.prod(interface["shape"]):
+        known["data"] = (1, False)  # NumPy takes no null pointer.
+    return np.asarray(SimpleNamespace(__array_interface__={**known, "version": 3}, keeper=keeper))
