@@ -128,9 +128,9 @@ communicator *first_communicator(const hccl_family *family, void *family_owner, 
     return new_communicator(group, finish_group(group), key, NULL);
 }
 
-communicator *further_queue(communicator *parent, uint64_t serial) {
+communicator *further_queue(communicator *parent) {
     uint64_t key =
-        hccl_child_key(parent->queue, serial ?: -++parent->queues_made, parent->settings);
+        hccl_child_key(parent->queue, -++parent->queues_made, parent->settings);
     communicator *made = new_communicator(parent->group, parent->shape, key, parent);
     if (made && parent->suspended) {
         made->suspended = true;

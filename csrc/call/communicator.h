@@ -99,9 +99,9 @@ extern python_hooks python;
 
 /* These return one with a single use, or NULL after refusing. They take the engine lock. */
 communicator *first_communicator(const hccl_family *family, void *family_owner, uint64_t key);
-/* A queue of its own on the same communicator, whose calls may overtake all others. Ranks must give
-   it the same serial, or else 0 and make them in the same order. */
-communicator *further_queue(communicator *parent, uint64_t serial);
+/* A queue of its own on the same communicator, whose calls may overtake all others. Ranks must
+   make them in the same order. */
+communicator *further_queue(communicator *parent);
 
 /* After a constructor of MPI's has made `handle` from `parents_handle`. All ranks that called that
    call this. `*child` stays NULL for the null handle. */

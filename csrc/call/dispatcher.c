@@ -71,7 +71,7 @@ bool keep_user_datatype(request *it) {
 
 /* Persistent calls match in the order in which they were made, and start in any order. */
 static bool move_to_own_queue(request *it) {
-    communicator *queue = further_queue(it->comm, 0);
+    communicator *queue = further_queue(it->comm);
     if (queue) {
         release_communicator(it->comm);
         it->comm = queue;

@@ -61,14 +61,10 @@ static PyObject *first_session(PyObject *Py_UNUSED(module), PyObject *args) {
     return made_or_no_memory(comm);
 }
 
-static PyObject *make_queue(PyObject *self, PyObject *args) {
-    unsigned long long serial = 0;
-    if (!PyArg_ParseTuple(args, "|K", &serial)) {
-        return NULL;
-    }
+static PyObject *make_queue(PyObject *self, PyObject *Py_UNUSED(none)) {
     communicator *queue;
     Py_BEGIN_ALLOW_THREADS
-    queue = further_queue(comm_of(self), serial);
+    queue = further_queue(comm_of(self));
     Py_END_ALLOW_THREADS
     if (queue) {
         Py_XDECREF(session_of(queue->parent)); /* Its errors are the parent's. */
@@ -140,7 +136,7 @@ NUMBERS(DEFINE_NUMBER)
 #define LIST_NUMBER(number) {.name = #number, .get = get_##number, .set = set_##number},
 
 int add_session(PyObject *module) {
-    static PyMethodDef methods[] = {{"make_queue", make_queue, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef methods[] = {{"make_queue", make_queue, METH_NOARGS, NULL}, {0}};
     static PyGetSetDef properties[] = {ATTRIBUTES(LIST_GETTER) NUMBERS(LIST_NUMBER){0}};
     static PyMethodDef functions[] = {
         {"first_session", first_session, METH_VARARGS, NULL},

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
         shape: int
         queues_made: int
 
-        def make_queue(self, serial: int = 0, /) -> Self: ...
+        def make_queue(self) -> Self: ...
 
 else:
     NativeSession = entry.NativeSession

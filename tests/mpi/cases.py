@@ -73,7 +73,7 @@ def registered(comm, nbytes=1 << 19):
 
 
 class OnDevice:
-    """It lies in host memory, so any MPI can reach it."""
+    """It passes for another vendor's, as CUDA does not know it. Any MPI can reach it."""
 
     def __init__(self, array):
         self.__cuda_array_interface__ = array.__array_interface__

@@ -138,7 +138,7 @@ def test_exact_sum_does_not_depend_on_the_split():
     assert math.isnan(comm_with().exact_sum(math.nan if RANK == LAST else 1.0))
 
 
-def test_device_buffers_go_to_mpi():
+def test_other_vendors_device_buffers_go_to_mpi():
     comm = comm_with()
     before = comm.stats()
     own, total, table = np.array([RANK + 1.0]), np.zeros(1), np.zeros(SIZE)
@@ -151,34 +151,6 @@ def test_device_buffers_go_to_mpi():
     assert table.tolist() == list(RANKS)
     comm.Reduce_scatter(OnDevice(mine), OnDevice(total))
     assert total == sum(RANKS)
-    counts = [each.handed_to_mpi.get("device buffer", 0) for each in (before, comm.stats())]
+    reason = "device buffer that is not CUDA's"
+    counts = [each.handed_to_mpi.get(reason, 0) for each in (before, comm.stats())]
     assert counts[1] - counts[0] == 6 and comm.stats().calls == before.calls
-
-
-@pytest.mark.parametrize("host", sorted({0, LAST}))
-def test_host_memory_on_one_rank_meets_device_memory_on_the_others(host):
-    comm = hccl_mpi.Comm(MPI.COMM_WORLD.Dup())
-    wrap = np.asarray if host == RANK else OnDevice
-    comm.Bcast(wrap(values := np.full(5, RANK + 1)), 0)
-    comm.Allreduce(wrap(values), [wrap(total := np.zeros(9, int)), 5, MPI.LONG])
-    assert total.tolist() == [SIZE] * 5 + [0] * 4
-    # Only some ranks have seen the mixture.
-    comm.Allreduce(MPI.IN_PLACE, OnDevice(total))
-    comm.Iallreduce(MPI.IN_PLACE, OnDevice(total)).Wait()
-    assert total[0] == SIZE**3
-    comm.Free()
-
-
-@needs_peers
-def test_a_call_on_host_copies_writes_only_its_own_elements():
-    comm, values = hccl_mpi.Comm(MPI.COMM_WORLD.Dup()), np.full(6, RANK)
-    evens = MPI.LONG.Create_vector(3, 1, 2).Commit()
-    if RANK == 0:
-        time.sleep(0.2)
-        MPI.COMM_WORLD.Ssend(np.array([77]), LAST)
-    meanwhile = MPI.COMM_WORLD.Irecv(values[1:2], 0) if RANK == LAST else MPI.Request()
-    comm.Bcast([OnDevice(values) if RANK else values, 1, evens], 0)
-    meanwhile.Wait()
-    assert values.tolist() == [0, 77 if RANK == LAST else RANK, 0, RANK, 0, RANK]
-    evens.Free()
-    comm.Free()

@@ -133,13 +133,6 @@ class StallDetector:
             self._ask(session, [successor])
             self.next_query = now + LONGEST_BETWEEN_QUERIES
 
-    def survey(self, session: Monitored, call: int, awaited: Any) -> list[Journal]:
-        """Asks those ranks about a call that this one has yet to make. Returns earlier answers."""
-        if self.subject != call and not lib.hccl_comm_status(session.comm).busy:
-            self._turn_to(call)
-        self._ask(session, (rank for rank, is_ in enumerate(awaited) if is_))
-        return list(self.journals.values())
-
     def _study_answers(self, session: Monitored, now: float) -> None:
         if self.has_news and session.rank in self.journals:
             self.has_news = False
