@@ -1,5 +1,7 @@
 #include "frontend/pmpi/entry.h"
 
+#include <string.h>
+
 #include "call/ops.h"
 #include "engine/finalize.h"
 #include "frontend/pmpi/calls_in_mpi.h"
@@ -18,15 +20,23 @@ static bool serves_communicators;
 const char *const FUNCTION_NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};
 #undef FUNCTION
 
+mpi_function_id function_named(const char *name) {
+    mpi_function_id function = 0;
+    while (strcmp(FUNCTION_NAMES[function], name)) {
+        function++;
+    }
+    return function;
+}
+
 static int handle(mpi_function_id function, const word *arguments) {
-    mpi_call call = {function, arguments};
     if (concerns_messages(function)) {
-        return the_interposer->next[function] ? handle_message(&call)
+        return the_interposer->next[function] ? handle_message(function, arguments)
                                               : pass_on(function, arguments);
     }
     if (concerns_requests(function)) {
-        return handle_requests(&call);
+        return handle_requests(function, arguments);
     }
+    mpi_call call = {function, arguments};
     if (frees_comm(function)) {
         return free_comm(&call);
     }
@@ -58,7 +68,9 @@ void hccl_take_mpi_calls(uintptr_t interposer, bool takes_collectives, const uin
     watched_handles = &the_interposer->request_count;
     mpi4py_bounds[0] = bounds[0];
     mpi4py_bounds[1] = bounds[1];
-    the_interposer->handle = handle;
+    set_all_handlers(the_interposer, handle);
+    set_message_handlers(the_interposer->handlers);
+    set_request_handlers(the_interposer->handlers);
     if (takes_collectives) {
         serves_communicators = true;
         the_interposer->hand_over = hand_over_for_fortran;
