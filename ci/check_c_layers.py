@@ -8,6 +8,7 @@ SOURCES = Path(__file__).parents[1] / "csrc"
 # A folder may include itself and those after it.
 LAYERS = [
     "frontend/python",
+    "frontend/mirrors",
     "frontend/pmpi",
     "monitor",
     "to_python",

@@ -45,6 +45,7 @@ EXPORTED_HEADERS = [
     "call/plan_table.h",
     "monitor/monitor.h",
     "frontend/pmpi/entry.h",
+    "frontend/mirrors/entry.h",
     "frontend/python/entry.h",
 ]
 FOR_C_ONLY = "/* ---- From here on for C only"

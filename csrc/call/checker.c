@@ -42,8 +42,7 @@ int omissible_buffer(hccl_collective collective) {
     return FORMS[collective].only_root_sends ? RECEIVED : SENT;
 }
 
-/* Returns whether the call is in place. */
-static bool choose_forms(const communicator *comm, const given_call *given, buffer_form forms[2]) {
+bool choose_forms(const communicator *comm, const given_call *given, buffer_form forms[2]) {
     hccl_collective collective = given->collective;
     const collective_form *form = &FORMS[collective];
     const neighborhood *around = is_neighborhood(collective) ? comm->neighborhood : NULL;

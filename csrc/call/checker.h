@@ -44,6 +44,8 @@ typedef struct {
 
 bool reduces(hccl_collective collective);
 int omissible_buffer(hccl_collective collective);
+/* Returns whether the call is in place. */
+bool choose_forms(const communicator *comm, const given_call *given, buffer_form forms[2]);
 
 bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments,
                 checked_call *checked, held_resources *held);

@@ -92,6 +92,26 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     ON_FILE(X, name##_begin_c, split_arity) ON_FILE(X, name##_end, 3)
 #define NAME_AND_ARITY(name, arity, ...) FUNCTION(name, arity)
 
+/* Other calls that take buffers, and that concern us only if one lies on a device: the name, the
+   arity, and which arguments are the buffers. */
+#define HOST_ONLY_CALLS(X)                                                                      \
+    WITH_LARGE_COUNTS(X, Put, 8, 1) WITH_LARGE_COUNTS(X, Rput, 9, 1)                            \
+    WITH_LARGE_COUNTS(X, Get, 8, 1) WITH_LARGE_COUNTS(X, Rget, 9, 1)                            \
+    WITH_LARGE_COUNTS(X, Accumulate, 9, 1) WITH_LARGE_COUNTS(X, Raccumulate, 10, 1)             \
+    WITH_LARGE_COUNTS(X, Get_accumulate, 12, 1, 4) WITH_LARGE_COUNTS(X, Rget_accumulate, 13, 1, 4) \
+    X(Fetch_and_op, 7, 1, 2) X(Compare_and_swap, 7, 1, 2, 3) X(Win_attach, 3, 2)                \
+    READ_AND_WRITE(X, , , 5, 2) READ_AND_WRITE(X, , _at, 6, 3) READ_AND_WRITE(X, , _shared, 5, 2) \
+    READ_AND_WRITE(X, i, , 5, 2) READ_AND_WRITE(X, i, _at, 6, 3)                                \
+    READ_AND_WRITE(X, i, _shared, 5, 2) READ_AND_WRITE(X, i, _all, 5, 2)                        \
+    READ_AND_WRITE(X, i, _at_all, 6, 3)                                                         \
+    WITH_LARGE_COUNTS(X, Pack, 7, 1, 4) WITH_LARGE_COUNTS(X, Unpack, 7, 1, 4)                   \
+    WITH_LARGE_COUNTS(X, Reduce_local, 5, 1, 2) X(Psend_init, 9, 1) X(Precv_init, 9, 1)
+
+#define WITH_LARGE_COUNTS(X, name, ...) X(name, __VA_ARGS__) X(name##_c, __VA_ARGS__)
+#define READ_AND_WRITE(X, before, after, ...)                     \
+    WITH_LARGE_COUNTS(X, File_##before##read##after, __VA_ARGS__) \
+    WITH_LARGE_COUNTS(X, File_##before##write##after, __VA_ARGS__)
+
 /* Define FUNCTION(name, arity) to use it. The predicates below rely on the order. */
 #define HANDLED_FUNCTIONS                                                                       \
     COLLECTIVES(FORMS_OF) FUNCTION(Barrier, 1) FUNCTION(Ibarrier, 2) FUNCTION(Barrier_init, 3)  \
@@ -109,7 +129,8 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     FUNCTION(Dist_graph_create_adjacent, 10) FUNCTION(Comm_free, 1) FUNCTION(Comm_disconnect, 1) \
     FUNCTION(Comm_set_errhandler, 2)                                                            \
                                                                                                 \
-    MESSAGE_FUNCTIONS CALLS_IN_MPI(NAME_AND_ARITY) FUNCTION(Comm_set_name, 2) FUNCTION(Abort, 2)
+    MESSAGE_FUNCTIONS CALLS_IN_MPI(NAME_AND_ARITY) FUNCTION(Comm_set_name, 2) FUNCTION(Abort, 2) \
+    WITH_LARGE_COUNT(Imrecv, 5) HOST_ONLY_CALLS(NAME_AND_ARITY)
 
 #define ALL_FUNCTIONS \
     HANDLED_FUNCTIONS FUNCTION(Init, 2) FUNCTION(Init_thread, 4) FUNCTION(Finalize, 0)
@@ -126,7 +147,11 @@ static inline bool is_collective(mpi_function_id function) { return function < C
 
 /* Results stay right if a call of these passes us by. */
 static inline bool is_only_observed(mpi_function_id function) {
-    return function >= CALL_Send && function <= CALL_Abort;
+    return function >= CALL_Send && function < CALL_Init;
+}
+
+static inline bool concerns_only_devices(mpi_function_id function) {
+    return function > CALL_Abort && function < CALL_Init;
 }
 
 static inline bool concerns_messages(mpi_function_id function) {
@@ -173,6 +198,11 @@ typedef struct {
     call_handler *hand_over; /* For a call that must get one of MPI's own requests. */
     call_handler *pass_on; /* To the next tool, or else to MPI. */
     void *_Atomic *next;   /* By function: where `pass_on` goes. */
+    /* From now on the handler stands in `next`, if MPI has the function. It is not told the
+       caller, and goes on by `pass_beyond`. */
+    void (*divert)(mpi_function_id function, call_handler *handler);
+    call_handler *pass_beyond;
+    _Atomic bool takes_cuda_buffers;
     /* Calls go straight on unless they are observed, or could concern a request of ours. */
     _Atomic long request_count;
     _Atomic bool observes;

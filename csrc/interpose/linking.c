@@ -11,7 +11,12 @@
 const char *const NAMES[FUNCTION_COUNT] = {ALL_FUNCTIONS};
 #undef FUNCTION
 
-void *_Atomic next_functions[FUNCTION_COUNT];
+void *_Atomic next_functions[FUNCTION_COUNT], *_Atomic diverted_functions[FUNCTION_COUNT];
+
+/* A tool's or MPI's. */
+static void *foreign_function(int function) {
+    return diverted_functions[function] ?: next_functions[function];
+}
 
 static struct {
     pthread_mutex_t mutex;
@@ -201,7 +206,7 @@ static bool any_goes_to_tool(void *library) {
                                 CALL_Irecv, CALL_Probe, CALL_Wait, CALL_Waitall,  CALL_Test};
     bool found = false;
     for (size_t i = 0; i < sizeof USUAL / sizeof *USUAL; i++) {
-        found |= library_of(next_functions[USUAL[i]]) != mpi;
+        found |= library_of(foreign_function(USUAL[i])) != mpi;
     }
     return found;
 }
@@ -253,7 +258,7 @@ bool has_missed_fortran(void) {
 
 void *hccl_in_place_of(const char *name, void *found) {
     int function = function_named(name);
-    return function >= 0 && found == next_functions[function] ? own_function(function) : found;
+    return function >= 0 && found == foreign_function(function) ? own_function(function) : found;
 }
 
 void *mpi_symbol(const char *name) {

@@ -10,6 +10,7 @@
 extern interposer hccl_interposer;
 extern const char *const NAMES[FUNCTION_COUNT];
 extern void *_Atomic next_functions[FUNCTION_COUNT]; /* NULL for one that MPI lacks. */
+extern void *_Atomic diverted_functions[FUNCTION_COUNT]; /* What stood there before, or NULL. */
 extern void *const FOR_OPEN_MPIS_FORTRAN[FUNCTION_COUNT]; /* NULL where the usual one will do. */
 
 /* Of the program's MPI or a tool in front of it, or NULL. */

@@ -19,6 +19,7 @@
 #define EACH_10(X) EACH_9(X), X(9)
 #define EACH_11(X) EACH_10(X), X(10)
 #define EACH_12(X) EACH_11(X), X(11)
+#define EACH_13(X) EACH_12(X), X(12)
 #define PARAMETER(i) word argument_##i
 #define ARGUMENT(i) argument_##i
 #define FROM_ARRAY(i) arguments[i]
@@ -37,25 +38,59 @@ static void *next_function(mpi_function_id function) {
     return next_functions[function] ?: missing(NAMES[function]);
 }
 
-static int pass_on(mpi_function_id function, const word *arguments) {
-    void *next = next_function(function);
+static inline int call(void *next, mpi_function_id function, const word *arguments) {
 #define WITH_ARITY(n) \
     case n:           \
         return ((int (*)(EACH_##n(TYPE)))next)(EACH_##n(FROM_ARRAY));
     switch (ARITIES[function]) {
         WITH_ARITY(1) WITH_ARITY(2) WITH_ARITY(3) WITH_ARITY(4) WITH_ARITY(5) WITH_ARITY(6)
         WITH_ARITY(7) WITH_ARITY(8) WITH_ARITY(9) WITH_ARITY(10) WITH_ARITY(11) WITH_ARITY(12)
+        WITH_ARITY(13)
     default:
         return ((int (*)(void))next)();
     }
 }
 
+static int pass_on(mpi_function_id function, const word *arguments) {
+    return call(next_function(function), function, arguments);
+}
+
+/* ---- Diverting what would go to MPI ---- */
+
+static call_handler *diversions[FUNCTION_COUNT];
+
+#define FUNCTION(name, arity)                                                        \
+    static int divert_##name(EACH_##arity(PARAMETER)) {                              \
+        return diversions[CALL_##name](CALL_##name, (word[]){EACH_##arity(ARGUMENT)}); \
+    }
+HANDLED_FUNCTIONS
+#undef FUNCTION
+
+static void divert(mpi_function_id function, call_handler *handler) {
+#define FUNCTION(name, arity) divert_##name,
+    static void *const ENTRANCES[] = {HANDLED_FUNCTIONS};
+#undef FUNCTION
+    if (next_functions[function] && !diverted_functions[function]) {
+        diversions[function] = handler;
+        diverted_functions[function] = next_functions[function];
+        next_functions[function] = ENTRANCES[function];
+    }
+}
+
+static int pass_beyond(mpi_function_id function, const word *arguments) {
+    return call(diverted_functions[function], function, arguments);
+}
+
+/* ---- MPI's functions ---- */
+
 EXPORTED interposer hccl_interposer = {
     .handlers = {[0 ... FUNCTION_COUNT - 1] = pass_on},
-    .hand_over = pass_on, .pass_on = pass_on, .next = next_functions};
+    .hand_over = pass_on, .pass_on = pass_on, .next = next_functions,
+    .divert = divert, .pass_beyond = pass_beyond};
 
 static bool goes_straight_on(mpi_function_id function) {
-    return !hccl_interposer.observes && next_functions[function] &&
+    return (!hccl_interposer.observes || concerns_only_devices(function)) &&
+           next_functions[function] &&
            (is_only_observed(function) ||
             (concerns_requests(function) && !hccl_interposer.request_count));
 }

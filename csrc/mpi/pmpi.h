@@ -16,7 +16,9 @@
     X(Status_set_cancelled) X(Status_set_elements) X(Test) \
     X(Topo_test) X(Type_contiguous) X(Type_create_keyval) X(Type_free) \
     X(Type_get_attr) X(Type_get_contents) X(Type_get_envelope) X(Type_get_extent_x) \
-    X(Type_get_name) X(Type_get_true_extent_x) X(Type_set_attr) X(Type_size_x)
+    X(Type_get_name) X(Type_get_true_extent_x) X(Type_set_attr) X(Type_size_x) \
+    X(Comm_rank) X(Comm_remote_size) X(Error_class) X(Get_elements_x) X(Request_get_status) \
+    X(Test_cancelled)
 #define OPTIONAL_MPI_FUNCTIONS(X) X(Type_get_envelope_c) X(Type_get_contents_c)
 
 #define DECLARE_MPI_FUNCTION(name) int (*name)();

@@ -7,6 +7,7 @@ from mpi4py import MPI
 from hccl_mpi.arguments.invocation import read_integer
 from hccl_mpi.errors import BadValue, as_bad_value
 from hccl_mpi.native import lib
+from hccl_mpi.runtime import gpus
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, collective_named
 
@@ -55,6 +56,8 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
         "engine": f"{engine.name}: {engine.reason}",
         "memory": f"shared memory is {session.describe_sharing()}",
     }
+    if lib.hccl_host_has_devices():
+        rows["GPU buffers"] = gpus.describe_paths()
     return Explanation(
         decision.executor.name,
         decision.levels,

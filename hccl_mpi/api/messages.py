@@ -50,9 +50,10 @@ _COMPLETIONS: dict[str, _Parameters] = {
 _WRAPPED = {
     MPI.Comm: (
         *("Sendrecv_replace", "Probe", "Mprobe", "recv", "irecv", "probe", "mprobe"),
+        *("Isendrecv", "Isendrecv_replace"),
         "Set_errhandler",  # To tell the program's calls from mpi4py's own.
     ),
-    MPI.Message: ("Probe", "probe", "Recv", "recv"),
+    MPI.Message: ("Probe", "probe", "Recv", "recv", "Irecv"),
 }
 
 # By class and name, what was there before. The benchmark races against these.

@@ -50,6 +50,16 @@ def describe(owner: Any) -> CudaArray | None:
     return _through_dlpack(owner, is_read_only=bool(interface) and interface["data"][1])
 
 
+def stream_among(arguments: list[Any], address: int) -> int:
+    """Of the array at that address, among those that a method of mpi4py's was given."""
+    streams = set()
+    for each in arguments:
+        found = describe(each[0] if isinstance(each, list | tuple) and each else each)
+        if found and 0 <= address - found.unreadable.ctypes.data < found.unreadable.nbytes:
+            streams.add(found.stream)
+    return streams.pop() if len(streams) == 1 else _UNKNOWN_STREAM
+
+
 def _has_fields(interface: dict[str, Any]) -> bool:
     return any(name for name, *_ in interface.get("descr") or ())
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from hccl_mpi.arguments.cuda_arrays import stream_among
 from hccl_mpi.arguments.dlpack import BFLOAT16_TYPE, dtype_of_code
 from hccl_mpi.arguments.memory import as_array
 from hccl_mpi.arguments.predefined import mpi_locks_in_ops
@@ -25,7 +26,7 @@ def register_objects() -> None:
     entry.learn_objects(
         *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op, MPI.Status, np.integer),
         *(MPI.Request, MPI.Prequest, MPI.Request.__basicsize__),
-        *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array),
+        *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array, stream_among),
     )
     functions = _list_of_python_ops() if mpi_locks_in_ops() else None
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)

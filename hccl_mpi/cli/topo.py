@@ -4,6 +4,7 @@ import argparse
 import os
 
 from hccl_mpi.cli._shape_options import add_shape_arguments, shape_given, topology_from
+from hccl_mpi.formatting import format_ranks, ranks_by_value
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.drawing import draw
@@ -19,8 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     topology = topology_from(arguments) if shape_given(arguments) else _live_topology()
+    gpu_lines = [] if shape_given(arguments) else _live_gpus()
     if topology is not None:
-        lines = [draw(topology, everything=arguments.all)]
+        lines = [draw(topology, everything=arguments.all), *gpu_lines]
         if arguments.rank is not None:
             graph = RankGraph(topology, arguments.rank)
             lines += ["", f"seen from rank {arguments.rank}", *_facts(graph)]
@@ -38,6 +40,18 @@ def _live_topology() -> Topology | None:
         return None
     table = os.environ.get("RANK_TABLE_FILE", "").strip()
     return topology_for(table, range(world.size), world.size) if table else discovered
+
+
+def _live_gpus() -> list[str]:
+    """Collective. Only rank 0 gets the lines."""
+    from mpi4py import MPI
+
+    from hccl_mpi.runtime import gpus
+
+    seen = MPI.COMM_WORLD.gather(", ".join(gpus.visible_devices())) or []
+    groups = ranks_by_value({rank: names for rank, names in enumerate(seen) if names})
+    lines = [f"  {format_ranks(ranks)}: {names}" for names, ranks in groups.items()]
+    return ["", "GPUs", *lines, f"  {gpus.describe_paths()}"] if lines else []
 
 
 def _facts(graph: RankGraph) -> list[str]:

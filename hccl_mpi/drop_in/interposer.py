@@ -11,7 +11,7 @@ from typing import Any
 from hccl_mpi.drop_in.switches import wanted_interposition
 from hccl_mpi.runtime import interposition
 
-_GPU_DEVICES = "/dev/nvidiactl", "/dev/kfd"
+_AMD_GPUS = "/dev/kfd"
 _Callback = ctypes.CFUNCTYPE(None)
 _callbacks: list[object] = []  # C holds only their addresses.
 
@@ -27,10 +27,10 @@ def library() -> ctypes.CDLL:
 
 def offer_to_serve() -> None:
     """The calls run here if all ranks offer it."""
-    has_gpu = any(map(os.path.exists, _GPU_DEVICES)) or os.environ.get("I_MPI_OFFLOAD", "0") != "0"
-    if has_gpu and not wanted_interposition():
+    has_other_gpus = os.path.exists(_AMD_GPUS) or os.environ.get("I_MPI_OFFLOAD", "0") != "0"
+    if has_other_gpus and not wanted_interposition():
         interposition.why_not = (
-            "a buffer could be on a GPU. If none ever is, set HCCL_MPI_INTERPOSE=1"
+            "a buffer could be on a GPU of AMD or Intel. If none ever is, set HCCL_MPI_INTERPOSE=1"
         )
     else:
         interposition.address = ctypes.addressof(_Callback.in_dll(library(), "hccl_interposer"))

@@ -36,6 +36,7 @@ class Record:
         profile, notes = board["profile"], board["notes"] or {}
         self.host: str = board["host"]
         self.stats: dict[str, Any] | None = notes.get("stats")
+        self.gpus: dict[str, Any] | None = notes.get("gpus")
         self.ended_ns: int = profile["ended_ns"]
         self.in_calls_ns: int = profile["in_calls_ns"]
         self.messages: int = profile["messages"]

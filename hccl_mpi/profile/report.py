@@ -8,7 +8,7 @@ from typing import Any
 
 from hccl_mpi.profile.figures import figures_of, stats_of_job
 from hccl_mpi.profile.records import read_record
-from hccl_mpi.profile.summary import describe_job, describe_rank
+from hccl_mpi.profile.summary import describe_gpus, describe_job, describe_rank
 
 
 def main() -> None:
@@ -23,6 +23,7 @@ def main() -> None:
     if order["summary"]:
         by_rank = order["summary"] == "all"
         text = describe_job(figures, None if by_rank else stats_of_job(job), order["remark"])
+        text += describe_gpus({rank: each.gpus for rank, each in job.items() if each.gpus})
         for rank, each in job.items():
             if by_rank and each.stats:
                 text += describe_rank(rank, len(records), each.stats)

@@ -3,16 +3,23 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hccl_mpi.formatting import format_bytes, format_count, format_ranks, printable
+from hccl_mpi.formatting import format_bytes, format_count, format_ranks, printable, ranks_by_value
 
 MOST_SITES = 8
 MOST_LATE = 5
+MOST_GPU_LINES = 8
 # A rank is named if it costs the job this part of its time more than the mean rank does,
 LEAST_PART_OF_TIME = 0.01
 # and this many times as much. In any job, every rank is a little late now and then.
 LEAST_TIMES_THE_MEAN = 1.5
 # Waiting for which no rank is named gets a line from this part of the time on.
 LEAST_UNEVEN_PART = 0.05
+
+_GPU_PATHS = {
+    "staged_calls": "ran here through pinned host memory",
+    "staged_for_mpi": "went to MPI through pinned host memory",
+    "passed_to_mpi": "went straight to a CUDA-aware MPI",
+}
 
 Figures = Mapping[str, Any]
 RankStats = Mapping[str, Any]  # The fields of `Stats`.
@@ -41,6 +48,17 @@ def describe_job(figures: Figures, stats: RankStats | None, remark: str) -> str:
 
 def describe_rank(rank: int, size: int, stats: RankStats) -> str:
     return _text([f"hccl_mpi summary of rank {rank} of {size}", *_count_lines(stats)])
+
+
+def describe_gpus(uses: Mapping[int, Mapping[str, Any]]) -> str:
+    """By rank, what `describe_use` in runtime/gpus.py has given."""
+    devices = ranks_by_value({rank: " and ".join(use["devices"]) for rank, use in uses.items()})
+    lines = [f"  GPU buffers: {format_ranks(ranks)} used {name}" for name, ranks in devices.items()]
+    del lines[MOST_GPU_LINES:]
+    for key, path in _GPU_PATHS.items():
+        if calls := sum(use[key] for use in uses.values()):
+            lines.append(f"  GPU buffers: {format_count(calls, 'call')} of all ranks {path}")
+    return _text(lines)
 
 
 def _text(lines: list[str]) -> str:

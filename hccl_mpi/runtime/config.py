@@ -258,6 +258,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "retry_limits": ("HCCL_OP_RETRY_PARAMS", _retry_limits),
 }
 _READ_ELSEWHERE = (
+    "HCCL_MPI_CUDA_AWARE",
     "HCCL_MPI_INTERPOSE",
     "HCCL_MPI_PROFILE",
     "HCCL_MPI_SUMMARY",

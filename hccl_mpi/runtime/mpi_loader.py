@@ -16,7 +16,7 @@ from hccl_mpi.native.elements import (
     STRUCTURED,
 )
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime import interposition, job
+from hccl_mpi.runtime import gpus, interposition, job
 from hccl_mpi.runtime.callbacks_from_c import ERRORS, register_callbacks
 from hccl_mpi.schedule.collectives import CALL_KINDS
 
@@ -44,8 +44,9 @@ def load_mpi() -> None:
     register_datatypes()
     _write_constants()
     register_callbacks()
-    lib.hccl_host_has_devices()
     take_mpi_calls(collectives_too=False)
+    if lib.hccl_host_has_devices():
+        lib.hccl_take_device_buffers(gpus.mpi_is_cuda_aware())
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 
 from hccl_mpi.native import entry
 from hccl_mpi.observe.stats import retired
-from hccl_mpi.runtime import interposition
+from hccl_mpi.runtime import gpus, interposition
 
 DEEPEST_STACK = 64
 _CALLED_FROM_C = "callbacks_from_c.py"
@@ -29,6 +29,7 @@ def take_notes(with_stats: bool, with_own_thread: bool = False) -> dict[str, Any
         "stacks": programs,
         "python_threads": [each.native_id for each in threads.values()] if are_known else None,
         "compiled_code_uses_mpi": interposition.compiled_code_uses_mpi(),
+        "gpus": gpus.describe_use() if with_stats else None,
         "stats": asdict(sum((each.stats() for each in entry.sessions()), retired()))
         if with_stats
         else None,

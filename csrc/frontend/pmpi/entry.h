@@ -27,6 +27,11 @@ typedef struct {
     const word *arguments;
 } mpi_call;
 
+typedef struct {
+    PyObject *const *each;
+    Py_ssize_t count;
+} python_arguments;
+
 /* What this thread's Python code is in the middle of. */
 typedef struct {
     int calls_for_mpi; /* While it is above 0, collectives and constructors are meant for MPI. */
@@ -34,6 +39,7 @@ typedef struct {
     PyObject **exception;
     const char *method;   /* Its name. */
     bool has_left_a_send; /* It has failed, and MPI may still read what it was given. */
+    python_arguments arguments; /* Of the method of mpi4py's that we have called, if any. */
 } python_context;
 extern _Thread_local python_context from_python;
 

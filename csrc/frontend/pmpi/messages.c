@@ -92,7 +92,7 @@ static SLOW_PATH void give_up(transfer *it) {
         }
     }
     if (it->halves[SENDING]) {
-        PMPI(Request_free, &it->requests[SENDING]);
+        NEXT(CALL_Request_free, &it->requests[SENDING]);
         from_python.has_left_a_send = true;
     }
 }
@@ -207,7 +207,7 @@ static int replace(const mpi_call *call) {
     word received[] = {given[BUFFER], given[COUNT], given[DATATYPE], given[5], given[6]};
     transfer it = {call, {given, received}, given[7], .status = (void *)given[8]};
     int room = 0, bytes = 0;
-    bool can_pack = may_take_apart(&it) &&
+    bool can_pack = may_take_apart(&it) && given[BUFFER] && !device_holding((void *)given[BUFFER]) &&
                     (uint64_t)bytes_of(call->function, given) - 1 < INT32_MAX / 2 &&
                     !PMPI(Pack_size, given[COUNT], given[DATATYPE], it.comm, &room);
     char *copy = can_pack ? malloc(room) : NULL;

@@ -167,18 +167,30 @@ static const parameter_places *places_in_call(const mpi_call *call) {
 
 bool is_typed_call(const mpi_call *call) { return places_in_call(call)->is_typed; }
 
-static compiled_call read_call(const request *made, const mpi_call *call) {
+int place_of_buffer(const mpi_call *call, int side) {
+    return places_in_call(call)->buffers[side].address;
+}
+
+given_call read_given_call(const mpi_call *call) {
     const parameter_places *places = places_in_call(call);
-    word omissible = at(call, places->buffers[omissible_buffer(places->collective)].address);
-    given_call given = {places->collective,
+    word omissible = at(call, place_of_buffer(call, omissible_buffer(places->collective)));
+    return (given_call){places->collective,
                         places->is_typed,
                         omissible == hccl_constants.in_place,
                         (int)at(call, places->root),
                         .op = as_handle(at(call, places->op)),
                         .comm = comm_in(call),
                         .read_buffer = read_buffer};
-    return (compiled_call){given, call, places, has_large_counts(call), made->comm->settings->rank,
-                           NULL};
+}
+
+static compiled_call read_call(const mpi_call *call, int rank) {
+    return (compiled_call){read_given_call(call), call, places_in_call(call), has_large_counts(call), rank, NULL};
+}
+
+bool read_compiled_buffer(const mpi_call *call, int rank, const buffer_form *form,
+                          call_buffer *buffer, held_resources *held) {
+    compiled_call it = read_call(call, rank);
+    return read_buffer(&it.given, form, buffer, held);
 }
 
 bool prepare_compiled_call(request *made, const mpi_call *call) {
@@ -198,12 +210,12 @@ bool prepare_compiled_call(request *made, const mpi_call *call) {
     if (is_on_host && recall_call(made->comm, &key, &made->call, &made->held)) {
         return true;
     }
-    compiled_call it = read_call(made, call);
+    compiled_call it = read_call(call, made->comm->settings->rank);
     return prepare_request(made, &it.given, &key, ask_from_compiled_code);
 }
 
 bool hold_arguments(request *made, const mpi_call *call, word *arguments) {
-    compiled_call it = read_call(made, call);
+    compiled_call it = read_call(call, made->comm->settings->rank);
     it.with_own_lists = memcpy(arguments, call->arguments, ARITIES[call->function] * sizeof(word));
     return check_call(made->comm, &it.given, &made->call.arguments, &(checked_call){0},
                       &made->held) &&

@@ -21,6 +21,10 @@ static inline hccl_handle comm_in(const mpi_call *call) {
 }
 
 bool is_typed_call(const mpi_call *call);
+int place_of_buffer(const mpi_call *call, int side);
+given_call read_given_call(const mpi_call *call);
+bool read_compiled_buffer(const mpi_call *call, int rank, const buffer_form *form,
+                          call_buffer *buffer, held_resources *held);
 bool prepare_compiled_call(request *made, const mpi_call *call);
 /* Copies the arguments for later use. The request holds their lists, datatypes and op. */
 bool hold_arguments(request *made, const mpi_call *call, word *arguments);

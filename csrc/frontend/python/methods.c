@@ -11,7 +11,7 @@ static PyObject *session_name, *counts_name;
 static PyObject *call_in_mpi(PyObject *function, PyObject *const *args, size_t count,
                              PyObject *keywords) {
     from_python.calls_for_mpi++;
-    PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
+    PyObject *result = call_mpi4py(function, args, count, keywords);
     from_python.calls_for_mpi--;
     return result;
 }

@@ -50,10 +50,18 @@ static void keep_what_mpi_may_use(const wrapped_call *call, PyObject *const *arg
     }
 }
 
+PyObject *call_mpi4py(PyObject *function, PyObject *const *args, size_t count, PyObject *keywords) {
+    python_arguments *current = &from_python.arguments, outer = *current;
+    *current = (python_arguments){args, ARGUMENT_COUNT(count) + (keywords ? Py_SIZE(keywords) : 0)};
+    PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
+    *current = outer;
+    return result;
+}
+
 PyObject *run_wrapped(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
     wrapped_call call;
     begin_wrapped(&call, it);
-    PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+    PyObject *result = call_mpi4py(it->mpis_method, args, count, keywords);
     if (!end_wrapped(&call)) {
         Py_CLEAR(result);
         keep_what_mpi_may_use(&call, args,

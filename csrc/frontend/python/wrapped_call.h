@@ -46,5 +46,8 @@ static inline bool end_wrapped(wrapped_call *call) {
    sequence of them, or anything else. */
 void keep_open_requests(PyObject *requests);
 
+/* As PyObject_Vectorcall. The streams of arrays on a device are found among its arguments. */
+PyObject *call_mpi4py(PyObject *function, PyObject *const *args, size_t count, PyObject *keywords);
+
 /* Calls mpi4py's method. */
 method_body run_wrapped;

@@ -8,6 +8,7 @@ import os
 import random
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 
 import mpi4py
 import numpy as np
@@ -17,6 +18,7 @@ parser.add_argument("--seed", type=int, default=0, help="of the first program")
 parser.add_argument("--programs", type=int, default=4, help="the fewest to run")
 parser.add_argument("--seconds", type=float, default=0, help="go on to further seeds this long")
 parser.add_argument("--any-level", action="store_true", help="each rank draws its thread level")
+parser.add_argument("--gpus", action="store_true", help="each buffer draws its kind of memory")
 GIVEN = parser.parse_args()
 if GIVEN.any_level:
     rank = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
@@ -25,7 +27,7 @@ if GIVEN.any_level:
 
 # ruff: noqa: E402  The thread level must be set first.
 from front_ends import FORMS, HAS_PERSISTENT_CALLS, through_c, through_python
-from modelled_calls import PLAIN, REDUCING, Call, Choice, nested_layout
+from modelled_calls import PLAIN, REDUCING, Buffer, Call, Choice, nested_layout
 from mpi4py import MPI
 
 import hccl_mpi
@@ -44,6 +46,10 @@ class Program:
     def __init__(self, seed):
         self.seed, self.failing, self.pending = seed, None, []
         self.shared, self.own = random.Random(seed), random.Random(f"{seed} {WORLD.rank}")
+        if GIVEN.gpus:
+            from gpu_cases import copy_to_any_memory
+
+            Buffer.copy_to_gpu = partial(copy_to_any_memory, self.own)
         # A communicator that a plain object has made is plain too.
         self.has_plain_ones = seed % 3 == 2
         half = self.parent(WORLD).Split(WORLD.rank % 2, -WORLD.rank)

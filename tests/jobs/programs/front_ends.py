@@ -25,7 +25,7 @@ def through_python(comm, call, form, draw):
             if call.method == "Exscan":  # mpi4py reads this one.
                 return np.empty(call.counts[0], "i")
             return draw.choice([None, "junk", np.ones(1)])
-        array, counts, (datatype, _, extent) = buffer.array, buffer.counts, buffer.layout
+        array, counts, (datatype, _, extent) = buffer.memory, buffer.counts, buffer.layout
         if buffer.form == "w":
             starts = [4 * extent * start for start in buffer.starts]
             return [array, counts, starts, [datatype] * len(counts)]
@@ -41,7 +41,10 @@ def through_python(comm, call, form, draw):
 
 def call_c(name, *arguments):
     """Each argument is an array, or fits a machine word."""
-    words = (each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
+    words = (
+        each.ctypes.data if isinstance(each, np.ndarray) else getattr(each, "address", each)
+        for each in arguments
+    )
     if code := getattr(LIBRARY, f"MPI_{name}")(*map(ctypes.c_void_p, words)):
         raise MPI.Exception(code)
 
@@ -67,9 +70,9 @@ def through_c(comm, call, form, draw):
         counts, starts = np.array(buffer.counts, integer), np.array(buffer.starts, integer)
         if buffer.form == "w":
             datatypes = np.full(len(counts), datatype.handle, "u8").astype(HANDLE)
-            return buffer.array, counts, 4 * extent * starts, datatypes
+            return buffer.memory, counts, 4 * extent * starts, datatypes
         return (
-            buffer.array,
+            buffer.memory,
             *((counts, starts) if buffer.form else buffer.counts[:1]),
             datatype.handle,
         )

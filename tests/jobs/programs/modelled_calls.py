@@ -1,6 +1,6 @@
 """Random collective calls, with the bytes that NumPy says each buffer must then hold."""
 
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +63,9 @@ def nested_layout(draw):
 class Buffer:
     """Blocks of so many ints. In the forms "v" and "w" they lie in any order, with gaps."""
 
+    # It may give an array on a GPU, which will come to hold the values that it is given.
+    copy_to_gpu = staticmethod(lambda values: None)
+
     def __init__(self, lengths, form="", layout=PLAIN, draw=None):
         self.form, self.layout = form, layout
         self.counts = [length // len(layout.places) for length in lengths]
@@ -72,6 +75,17 @@ class Buffer:
             end += self.counts[block] + (draw.randrange(2) if form else 0)
         self.initial = -1 - np.arange(end * layout.extent, dtype="i")
         self.array, self.expected = self.initial.copy(), self.initial.copy()
+
+    @cached_property
+    def memory(self):
+        """What a call is given."""
+        return self.copy_to_gpu(self.array) or self.array
+
+    def reset(self):
+        if self.memory is self.array:
+            self.array[:] = self.initial
+        else:
+            self.memory.set_late(self.initial, 0.001)
 
     def _places(self, block):
         instances = self.starts[block] + np.arange(self.counts[block])
@@ -88,7 +102,8 @@ class Buffer:
 
     def is_right(self):
         """A shorter `expected` leaves the rest undefined."""
-        return np.array_equal(self.array[: len(self.expected)], self.expected)
+        found = self.array if self.memory is self.array else self.memory.get()
+        return np.array_equal(found[: len(self.expected)], self.expected)
 
 
 class Absent(NamedTuple):
@@ -135,7 +150,7 @@ class Call:
 
     def reset(self):
         for each in self._present():
-            each.array[:] = each.initial
+            each.reset()
 
     def _data(self, length, *ranks):
         return np.random.default_rng([self.choice.salt, *ranks]).integers(

@@ -1,0 +1,45 @@
+/* A call of MPI's whose buffers on a device are replaced by mirrors. */
+#pragma once
+
+#include "device/queued_work.h"
+#include "frontend/mirrors/mirror.h"
+#include "frontend/pmpi/entry.h"
+
+enum { MOST_ARGUMENTS = 13 };
+
+typedef struct mirrored_call {
+    mpi_function_id function;
+    word arguments[MOST_ARGUMENTS];
+    hccl_handle comm;
+    mirror mirrors[2]; /* By SENT and RECEIVED. */
+    bool stores;       /* The second one. */
+    bool goes_by_status; /* That one is not fetched, and only what has arrived is stored. */
+    bool is_left_to_mpi; /* It has no mirrors, and only waits for its streams. */
+    queued_work *work;
+    held_resources held;
+    /* While it has a request. */
+    hccl_handle handle;
+    bool is_persistent, is_active;
+    struct mirrored_call *next;
+} mirrored_call;
+
+/* Those that return NULL or false have said why in `device_failure`. */
+
+mirrored_call *new_mirrored_call(const mpi_call *call, hccl_handle comm);
+void free_mirrored_call(mirrored_call *it);
+
+/* Makes the call wait for the stream of a buffer on a device. */
+bool add_stream_of(mirrored_call *it, const call_buffer *buffer);
+
+/* Before MPI's call or start: notes the program's queued work, and fetches what MPI will read. */
+bool prepare_mirrors(mirrored_call *it);
+/* After MPI has ended it without an error. */
+bool deliver_mirrors(mirrored_call *it, const void *status);
+
+static inline int call_mpi(mpi_function_id function, const word *arguments) {
+    return the_interposer->pass_beyond(function, arguments);
+}
+
+/* Gives the last refusal, or else `device_failure`, to the error handler. Returns its code. */
+int report_refusal_on(hccl_handle comm);
+int report_device_failure(mpi_function_id function, hccl_handle comm);
