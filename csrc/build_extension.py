@@ -47,6 +47,7 @@ EXPORTED_HEADERS = [
     "call/plan_table.h",
     "monitor/monitor.h",
     "frontend/pmpi/entry.h",
+    "frontend/mirrors/entry.h",
     "frontend/python/entry.h",
 ]
 FOR_C_ONLY = "/* ---- From here on for C only"
@@ -71,6 +72,7 @@ builder.set_source(
         "-O3",
         "-ffp-contract=off",
         "-fvisibility=hidden",
+        "-ftls-model=local-dynamic",  # One look-up for all of a function's thread-locals.
         "-pthread",
     ],
     extra_link_args=["-pthread", "-ldl", "-lm"],

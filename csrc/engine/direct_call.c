@@ -27,7 +27,7 @@ typedef struct {
     bool is_willing, needs_proof, holds_buffer;
     int64_t buffer_bytes;
     device_memory_handle handle;
-    char failure[DEVICE_FAILURE_BYTES]; /* Of the set-up. It makes all ranks decline. */
+    char failure[HCCL_DEVICE_FAILURE_BYTES]; /* Of the set-up. It makes all ranks decline. */
 } rank_record;
 
 typedef struct direct_call {
@@ -162,7 +162,7 @@ static void begin_step(direct_call *it) {
     if (!succeeded && moves_data(it)) {
         note_device_fault(it->comm);
     } else if (!succeeded) {
-        snprintf(own_record(it)->failure, DEVICE_FAILURE_BYTES, "%s", device_failure);
+        snprintf(own_record(it)->failure, HCCL_DEVICE_FAILURE_BYTES, "%s", device_failure);
     }
 }
 

@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
+#include "device/queued_work.h"
 #include "engine/aicpu.h"
 #include "engine/batch.h"
 #include "engine/control.h"
+#include "engine/direct_call.h"
 #include "engine/progress.h"
 #include "engine/slice_loop.h"
 #include "kernels/float_mode.h"
@@ -96,6 +98,9 @@ void engine_fail(hccl_comm *comm) {
     if (comm->running) {
         slices_abandon(&comm->run);
     }
+    if (comm->direct) {
+        direct_abandon(comm);
+    }
     batches_abandon(comm);
     await_lingering_receives(comm);
     while (is_busy(comm)) {
@@ -154,9 +159,25 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
     }
     comm->status.short_calls_taken_over += outcome == SHORT_POSTED;
     comm->running = call;
+    if (tries_direct_path(comm, &call->arguments)) {
+        direct_start(comm);
+        return false;
+    }
     slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
     comm->run.was_posted = outcome == SHORT_POSTED;
     return false;
+}
+
+static bool advance_direct(hccl_comm *comm, hccl_call *call, bool *complete) {
+    bool moved = false;
+    direct_outcome outcome = direct_advance(comm, &moved);
+    if (outcome == DIRECT_DECLINED) {
+        slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
+    }
+    *complete = outcome == DIRECT_DONE;
+    comm->journal.progress += moved;
+    comm->looks++;
+    return moved;
 }
 
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
@@ -168,6 +189,9 @@ static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete)
     }
     if (!comm->running && ((*complete = begin_collective(comm, call)) || !comm->running)) {
         return *complete;
+    }
+    if (comm->direct) {
+        return advance_direct(comm, call, complete);
     }
     bool moved = slices_advance(&comm->run);
     comm->journal.progress += moved;
@@ -209,10 +233,11 @@ static bool keep_indices(hccl_comm *comm, const hccl_call *call) {
         return false;
     }
     hccl_view to = {.base = arguments->output.base, .array = arguments->in_other_order};
-    UNLOCKED_COPY(comm, arguments->bytes,
-                  hccl_scatter(&to, 0, copy.base + block_offset(&copy, 0), arguments->bytes));
+    bool succeeded = copy_for_call(comm, arguments->output.device, TO_DEVICE, &to,
+                                   copy.base + block_offset(&copy, 0), arguments->bytes);
     free(room);
-    return true;
+    comm->running = NULL;
+    return succeeded;
 }
 
 static void profile_blocker(const hccl_comm *comm, const hccl_call *call) {
@@ -224,8 +249,20 @@ static void profile_blocker(const hccl_comm *comm, const hccl_call *call) {
     }
 }
 
+static bool awaits_streams(hccl_comm *comm, const hccl_call *call) {
+    bool is_done;
+    if (!test_queued_work(call->arguments.device_work, &is_done)) {
+        note_device_fault(comm);
+        return true;
+    }
+    return !is_done;
+}
+
 static bool run_call(hccl_comm *comm, hccl_call **link) {
     hccl_call *call = *link;
+    if (call->arguments.device_work && awaits_streams(comm, call)) {
+        return false;
+    }
     int64_t began = calls_are_timed ? now_ns() : 0;
     if (began && call != comm->running && !call->batch) {
         call->start_ns = began;

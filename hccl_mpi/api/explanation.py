@@ -7,6 +7,7 @@ from mpi4py import MPI
 from hccl_mpi.arguments.invocation import read_integer
 from hccl_mpi.errors import BadValue, as_bad_value
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.runtime import gpus
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, collective_named
 
@@ -58,11 +59,12 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
         "memory": f"shared memory is {session.describe_sharing()}",
     }
     why_staged = _why_staged(session, collective, longest)
-    if session.options.gpu_path == "direct" or lib.hccl_has_device_driver():
-        rows["GPU arrays"] = (
-            f"staged through pinned memory, because {why_staged}"
+    if lib.hccl_host_has_devices():
+        rows["GPU buffers"] = gpus.describe_paths()
+        rows["GPU path"] = (
+            f"staged, because {why_staged}"
             if why_staged
-            else "direct between the GPUs, if every rank's are contiguous"
+            else "direct, if all ranks have GPU arrays with no gaps"
         )
     return Explanation(
         decision.executor.name,

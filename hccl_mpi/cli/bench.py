@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from hccl_mpi.bench.comparison import Bench, Configuration
     from hccl_mpi.bench.cuda import Gpu
 
-_SUITES = ("collectives", "patterns", "overlap", "objects", "costs", "memory")
+_SUITES = ("collectives", "patterns", "messages", "overlap", "objects", "costs", "memory")
 _LARGE_SIZES = tuple(megabytes << 20 for megabytes in (32, 80, 160, 320))
 _OPTIONS = ("links", "algo", "engine", "deterministic", "buffer_size", "tuning", "gpu_path")
 _NCCL_TYPES = {"half": "float16", "float": "float32", "double": "float64", "int": "int32"}
@@ -159,7 +159,15 @@ def _suites(
     arguments: argparse.Namespace, ranks: int, gpu: "Gpu | None"
 ) -> "list[Callable[[Bench], Iterator[results.Row]]]":
     from hccl_mpi.bench.patterns import catalog
-    from hccl_mpi.bench.suites import collectives, costs, memory, objects, overlap, patterns
+    from hccl_mpi.bench.suites import (
+        collectives,
+        costs,
+        memory,
+        messages,
+        objects,
+        overlap,
+        patterns,
+    )
 
     names = _chosen("--suite", arguments.suite, _SUITES)
     if arguments.only is not None and "patterns" not in names:
@@ -174,6 +182,9 @@ def _suites(
     suites: dict[str, Callable[[Bench], Iterator[results.Row]]] = {
         "collectives": partial(collectives.run, cases=cases),
         "patterns": partial(patterns.run, entries=catalog.choose(ranks, arguments.only)),
+        "messages": partial(
+            messages.run, sizes=_bench_options.sizes_from(arguments, messages.SIZES)
+        ),
         "overlap": partial(overlap.run, sizes=sizes),
         "objects": objects.run,
         "costs": partial(costs.run, cases=cases),

@@ -122,7 +122,7 @@ static bool read_counted_blocks(const compiled_call *it, const buffer_form *form
                                form->block_count * mpi.handle_bytes, held)));
 }
 
-static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
+static bool read_blocks(given_call *given, const buffer_form *form, call_buffer *buffer,
                         held_resources *held) {
     const compiled_call *it = (compiled_call *)given;
     buffer_places places = it->places->buffers[form->side];
@@ -150,6 +150,15 @@ static bool read_buffer(given_call *given, const buffer_form *form, call_buffer 
     return has_type(buffer, type, count) && lay_out_evenly(buffer, 0, count);
 }
 
+static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
+                        held_resources *held) {
+    bool fits = read_blocks(given, form, buffer, held);
+    if (fits) {
+        find_device_of(buffer);
+    }
+    return fits;
+}
+
 /* ---- Reading calls ---- */
 
 static const parameter_places *places_in_call(const mpi_call *call) {
@@ -158,18 +167,30 @@ static const parameter_places *places_in_call(const mpi_call *call) {
 
 bool is_typed_call(const mpi_call *call) { return places_in_call(call)->is_typed; }
 
-static compiled_call read_call(const request *made, const mpi_call *call) {
+int place_of_buffer(const mpi_call *call, int side) {
+    return places_in_call(call)->buffers[side].address;
+}
+
+given_call read_given_call(const mpi_call *call) {
     const parameter_places *places = places_in_call(call);
-    word omissible = at(call, places->buffers[omissible_buffer(places->collective)].address);
-    given_call given = {places->collective,
+    word omissible = at(call, place_of_buffer(call, omissible_buffer(places->collective)));
+    return (given_call){places->collective,
                         places->is_typed,
                         omissible == hccl_constants.in_place,
                         (int)at(call, places->root),
                         .op = as_handle(at(call, places->op)),
                         .comm = comm_in(call),
                         .read_buffer = read_buffer};
-    return (compiled_call){given, call, places, has_large_counts(call), made->comm->settings->rank,
-                           NULL};
+}
+
+static compiled_call read_call(const mpi_call *call, int rank) {
+    return (compiled_call){read_given_call(call), call, places_in_call(call), has_large_counts(call), rank, NULL};
+}
+
+bool read_compiled_buffer(const mpi_call *call, int rank, const buffer_form *form,
+                          call_buffer *buffer, held_resources *held) {
+    compiled_call it = read_call(call, rank);
+    return read_buffer(&it.given, form, buffer, held);
 }
 
 bool prepare_compiled_call(request *made, const mpi_call *call) {
@@ -184,15 +205,17 @@ bool prepare_compiled_call(request *made, const mpi_call *call) {
         key.words[2 + side] = has_large_counts(call) ? counts : (word)(int)counts;
         key.words[4 + side] = as_handle(at(call, buffer.datatypes));
     }
-    if (recall_call(made->comm, &key, &made->call, &made->held)) {
+    bool is_on_host =
+        !device_holding(key.addresses[SENT]) && !device_holding(key.addresses[RECEIVED]);
+    if (is_on_host && recall_call(made->comm, &key, &made->call, &made->held)) {
         return true;
     }
-    compiled_call it = read_call(made, call);
+    compiled_call it = read_call(call, made->comm->settings->rank);
     return prepare_request(made, &it.given, &key, ask_from_compiled_code);
 }
 
 bool hold_arguments(request *made, const mpi_call *call, word *arguments) {
-    compiled_call it = read_call(made, call);
+    compiled_call it = read_call(call, made->comm->settings->rank);
     it.with_own_lists = memcpy(arguments, call->arguments, ARITIES[call->function] * sizeof(word));
     return check_call(made->comm, &it.given, &made->call.arguments, &(checked_call){0},
                       &made->held) &&
