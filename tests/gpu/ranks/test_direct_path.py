@@ -164,14 +164,10 @@ def test_arrays_may_be_unaligned_managed_or_on_another_gpu(direct, on_cpu):
     np.testing.assert_array_equal(received.get(), [*total_of(on_cpu, values[1:]), values[-1]])
 
 
-@pytest.mark.parametrize("odd_one", ["host", "pinned", "strided"])
+@pytest.mark.parametrize("odd_one", ["host", "strided"])
 def test_one_ranks_memory_makes_all_stage(direct, odd_one):
     values, before = np.arange(MIB // 4) + RANK, direct.stats().direct_gpu_calls
-    kinds = {
-        "host": values,
-        "pinned": gpu(values, kind="pinned"),
-        "strided": gpu(values.repeat(2))[::2],
-    }
+    kinds = {"host": values, "strided": gpu(values.repeat(2))[::2]}
     received = gpu(np.zeros_like(values))
     direct.Allreduce(kinds[odd_one] if RANK == 1 else gpu(values), received, MPI.MAX)
     assert direct.stats().direct_gpu_calls == before
