@@ -31,7 +31,8 @@ bool may_reach_outside(const call_buffer *buffer, const hccl_datatype *type, int
     if (is_mark && memory->find_span && !memory->array) {
         byte_range allowed = memory->find_span(memory, true);
         int64_t base = (intptr_t)memory->address;
-        if (memory->device || (allowed.low <= base + offsets.low && base + offsets.high <= allowed.high)) {
+        if (memory->device ||
+            (allowed.low <= base + offsets.low && base + offsets.high <= allowed.high)) {
             return true;
         }
     }

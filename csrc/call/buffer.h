@@ -30,7 +30,7 @@ typedef struct user_memory {
     bool has_length, is_swapped;
     bool is_foreign; /* It lies on a device that we cannot drive. */
     hccl_device *device;
-    device_stream stream; /* On which the program uses it. */
+    device_stream stream;               /* On which the program uses it. */
     int64_t bytes;                      /* Without the gaps. */
     const hccl_layout *array;           /* Of an array with gaps. */
     const char *type_name;              /* Of its elements, where their code does not say it all. */
@@ -59,7 +59,7 @@ static inline void begin_buffer(call_buffer *buffer, const hccl_datatype *type, 
     buffer->type = type;
     buffer->blocks = (hccl_blocks){.base = memory->address,
                                    .array = memory->array,
-.device = memory->device,
+                                   .device = memory->device,
                                    .count = blocks,
                                    .has_gaps = memory->array};
     buffer->longest = buffer->total = 0;
@@ -175,8 +175,10 @@ static inline byte_range addresses_of(const call_buffer *buffer) {
 
 /* For a buffer of which only the address is known, once its blocks are laid out. */
 static inline void find_device_of(call_buffer *buffer) {
-    buffer->memory.device = buffer->blocks.device =
-        device_holding((const void *)addresses_of(buffer).low);
+    if (host_has_devices) {
+        buffer->memory.device = buffer->blocks.device =
+            find_device_holding((const void *)addresses_of(buffer).low);
+    }
 }
 
 /* Makes the call wait for the work that is queued on the stream of a buffer on a device. */

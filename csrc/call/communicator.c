@@ -129,8 +129,7 @@ communicator *first_communicator(const hccl_family *family, void *family_owner, 
 }
 
 communicator *further_queue(communicator *parent) {
-    uint64_t key =
-        hccl_child_key(parent->queue, -++parent->queues_made, parent->settings);
+    uint64_t key = hccl_child_key(parent->queue, -++parent->queues_made, parent->settings);
     communicator *made = new_communicator(parent->group, parent->shape, key, parent);
     if (made && parent->suspended) {
         made->suspended = true;

@@ -58,8 +58,8 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
                      collective != HCCL_NEIGHBOR_ALLTOALL;
     /* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
     if (comm->settings->size == 1 || !family->keeps_plans || family->logs_calls ||
-        arguments->user_op || arguments->device_work || checked->has_derived_type || has_lists || arguments->input.has_gaps ||
-        arguments->output.has_gaps || !lie_apart(key, checked)) {
+        arguments->user_op || arguments->device_work || checked->has_derived_type || has_lists ||
+        arguments->input.has_gaps || arguments->output.has_gaps || !lie_apart(key, checked)) {
         return;
     }
     if (comm->recent_calls || (comm->recent_calls = calloc(1 << SLOT_BITS, sizeof(recent_call)))) {

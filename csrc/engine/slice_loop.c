@@ -189,7 +189,8 @@ static bool move_to_front(hccl_lane *lane) {
 static size_t room_aside(const hccl_run *run) {
     const hccl_blocks *output = &run->arguments->output;
     int own = run->comm->settings.rank;
-    if (!run->arguments->moves_to_front || output->device || block_offset(output, own) == block_offset(output, 0)) {
+    if (!run->arguments->moves_to_front || output->device ||
+        block_offset(output, own) == block_offset(output, 0)) {
         return 0;
     }
     return aligned(smaller(run->slice_bytes, block_length(output, own)));

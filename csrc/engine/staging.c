@@ -47,7 +47,8 @@ static const hccl_blocks *blocks_in(const hccl_run *run, int space) {
 
 /* A block is fetched if the plan first reads it. A user's operator may also write just a part. */
 static void note_use(const hccl_run *run, const hccl_place *place, bool writes) {
-    staged_buffer *buffer = place->space <= HCCL_OUTPUT ? run->staging->of_space[place->space] : NULL;
+    staged_buffer *buffer =
+        place->space <= HCCL_OUTPUT ? run->staging->of_space[place->space] : NULL;
     if (buffer && buffer->device) {
         block_use *use = &buffer->uses[buffer->block_count > 1 ? place->block : 0];
         use->number = place->block;
@@ -117,8 +118,9 @@ static bool copy_window(const hccl_lane *lane, int space, copy_direction directi
 static bool fetch(const hccl_lane *lane, int turn, int64_t offset) {
     for (int space = HCCL_INPUT; space <= HCCL_OUTPUT; space++) {
         const staged_buffer *buffer = &lane->run->staging->buffers[space];
-        if (buffer->device && !(copy_window(lane, space, TO_HOST, turn, offset) &&
-                                record_copies(buffer->device, buffer->events[lane->number][turn]))) {
+        if (buffer->device &&
+            !(copy_window(lane, space, TO_HOST, turn, offset) &&
+              record_copies(buffer->device, buffer->events[lane->number][turn]))) {
             return false;
         }
     }
@@ -212,8 +214,8 @@ static bool are_one_buffer(const hccl_blocks *one, const hccl_blocks *other) {
 
 static hccl_staging *new_staging(const hccl_run *run) {
     int counts[] = {run->input.count, run->output.count};
-    hccl_staging *staging =
-        calloc(1, sizeof *staging + (counts[0] + counts[1]) * (sizeof(int64_t) + sizeof(block_use)));
+    hccl_staging *staging = calloc(1, sizeof *staging + (counts[0] + counts[1]) *
+                                                            (sizeof(int64_t) + sizeof(block_use)));
     if (!staging) {
         return NULL;
     }

@@ -218,7 +218,8 @@ static inline run_series lone_run(uintptr_t address, int64_t run, int64_t positi
     return (run_series){address + position, run, run - position, 1, 0};
 }
 
-static inline run_series find_series(const hccl_layout *layout, uintptr_t spread, int64_t position) {
+static inline run_series find_series(const hccl_layout *layout, uintptr_t spread,
+                                     int64_t position) {
     if (!layout || is_dense(layout)) {
         return lone_run(spread + (layout ? layout->each.offset : 0), INT64_MAX, position);
     }
@@ -227,9 +228,10 @@ static inline run_series find_series(const hccl_layout *layout, uintptr_t spread
         piece part = part_of(layout, index);
         spread += part.offset;
         if (!part.inner) {
-            return layout->offsets ? lone_run(spread, part.size, position)
-                                   : (run_series){spread + position, part.size, part.size - position,
-                                              layout->count - index, layout->stride};
+            return layout->offsets
+                       ? lone_run(spread, part.size, position)
+                       : (run_series){spread + position, part.size, part.size - position,
+                                      layout->count - index, layout->stride};
         }
         layout = part.inner;
     }
@@ -248,7 +250,9 @@ static inline run_series find_in_view(const hccl_view *view, int64_t position) {
     return lone_run(in_memory.address, least(in_stream.left_in_run, in_memory.left_in_run), 0);
 }
 
-run_series find_runs(const hccl_view *view, int64_t position) { return find_in_view(view, position); }
+run_series find_runs(const hccl_view *view, int64_t position) {
+    return find_in_view(view, position);
+}
 
 static inline void move_stream(bool gathers, uintptr_t packed, uintptr_t spread,
                                const hccl_layout *layout, int64_t position, int64_t bytes) {
@@ -339,7 +343,8 @@ void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view
     _Alignas(STREAM_LINE) char relay[RELAY_BYTES];
     int64_t left = bytes, step;
     for (; left; left -= step, to_position += step, from_position += step) {
-        run_series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
+        run_series target = find_in_view(to, to_position),
+                   source = find_in_view(from, from_position);
         if ((step = copy_series(&target, &source, left))) {
             continue;
         }
@@ -364,7 +369,8 @@ void hccl_copy_long_runs_to_memory(const hccl_view *to, int64_t to_position, con
                                    int64_t from_position, size_t bytes) {
     for (int64_t left = bytes, step; left;
          left -= step, to_position += step, from_position += step) {
-        run_series target = find_in_view(to, to_position), source = find_in_view(from, from_position);
+        run_series target = find_in_view(to, to_position),
+                   source = find_in_view(from, from_position);
         if (least(target.run, source.run) < SHORTEST_LONG_RUN) {
             hccl_copy_between(to, to_position, from, from_position, left);
             return;

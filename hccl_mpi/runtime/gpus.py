@@ -11,8 +11,8 @@ from mpi4py import MPI
 from hccl_mpi.errors import BadValue
 from hccl_mpi.native import ffi, lib
 
-# Of MPIs that have no function to ask: Cray's, Intel's and two of MVAPICH's.
-_SWITCHES = "MPICH_GPU_SUPPORT_ENABLED", "I_MPI_OFFLOAD", "MV2_USE_CUDA", "MVP_ENABLE_GPU"
+# Of MPIs that may have no function to ask: Cray's, Intel's, ParaStation and MVAPICH.
+_SWITCHES = "MPICH_GPU_SUPPORT_ENABLED", "I_MPI_OFFLOAD", "PSP_CUDA", "MV2_USE_CUDA", "MVP_ENABLE_GPU"
 _ANSWERS = {"0": False, "false": False, "1": True, "true": True}
 
 

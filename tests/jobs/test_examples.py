@@ -9,6 +9,11 @@ def test_examples_check_their_answers(mpi_job, example):
     assert job.returncode == 0 and "matches" in job.stdout, job.stdout + job.stderr
 
 
+def test_the_gpu_solver_with_numpy(mpi_job):
+    job = mpi_job(3, *LAUNCHER, EXAMPLES / "gpu_solver.py", "--cpu", "--rows", 8)
+    assert "24 x 24 points: converged" in job.stdout, job.stdout + job.stderr
+
+
 def test_the_swing_example(mpi_job):
     job = mpi_job(4, EXAMPLES / "swing_allreduce.py")
     assert job.stdout == "swing gave the right sums on 4 ranks\n", job.stderr

@@ -57,7 +57,8 @@ static bool replace_buffers(mirrored_call *it, const mpi_call *call) {
     it->stores = forms[RECEIVED].is_written;
     for (int side = SENT; side <= RECEIVED; side++) {
         call_buffer buffer = {.name = "buf"};
-        if (forms[side].role && read_compiled_buffer(call, rank, &forms[side], &buffer, &it->held) &&
+        if (forms[side].role &&
+            read_compiled_buffer(call, rank, &forms[side], &buffer, &it->held) &&
             buffer.memory.device) {
             if (!add_stream_of(it, &buffer) || !open_mirror(&it->mirrors[side], &buffer, false)) {
                 return false;

@@ -17,7 +17,8 @@ static bool mpi_knows_devices;
 
 static message_form form_of(mpi_function_id function) {
     if (function == CALL_Mrecv || function == CALL_Mrecv_c) {
-        return (message_form){{ABSENT, 0}, BLOCKING_FORM, .has_large_counts = function != CALL_Mrecv};
+        return (message_form){
+            {ABSENT, 0}, BLOCKING_FORM, .has_large_counts = function != CALL_Mrecv};
     }
     if (function == CALL_Imrecv || function == CALL_Imrecv_c) {
         return (message_form){
@@ -27,8 +28,10 @@ static message_form form_of(mpi_function_id function) {
     bool is_large = number % 2;
     if (function < CALL_Sendrecv) {
         bool receives = number % of_one_form >= CALL_Recv - CALL_Send;
-        return (message_form){{receives ? ABSENT : 0, receives ? 0 : ABSENT}, number / of_one_form,
-                              is_large, .has_peers = true};
+        return (message_form){{receives ? ABSENT : 0, receives ? 0 : ABSENT},
+                              number / of_one_form,
+                              is_large,
+                              .has_peers = true};
     }
     call_form form = (function - CALL_Sendrecv) / 2 % 2 ? NONBLOCKING_FORM : BLOCKING_FORM;
     return function < CALL_Sendrecv_replace
@@ -56,7 +59,8 @@ static bool read_half(const word *half, const message_form *form, call_buffer *b
     }
     *buffer = (call_buffer){"buf", .memory = {.address = (char *)half[BUFFER]}};
     begin_buffer(buffer, type, 1);
-    if (!lay_out_evenly(buffer, 0, form->has_large_counts ? (int64_t)half[COUNT] : (int)half[COUNT])) {
+    if (!lay_out_evenly(buffer, 0,
+                        form->has_large_counts ? (int64_t)half[COUNT] : (int)half[COUNT])) {
         return false;
     }
     find_device_of(buffer);

@@ -21,8 +21,9 @@ static bool map_pages(mirror *it, size_t bytes) {
 bool open_mirror(mirror *it, const call_buffer *buffer, bool may_pack) {
     int64_t low = buffer->reach.low - (addresses_of(buffer).low % KEPT_ALIGNMENT);
     int64_t span = buffer->reach.high - low;
-    *it = (mirror){buffer->blocks, buffer->total,
-                   .is_packed = buffer->blocks.has_gaps || span > 2 * buffer->total + KEPT_ALIGNMENT};
+    *it =
+        (mirror){buffer->blocks, buffer->total,
+                 .is_packed = buffer->blocks.has_gaps || span > 2 * buffer->total + KEPT_ALIGNMENT};
     if (!(it->pinned = lease_pinned(it->blocks.device, it->is_packed ? it->bytes : span))) {
         return false;
     }
@@ -58,8 +59,8 @@ static bool copy_with_device(const mirror *it, copy_direction direction, int64_t
     for (int64_t block = 0, done = 0, length; done < bytes; done += length, block++) {
         hccl_view view = block_view(&it->blocks, block);
         length = smaller(block_length(&it->blocks, block), bytes - done);
-        uintptr_t place = it->is_packed ? (uintptr_t)it->pinned->start + done
-                                        : (uintptr_t)it->base + view.offset;
+        uintptr_t place =
+            it->is_packed ? (uintptr_t)it->pinned->start + done : (uintptr_t)it->base + view.offset;
         add_copy(&copier, &view, 0, (char *)place, length);
     }
     bool have_started = start_copies(&copier);

@@ -11,8 +11,8 @@ typedef struct mirrored_call {
     mpi_function_id function;
     word arguments[MOST_ARGUMENTS];
     hccl_handle comm;
-    mirror mirrors[2]; /* By SENT and RECEIVED. */
-    bool stores;       /* The second one. */
+    mirror mirrors[2];   /* By SENT and RECEIVED. */
+    bool stores;         /* The second one. */
     bool goes_by_status; /* That one is not fetched, and only what has arrived is stored. */
     bool is_left_to_mpi; /* It has no mirrors, and only waits for its streams. */
     queued_work *work;

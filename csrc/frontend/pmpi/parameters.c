@@ -184,7 +184,8 @@ given_call read_given_call(const mpi_call *call) {
 }
 
 static compiled_call read_call(const mpi_call *call, int rank) {
-    return (compiled_call){read_given_call(call), call, places_in_call(call), has_large_counts(call), rank, NULL};
+    return (compiled_call){read_given_call(call),  call, places_in_call(call),
+                           has_large_counts(call), rank, NULL};
 }
 
 bool read_compiled_buffer(const mpi_call *call, int rank, const buffer_form *form,

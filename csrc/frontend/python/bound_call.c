@@ -112,10 +112,10 @@ static PyObject *bind_buffer(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     call_buffer buffer;
     PyObject *bound = new_bound_call(session);
-    if (!bound || !unless_refused(bound,
-                                  read_one_block(name, specification, writable, &buffer,
-                                                   &request_in(bound)->held),
-                                  NULL)) {
+    if (!bound ||
+        !unless_refused(
+            bound, read_one_block(name, specification, writable, &buffer, &request_in(bound)->held),
+            NULL)) {
         return NULL;
     }
     call_of(bound)->arguments.output = buffer.blocks;

@@ -251,7 +251,7 @@ static bool read_counted_blocks(const buffer_form *form, spec_parts *parts, PyOb
     return fits;
 }
 
-bool read_buffer_spec(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
+static bool read_blocks(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
                       call_buffer *buffer, held_resources *held) {
     spec_parts parts = {Py_None, Py_None, Py_None};
     PyObject *owner = specification;
@@ -289,4 +289,14 @@ bool read_buffer_spec(PyObject *specification, const buffer_form *form, PyObject
     int64_t start, count;
     return find_even_block(buffer, &parts, form->block_count, &start, &count) &&
            lay_out_evenly(buffer, start * type->extent, count);
+}
+
+/* Heat and others pass a device's memory as a bare address. */
+bool read_buffer_spec(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
+                      call_buffer *buffer, held_resources *held) {
+    bool fits = read_blocks(specification, form, shared_counts, buffer, held);
+    if (fits && !buffer->memory.array_object) {
+        find_device_of(buffer);
+    }
+    return fits;
 }

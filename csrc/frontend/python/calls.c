@@ -84,13 +84,14 @@ bool prepare_call(request *it, python_call *call) {
 /* ---- Batches ---- */
 
 bool read_one_block(const char *name, PyObject *specification, bool writable, call_buffer *buffer,
-                      held_resources *held) {
+                    held_resources *held) {
     const buffer_form form = {.role = ONE_BLOCK, .block_count = 1, .is_written = writable};
     buffer->name = name;
     buffer->may_leave_view = buffer->memory.is_foreign = false;
     return read_buffer_spec(specification, &form, NULL, buffer, held) ||
            (buffer->memory.is_foreign &&
-            refuse(HCCL_NOT_ON_HOST, "%s is a device buffer, expected host memory or CUDA's", name));
+            refuse(HCCL_NOT_ON_HOST, "%s is a device buffer, expected host memory or CUDA's",
+                   name));
 }
 
 static const char *const LIST_NAMES[] = {"receives", "sends"};

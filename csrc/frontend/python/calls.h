@@ -13,4 +13,4 @@ typedef struct {
 bool prepare_call(request *it, python_call *call);
 bool prepare_batch(request *it, hccl_collective name, PyObject *sends, PyObject *receives);
 bool read_one_block(const char *name, PyObject *specification, bool writable, call_buffer *buffer,
-                      held_resources *held);
+                    held_resources *held);

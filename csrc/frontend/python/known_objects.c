@@ -7,11 +7,11 @@
 known_objects known;
 
 PyObject *learn_objects(PyObject *Py_UNUSED(module), PyObject *objects) {
-    if (!PyArg_ParseTuple(objects, "OOOOOOOOnOOOOOO", &known.array_type, &known.buffer_type,
-                          &known.datatype_type, &known.op_type, &known.status_type,
-                          &known.integer_type, &known.request_types[0], &known.request_types[1],
-                          &known.request_bytes, &known.in_place, &known.bottom,
-                          &known.mpi_exception, &known.describe_elements, &known.as_array, &stream_finder)) {
+    if (!PyArg_ParseTuple(
+            objects, "OOOOOOOOnOOOOOO", &known.array_type, &known.buffer_type, &known.datatype_type,
+            &known.op_type, &known.status_type, &known.integer_type, &known.request_types[0],
+            &known.request_types[1], &known.request_bytes, &known.in_place, &known.bottom,
+            &known.mpi_exception, &known.describe_elements, &known.as_array, &stream_finder)) {
         return NULL;
     }
     Py_INCREF(objects); /* It owns everything above, for good. */

@@ -1,0 +1,106 @@
+"""Whole jobs with GPU buffers."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from launch import PROGRAMS
+
+LAUNCHER = "-m", "hccl_mpi"
+START = """import numpy as np, hccl_mpi
+from gpu_cases import *
+comm = MPI.COMM_WORLD
+"""
+
+
+@pytest.mark.parametrize(
+    ("links", "options"),
+    [("auto", "--seed 0"), ("p2p", "--seed 5"), ("auto", "--seed 6 --any-level")],
+)
+def test_random_programs_with_random_kinds_of_memory(mpi_job, links, options):
+    program = PROGRAMS / "differential.py", "--gpus", "--programs", 1, *options.split()
+    job = mpi_job(3, *LAUNCHER, *program, env={"HCCL_MPI_LINKS": links}, timeout=90)
+    assert job.returncode == 0 and "all passed" in job.stdout, job.stdout + job.stderr
+
+
+@pytest.fixture(scope="module")
+def compiled_program(tmp_path_factory):
+    built = tmp_path_factory.mktemp("build") / "program"
+    command = "mpicc", "-D_GNU_SOURCE", Path(__file__).parent / "gpu_program.c", "-ldl", "-o", built
+    subprocess.run(command, env={"MPICH_CC": "gcc", "OMPI_CC": "gcc"} | os.environ, check=True)
+    return built
+
+
+@pytest.mark.parametrize("env", [{}, {"STAND_IN_OLD_DRIVER": 1}], ids=["new driver", "old driver"])
+def test_a_compiled_program(mpi_job, compiled_program, env):
+    job = mpi_job(2, "-m", "hccl_mpi.cli", "run", "--summary", compiled_program, env=env)
+    assert job.stdout.split() == ["passed"] * 2, job.stderr
+    assert re.search(r"GPU buffers: ranks 0-1 used GPU 0 \(.+\)", job.stderr)
+    assert re.search(r"GPU buffers: \d calls of all ranks ran here through pinned", job.stderr)
+
+
+def test_a_program_that_uses_no_gpu_does_not_start_the_driver(mpi_job):
+    program = """import ctypes, numpy as np
+from mpi4py import MPI
+def communicate():
+    MPI.COMM_WORLD.Sendrecv_replace(values := np.ones(3), 0 if MPI.COMM_WORLD.rank else 1)
+    MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, values)
+before = "libcuda" in open("/proc/self/maps").read()
+communicate()
+assert before == ("libcuda" in open("/proc/self/maps").read())
+driver = ctypes.CDLL("libcuda.so.1")
+assert driver.cuInit(0) == 0
+communicate()
+flags, is_active = ctypes.c_uint(), ctypes.c_int(1)
+assert driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(is_active)) == 0
+print(is_active.value)"""
+    job = mpi_job(2, *LAUNCHER, "-c", program)
+    assert job.stdout.split() == ["0", "0"], job.stderr
+
+
+def test_a_long_kernel_is_no_deadlock(mpi_job):
+    program = """values = late(np.ones(2), 6 * RANK)
+comm.Allreduce(MPI.IN_PLACE, values)
+assert_holds(values, [2, 2])"""
+    job = mpi_job(2, *LAUNCHER, "-c", START + program)
+    assert job.returncode == 0 and "deadlock" not in job.stderr, job.stderr
+
+
+def test_a_kernel_that_outlasts_the_timeout_ends_the_call_on_all_ranks(mpi_job):
+    program = """own = hccl_mpi.Comm(comm, timeout=1)
+values = late(np.ones(2), 4 * RANK)
+try:
+    own.Allreduce(MPI.IN_PLACE, values)
+except hccl_mpi.CollectiveTimeout as error:
+    print("timed out:", error)"""
+    job = mpi_job(2, *LAUNCHER, "-c", START + program)
+    assert job.stdout.count("timed out") == 2, job.stdout + job.stderr
+
+
+def test_a_cuda_aware_mpi_gets_the_pointers_of_messages_and_windows(mpi_job):
+    """Any MPI can read managed memory."""
+    program = """values = late(np.array([RANK]), 0.1, kind="managed")
+comm.Sendrecv_replace(values, NEXT, source=PREVIOUS)
+assert_holds(values, [PREVIOUS])
+MPI.Win.Create(values).Free()"""
+    env = {"HCCL_MPI_CUDA_AWARE": 1}
+    job = mpi_job(2, *LAUNCHER, "--summary", "-c", START + program, env=env)
+    assert job.returncode == 0, job.stderr
+    assert "2 calls of all ranks went straight to a CUDA-aware MPI" in job.stderr
+
+
+def test_a_trace_shows_calls_on_gpu_buffers(mpi_job, tmp_path):
+    program = "comm.Allreduce(MPI.IN_PLACE, late(np.ones(2)))"
+    job = mpi_job(2, *LAUNCHER, "-c", START + program, env={"HCCL_MPI_TRACE": tmp_path / "t.json"})
+    assert job.returncode == 0, job.stderr
+    trace = json.loads((tmp_path / "t.json").read_text())
+    events = trace["traceEvents"] if isinstance(trace, dict) else trace
+    assert sum(each.get("name") == "Allreduce" for each in events) == 2
+
+
+def test_topo_shows_the_devices_and_the_path(mpi_job):
+    job = mpi_job(2, "-m", "hccl_mpi.cli", "topo")
+    assert "ranks 0-1: GPU 0 (" in job.stdout and "pinned host memory" in job.stdout, job.stderr
