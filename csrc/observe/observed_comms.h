@@ -70,6 +70,14 @@ static inline observed_comm *find_observed(object_kind kind, hccl_handle handle)
                : look_up_observed(kind, handle, it);
 }
 
+/* Returns its place among them, from 1. An atomic sum would wait for the processor's store buffer,
+   and threads that count at once have no order in common with other ranks anyway. */
+static inline uint64_t count_collective_call(observed_comm *comm) {
+    uint64_t sequence = comm->collective_calls + 1;
+    atomic_store_explicit(&comm->collective_calls, sequence, memory_order_release);
+    return sequence;
+}
+
 /* For a call on a group. Release it afterwards. */
 observed_comm *observe_group(hccl_handle group);
 void release_observed(observed_comm *comm);
@@ -102,6 +110,15 @@ static inline int rank_in_job(const observed_comm *comm, int rank) {
     return ranks && 0 <= rank && rank < ranks->size ? ranks->in_job[rank] : OUTSIDE_JOB;
 }
 
-/* Both give the job's communicator first, and return how many. The second needs the mutex. */
+/* Gives the job's communicator first, and returns how many. */
 int list_usable_comms(hccl_handle *handles, comm_reference *comms, int room);
-int list_observed(const observed_comm **comms, int room);
+
+/* It starts as zeros. */
+typedef struct {
+    const observed_comm *comm;
+    const struct entry *entry;
+    int next_bucket;
+} observed_place;
+
+/* Goes through all that are not ignored, and returns false after the last. Needs the mutex. */
+bool next_observed(observed_place *place);

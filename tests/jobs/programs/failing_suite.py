@@ -45,7 +45,7 @@ WAITS = {
     "recv": lambda comm: comm.recv(source=1),
     "Probe": lambda comm: comm.Probe(1),
     "Send": lambda comm: comm.Send(np.ones(LARGE), 1),
-    "ssend": lambda comm: comm.ssend("stale", 1),
+    "send": lambda comm: comm.send(np.ones(LARGE), 1),
     "Sendrecv": lambda comm: comm.Sendrecv(np.ones(LARGE), 1, 0, np.empty(LARGE), 1),
     "Waitall": lambda comm: MPI.Request.Waitall(
         [comm.Irecv(np.empty(LARGE), 1), comm.Isend(np.ones(LARGE), 1)]
@@ -99,7 +99,7 @@ def test_deadlock_with_a_finished_rank(hccl_comm):
 
 def test_passes_expecting_a_deadlock(hccl_comm, other):
     with pytest.raises(hccl_mpi.DeadlockError):
-        hccl_comm.barrier() if other.rank else other.Send(np.ones(LARGE), 1)
+        hccl_comm.barrier() if other.rank else other.Ssend(np.ones(LARGE), 1)
 
 
 @pytest.mark.xfail(raises=ZeroDivisionError)
