@@ -252,7 +252,7 @@ static void profile_request(const request *it) {
 static void mark_device_work(const hccl_call *call) {
     if (call->arguments.device_work) {
         mark_queued_work(call->arguments.device_work);
-        device_counts.staged_calls++;
+        device_counts.run_here++;
     }
 }
 

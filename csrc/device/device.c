@@ -86,7 +86,7 @@ bool hccl_describe_device(int index, int *number, char *name, int room) {
 }
 
 hccl_device_counts hccl_count_device_calls(void) {
-    return (hccl_device_counts){device_counts.staged_calls, device_counts.staged_for_mpi,
+    return (hccl_device_counts){device_counts.run_here, device_counts.staged_for_mpi,
                                 device_counts.passed_to_mpi};
 }
 

@@ -17,7 +17,7 @@ uintptr_t hccl_ordering_stream(int device_number);
 
 /* The calls that this process has made with memory on a device. */
 typedef struct {
-    uint64_t staged_calls, staged_for_mpi, passed_to_mpi;
+    uint64_t run_here, staged_for_mpi, passed_to_mpi;
 } hccl_device_counts;
 hccl_device_counts hccl_count_device_calls(void);
 /* Of the devices on which it has met memory, from 0. Returns false past the last one. */
@@ -105,7 +105,7 @@ static inline hccl_device *device_holding(const void *address) {
 }
 
 extern struct device_counts {
-    _Atomic uint64_t staged_calls, staged_for_mpi, passed_to_mpi;
+    _Atomic uint64_t run_here, staged_for_mpi, passed_to_mpi;
 } device_counts;
 
 /* For drivers: the one record of a context. NULL without memory. */

@@ -60,7 +60,7 @@ def explain(session: Session, name: str, nbytes: int, root: int, blocking: bool)
     }
     why_staged = _why_staged(session, collective, longest)
     if lib.hccl_host_has_devices():
-        rows["GPU buffers"] = gpus.describe_paths()
+        rows["GPU buffers"] = gpus.describe_paths(session.options.gpu_path)
         rows["GPU path"] = (
             f"staged, because {why_staged}"
             if why_staged

@@ -16,6 +16,7 @@ LEAST_TIMES_THE_MEAN = 1.5
 LEAST_UNEVEN_PART = 0.05
 
 _GPU_PATHS = {
+    "direct_calls": "ran here from GPU to GPU",
     "staged_calls": "ran here through pinned host memory",
     "staged_for_mpi": "went to MPI through pinned host memory",
     "passed_to_mpi": "went straight to a CUDA-aware MPI",
@@ -58,6 +59,8 @@ def describe_gpus(uses: Mapping[int, Mapping[str, Any]]) -> str:
     for key, path in _GPU_PATHS.items():
         if calls := sum(use[key] for use in uses.values()):
             lines.append(f"  GPU buffers: {format_count(calls, 'call')} of all ranks {path}")
+    if failure := next(filter(None, (use["direct_failure"] for use in uses.values())), ""):
+        lines.append(f"  GPU buffers: the direct path was given up, because {failure}")
     return _text(lines)
 
 
@@ -129,8 +132,3 @@ def _count_lines(stats: RankStats) -> Iterator[str]:
     ran_here = sum(usage[0] for usage in by_collective.values())
     yield f"  {ran_here} calls ran here and {sum(handed_over.values())} went to MPI"
     yield from (f"  to MPI: {calls} for {why}" for why, calls in sorted(handed_over.items()))
-    if direct_calls := stats.get("direct_gpu_calls"):
-        its = "its" if direct_calls == 1 else "their"
-        yield f"  {format_count(direct_calls, 'call')} kept {its} data on the GPUs"
-    if failure := stats.get("direct_gpu_failure"):
-        yield f"  GPU arrays were staged, because {failure}"

@@ -10,9 +10,10 @@ from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.observe.stats import Stats
 
-# Of MPIs that have no function to ask: Cray's, Intel's and two of MVAPICH's.
-_SWITCHES = "MPICH_GPU_SUPPORT_ENABLED", "I_MPI_OFFLOAD", "MV2_USE_CUDA", "MVP_ENABLE_GPU"
+# Of MPIs that may have no function to ask: Cray's, Intel's, ParaStation and MVAPICH.
+_SWITCHES = "MPICH_GPU_SUPPORT_ENABLED", "I_MPI_OFFLOAD", "PSP_CUDA", "MV2_USE_CUDA", "MVP_ENABLE_GPU"
 _ANSWERS = {"0": False, "false": False, "1": True, "true": True}
 
 
@@ -57,15 +58,21 @@ def used_devices() -> list[str]:
     return sorted(found)
 
 
-def describe_use() -> dict[str, Any] | None:
-    """For the summary."""
+def describe_use(stats: Stats) -> dict[str, Any] | None:
+    """For the summary. `stats` are those of all communicators."""
     counts = lib.hccl_count_device_calls()
-    names = "staged_calls", "staged_for_mpi", "passed_to_mpi"
-    calls = {name: getattr(counts, name) for name in names}
-    return {"devices": used_devices(), **calls} if any(calls.values()) else None
+    calls = {
+        "direct_calls": stats.direct_gpu_calls,
+        "staged_calls": counts.run_here - stats.direct_gpu_calls,
+        "staged_for_mpi": counts.staged_for_mpi,
+        "passed_to_mpi": counts.passed_to_mpi,
+    }
+    if not any(calls.values()):
+        return None
+    return {"devices": used_devices(), "direct_failure": stats.direct_gpu_failure, **calls}
 
 
-def describe_paths() -> str:
+def describe_paths(gpu_path: str) -> str:
     """For a host with GPUs."""
     staged = "go through pinned host memory"
     paths = (
@@ -73,5 +80,7 @@ def describe_paths() -> str:
         if mpi_is_cuda_aware()
         else f"collectives and messages {staged}"
     )
+    if gpu_path == "direct":
+        paths += ", but large collectives on one host may go from GPU to GPU"
     devices = ", ".join(used_devices())
     return f"{paths}; this rank has used {devices}" if devices else paths

@@ -66,7 +66,7 @@ def test_an_error_in_a_call_reaches_all_ranks_and_retires_the_buffers(reports, f
 @pytest.mark.parametrize("length", [10, 1 << 19])
 def test_a_mismatch_is_reported(reports, length):
     for report in reports("mismatch", length):
-        assert report["error"] == "CollectiveMismatch" and str(length) in report["message"]
+        assert report["error"] == "MismatchError" and str(length) in report["message"]
 
 
 def test_a_timeout_names_the_absent_rank(reports):
@@ -78,10 +78,10 @@ def test_a_timeout_names_the_absent_rank(reports):
 @pytest.mark.parametrize(
     ("failure", "line"),
     [
-        ("", "1 call kept its data on the GPUs"),
+        ("", "2 calls of all ranks ran here from GPU to GPU"),
         (
             f"cuIpcOpenMemHandle:{NOT_SUPPORTED}",
-            "GPU arrays were staged, because on rank 0, cuIpcOpenMemHandle returned",
+            "given up, because on rank 0, cuIpcOpenMemHandle returned",
         ),
     ],
 )
@@ -94,3 +94,4 @@ def test_the_summary_names_the_path(mpi_job, tmp_path, failure, line):
     variables = {"HCCL_MPI_GPU_PATH": "direct", "HCCL_MPI_SUMMARY": 1, "STAND_IN_FAIL": failure}
     job = mpi_job(2, "-m", "hccl_mpi", program, env=variables)
     assert job.returncode == 0 and line in job.stderr, job.stderr
+    assert ("through pinned host memory" in job.stderr) == bool(failure)
