@@ -51,7 +51,8 @@ def _live_gpus() -> list[str]:
     seen = MPI.COMM_WORLD.gather(", ".join(gpus.visible_devices())) or []
     groups = ranks_by_value({rank: names for rank, names in enumerate(seen) if names})
     lines = [f"  {format_ranks(ranks)}: {names}" for names, ranks in groups.items()]
-    return ["", "GPUs", *lines, f"  {gpus.describe_paths()}"] if lines else []
+    gpu_path = os.environ.get("HCCL_MPI_GPU_PATH", "").strip().lower()
+    return ["", "GPUs", *lines, f"  {gpus.describe_paths(gpu_path)}"] if lines else []
 
 
 def _facts(graph: RankGraph) -> list[str]:

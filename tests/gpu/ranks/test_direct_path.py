@@ -2,12 +2,14 @@
 
 import ctypes
 import platform
+import random
 from itertools import product
 
 import ml_dtypes
 import numpy as np
 import pytest
 from gpu_arrays import IS_STAND_IN, GpuArray, Stream, count, device_count
+from gpu_cases import assert_holds, copy_to_any_memory
 from mpi4py import MPI
 
 import hccl_mpi
@@ -52,18 +54,18 @@ def numbers(length, seed=0):
 def awkward_values(name, nbytes):
     """Any bits at all, mixed with ordinary numbers and with those that ops treat apart."""
     dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-    random = np.random.default_rng(RANK)
-    values = np.frombuffer(random.bytes(nbytes), dtype).copy()
+    draw = np.random.default_rng(RANK)
+    values = np.frombuffer(draw.bytes(nbytes), dtype).copy()
     if name == "bool":
         return values.view(np.uint8) > 127
     if name in INTEGERS:
-        values[::3] = random.integers(0, 2, len(values[::3]))
+        values[::3] = draw.integers(0, 2, len(values[::3]))
         return values
     parts = values.view(values.real.dtype) if dtype.kind == "c" else values
     limits = ml_dtypes.finfo(parts.dtype)
     special = [0.0, -0.0, np.inf, -np.inf, np.nan, limits.max, limits.smallest_subnormal, 0.5]
-    parts[0::5] = random.choice(np.array(special, float), len(parts[0::5]))
-    parts[1::5] = random.standard_normal(len(parts[1::5]))
+    parts[0::5] = draw.choice(np.array(special, float), len(parts[0::5]))
+    parts[1::5] = draw.standard_normal(len(parts[1::5]))
     return values
 
 
@@ -80,10 +82,10 @@ def test_every_kernel_gives_the_bits_of_the_cpus(direct, on_cpu, dtype, op):
 @pytest.mark.parametrize("op", ["MINLOC", "MAXLOC"])
 @pytest.mark.parametrize("datatype", ["FLOAT_INT", "TWOINT"])
 def test_locations_are_those_of_the_cpu(direct, on_cpu, datatype, op):
-    random = np.random.default_rng(RANK)
-    pairs = random.integers(-2, 3, (JUST_LARGE_BYTES // 8, 2), np.int32)
+    draw = np.random.default_rng(RANK)
+    pairs = draw.integers(-2, 3, (JUST_LARGE_BYTES // 8, 2), np.int32)
     if datatype == "FLOAT_INT":
-        pairs.view(np.float32)[:, 0] = random.choice([0.0, -0.0, 1, -1, np.nan], len(pairs))
+        pairs.view(np.float32)[:, 0] = draw.choice([0.0, -0.0, 1, -1, np.nan], len(pairs))
     array, before = gpu(pairs), direct.stats().direct_gpu_calls
     direct.Allreduce(MPI.IN_PLACE, [array, getattr(MPI, datatype)], getattr(MPI, op))
     on_cpu.Allreduce(MPI.IN_PLACE, [pairs, getattr(MPI, datatype)], getattr(MPI, op))
@@ -137,6 +139,23 @@ def test_collectives_of_several_slices(direct, on_cpu, name, in_place):
     assert direct.stats().direct_gpu_calls == before + 1
     for array, values in zip(arrays, expected, strict=True):
         np.testing.assert_array_equal(array.get(), values)
+
+
+def test_random_calls_with_random_kinds_of_memory(on_cpu):
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD.Dup(), gpu_path="direct", deterministic="strict")
+    shared, own, calls = random.Random(0), random.Random(RANK), 24
+
+    def place(values):
+        array = copy_to_any_memory(own, values) if mixes_kinds else gpu(values)
+        return values if array is None else array
+
+    for _ in range(calls):
+        call = shared.choice(COLLECTIVES), shared.randrange(MIB // 3), shared.random() < 0.5
+        mixes_kinds = shared.random() < 0.5
+        arrays = call_collective(comm, *call, place)
+        for array, values in zip(arrays, call_collective(on_cpu, *call, np.array), strict=True):
+            assert_holds(array, values)
+    assert 0 < comm.stats().direct_gpu_calls < calls
 
 
 def total_of(on_cpu, values):
