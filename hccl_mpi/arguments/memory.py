@@ -41,7 +41,9 @@ def as_array(name: str, owner: Any) -> tuple[Any, ...] | None:
         raw: Any = MPI.buffer(owner)
     except BufferError:
         return (np.from_dlpack(owner),)
-    tensor = dlpack.export(owner)  # NumPy refuses some types that mpi4py takes, such as long double.
+    tensor = dlpack.export(
+        owner
+    )  # NumPy refuses some types that mpi4py takes, such as long double.
     code, bits, shape = tensor.code, tensor.bits, tensor.shape
     if tensor.is_in_fortran_order and len(raw):  # A view with gaps must know of that.
         return np.ndarray(shape, f"V{len(raw) // math.prod(shape)}", raw, order="F"), code, bits
@@ -55,5 +57,3 @@ def _of_view(view: memoryview) -> tuple[Any, ...]:
         return (np.asarray(view),)
     except (ValueError, NotImplementedError, RuntimeError):
         return np.frombuffer(view, np.uint8), *dlpack.UNKNOWN_TYPE
-
-

@@ -15,11 +15,11 @@ LEAST_TIMES_THE_MEAN = 1.5
 # Waiting for which no rank is named gets a line from this part of the time on.
 LEAST_UNEVEN_PART = 0.05
 
-_GPU_PATHS = {
-    "staged_calls": "ran here through pinned host memory",
-    "staged_for_mpi": "went to MPI through pinned host memory",
-    "passed_to_mpi": "went straight to a CUDA-aware MPI",
-}
+_GPU_PATHS = (
+    ("staged_calls", "call", "ran here through pinned host memory"),
+    ("staged_for_mpi", "transfer", "went to MPI through pinned host memory"),
+    ("passed_to_mpi", "transfer", "went straight to a CUDA-aware MPI"),
+)
 
 Figures = Mapping[str, Any]
 RankStats = Mapping[str, Any]  # The fields of `Stats`.
@@ -55,9 +55,9 @@ def describe_gpus(uses: Mapping[int, Mapping[str, Any]]) -> str:
     devices = ranks_by_value({rank: " and ".join(use["devices"]) for rank, use in uses.items()})
     lines = [f"  GPU buffers: {format_ranks(ranks)} used {name}" for name, ranks in devices.items()]
     del lines[MOST_GPU_LINES:]
-    for key, path in _GPU_PATHS.items():
+    for key, unit, path in _GPU_PATHS:
         if calls := sum(use[key] for use in uses.values()):
-            lines.append(f"  GPU buffers: {format_count(calls, 'call')} of all ranks {path}")
+            lines.append(f"  GPU buffers: {format_count(calls, unit)} of all ranks {path}")
     return _text(lines)
 
 

@@ -12,7 +12,13 @@ from hccl_mpi.errors import BadValue
 from hccl_mpi.native import ffi, lib
 
 # Of MPIs that may have no function to ask: Cray's, Intel's, ParaStation and MVAPICH.
-_SWITCHES = "MPICH_GPU_SUPPORT_ENABLED", "I_MPI_OFFLOAD", "PSP_CUDA", "MV2_USE_CUDA", "MVP_ENABLE_GPU"
+_SWITCHES = (
+    "MPICH_GPU_SUPPORT_ENABLED",
+    "I_MPI_OFFLOAD",
+    "PSP_CUDA",
+    "MV2_USE_CUDA",
+    "MVP_ENABLE_GPU",
+)
 _ANSWERS = {"0": False, "false": False, "1": True, "true": True}
 
 

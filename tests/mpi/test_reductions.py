@@ -1,7 +1,6 @@
 """Types, ops and reproducibility."""
 
 import math
-import time
 from contextlib import suppress
 from functools import reduce
 
@@ -17,11 +16,9 @@ from cases import (
     OnDevice,
     assert_same,
     comm_with,
-    needs_peers,
 )
 from mpi4py import MPI
 
-import hccl_mpi
 from hccl_mpi.native.elements import KERNEL_TYPES
 
 pytestmark = pytest.mark.mpi

@@ -252,7 +252,7 @@ static bool read_counted_blocks(const buffer_form *form, spec_parts *parts, PyOb
 }
 
 static bool read_blocks(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
-                      call_buffer *buffer, held_resources *held) {
+                        call_buffer *buffer, held_resources *held) {
     spec_parts parts = {Py_None, Py_None, Py_None};
     PyObject *owner = specification;
     if (specification == Py_None && form->neighbors) {

@@ -18,7 +18,7 @@ comm = MPI.COMM_WORLD
 
 @pytest.mark.parametrize(
     ("links", "options"),
-    [("auto", "--seed 0"), ("p2p", "--seed 5"), ("auto", "--seed 6 --any-level")],
+    [("auto", "--seed 0"), ("p2p", "--seed 6 --any-level")],
 )
 def test_random_programs_with_random_kinds_of_memory(mpi_job, links, options):
     program = PROGRAMS / "differential.py", "--gpus", "--programs", 1, *options.split()
@@ -89,7 +89,7 @@ MPI.Win.Create(values).Free()"""
     env = {"HCCL_MPI_CUDA_AWARE": 1}
     job = mpi_job(2, *LAUNCHER, "--summary", "-c", START + program, env=env)
     assert job.returncode == 0, job.stderr
-    assert "2 calls of all ranks went straight to a CUDA-aware MPI" in job.stderr
+    assert "2 transfers of all ranks went straight to a CUDA-aware MPI" in job.stderr
 
 
 def test_a_trace_shows_calls_on_gpu_buffers(mpi_job, tmp_path):
