@@ -49,7 +49,7 @@ class Gpu:
         self._call("cuMemHostAlloc", byref(address := c_uint64()), c_size_t(max(1, nbytes)), 0)
         memory = (ctypes.c_char * nbytes).from_address(address.value)
         weakref.finalize(memory, self._driver.cuMemFreeHost, address).atexit = False
-        return np.frombuffer(memory, dtype).reshape(shape)
+        return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
     def copy(self, to: int, source: int, nbytes: int) -> None:
         """Returns when the copy has ended."""
