@@ -68,12 +68,12 @@ def mismatch(comm, length):
 
 def absence(comm):
     sum_is_right(comm)
+    impatient = hccl_mpi.Comm(MPI.COMM_WORLD.Dup(), gpu_path="direct", timeout=0.5)
     time.sleep(2 * (RANK == 1))
-    return error_of(sum_is_right, comm)
+    return error_of(sum_is_right, impatient)
 
 
 name, *arguments = sys.argv[1:]
-timeout = 0.5 if name == "absence" else None
-comm = hccl_mpi.Comm(MPI.COMM_WORLD.Dup(), gpu_path="direct", buffer_size=2 << 20, timeout=timeout)
+comm = hccl_mpi.Comm(MPI.COMM_WORLD.Dup(), gpu_path="direct", buffer_size=2 << 20)
 report = globals()[name](comm, *arguments)
 print(json.dumps(report | {"direct_calls": comm.stats().direct_gpu_calls}), flush=True)
