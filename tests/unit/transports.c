@@ -86,7 +86,8 @@ static bool transfer(int rank, int key, int number, int bytes) {
     hccl_transfer it = {.message = &message, .state = TRANSFER_PENDING, .sending = rank == SENDER,
                         .contiguous = true, .call_hash = number, .address = data, .bytes = bytes};
     hccl_lane lane = {.comm = &comms[rank][key], .run = &run, .window = bytes, .piece = bytes,
-                      .round = &(hccl_round){0}, .transfers = &it};
+                      .round = &(hccl_round){0}, .blocks = {&run.input, &run.output},
+                      .transfers = &it};
     shm_post(&lane, &it);
     if (rank == SENDER) {
         bool started = shm_start_send(&lane, &it);
