@@ -9,11 +9,13 @@ SOURCES = Path("csrc")
 # Python sees these headers, in this order, up to any part for C only.
 EXPORTED_HEADERS = [
     "kernels/exact_sum.h",
+    "kernels/elements.h",
     "kernels/reduce.h",
     "mpi/library.h",
     "mpi/layout.h",
     "mpi/datatype.h",
     "mpi/calls.h",
+    "device/device.h",
     "plan/signature.h",
     "plan/arguments.h",
     "plan/plan.h",
@@ -36,6 +38,7 @@ EXPORTED_HEADERS = [
     "engine/engine.h",
     "engine/aicpu.h",
     "engine/batch.h",
+    "engine/direct_call.h",
     "engine/control.h",
     "engine/finalize.h",
     "call/mpi_constants.h",
@@ -44,6 +47,7 @@ EXPORTED_HEADERS = [
     "call/plan_table.h",
     "monitor/monitor.h",
     "frontend/pmpi/entry.h",
+    "frontend/mirrors/entry.h",
     "frontend/python/entry.h",
 ]
 FOR_C_ONLY = "/* ---- From here on for C only"

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <pthread.h>
+#include <string.h>
 
+#include "device/device.h"
 #include "state/call.h"
 #include "state/run.h"
 
@@ -24,6 +26,7 @@ typedef struct {
     bool checks_signatures;
     bool single_copy;    /* The kernel lets local peers read each other's memory. */
     bool copies_buffers; /* MPI gets copies, since it cannot be made to let go of a buffer. */
+    bool tries_direct_calls; /* The option gpu_path. */
 } hccl_comm_settings;
 
 /* ---- From here on for C only ---- */
@@ -35,6 +38,8 @@ struct hccl_comm {
     hccl_call *first_call, *last_call;
     hccl_call *running; /* The first call, if it is a collective that has started. */
     uint8_t orders;     /* Of the data that has reached this rank in that collective. */
+    struct direct_call *direct; /* If that collective is trying to stay on the GPUs. */
+    bool has_proved_direct_path;
     hccl_call *blocking_batches; /* They run beside the queue. */
     hccl_comm *next_busy;
     /* A thread has let go of the lock in the middle of a step. Others must not advance or end the
@@ -49,6 +54,7 @@ struct hccl_comm {
     struct length_table **length_tables;
     struct length_table *edges; /* A neighbourhood collective's first row. It outlives Free. */
     hccl_workspace *retained; /* What MPI may still use after the communicator has failed. */
+    struct pinned_memory *retained_pinned; /* Likewise. */
     hccl_status status;
     hccl_comm *previous, *next; /* Among all communicators. */
     uint64_t batch_progress, progress_at_last_check;
@@ -62,6 +68,13 @@ struct hccl_comm {
 static inline void note_fault(hccl_comm *comm, hccl_fault fault) {
     if (!comm->status.fault) {
         comm->status.fault = fault;
+    }
+}
+
+static inline void note_device_fault(hccl_comm *comm) {
+    if (!comm->status.fault) {
+        strcpy(comm->status.device_failure, device_failure);
+        note_fault(comm, HCCL_DEVICE_ERROR);
     }
 }
 

@@ -52,10 +52,11 @@ _COMPLETIONS: dict[str, _Parameters] = {
 
 _WRAPPED = {
     MPI.Comm: (
+        *("Isendrecv", "Isendrecv_replace"),
         *("Sendrecv_replace", "Probe", "Mprobe", "irecv", "probe", "mprobe"),
         "Set_errhandler",  # To tell the program's calls from mpi4py's own.
     ),
-    MPI.Message: ("Probe", "probe", "Recv", "recv"),
+    MPI.Message: ("Probe", "probe", "Recv", "recv", "Irecv"),
 }
 
 # By class and name, what was there before. The benchmark races against these.

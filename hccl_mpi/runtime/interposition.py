@@ -8,6 +8,7 @@ PATH = os.path.join(os.path.dirname(os.path.dirname(__file__)), "native", "_inte
 
 address = 0  # Of csrc/interpose's `hccl_interposer`, if the calls are to run here.
 why_not = ""  # For the summary.
+is_demanded = False  # By HCCL_MPI_INTERPOSE=1.
 is_needed = False  # While a compiled program is set up, whose calls have no other way in.
 
 

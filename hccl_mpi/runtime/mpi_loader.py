@@ -16,7 +16,7 @@ from hccl_mpi.native.elements import (
     STRUCTURED,
 )
 from hccl_mpi.result_codes import Result
-from hccl_mpi.runtime import interposition, job
+from hccl_mpi.runtime import gpus, interposition, job
 from hccl_mpi.runtime.callbacks_from_c import ERRORS, register_callbacks
 from hccl_mpi.schedule.collectives import CALL_KINDS
 
@@ -45,6 +45,16 @@ def load_mpi() -> None:
     _write_constants()
     register_callbacks()
     take_mpi_calls(collectives_too=False)
+    if lib.hccl_host_has_devices():
+        _take_device_buffers()
+
+
+def _take_device_buffers() -> None:
+    lib.hccl_take_device_buffers(is_aware := gpus.mpi_is_cuda_aware())
+    # Its collectives may keep a compiled program's data on the GPUs, which staging would not.
+    if is_aware and interposition.address and not interposition.is_demanded:
+        interposition.address = 0
+        interposition.why_not = "this MPI is CUDA-aware. To run them here, set HCCL_MPI_INTERPOSE=1"
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 
 from hccl_mpi.native import entry
 from hccl_mpi.observe.stats import retired
-from hccl_mpi.runtime import interposition
+from hccl_mpi.runtime import gpus, interposition
 
 DEEPEST_STACK = 64
 _CALLED_FROM_C = "callbacks_from_c.py"
@@ -26,15 +26,15 @@ def take_notes(with_stats: bool, with_own_thread: bool = False) -> dict[str, Any
         each for each in stacks if not getattr(threads.get(each[0]), "name", "").startswith("hccl-")
     ]
     are_known = all(ident in threads or not stack for ident, stack in programs)
+    stats = sum((each.stats() for each in entry.sessions()), retired()) if with_stats else None
     return {
         "stacks": programs,
         "python_threads": [each.native_id for each in threads.values()] if are_known else None,
         "harmless_threads": [each.native_id for each in threads.values() if _is_harmless(each)],
         "thread_for_signals": threading.main_thread().native_id if _handles_signals() else None,
         "compiled_code_uses_mpi": interposition.compiled_code_uses_mpi(),
-        "stats": asdict(sum((each.stats() for each in entry.sessions()), retired()))
-        if with_stats
-        else None,
+        "gpus": gpus.describe_use(stats) if stats else None,
+        "stats": asdict(stats) if stats else None,
     }
 
 

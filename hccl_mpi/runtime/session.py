@@ -40,14 +40,13 @@ if TYPE_CHECKING:
         shape: int
         queues_made: int
 
-        def make_queue(self, serial: int = 0, /) -> Self: ...
+        def make_queue(self) -> Self: ...
 
 else:
     NativeSession = entry.NativeSession
 
 
 class Session(NativeSession):
-    stages_device_memory = False
     object_buffers: Any = None  # Of the lower-case collectives.
 
     @property

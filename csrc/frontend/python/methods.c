@@ -11,7 +11,7 @@ static PyObject *session_name, *counts_name;
 static PyObject *call_in_mpi(PyObject *function, PyObject *const *args, size_t count,
                              PyObject *keywords) {
     from_python.calls_for_mpi++;
-    PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
+    PyObject *result = call_mpi4py(function, args, count, keywords);
     from_python.calls_for_mpi--;
     return result;
 }
@@ -80,13 +80,6 @@ static PyObject *run_blocking(const method *it, PyObject *comm, PyObject *sessio
     begin_blocking_request(&made, comm_of(session), true);
     PyObject *result = NULL;
     bool goes_on = prepare(it, &made, call);
-    if (goes_on && made.reason == HCCL_ON_DEVICE) {
-        /* It returns NotImplemented if all ranks have device memory. */
-        result = take_step("_run_on_host_copies", comm, call);
-        if ((goes_on = result == Py_NotImplemented)) {
-            Py_CLEAR(result);
-        }
-    }
     if (goes_on && !made.reason && submit_if_small(&made)) {
         result = made.call.outcome == CALL_DONE ? Py_NewRef(Py_None) : await_result(&made);
     } else if (goes_on && dispatch_without_gil(&made, BLOCKING)) {
