@@ -32,7 +32,7 @@ def is_on_cuda(owner: Any) -> bool:
     """Whether it says so, in a program that uses CUDA."""
     if not lib.hccl_has_device_driver():
         return False
-    if hasattr(owner, "__dlpack_device__"):
+    if _has_own_dlpack(owner):
         return owner.__dlpack_device__()[0] in dlpack.CUDA_DEVICES
     return hasattr(owner, "__cuda_array_interface__")
 
@@ -41,7 +41,7 @@ def describe(owner: Any) -> CudaArray | None:
     """torch and JAX name no stream, but through DLPack they order their work before one of ours."""
     if not is_on_cuda(owner):
         return None
-    if not hasattr(owner, "__dlpack__"):
+    if not _has_own_dlpack(owner):
         return _through_interface(owner.__cuda_array_interface__)
     interface: dict[str, Any] = {}
     with suppress(Exception):  # Each library has its own error for a type such as bfloat16.
@@ -59,6 +59,11 @@ def stream_among(arguments: list[Any], address: int) -> int:
         if found and 0 <= address - found.unreadable.ctypes.data < found.unreadable.nbytes:
             streams.add(found.stream)
     return streams.pop() if len(streams) == 1 else _UNKNOWN_STREAM
+
+
+def _has_own_dlpack(owner: Any) -> bool:
+    """Numba's managed arrays inherit NumPy's, which names the CPU."""
+    return hasattr(owner, "__dlpack_device__") and not isinstance(owner, np.ndarray)
 
 
 def _has_fields(interface: dict[str, Any]) -> bool:

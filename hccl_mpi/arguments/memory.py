@@ -27,6 +27,8 @@ def as_array(name: str, owner: Any) -> tuple[Any, ...] | None:
     stream if it lies on a device. None for a device that is not CUDA's."""
     if isinstance(owner, np.generic):
         return (np.broadcast_to(owner, ()),)  # It is read-only.
+    if isinstance(owner, np.ndarray) and (found := cuda_arrays.describe(owner)):
+        return found
     view = None
     with suppress(TypeError, BufferError):  # As in mpi4py, the other protocols are tried then.
         view = memoryview(owner)

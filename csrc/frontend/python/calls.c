@@ -30,7 +30,7 @@ static bool add_to_key(PyObject *buffer, int side, call_key *key) {
         return !buffer || buffer == Py_None || buffer == known.in_place;
     }
     const element_type *elements = describe_dtype(array->dtype);
-    if (!elements || *elements->name || !(array->flags & C_ORDER)) {
+    if (!elements || *elements->name || !(array->flags & C_ORDER) || is_array_with_stream(buffer)) {
         PyErr_Clear();
         return false;
     }

@@ -167,7 +167,9 @@ bool read_memory(PyObject *object, bool writable, call_buffer *buffer, held_reso
         return false;
     }
     if (as_array(object)) {
-        return read_array((numpy_array *)object, writable, buffer, held);
+        return is_array_with_stream(object)
+                   ? read_through_python(object, writable, buffer, held)
+                   : read_array((numpy_array *)object, writable, buffer, held);
     }
     return (PyObject_CheckBuffer(object) ? read_view(object, writable, buffer, held)
                                          : read_tensor(object, buffer, held)) ||

@@ -37,6 +37,21 @@ def test_a_call_waits_for_the_streams_of_both_its_buffers(protocol, kind):
     assert_holds(total, np.full(5, TOTAL + SIZE / 2))
 
 
+class NumbasArray(np.ndarray):
+    pass
+
+
+@pytest.mark.parametrize("kind", ["managed", "pinned"])
+def test_a_call_waits_for_the_stream_of_a_subclass_of_numpys_array(kind):
+    values = late(np.zeros(5), kind=kind)
+    array = values.memory.as_numpy(np.zeros(5)).view(NumbasArray)
+    array.__cuda_array_interface__ = values.__cuda_array_interface__
+    for step in range(3):  # A repeated call must wait too.
+        values.set_late(np.full(5, RANK + step))
+        comm_with().Allreduce(MPI.IN_PLACE, array)
+        assert_holds(values, np.full(5, TOTAL + SIZE * step))
+
+
 @pytest.mark.parametrize("protocol", ["v3", "dlpack"])
 def test_a_call_waits_for_no_other_stream(protocol):
     values = late(np.ones(3), protocol=protocol)
