@@ -7,13 +7,16 @@
 
 enum { ALLREDUCE, REDUCE, BCAST, ALLGATHER, SCATTER, ALLTOALL, COLLECTIVE_COUNT };
 enum { PING_PONG = COLLECTIVE_COUNT, REQUEST_PING_PONG, SENDRECV, WAITALL, FLUSH, FENCE };
+enum { SHORT_LIVED_COMM = FENCE + 1, SPARSE_EXCHANGE };
 static const char *const NAMES[] = {
     "Allreduce", "Reduce", "Bcast", "Allgather", "Scatter", "Alltoall",
     "Send, Recv", "Isend, Irecv, Wait", "Sendrecv", "Irecv, Isend, Waitall",
-    "Put, Win_flush", "Put, Win_fence"};
+    "Put, Win_flush", "Put, Win_fence",
+    "Dup, 3 calls, Free", "Issend, Iprobe, Ibarrier"};
 enum { SIZE_COUNT = 5, MOST_ROUNDS = 1001, ROOM = 8 << 20, MESSAGES_IN_A_SAMPLE = 100 };
 static const int COLLECTIVE_SIZES[SIZE_COUNT] = {32, 1 << 10, 32 << 10, 256 << 10, 4 << 20};
 static const int MESSAGE_SIZES[SIZE_COUNT] = {8, 512, 8 << 10, 128 << 10, 4 << 20};
+static const int PATTERN_SIZES[SIZE_COUNT] = {8, 64, 512, 4 << 10, 32 << 10};
 static const double SECONDS_FOR_A_CELL = 0.25, SHORT_SAMPLE = 200e-6;
 
 static int rank, size;
@@ -56,6 +59,39 @@ static void pass_round_ring(int kind, int is_ours, int bytes) {
     }
 }
 
+/* What a library does that duplicates its caller's communicator in every call. */
+static void use_a_duplicate(int is_ours, int bytes, int root) {
+    MPI_Comm comm;
+    EITHER(Comm_dup, MPI_COMM_WORLD, &comm);
+    EITHER(Allreduce, input, output, bytes / sizeof(float), MPI_FLOAT, MPI_SUM, comm);
+    EITHER(Bcast, input, bytes, MPI_BYTE, root, comm);
+    EITHER(Barrier, comm);
+    EITHER(Comm_free, &comm);
+}
+
+/* No rank knows who sends to it. Each joins a barrier once its own messages have been received. */
+static void exchange_sparsely(int is_ours, int bytes) {
+    static int tag; /* A rank may be one exchange ahead of another. */
+    MPI_Comm comm = MPI_COMM_WORLD;
+    MPI_Request sends[2], barrier;
+    tag = !tag;
+    for (int i = 0; i < 2; i++) {
+        EITHER(Issend, input, bytes, MPI_BYTE, (rank + 1 + i) % size, tag, comm, &sends[i]);
+    }
+    for (int has_sent = 0, is_over = 0, has_come; !is_over;) {
+        MPI_Status status;
+        EITHER(Iprobe, MPI_ANY_SOURCE, tag, comm, &has_come, &status);
+        if (has_come) {
+            EITHER(Recv, output, bytes, MPI_BYTE, status.MPI_SOURCE, tag, comm, MPI_STATUS_IGNORE);
+        }
+        if (has_sent) {
+            EITHER(Test, &barrier, &is_over, MPI_STATUS_IGNORE);
+        } else if (EITHER(Testall, 2, sends, &has_sent, MPI_STATUSES_IGNORE), has_sent) {
+            EITHER(Ibarrier, comm, &barrier);
+        }
+    }
+}
+
 /* `bytes` counts the blocks of all ranks. */
 static void call(int kind, int is_ours, int bytes, int root) {
     int all = bytes / sizeof(float), block = all > size ? all / size : 1;
@@ -70,6 +106,8 @@ static void call(int kind, int is_ours, int bytes, int root) {
     case ALLTOALL: EITHER(Alltoall, input, block, type, output, block, type, comm); break;
     case PING_PONG:
     case REQUEST_PING_PONG: ping_pong(kind, is_ours, bytes); break;
+    case SHORT_LIVED_COMM: use_a_duplicate(is_ours, bytes, root); break;
+    case SPARSE_EXCHANGE: exchange_sparsely(is_ours, bytes); break;
     default: pass_round_ring(kind, is_ours, bytes);
     }
 }
@@ -113,7 +151,7 @@ static double speed_up(int kind, int bytes) {
 }
 
 static void print_sizes(FILE *table, const int *sizes) {
-    fprintf(table, "%-22s", "bytes");
+    fprintf(table, "%-25s", "bytes");
     for (int i = 0; i < SIZE_COUNT; i++) {
         fprintf(table, "%9d", sizes[i]);
     }
@@ -123,7 +161,7 @@ static void print_sizes(FILE *table, const int *sizes) {
 /* Returns the sum of the speed-ups' logarithms. */
 static double print_row(FILE *table, int kind, const int *sizes) {
     double logarithms = 0;
-    fprintf(table, "%-22s", NAMES[kind]);
+    fprintf(table, "%-25s", NAMES[kind]);
     for (int i = 0; i < SIZE_COUNT; i++) {
         double gain = speed_up(kind, sizes[i]);
         logarithms += log(gain);
@@ -158,11 +196,28 @@ static void race_messages(FILE *table) {
     MPI_Win_free(&window);
 }
 
+static void race_patterns(FILE *table) {
+    print_sizes(table, PATTERN_SIZES);
+    print_row(table, SHORT_LIVED_COMM, PATTERN_SIZES);
+    print_row(table, SPARSE_EXCHANGE, PATTERN_SIZES);
+}
+
 int main(int count, char **words) {
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &size);
     input = calloc(1, ROOM), output = calloc(1, ROOM);
     FILE *table = rank ? fopen("/dev/null", "w") : stdout;
-    (count > 1 && !strcmp(words[1], "messages") ? race_messages : race_collectives)(table);
+    const char *suite = count > 1 ? words[1] : "collectives";
+    if (!strcmp(suite, "collectives")) {
+        race_collectives(table);
+    } else if (!strcmp(suite, "messages")) {
+        race_messages(table);
+    } else if (!strcmp(suite, "patterns")) {
+        race_patterns(table);
+    } else {
+        fprintf(table, "the suite is %s, expected collectives, messages or patterns\n", suite);
+        MPI_Finalize();
+        return 2;
+    }
     return MPI_Finalize();
 }

@@ -10,12 +10,16 @@ from hccl_mpi.bench.patterns import (
     messages,
     objects,
     reductions,
+    requests,
     transposes,
 )
 from hccl_mpi.bench.patterns.snippet import Pattern
 from hccl_mpi.result_codes import InputError
 
-_FAMILIES = transposes, datatypes, halos, reductions, communicators, messages, irregular, objects
+_FAMILIES = (
+    *(transposes, datatypes, halos, reductions, communicators),
+    *(messages, requests, irregular, objects),
+)
 
 
 class CatalogEntry(NamedTuple):

@@ -1,9 +1,13 @@
 """Collectives on data with gaps: strides, padded structs and index lists."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from mpi4py import MPI
 from mpi4py.util.dtlib import from_numpy_dtype
 
+from hccl_mpi.bench.inputs import Array
 from hccl_mpi.bench.patterns.snippet import Pattern, Position, Snippet, blank, values
 
 PARTICLE = np.dtype([("kind", "i1"), ("position", "f8", 3), ("id", "i4")], align=True)
@@ -62,9 +66,35 @@ def specfem3d(place: Position, count: int) -> Snippet:
     return Snippet(lambda comm: comm.Gather(send, receive), surface.nbytes, [mesh], [surface])
 
 
+def _first_use(place: Position, data: Array, create: Callable[[], MPI.Datatype]) -> Snippet:
+    def step(comm: Any) -> None:
+        datatype = create().Commit()
+        comm.Bcast([data, 1, datatype])
+        datatype.Free()
+
+    sent, received = ([], [data]) if place.rank else ([data], [])
+    return Snippet(step, data.nbytes, sent, received)
+
+
+def new_struct(place: Position, _: int) -> Snippet:
+    data = values(place.rank, (10_000, 16))
+    parts = [place.keep(MPI.DOUBLE.Create_vector(2 + i % 3, 1, 2 + i % 2)) for i in range(10_000)]
+    ones, starts = [1] * len(parts), list(range(0, data.nbytes, data[0].nbytes))
+    return _first_use(place, data, lambda: MPI.Datatype.Create_struct(ones, starts, parts))
+
+
+def new_indexed(place: Position, _: int) -> Snippet:
+    data, random = values(place.rank, (1_000_000, 4)), np.random.default_rng(0)
+    lengths = random.integers(1, 3, len(data)).tolist()
+    starts = (np.arange(0, data.size, 4) + random.integers(0, 2, len(data))).tolist()
+    return _first_use(place, data, lambda: MPI.DOUBLE.Create_indexed(lengths, starts))
+
+
 PATTERNS = (
     Pattern("Bcast", "vector type", vector, (64, 65536)),
     Pattern("Allgatherv", "padded structs", padded_structs, (8, 8192)),
     Pattern("Alltoallw", "LAMMPS atoms", lammps, (16, 4096)),
     Pattern("Gather", "SPECFEM3D mesh", specfem3d, (128, 32768)),
+    Pattern("Bcast", "new struct type", new_struct),
+    Pattern("Bcast", "new indexed type", new_indexed),
 )
