@@ -19,6 +19,7 @@ EXPORTED_HEADERS = [
     "plan/signature.h",
     "plan/arguments.h",
     "plan/plan.h",
+    "plan/mesh_plan.h",
     "state/status.h",
     "state/fabric.h",
     "state/comm.h",

@@ -30,23 +30,23 @@ static rank_group *new_group(const hccl_family *family, int size) {
     return group;
 }
 
-/* Returns its shape. */
-static uint64_t finish_group(rank_group *group) {
+static void finish_group(rank_group *group) {
     const hccl_family *family = group->family;
     hccl_comm_settings *settings = &group->settings;
     uint64_t shape = mix(0, family->planner); /* Two small numbers would cancel in `mix`. */
-    bool have_threads = true;
+    bool have_threads = group->is_on_one_host = true;
     for (int rank = 0; rank < settings->size; rank++) {
         int member = group->members[rank];
         group->peers[rank] = family->settings.peers[member];
         settings->rank = member == family->settings.rank ? rank : settings->rank;
         have_threads &= family->members[member].has_threads;
+        group->is_on_one_host &= !group->peers[rank].is_remote;
         shape = mix(shape + 1, family->members[member].place);
     }
     const hccl_engine *engines = family->engines[have_threads][settings->size == 1];
     settings->nonblocking_engine = engines[false];
     settings->blocking_engine = engines[true];
-    return mix(shape, settings->rank);
+    group->shape = mix(shape, settings->rank);
 }
 
 static void release_group(rank_group *group) {
@@ -85,6 +85,7 @@ static rank_group *subgroup(const rank_group *parent, hccl_handle parents_handle
         group->members[rank] = parent->members[group->members[rank]];
     }
     (group->first = parent->first)->uses++;
+    finish_group(group);
     return group;
 }
 
@@ -125,7 +126,8 @@ communicator *first_communicator(const hccl_family *family, void *family_owner, 
     for (int rank = 0; rank < family->settings.size; rank++) {
         group->members[rank] = rank;
     }
-    return new_communicator(group, finish_group(group), key, NULL);
+    finish_group(group);
+    return new_communicator(group, group->shape, key, NULL);
 }
 
 communicator *further_queue(communicator *parent) {
@@ -157,10 +159,9 @@ bool derive_communicator(communicator *parent, constructor_kind kind, hccl_handl
     if (!group) {
         return refuse_for_memory();
     }
-    uint64_t shape = kind == SAME_RANKS ? parent->shape : finish_group(group);
     uint64_t key =
         hccl_child_key(parent->queue, serial ?: agree_on_serial(handle), &group->settings);
-    if ((*child = new_communicator(group, shape, key, NULL))) {
+    if ((*child = new_communicator(group, group->shape, key, NULL))) {
         (*child)->program_handles_errors = parent->program_handles_errors;
     }
     return *child;

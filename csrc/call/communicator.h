@@ -2,6 +2,7 @@
 #pragma once
 
 #include "call/refusal.h"
+#include "plan/mesh_plan.h"
 #include "state/comm.h"
 
 /* Why a call goes to MPI. `Reason` in result_codes.py has the words. */
@@ -31,6 +32,7 @@ typedef struct {
     /* By whether all ranks have threads, whether there is only one, and whether the call blocks. */
     hccl_engine engines[2][2][2];
     uint64_t planner; /* Families with the same one share their plans. */
+    const hccl_rule *rules; /* For those on one host. */
     /* For a planner in a process of its own: its command, and what it must know. NULL for none. */
     char *const *planner_command;
     const char *pickled_planner;
@@ -57,6 +59,8 @@ typedef struct rank_group {
     void *family_owner;
     const hccl_family *family;
     hccl_comm_settings settings;
+    uint64_t shape; /* All that its plans depend on, as a hash. */
+    bool is_on_one_host;
     int *members; /* Their ranks in the family. */
     hccl_peer peers[];
 } rank_group;
@@ -73,7 +77,7 @@ typedef struct communicator {
     hccl_comm *queue;
     const hccl_comm_settings *settings;
     rank_group *group;
-    uint64_t shape; /* All that its plans depend on, as a hash. */
+    uint64_t shape; /* Its group's, unless the tuner has given it another planner. */
     struct recent_call *recent_calls;
     neighborhood *neighborhood;
     struct communicator *parent; /* Of a further queue on the same communicator. */

@@ -11,12 +11,6 @@ size_t hccl_plan_table_bytes, hccl_plan_table_limit = 8 << 20;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static plan_entry *buckets[BUCKETS];
 
-/* As `Question` in hccl_mpi/runtime/planner.py reads it. The lists follow, each after its length:
-   the communicator's ranks in its family, and then any destinations and sources. */
-typedef struct {
-    int64_t collective, root, in_place, op_kind, size_class, rank, is_cartesian;
-} plan_question;
-
 void release_plan(void *entry) {
     if (entry && !--((plan_entry *)entry)->uses) {
         free(entry);
@@ -66,11 +60,13 @@ static int64_t *append_list(int64_t *end, const int *ranks, int count) {
     return end;
 }
 
-static bool ask_for_plan(communicator *comm, const plan_question *head, const neighborhood *around,
-                         python_access *ask, byte_string *answer) {
+/* Lists follow the head, each after its length: the communicator's ranks in its family, and then
+   any destinations and sources. */
+static bool ask_for_plan(communicator *comm, const hccl_plan_question *head,
+                         const neighborhood *around, python_access *ask, byte_string *answer) {
     size_t numbers =
         3 + comm->settings->size + (around ? around->counts[0] + around->counts[1] : 0);
-    plan_question *question = malloc(sizeof *question + numbers * sizeof(int64_t));
+    hccl_plan_question *question = malloc(sizeof *question + numbers * sizeof(int64_t));
     if (!question) {
         return refuse_for_memory();
     }
@@ -86,10 +82,19 @@ static bool ask_for_plan(communicator *comm, const plan_question *head, const ne
     return is_answered;
 }
 
+static size_t write_without_python(const communicator *comm, const hccl_plan_question *question,
+                                   char *plan) {
+    const rank_group *group = comm->group;
+    return group->is_on_one_host && comm->shape == group->shape
+               ? hccl_write_mesh_plan(group->family->rules, question, group->settings.size,
+                                      group->settings.buffer_size, plan)
+               : 0;
+}
+
 plan_entry *hold_plan(communicator *comm, const hccl_arguments *arguments, bool in_place,
                       python_access *ask, held_resources *held, bool *was_there) {
     const hccl_signature *signature = &arguments->signature;
-    plan_question question = {.collective = HCCL_BARRIER, .rank = comm->settings->rank};
+    hccl_plan_question question = {.collective = HCCL_BARRIER, .rank = comm->settings->rank};
     if (!arguments->handed_over) {
         question.collective = signature->collective;
         question.root = signature->root;
@@ -110,8 +115,9 @@ plan_entry *hold_plan(communicator *comm, const hccl_arguments *arguments, bool 
     }
     *was_there = false;
     question.is_cartesian = around && around->is_cartesian;
-    byte_string answer;
-    if (!ask_for_plan(comm, &question, around, ask, &answer)) {
+    char written[HCCL_LONGEST_MESH_PLAN];
+    byte_string answer = {written, write_without_python(comm, &question, written)};
+    if (!answer.bytes && !ask_for_plan(comm, &question, around, ask, &answer)) {
         return NULL;
     }
     if ((entry = malloc(sizeof *entry + answer.bytes))) {
@@ -121,6 +127,8 @@ plan_entry *hold_plan(communicator *comm, const hccl_arguments *arguments, bool 
     if (entry && keeps_plans) {
         enter(entry, sizeof *entry + answer.bytes);
     }
-    free(answer.data);
+    if (answer.data != written) {
+        free(answer.data);
+    }
     return hold(held, release_plan, entry);
 }

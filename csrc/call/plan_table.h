@@ -19,8 +19,8 @@ typedef struct plan_entry {
     _Alignas(hccl_plan) char plan[];
 } plan_entry;
 
-/* Returns the entry for the call, which `held` then has a use of. Python plans one that is missing,
-   and `*was_there` is then cleared. */
+/* Returns the entry for the call, which `held` then has a use of. One that is missing is made, and
+   `*was_there` is then cleared. */
 plan_entry *hold_plan(communicator *comm, const hccl_arguments *arguments, bool in_place,
                       python_access *ask, held_resources *held, bool *was_there);
 void release_plan(void *entry);

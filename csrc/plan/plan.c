@@ -2,8 +2,8 @@
 #include "plan/plan.h"
 
 uint64_t hccl_size_class(hccl_collective collective, int ranks, uint64_t longest_block) {
-    bool single_block = collective <= HCCL_BCAST || collective >= HCCL_SCAN;
-    uint64_t bytes = has_pair_counts(collective) ? 0 : longest_block * (single_block ? 1 : ranks);
+    int blocks = has_single_block(collective) ? 1 : ranks;
+    uint64_t bytes = has_pair_counts(collective) ? 0 : longest_block * blocks;
     return bytes <= 1 ? bytes : UINT64_C(2) << (63 - __builtin_clzll(bytes - 1));
 }
 

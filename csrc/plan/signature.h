@@ -83,6 +83,10 @@ static inline bool is_neighborhood(int collective) {
 
 static inline bool is_batch(int collective) { return collective >= HCCL_BATCH_SEND_RECV; }
 
+static inline bool has_single_block(int collective) {
+    return collective <= HCCL_BCAST || collective >= HCCL_SCAN;
+}
+
 /* Only the two ends of a block know its length. */
 static inline bool has_pair_counts(int collective) {
     return collective == HCCL_SCATTERV || collective == HCCL_GATHERV ||

@@ -11,6 +11,7 @@ from hccl_mpi.result_codes import Reason
 from hccl_mpi.runtime.config import EngineSetting, Options
 from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.helper_process import python_command
+from hccl_mpi.runtime.mesh_rules import mesh_rules
 from hccl_mpi.runtime.planner import plan_context, shared_planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology
@@ -116,6 +117,7 @@ class Family:
             "members": self._keep("hccl_member[]", members),
             "engines": engines,
             "planner": self.planner.number,
+            "rules": self._keep("hccl_rule[]", mesh_rules(self.planner)),
             "keeps_plans": options.engine.replays,
             "logs_calls": options.logs_entries,
             "traces_calls": bool(options.trace),

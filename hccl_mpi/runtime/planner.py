@@ -39,7 +39,7 @@ _LENGTH = struct.Struct("N")
 
 
 class Question(NamedTuple):
-    """`plan_question` of csrc/call/plan_table.c, and the lists that follow it."""
+    """`hccl_plan_question`, and the lists that csrc/call/plan_table.c puts after it."""
 
     collective: int
     root: int

@@ -10,7 +10,7 @@ from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.program import Fold, LinkKind, Message, Place, Program, Round, Space
 
 _SPACES = {int(space): space for space in Space}
-_LINKS = {
+LINK_CODES = {
     LinkKind.p2p: lib.HCCL_P2P,
     LinkKind.shared_memory: lib.HCCL_SHARED_MEMORY,
     LinkKind.single_copy: lib.HCCL_SINGLE_COPY,
@@ -33,7 +33,7 @@ def pack(
     header = {
         "slice_bytes": slice_bytes,
         "label": label,
-        "link": _LINKS[link],
+        "link": LINK_CODES[link],
         "streaming": streaming,
         "races_links": races_links,
         "parts": parts,

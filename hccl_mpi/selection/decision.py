@@ -130,14 +130,9 @@ class Decision:
 
     @property
     def races_links(self) -> bool:
-        """For blocks with one reader, whom the sender waits for anyway. A single copy would make
-        it wait, and some programs count on a root that runs ahead."""
         call = self.call
-        if not (self.is_by_rule and call.single_copy and self.link is LinkKind.shared_memory):
-            return False
-        if call.collective in ALLGATHERS:
-            return call.size == 2
-        return call.collective in (Collective.ALLTOALL, Collective.ALLTOALLV)
+        may_race = self.is_by_rule and call.single_copy
+        return may_race and races_links(call.collective, call.size, self.link)
 
     def __str__(self) -> str:
         call, hosts = self.call, self.call.topology.host_count
@@ -163,6 +158,16 @@ class Decision:
         where = f"{format_count(call.size, 'rank')} on {format_count(hosts, 'host')}"
         lines = [f"  {label:<12}{text}" for label, text in rows]
         return "\n".join([f"{call.collective.method}{amount}, {where}{root}", *lines])
+
+
+def races_links(collective: Collective, size: int, link: LinkKind) -> bool:
+    """For blocks with one reader, whom the sender waits for anyway. A single copy would make it
+    wait, and some programs count on a root that runs ahead."""
+    if link is not LinkKind.shared_memory:
+        return False
+    if collective in ALLGATHERS:
+        return size == 2
+    return collective in (Collective.ALLTOALL, Collective.ALLTOALLV)
 
 
 def _windows(call: Call, recipe: Recipe) -> int:
