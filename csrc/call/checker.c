@@ -222,6 +222,7 @@ static void describe_blocks(hccl_arguments *arguments, const call_buffer *input,
     arguments->user_op = arguments->user_datatype = NULL;
     arguments->in_other_order = NULL;
     arguments->device_work = NULL;
+    arguments->timeout = 0;
     arguments->moves_to_front = arguments->input_meets_output = arguments->handed_over = false;
     if (has_shared_counts(arguments->signature.collective)) {
         arguments->input.lengths = arguments->output.lengths =

@@ -209,6 +209,7 @@ int hccl_list_activity(hccl_activity *activities, int room) {
                 .call = comm->journal.started,
                 .progress = comm->journal.progress,
                 .since_all_were_asked = called ? (double)(now_ns() - called) / SECOND : INFINITY,
+                .timeout = comm->running ? comm->running->arguments.timeout : 0,
                 .batch_progress = comm->batch_progress,
                 .looks = comm->looks,
                 .blocker = find_blocker(comm),

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     uint64_t key, call, progress;
     double since_all_were_asked; /* By a peer, in seconds. */
+    double timeout;              /* Of the running call, or 0. */
     uint64_t batch_progress, looks;
     int blocker; /* A peer that the collective has looked for in vain, or -1. */
     bool in_collective, in_batch;

@@ -66,7 +66,7 @@ static void reduce_for_another_core(const hccl_run *run, hccl_chunk target, int 
     hccl_signature signature = run->arguments->signature;
     copy_kind stores = choose_stores(&chooser);
     hccl_kernel kernel = stores == COPY_STREAMING
-                             ? hccl_find_streaming_kernel(signature.dtype, signature.op)
+                             ? hccl_find_streaming_kernel(signature.dtype, kernel_op_of(signature.op))
                              : run->kernel;
     int64_t began = now_ns();
     kernel(target.address, run->sources, source_count,
@@ -95,6 +95,18 @@ static void reduce_by_kernel(hccl_lane *lane, const hccl_fold *fold, hccl_chunk 
         if (run->plan->streaming) {
             hccl_stream_fence();
         }
+    }
+}
+
+void divide_slice(hccl_lane *lane) {
+    const hccl_comm_settings *settings = &lane->comm->settings;
+    const hccl_blocks *output = lane->blocks[HCCL_OUTPUT];
+    hccl_signature signature = lane->run->arguments->signature;
+    int64_t bytes = smaller(lane->window, block_length(output, settings->rank) - lane->offset);
+    if (bytes > 0 && (signature.collective != HCCL_REDUCE || signature.root == settings->rank)) {
+        char *sums = output->base + block_offset(output, settings->rank) + lane->offset;
+        UNLOCKED_COPY(lane->comm, bytes,
+                      hccl_find_divider(signature.dtype)(sums, bytes, settings->size));
     }
 }
 

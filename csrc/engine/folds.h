@@ -5,3 +5,5 @@
 
 /* Needs the engine lock, and lets go of it meanwhile. */
 void run_folds(hccl_lane *lane, int first, int count);
+/* Likewise. It ends a slice of an average. */
+void divide_slice(hccl_lane *lane);

@@ -236,8 +236,13 @@ static void advance_lane(hccl_lane *lane, bool *moved) {
         return;
     }
     if (!lane->has_only_to_store) {
-        if (!advance_rounds(lane, moved) || (lane->aside && !move_to_front(lane)) ||
-            (run->staging && !staging_leave_slice(lane))) {
+        if (!advance_rounds(lane, moved)) {
+            return;
+        }
+        if (run->arguments->signature.op == HCCL_AVERAGE) {
+            divide_slice(lane);
+        }
+        if ((lane->aside && !move_to_front(lane)) || (run->staging && !staging_leave_slice(lane))) {
             return;
         }
         *moved = true;
@@ -314,9 +319,10 @@ static void prepare_reduction(hccl_run *run) {
         run->slice_bytes = larger(1, run->slice_bytes / operand) * operand;
     }
     hccl_signature signature = arguments->signature;
-    run->kernel = run->output_kernel = hccl_find_kernel(signature.dtype, signature.op);
+    hccl_op op = kernel_op_of(signature.op);
+    run->kernel = run->output_kernel = hccl_find_kernel(signature.dtype, op);
     if (run->plan->streaming) {
-        run->output_kernel = hccl_find_streaming_kernel(signature.dtype, signature.op);
+        run->output_kernel = hccl_find_streaming_kernel(signature.dtype, op);
     }
 }
 

@@ -25,6 +25,13 @@ hccl_kernel hccl_find_streaming_kernel(hccl_dtype dtype, hccl_op op);
 /* The kernel of one instruction set; NULL also where the processor lacks that set. */
 hccl_kernel hccl_find_isa_kernel(hccl_isa isa, hccl_dtype dtype, hccl_op op, int streaming);
 
+/* Divides in place. Integers are rounded toward zero. */
+typedef void (*hccl_divider)(char *data, size_t bytes, int divisor);
+
+/* NULL where the dtype has no average, or the processor lacks that instruction set. */
+hccl_divider hccl_find_divider(hccl_dtype dtype);
+hccl_divider hccl_find_isa_divider(hccl_isa isa, hccl_dtype dtype);
+
 /* The instruction set in use: "avx512", "avx2" or "portable". */
 const char *hccl_isa_name(void);
 
@@ -42,9 +49,12 @@ typedef struct {
 } kernel_pair;
 
 typedef kernel_pair kernel_table[HCCL_DTYPE_COUNT][HCCL_OP_COUNT];
+typedef hccl_divider divider_table[HCCL_DTYPE_COUNT];
 
 /* The scalar ones serve every instruction set. */
 extern const kernel_table hccl_portable_kernels, hccl_scalar_kernels;
+extern const divider_table hccl_portable_dividers;
 #ifdef __x86_64__
 extern const kernel_table hccl_avx2_kernels, hccl_avx512_kernels;
+extern const divider_table hccl_avx2_dividers, hccl_avx512_dividers;
 #endif

@@ -7,6 +7,7 @@
 #define TARGET __attribute__((target("avx2,f16c")))
 #define HAS_MASKS false
 #define KERNEL_TABLE hccl_avx2_kernels
+#define DIVIDER_TABLE hccl_avx2_dividers
 #include "kernels/reduce_vector.h"
 
 INLINE vector load(const char *from, size_t bytes) {

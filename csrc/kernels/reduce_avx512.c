@@ -7,6 +7,7 @@
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq")))
 #define HAS_MASKS true
 #define KERNEL_TABLE hccl_avx512_kernels
+#define DIVIDER_TABLE hccl_avx512_dividers
 #include "kernels/reduce_vector.h"
 
 INLINE __mmask64 first_bytes(size_t bytes) { return ((__mmask64)1 << bytes) - 1; }

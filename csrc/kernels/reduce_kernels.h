@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "kernels/copy.h"
+#include "kernels/divide_kernels.h"
 #include "kernels/reduce_ops.h"
 #include "kernels/reduce.h"
 

@@ -3,6 +3,7 @@
 #define TARGET
 #define HAS_MASKS false
 #define KERNEL_TABLE hccl_portable_kernels
+#define DIVIDER_TABLE hccl_portable_dividers
 #include "kernels/reduce_vector.h"
 
 INLINE vector load(const char *from, size_t bytes) {

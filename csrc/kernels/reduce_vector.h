@@ -1,8 +1,8 @@
 /* Vector types of VECTOR_BYTES, and what an instruction set must provide for them.
 
-   An instruction set's file defines VECTOR_BYTES, TARGET (its function attribute), HAS_MASKS and
-   KERNEL_TABLE, includes this header, defines the functions declared below, and then includes
-   reduce_kernels.h. */
+   An instruction set's file defines VECTOR_BYTES, TARGET (its function attribute), HAS_MASKS,
+   KERNEL_TABLE and DIVIDER_TABLE, includes this header, defines the functions declared below, and
+   then includes reduce_kernels.h. */
 #pragma once
 
 #include <stdint.h>

@@ -42,6 +42,7 @@ typedef struct {
     struct queued_work *device_work; /* NULL unless a buffer lies on a device. */
     const hccl_batch_item *items;
     int item_count;
+    float timeout; /* In seconds, if the call has one of its own. Else 0. */
     uint8_t input_order, output_order; /* 0, BY_VIEWS_INDICES or BY_FORTRANS_MEMORY. */
     /* If the output can be put in the other order after the call: its layout in that one. */
     const struct hccl_layout *in_other_order;

@@ -13,6 +13,7 @@
 #define HCCL_USER_OP 12
 #define HCCL_ORDERED_USER_OP 13
 #define HCCL_ANY_OP_ON_DEVICE 14
+#define HCCL_AVERAGE 15
 #define HCCL_NO_OP 255
 
 typedef enum {
@@ -74,6 +75,9 @@ static inline bool types_match(int one, int other) {
 }
 
 static inline bool finds_location(int op) { return op == HCCL_MINLOC || op == HCCL_MAXLOC; }
+
+/* An average is a sum, which the slice loop then divides. */
+static inline int kernel_op_of(int op) { return op == HCCL_AVERAGE ? HCCL_SUM : op; }
 
 static inline bool is_user_op(int op) { return op == HCCL_USER_OP || op == HCCL_ORDERED_USER_OP; }
 

@@ -51,6 +51,7 @@ OP_NAMES = {
     **dict(enumerate(PREDEFINED_OPS)),
     USER_OP: "user-defined",
     ORDERED_USER_OP: "user-defined and not commutative",
+    lib.HCCL_AVERAGE: "AVG",
     ON_DEVICE: "any, on device buffers",
 }
 

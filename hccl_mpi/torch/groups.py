@@ -1,7 +1,6 @@
 """Makes the communicator behind one of torch's process groups."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,25 +13,53 @@ from hccl_mpi.drop_in.switches import wanted_profile, wanted_summary
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.runtime import profiling
-from hccl_mpi.runtime.config import read_options
 from hccl_mpi.runtime.faults.thread_timeout import CallInThread
 from hccl_mpi.runtime.job import threads_may_call_mpi
+from hccl_mpi.torch.backend import Backend
 from hccl_mpi.torch.process_group import ProcessGroup
 from hccl_mpi.torch.rendezvous import check_place
+from hccl_mpi.torch.timeouts import limit_for
 
 
-def make_group(options: Any) -> ProcessGroup:
-    """Only the group's members call it."""
+def make_group(options: Any, request: Mapping[str, Any]) -> ProcessGroup:
+    """Only the group's members call it. `request` has the variables of torch's function that makes
+    groups, since `options` does not say which devices are ours."""
     if dist.is_initialized():
         check_place(dist.get_rank(), dist.get_world_size())
     else:
         check_place(options.group_rank, options.group_size)
     _join_job()
-    # torch always gives a timeout, so the variable could otherwise never count.
-    limits = options.timeout.total_seconds(), read_options({}, os.environ).timeout
-    timeout = min(filter(None, limits), default=0)
+    timeout = limit_for(options.timeout)
     ranks = options.global_ranks_in_group or range(MPI.COMM_WORLD.size)
-    return ProcessGroup(options.store, Comm(_comm_in_time(ranks, timeout), timeout=timeout))
+    backend = Backend(Comm(_comm_in_time(ranks, timeout), timeout=timeout))
+    names = request["backend_config"].get_device_backend_map()
+    devices = [device for device, name in names.items() if name == "hccl_mpi"]
+    rest = ",".join(f"{device}:{name}" for device, name in names.items() if device not in devices)
+    others = _group_of_other_backends(rest, options, request["backend_options"]) if rest else None
+    return ProcessGroup(request["prefix_store"], backend, devices, others)
+
+
+def _group_of_other_backends(names: str, options: Any, backend_options: Any) -> Any:
+    """Once a back end has made a whole group, as ours does, torch makes no others."""
+    c10d, tag = dist.distributed_c10d, "hccl_mpi's other devices"
+    group, _ = c10d._new_process_group_helper(
+        options.group_size,
+        options.group_rank,
+        options.global_ranks_in_group,
+        c10d.Backend(names),
+        options.store,
+        options.group_id,
+        backend_options,
+        options.timeout,
+        pg_tag=tag,
+    )
+    # Ours takes its place and its name.
+    world = c10d._world
+    for table in world.pg_map, world.pg_names, world.pg_backend_config, world.pg_group_ranks:
+        table.pop(group, None)
+    del world.tags_to_pg[world.pg_to_tag.pop(group)]
+    c10d._unregister_process_group(options.group_id)
+    return group
 
 
 def _comm_in_time(ranks: Sequence[int], timeout: float) -> MPI.Intracomm:

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 
 from mpi4py import MPI
 
@@ -15,26 +16,75 @@ from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.stall_detector import FIRST_QUERY_AFTER
 from hccl_mpi.runtime.faults.transfer_stalls import EndedPeerWatch
 from hccl_mpi.runtime.job import tag_limit
-from hccl_mpi.torch.tensors import Tensor
+from hccl_mpi.torch.large_tags import LargeTags, Request
+from hccl_mpi.torch.tensors import Tensor, as_bytes
 
 LONGEST_NAP = 1e-3
+
+
+class Mailbox:
+    def __init__(self, comm: Comm) -> None:
+        self.comm, self.timeout = comm, comm._session.options.timeout
+        self._large_tags = LargeTags(comm, tag_limit())
+        self._messages: list[Message] = []  # Their tensors must live, even if their Work does not.
+        self._next_sweep_at = 0
+
+    def send(self, tensor: Tensor, peer: int, tag: int) -> "Message":
+        return self._post(self.comm.Isend, self._large_tags.send, tensor, peer, tag, sends=True)
+
+    def receive(self, tensor: Tensor, peer: int | None, tag: int) -> "Message":
+        return self._post(self.comm.Irecv, self._large_tags.receive, tensor, peer, tag, sends=False)
+
+    def _post(
+        self,
+        start: Callable[..., MPI.Request],
+        start_with_large_tag: Callable[..., Request],
+        tensor: Tensor,
+        peer: int | None,
+        tag: int,
+        sends: bool,
+    ) -> "Message":
+        if tag < 0:
+            raise BadValue(f"the tag is {tag}, expected 0 or more")
+        if peer is not None and not 0 <= peer < self.comm.size:
+            raise BadValue(f"the peer is rank {peer}, expected 0 to {self.comm.size - 1}")
+        rank = MPI.ANY_SOURCE if peer is None else peer
+        request: Request
+        if tag >= self._large_tags.tag:
+            request = start_with_large_tag(as_bytes(tensor), rank, tag)
+        elif tensor.is_cpu:
+            request = start(MPI.buffer.fromaddress(tensor.data_ptr(), tensor.nbytes), rank, tag)
+        else:
+            request = start(as_bytes(tensor), rank, tag)
+        self._messages.append(message := Message(self, request, tensor, peer, tag, sends))
+        if len(self._messages) >= self._next_sweep_at:
+            self._messages = [each for each in self._messages if each.is_in_flight]
+            self._next_sweep_at = 2 * len(self._messages)
+        return message
+
+    def close(self) -> None:
+        """MPI may still use the tensors of messages in flight."""
+        if any(each.is_in_flight for each in self._messages) or self._large_tags.is_busy():
+            entry.keep_forever((self._messages, self._large_tags))
 
 
 class Message:
     """`peer` is None for any source, until the message has come."""
 
-    def __init__(self, comm: Comm, tensor: Tensor, peer: int | None, tag: int, sends: bool) -> None:
-        if not 0 <= tag <= tag_limit():
-            raise BadValue(f"the tag is {tag}, expected 0 to {tag_limit()} on this MPI")
-        if peer is not None and not 0 <= peer < comm.size:
-            raise BadValue(f"the peer is rank {peer}, expected 0 to {comm.size - 1}")
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        request: Request,
+        tensor: Tensor,
+        peer: int | None,
+        tag: int,
+        sends: bool,
+    ) -> None:
         self.peer, self._tensor, self._sends, self._tag = peer, tensor, sends, tag
-        self._session, self._room = comm._session, tensor.nbytes
+        self._session, self._timeout = mailbox.comm._session, mailbox.timeout or math.inf
+        self._request, self._room = request, tensor.nbytes
         self._lock = threading.Lock()  # Two threads may not test one request.
         self._error: Exception | None = None
-        start, memory = comm.Isend if sends else comm.Irecv, tensor.data_ptr()
-        buffer = MPI.buffer.fromaddress(memory, tensor.nbytes)
-        self._request = start(buffer, MPI.ANY_SOURCE if peer is None else peer, tag)
 
     def poll(self) -> bool:
         with self._lock:
@@ -70,7 +120,7 @@ class Message:
         self._await(takes_no_core=True)
 
     def _await(self, takes_no_core: bool) -> None:
-        timeout, began = self._session.options.timeout or math.inf, time.monotonic()
+        timeout, began = self._timeout, time.monotonic()
         others = range(self._session.size)
         watch = EndedPeerWatch(began + FIRST_QUERY_AFTER)
 
@@ -94,7 +144,8 @@ class Message:
             return bool(self._error)
 
         try:
-            entry.wait_until(is_over, math.inf, self._request)
+            observed = [self._request] if isinstance(self._request, MPI.Request) else []
+            entry.wait_until(is_over, math.inf, *observed)
         except DeadlockError as error:
             self._error = error
 

@@ -1,337 +1,220 @@
-"""The process group. It translates each of torch's calls into the communicator's."""
+"""The process group. It gives plain calls straight to the back end, and others to torch's
+dispatcher, which is where tracing, tensor subclasses and the other devices' back ends get them."""
 
 from collections.abc import Sequence
-from functools import partial
-from itertools import takewhile
+from contextlib import nullcontext
+from datetime import timedelta
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from mpi4py import MPI
-from torch.distributed.distributed_c10d import AllgatherOptions
+from torch._C import _dispatch_tls_local_include_set
+from torch._C._autograd import _profiler_enabled
+from torch._C._distributed_c10d import AllgatherOptions, _allow_inflight_collective_as_graph_input
 
-from hccl_mpi.api import collectives
-from hccl_mpi.api.collectives import Form
-from hccl_mpi.api.comm import Comm
-from hccl_mpi.api.methods import bind
 from hccl_mpi.errors import BadValue
-from hccl_mpi.native import BoundCall, entry
-from hccl_mpi.torch.entry_points import never_compiled, short_form
-from hccl_mpi.torch.messages import Message
-from hccl_mpi.torch.reductions import sum_sparse, translate
-from hccl_mpi.torch.tensors import (
-    Step,
-    Tensor,
-    TensorBuffer,
-    apart,
-    as_blocks,
-    is_block,
-    readable,
-    split_rows,
-    writable,
-    writable_list,
+from hccl_mpi.torch import older_torch
+from hccl_mpi.torch.backend import DISPATCHER_CALLS_PYTHON, Backend
+from hccl_mpi.torch.tensors import Tensor
+from hccl_mpi.torch.uncompiled import never_compiled
+from hccl_mpi.torch.work import works_made
+
+_Keys = torch._C.DispatchKeySet
+_USUAL_KEYS = _Keys(torch._C.DispatchKey.BackendSelect) | _Keys(
+    torch._C.DispatchKey.ADInplaceOrView
 )
-from hccl_mpi.torch.work import Work
-
-Tensors = list[Tensor]
-Lists = list[Tensors]
-
-# For callers that leave the options out.
-_ALLREDUCE, _REDUCE_SCATTER = dist.AllreduceOptions(), dist.ReduceScatterOptions()
-_ASYNC = dist.BarrierOptions()  # Where only `asyncOp` is read.
+_KEYS_OF_MODES = ~_USUAL_KEYS.raw_repr()
+_PLAIN_CLASSES = torch.Tensor, torch.nn.Parameter
 
 
-def _only(listed: Sequence[Any]) -> Any:
-    if len(listed) != 1:
-        raise BadValue(f"the call has {len(listed)} tensors or lists for this rank, expected one")
-    return listed[0]
+def _routed(name: str, label: str, options: type | None, tensors: int, older: str = "") -> Any:
+    """The method for one of the back end's. `label` is the profiler's name for it, and `tensors`
+    counts its leading parameters that have tensors. `older` is its name before torch 2.13."""
+    implementation = getattr(Backend, name)
+    parameters = implementation.__code__.co_argcount - 1
+    in_torch = name if hasattr(dist.ProcessGroup, name) else older
+
+    def method(self: "ProcessGroup", *args: Any, **keywords: Any) -> Any:
+        if len(keywords) == 1 and "opts" in keywords:
+            args += (keywords.pop("opts"),)
+        if (
+            len(args) == parameters
+            and not keywords
+            and (options is None or type(args[-1]) is options)
+            and self._are_plain(args[:tensors])
+            and not self._is_observed()
+            and (tensors or self._is_ours(args))
+        ):
+            return implementation(self._backend, *args)
+        return self._dispatch(in_torch, label if self._is_ours(args) else "", args, keywords)
+
+    return method
 
 
 @never_compiled
 class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     """The methods' names and parameters are torch's. `comm` has the statistics."""
 
-    supports_coalescing = supports_splitting = False
-
-    def __init__(self, store: Any, comm: Comm) -> None:
+    def __init__(self, store: Any, backend: Backend, devices: Sequence[str], others: Any) -> None:
+        """`others` is None, or a group with the back ends of the remaining devices."""
+        self.comm = comm = backend.comm
         super().__init__(comm.rank, comm.size)
-        self._register_backend(torch.device("cpu"), self.BackendType.CUSTOM, None)
-        self.comm, self._store, self._session = comm, store, comm._session
-        self._rank, self._size = comm.rank, comm.size
-        self._has_threads = not comm._why_nonblocking_goes_to_mpi()
-        self._spans_hosts = self._session.context.topology.host_count > 1
-        self._name = self._description = ""
-        self._unfinished: dict[Work, None] = {}  # They have steps left that no one may wait for.
-        self._messages: list[Message] = []  # Their tensors must live, even if their Work does not.
-        self._next_sweep_at = 0
+        self._backend, self._devices, self._has_cpu = backend, tuple(devices), "cpu" in devices
+        self._other_devices = [each.type for each in others._device_types] if others else []
+        self._others, self._has_hooks_of_calls = others, False
+        # torch's own methods would come back to ours, so a plain group reaches the dispatcher.
+        self._plain = dist.ProcessGroup(store, comm.rank, comm.size)
+        groups, kinds = (self, self._plain), self.BackendType
+        ours = backend if DISPATCHER_CALLS_PYTHON else older_torch.serve(groups, backend, devices)
+        for group in groups:
+            for device in map(torch.device, devices):
+                group._register_backend(device, kinds.CUSTOM, ours)
+            for device in map(torch.device, self._other_devices):
+                theirs = others._get_backend(device)
+                kind = dist.Backend.backend_type_map.get(theirs.name(), kinds.CUSTOM)
+                # A group keeps one back end of each kind.
+                group._register_backend(device, kinds.MPI if kind == kinds.CUSTOM else kind, theirs)
 
-    # ---- Running calls ----
+    # ---- Collectives and messages ----
 
-    def _bind(self, form: Form, *arguments: Any) -> BoundCall:
-        return bind(self.comm, self._session, form, form(*arguments))
+    allreduce = _routed("allreduce", "all_reduce", dist.AllreduceOptions, 1)
+    allreduce_coalesced = _routed(
+        "allreduce_coalesced", "all_reduce", dist.AllreduceCoalescedOptions, 1
+    )
+    reduce = _routed("reduce", "reduce", dist.ReduceOptions, 1)
+    reduce_scatter = _routed("reduce_scatter", "reduce_scatter", dist.ReduceScatterOptions, 2)
+    reduce_scatter_single = _reduce_scatter_base = _routed(
+        "reduce_scatter_single",
+        "reduce_scatter",
+        dist.ReduceScatterOptions,
+        2,
+        "_reduce_scatter_base",
+    )
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced = _routed(
+        "reduce_scatter_single_coalesced",
+        "reduce_scatter",
+        dist.ReduceScatterOptions,
+        2,
+        "reduce_scatter_tensor_coalesced",
+    )
+    broadcast = _routed("broadcast", "broadcast", dist.BroadcastOptions, 1)
+    allgather = _routed("allgather", "all_gather", AllgatherOptions, 2)
+    allgather_coalesced = _routed("allgather_coalesced", "all_gather", AllgatherOptions, 2)
+    all_gather_single = _allgather_base = _routed(
+        "all_gather_single", "all_gather", AllgatherOptions, 2, "_allgather_base"
+    )
+    all_gather_single_coalesced = allgather_into_tensor_coalesced = _routed(
+        "all_gather_single_coalesced",
+        "all_gather",
+        AllgatherOptions,
+        2,
+        "allgather_into_tensor_coalesced",
+    )
+    gather = _routed("gather", "gather", dist.GatherOptions, 2)
+    scatter = _routed("scatter", "scatter", dist.ScatterOptions, 2)
+    alltoall = _routed("alltoall", "all_to_all", dist.AllToAllOptions, 2)
+    all_to_all_single = alltoall_base = _routed(
+        "all_to_all_single", "all_to_all", dist.AllToAllOptions, 2, "alltoall_base"
+    )
+    barrier = _routed("barrier", "barrier", dist.BarrierOptions, 0)
+    send = _routed("send", "send", None, 1)
+    recv = _routed("recv", "recv", None, 1)
+    recv_anysource = recvAnysource = _routed("recv_anysource", "recvAnySource", None, 1)
 
-    def _run(self, calls: list[BoundCall], after: list[Step], result: Tensors, opts: Any) -> Work:
-        if opts.asyncOp and self._has_threads and calls:
-            entry.launch(tuple(calls))
-            work = Work(calls, after, result)
-            work.uses_network = self._spans_hosts
-            if after:
-                self._track(work, after)
-            return work
-        return self._run_to_end(calls, after, result)
+    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Any:
+        """The dispatcher gives a back end in Python only the form with a list."""
+        if self.comm.rank != opts.rootRank:
+            return self.gather([], [input], opts)
+        if output.numel() != self.comm.size * input.numel():
+            expected = f"{self.comm.size} times the input's {input.numel()}"
+            raise BadValue(f"the output has {output.numel()} elements, expected {expected}")
+        return self.gather([list(output.tensor_split(self.comm.size))], [input], opts)
 
-    def _run_to_end(self, calls: list[BoundCall], after: list[Step], result: Tensors) -> Work:
-        for call in calls:
-            call.run()
-        work = Work((), after, result)
-        if after:
-            work.wait()
-        return work
+    gather_into_tensor = gather_single
 
-    def _track(self, work: Work, after: list[Step]) -> None:
-        for earlier in list(takewhile(Work.is_completed, list(self._unfinished))):
-            self._unfinished.pop(earlier, None)  # A failed one has not taken itself out.
-        self._unfinished[work] = None
-        after.append(partial(self._unfinished.pop, work, None))
-
-    # ---- Reductions ----
-
-    @short_form(dist.AllreduceOptions, (1,), "op", "timeout")
-    def allreduce(self, tensors: Tensors, opts: Any) -> Work:
-        _only(tensors)
-        return self.allreduce_coalesced(tensors, opts)
-
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = _ALLREDUCE) -> Work:
-        calls: list[BoundCall] = []
-        after: list[Step] = []
-        for tensor in tensors:
-            if tensor.is_sparse and tensor.is_cpu:
-                sum_sparse(self.comm, tensor, opts.reduceOp)
-                continue
-            data = writable(tensor, after, is_read=True)
-            op = translate(opts.reduceOp, data, self._size, after)
-            calls.append(self._bind(collectives.Allreduce, MPI.IN_PLACE, TensorBuffer(data), op))
-        return self._run(calls, after, tensors, opts)
-
-    @short_form(dist.ReduceOptions, (1,), "root", "op", "timeout")
-    def reduce(self, tensors: Tensors, opts: Any) -> Work:
-        after: list[Step] = []
-        root, tensor = opts.rootRank, _only(tensors)
-        if self._rank == root:
-            data = writable(tensor, after, is_read=True)
-            op = translate(opts.reduceOp, data, self._size, after)
-            call = self._bind(collectives.Reduce, MPI.IN_PLACE, TensorBuffer(data), op, root)
+    def monitored_barrier(self, timeout: timedelta, wait_all_ranks: bool = False) -> None:
+        if self._has_cpu:
+            self._backend.monitored_barrier(SimpleNamespace(timeout=timeout))
         else:
-            op = translate(opts.reduceOp, tensor, self._size, [])
-            call = self._bind(collectives.Reduce, TensorBuffer(readable(tensor)), None, op, root)
-        return self._run([call], after, tensors, opts)
+            self._plain.monitored_barrier(timeout, wait_all_ranks)
 
-    @short_form(dist.ReduceScatterOptions, (1, 2), "op", "timeout")
-    def reduce_scatter(self, outputs: Tensors, inputs: Lists, opts: Any) -> Work:
-        calls: list[BoundCall] = []
-        after: list[Step] = []
-        for output, blocks in zip(outputs, inputs, strict=True):
-            blocks = [readable(each).detach() for each in blocks]
-            joined, target = torch.cat([each.view(-1) for each in blocks]), writable(output, after)
-            op = translate(opts.reduceOp, target, self._size, after)
-            counts = [each.numel() for each in blocks]
-            buffers = TensorBuffer(joined), TensorBuffer(target)
-            calls.append(self._bind(collectives.Reduce_scatter, *buffers, counts, op))
-        return self._run(calls, after, outputs, opts)
+    # ---- Which way a call takes ----
 
-    def reduce_scatter_single(
-        self, output: Tensor, input: Tensor, opts: Any = _REDUCE_SCATTER
-    ) -> Work:
-        return self.reduce_scatter_single_coalesced([output], [input], opts)
+    def _are_plain(self, given: Any) -> bool:
+        for each in given:
+            if type(each) in _PLAIN_CLASSES:
+                if not (self._has_cpu if each.is_cpu else each.device.type in self._devices):
+                    return False
+            elif type(each) is not list or not self._are_plain(each):
+                return False
+        return True
 
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = _REDUCE_SCATTER
-    ) -> Work:
-        calls: list[BoundCall] = []
-        after: list[Step] = []
-        for output, input in zip(outputs, inputs, strict=True):
-            source, target = readable(input), writable(output, after)
-            op = translate(opts.reduceOp, target, self._size, after)
-            buffers = TensorBuffer(apart(source, [target])), TensorBuffer(target)
-            calls.append(self._bind(collectives.Reduce_scatter_block, *buffers, op))
-        return self._run(calls, after, outputs, opts)
+    def _is_observed(self) -> bool:
+        return bool(
+            _dispatch_tls_local_include_set().raw_repr() & _KEYS_OF_MODES
+            or _profiler_enabled()
+            or _allow_inflight_collective_as_graph_input()
+            or self._has_hooks_of_calls
+        )
 
-    # ---- Moving data ----
+    def _is_ours(self, given: Any) -> bool:
+        if isinstance(given, list | tuple):
+            return all(map(self._is_ours, given))
+        device = getattr(given, "device", None)  # Of a tensor, or of a barrier's options.
+        return device is None or device.type not in self._other_devices
 
-    @short_form(dist.BroadcastOptions, (1,), "root", "timeout")
-    def broadcast(self, tensors: Tensors, opts: Any) -> Work:
-        after: list[Step] = []
-        root = opts.rootRank
-        data = readable(_only(tensors)) if self._rank == root else writable(_only(tensors), after)
-        call = self._bind(collectives.Bcast, TensorBuffer(data), root)
-        return self._run([call], after, tensors, opts)
+    def _dispatch(self, name: str, label: str, args: Any, keywords: dict[str, Any]) -> Any:
+        is_profiled = label and _profiler_enabled()
+        event = torch.profiler.record_function(f"hccl_mpi:{label}") if is_profiled else None
+        with event or nullcontext(), works_made() as works:
+            returned = getattr(self._plain, name)(*args, **keywords)
+            if event and works and not works[-1].is_completed():
+                event._call_end_callbacks_on_future(works[-1].get_future())
+        if len(works) != 1:
+            return returned
+        # What the dispatcher wraps around our work lacks `is_completed` and more.
+        if _allow_inflight_collective_as_graph_input():
+            works[0].registered_as = returned
+        return works[0]
 
-    @short_form(AllgatherOptions, (2, 1), "timeout")
-    def allgather(self, outputs: Lists, inputs: Tensors, opts: Any) -> Work:
-        after: list[Step] = []
-        call = self._bind_allgather(_only(outputs), _only(inputs), after)
-        return self._run([call], after, outputs[0], opts)
+    def register_pre_hook(self, *args: Any) -> None:
+        self._has_hooks_of_calls = True
+        self._plain.register_pre_hook(*args)
 
-    def allgather_coalesced(self, outputs: Lists, inputs: Tensors, opts: Any = _ASYNC) -> Work:
-        """`outputs` has a list for each rank."""
-        after: list[Step] = []
-        pairs = zip(zip(*outputs, strict=True), inputs, strict=True)
-        calls = [self._bind_allgather(blocks, own, after) for blocks, own in pairs]
-        return self._run(calls, after, [each for listed in outputs for each in listed], opts)
+    def register_post_hook(self, *args: Any) -> None:
+        self._has_hooks_of_calls = True
+        self._plain.register_post_hook(*args)
 
-    def _bind_allgather(
-        self, blocks: Sequence[Tensor], own: Tensor, after: list[Step]
-    ) -> BoundCall:
-        targets = writable_list(blocks, after)
-        source = TensorBuffer(apart(readable(own), targets))
-        return self._bind(collectives.Allgatherv, source, as_blocks(targets, self._size))
+    def unregister_pre_hook(self, number: int) -> None:
+        self._plain.unregister_pre_hook(number)
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = _ASYNC) -> Work:
-        return self.all_gather_single_coalesced([output], [input], opts)
-
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = _ASYNC
-    ) -> Work:
-        calls: list[BoundCall] = []
-        after: list[Step] = []
-        for output, input in zip(outputs, inputs, strict=True):
-            source, target = readable(input), writable(output, after)
-            fits = source.dtype == target.dtype and source.nbytes * self._size == target.nbytes
-            is_in_place = fits and is_block(source, target, self._rank)
-            own = MPI.IN_PLACE if is_in_place else TensorBuffer(apart(source, [target]))
-            calls.append(self._bind(collectives.Allgather, own, TensorBuffer(target)))
-        return self._run(calls, after, outputs, opts)
-
-    @short_form(dist.GatherOptions, (2, 1), "root", "timeout")
-    def gather(self, outputs: Lists, inputs: Tensors, opts: Any) -> Work:
-        after: list[Step] = []
-        result = _only(outputs) if self._rank == opts.rootRank else []
-        targets = writable_list(result, after)
-        source = TensorBuffer(apart(readable(_only(inputs)), targets))
-        blocks = as_blocks(targets, self._size) if self._rank == opts.rootRank else None
-        call = self._bind(collectives.Gatherv, source, blocks, opts.rootRank)
-        return self._run([call], after, result, opts)
-
-    def gather_single(self, output: Tensor, input: Tensor, opts: Any) -> Work:
-        after: list[Step] = []
-        targets = [writable(output, after)] if self._rank == opts.rootRank else []
-        source = TensorBuffer(apart(readable(input), targets))
-        whole = TensorBuffer(targets[0]) if targets else None
-        call = self._bind(collectives.Gather, source, whole, opts.rootRank)
-        return self._run([call], after, [output], opts)
-
-    @short_form(dist.ScatterOptions, (1, 2), "root", "timeout")
-    def scatter(self, outputs: Tensors, inputs: Lists, opts: Any) -> Work:
-        after: list[Step] = []
-        target, blocks = writable(_only(outputs), after), None
-        if self._rank == opts.rootRank:
-            sources = [apart(readable(each), [target]) for each in _only(inputs)]
-            blocks = as_blocks(sources, self._size)
-        call = self._bind(collectives.Scatterv, blocks, TensorBuffer(target), opts.rootRank)
-        return self._run([call], after, outputs, opts)
-
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = _ASYNC) -> Work:
-        after: list[Step] = []
-        targets = writable_list(outputs, after)
-        sources = [apart(readable(each), targets) for each in inputs]
-        buffers = as_blocks(sources, self._size), as_blocks(targets, self._size)
-        return self._run([self._bind(collectives.Alltoallv, *buffers)], after, outputs, opts)
-
-    def all_to_all_single(
-        self,
-        output: Tensor,
-        input: Tensor,
-        output_split_sizes: Sequence[int],
-        input_split_sizes: Sequence[int],
-        opts: Any = _ASYNC,
-    ) -> Work:
-        """Always a V call: one rank may give splits where another gives none."""
-        after: list[Step] = []
-        target = writable(output, after)
-        sent = split_rows(apart(readable(input), [target]), input_split_sizes, self._size)
-        received = split_rows(target, output_split_sizes, self._size)
-        return self._run([self._bind(collectives.Alltoallv, sent, received)], after, [output], opts)
-
-    @short_form(dist.BarrierOptions, (), "timeout")
-    def barrier(self, opts: Any) -> Work:
-        """As in Gloo, the collectives before it are complete when it is. With a timeout of its own
-        it blocks."""
-        after: list[Step] = [each.complete for each in list(self._unfinished)]
-        call = self._bind(collectives.Barrier)
-        if (timeout := opts.timeout.total_seconds()) <= 0:
-            return self._run([call], after, [], opts)
-        self._session.monitor.stall_detector.timeout_of_call = timeout
-        try:
-            return self._run_to_end([call], after, [])
-        finally:
-            self._session.monitor.stall_detector.timeout_of_call = 0
-
-    # ---- Messages ----
-
-    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        message = Message(self.comm, readable(_only(tensors)), dstRank, tag, sends=True)
-        return self._posted(message, [], tensors)
-
-    def recv(self, tensors: Tensors, srcRank: int | None, tag: int) -> Work:
-        after: list[Step] = []
-        target = writable(_only(tensors), after, is_read=True)  # A short message fills the front.
-        message = Message(self.comm, target, srcRank, tag, sends=False)
-        return self._posted(message, after, tensors)
-
-    def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
-        return self.recv(tensors, None, tag)
-
-    def _posted(self, message: Message, after: list[Step], tensors: Tensors) -> Work:
-        self._messages.append(message)
-        if len(self._messages) >= self._next_sweep_at:
-            self._messages = [each for each in self._messages if each.is_in_flight]
-            self._next_sweep_at = 2 * len(self._messages)
-        return Work([message], after, tensors)
+    def unregister_post_hook(self, number: int) -> None:
+        self._plain.unregister_post_hook(number)
 
     # ---- The group itself ----
 
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._backend.set_timeout(timeout)
+        if self._others:
+            self._others.set_timeout(timeout)
+
     def shutdown(self) -> None:
-        if self.comm.status == "ready":
-            mark = entry.bind_event(self._session)
-            entry.launch((mark,))
-            Work([mark], [], []).complete()
-        for work in list(self._unfinished):
-            work.complete()
-        # MPI may still use their tensors.
-        entry.keep_forever([each for each in self._messages if each.is_in_flight] or None)
-        self.comm.free()
+        self._backend.shutdown()
+        if self._others:
+            self._others.shutdown()
+        older_torch.stop_serving(self, self._plain)
 
     def abort(self) -> None:
-        self.comm.abort()
+        self._backend.abort()
+        if self._others:
+            self._others.abort()
 
-    def _get_backend(self, device: Any) -> "ProcessGroup":
-        if device.type != "cpu":
-            raise RuntimeError(f"hccl_mpi is no back end for {device}")
-        return self
+    def _get_backend(self, device: Any) -> Any:
+        return self._backend if device.type in self._devices else self._plain._get_backend(device)
 
     def get_group_store(self) -> Any:
-        return self._store
+        return self._plain.get_group_store()
 
     def getBackendName(self) -> str:
         return "hccl_mpi"
-
-    def getGroupName(self) -> str:
-        return self._name
-
-    def setGroupName(self, name: str) -> None:
-        self._name = name
-
-    def getGroupDesc(self) -> str:
-        return self._description
-
-    def setGroupDesc(self, description: str) -> None:
-        self._description = description
-
-    # Their names before torch 2.13, and in C++.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
-    gather_into_tensor = gather_single
-    recvAnysource = recv_anysource

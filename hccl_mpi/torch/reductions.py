@@ -1,20 +1,20 @@
 """torch's reduce ops in terms of MPI's."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from mpi4py import MPI
 from torch.distributed import ReduceOp
 
-from hccl_mpi.api.comm import Comm
+from hccl_mpi.api import collectives
 from hccl_mpi.errors import BadOp
-from hccl_mpi.torch.tensors import REDUCIBLE, Step, Tensor, TensorBuffer, readable
+from hccl_mpi.torch.tensors import REDUCIBLE, Tensor, buffer_of, finish_copies, readable
 
-_AVG = ReduceOp.AVG
+AVG = ReduceOp.AVG
 _OPS = {
     ReduceOp.SUM: MPI.SUM,
-    _AVG: MPI.SUM,
+    AVG: MPI.SUM,
     ReduceOp.PRODUCT: MPI.PROD,
     ReduceOp.MIN: MPI.MIN,
     ReduceOp.MAX: MPI.MAX,
@@ -24,34 +24,35 @@ _OPS = {
 }
 
 
-def translate(op: Any, result: Tensor, size: int, after: list[Step]) -> MPI.Op:
-    """An average is a sum, which a step in `after` divides before the others run."""
-    kind, dtype = op.op, result.dtype
-    if kind not in _OPS or dtype not in REDUCIBLE:
+def translate(kind: Any, dtype: Any) -> MPI.Op:
+    """An average is bound as a sum."""
+    op = _OPS.get(kind)
+    if op is None or dtype not in REDUCIBLE or (dtype is torch.bool and kind == AVG):
         raise BadOp(f"hccl_mpi has no {kind.name} of {dtype}")
-    if kind == _AVG:
-        if dtype is torch.bool:
-            raise BadOp(f"hccl_mpi has no AVG of {dtype}")
-        rounding = None if dtype.is_floating_point or dtype.is_complex else "trunc"
-        after.insert(0, partial(result.data.div_, size, rounding_mode=rounding))
-    return _OPS[kind]
+    return op
 
 
-def sum_sparse(comm: Comm, tensor: Tensor, op: Any) -> None:
-    """It blocks, since no rank knows how much the others have."""
-    if op.op != ReduceOp.SUM:
-        raise BadOp(f"the op is {op.op.name}, but sparse tensors have only SUM")
-    own = tensor.detach().coalesce()
-    rows = torch.empty(comm.size, dtype=torch.int64)
-    comm.Allgather(TensorBuffer(torch.tensor([len(own.values())])), TensorBuffer(rows))
+class SparseSum:
+    """It takes several calls, since no rank knows how much the others have."""
 
-    def gathered(part: Tensor) -> Tensor:
-        whole = part.new_empty((int(rows.sum()), *part.shape[1:]))
-        counts = (rows * part.shape[1:].numel()).tolist()
-        comm.Allgatherv(TensorBuffer(readable(part)), [TensorBuffer(whole), counts])
-        return whole
+    def __init__(self, tensor: Tensor, kind: Any) -> None:
+        if kind != ReduceOp.SUM:
+            raise BadOp(f"the op is {kind.name}, but sparse tensors have only SUM")
+        self._tensor, self._own = tensor, tensor.detach().coalesce().cpu()
 
-    indices, values = gathered(own.indices().T).T, gathered(own.values())
-    total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True)
-    with torch.no_grad():
-        tensor.copy_(total.coalesce())
+    def run(self, call: Callable[..., None], size: int) -> None:
+        """`call` runs a collective, given its form and arguments."""
+        own, rows = self._own, torch.empty(size, dtype=torch.int64, device="cpu")
+        call(collectives.Allgather, buffer_of(rows.new_tensor(len(own.values()))), buffer_of(rows))
+
+        def gathered(part: Tensor) -> Tensor:
+            whole = part.new_empty((int(rows.sum()), *part.shape[1:]))
+            counts = (rows * part.shape[1:].numel()).tolist()
+            call(collectives.Allgatherv, buffer_of(readable(part)), [buffer_of(whole), counts])
+            return whole
+
+        indices, values = gathered(own.indices().T).T, gathered(own.values())
+        total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=True)
+        with torch.inference_mode(self._tensor.is_inference()), torch.no_grad():
+            self._tensor.copy_(total.coalesce().to(self._tensor.device))
+        finish_copies(self._tensor)

@@ -17,23 +17,17 @@ Tensor = Any
 Step = Callable[[], object]
 
 REDUCIBLE = frozenset(getattr(torch, name) for name in KERNEL_TYPES)
-_PLAIN_CLASSES = torch.Tensor, torch.nn.Parameter
 _DLPACK_CPU = 1, 0
 
 
-class TensorBuffer:
+class HostBuffer:
     """`Tensor.__dlpack__` is slow and refuses parameters, and after `Tensor.numpy` FSDP could not
     free the storage."""
 
     __slots__ = "owners", "tensor"
 
     def __init__(self, tensor: Tensor, owners: object = None) -> None:
-        self.tensor = tensor if tensor.dtype in REDUCIBLE else as_bytes(tensor)
-        self.owners = owners
-
-    @property
-    def dtype(self) -> Any:
-        return self.tensor.dtype
+        self.tensor, self.owners = tensor, owners
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU
@@ -42,44 +36,44 @@ class TensorBuffer:
         return self.tensor.detach().__dlpack__(**options) if options else to_dlpack(self.tensor)
 
 
+def buffer_of(tensor: Tensor) -> Any:
+    """Of a dense tensor. On a GPU, its own `__dlpack__` orders the current stream's work first."""
+    if tensor.dtype not in REDUCIBLE:
+        tensor = as_bytes(tensor)
+    return HostBuffer(tensor) if tensor.is_cpu else tensor.detach()
+
+
 def as_bytes(tensor: Tensor) -> Tensor:
     return tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
 
 
-def checked(tensor: Tensor) -> Tensor:
-    if type(tensor) not in _PLAIN_CLASSES:
-        if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
-            return checked(tensor.trigger_wait())
-        if tensor.numel() and tensor.is_cpu and not tensor.data_ptr():
-            raise BadType(f"the tensor is a {type(tensor).__name__}, expected one with memory")
-    if not tensor.is_cpu:
-        raise BadValue(
-            f"the tensor is on {tensor.device}, but hccl_mpi takes only CPU tensors. Give others "
-            'a group of their own, such as new_group(backend="nccl")',
-            Result.NOT_SUPPORT,
-        )
-    if tensor.layout is not torch.strided:
-        message = f"the tensor has the layout {tensor.layout}; only all_reduce takes sparse_coo"
-        raise BadType(message, Result.NOT_SUPPORT)
-    return tensor
+# ---- One tensor ----
 
 
 def readable(tensor: Tensor) -> Tensor:
     """With its values side by side in C order."""
-    tensor = checked(tensor)
     return tensor if _is_dense(tensor) else _dense_copy(tensor)
 
 
 def writable(tensor: Tensor, after: list[Step], is_read: bool = False) -> Tensor:
     """Likewise. If that takes a copy, a step in `after` writes it back."""
-    tensor = checked(tensor)
-    return tensor if _is_dense(tensor) else stand_in(tensor, after, is_read)
-
-
-def stand_in(tensor: Tensor, after: list[Step], is_read: bool = False) -> Tensor:
-    copy = _dense_copy(tensor) if is_read else torch.empty(tensor.shape, dtype=tensor.dtype)
-    after.append(partial(tensor.data.copy_, copy))
+    if _is_dense(tensor):
+        return tensor
+    copy = _dense_copy(tensor) if is_read else tensor.new_empty(tensor.shape)
+    after.append(partial(copy_back, [tensor], [copy]))
     return copy
+
+
+def copy_back(targets: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
+    for target, copy in zip(targets, copies, strict=True):
+        target.data.copy_(copy.view(target.shape))
+    finish_copies(targets[0])
+
+
+def finish_copies(target: Tensor) -> None:
+    """Whoever reads the result may be on another thread or stream."""
+    if target.is_cuda:
+        torch.cuda.current_stream(target.device).synchronize()
 
 
 def apart(source: Tensor, targets: Sequence[Tensor]) -> Tensor:
@@ -93,35 +87,6 @@ def is_block(part: Tensor, whole: Tensor, index: int) -> bool:
     return bool(part.data_ptr() == whole.data_ptr() + index * part.nbytes)
 
 
-def writable_list(tensors: Sequence[Tensor], after: list[Step]) -> list[Tensor]:
-    dense = [writable(each, after) for each in tensors]
-    bounds = sorted(_bounds(each) for each in dense if each.numel())
-    if any(start < stop for (_, stop), (start, _) in pairwise(bounds)):
-        first: list[Step] = []
-        dense = [stand_in(each, first) for each in dense]
-        after[:0] = first
-    return dense
-
-
-def as_blocks(tensors: Sequence[Tensor], size: int) -> list[Any]:
-    """The buffer of a V collective whose blocks are these dense tensors."""
-    if len(tensors) != size:
-        raise BadValue(f"the list has {len(tensors)} tensors, expected {size}, one for each rank")
-    if len(dtypes := {each.dtype for each in tensors}) > 1:
-        raise BadType(f"the list has the dtypes {sorted(map(str, dtypes))}, expected one")
-    dtype = tensors[0].dtype if tensors[0].dtype in REDUCIBLE else torch.uint8
-    filled = [_bounds(each) for each in tensors if each.numel()]
-    if not filled:
-        return [TensorBuffer(tensors[0]), [0] * size]
-    low, high, unit = min(filled)[0], max(stop for _, stop in filled), dtype.itemsize
-    if any((start - low) % unit for start, _ in filled):
-        raise BadValue(f"the list's tensors are not aligned to their {unit}-byte elements")
-    span = torch.frombuffer(MPI.buffer.fromaddress(low, high - low), dtype=dtype)
-    counts = [each.nbytes // unit for each in tensors]
-    offsets = [(each.data_ptr() - low) // unit if each.numel() else 0 for each in tensors]
-    return [TensorBuffer(span, tensors), (counts, offsets)]
-
-
 def split_rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[Any]:
     """The buffer of a V collective, for `splits` rows to each rank or else equal shares."""
     rows, splits = len(tensor), [int(each) for each in splits]
@@ -130,12 +95,74 @@ def split_rows(tensor: Tensor, splits: Sequence[int], size: int) -> list[Any]:
     if len(splits) != size or sum(splits) != rows or min(splits) < 0:
         cut = f"into {splits}" if splits else "evenly"
         raise BadValue(f"the tensor's {rows} rows cannot be split {cut} among {size} ranks")
-    buffer = TensorBuffer(tensor)
-    row = buffer.tensor.numel() // rows if rows else 0
-    return [buffer, [row * each for each in splits]]
+    row = _count(tensor) // rows if rows else 0
+    return [buffer_of(tensor), [row * each for each in splits]]
+
+
+# ---- A list with a tensor for each rank, as the buffer of a V collective ----
+
+
+def joined(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([readable(each).detach().view(-1) for each in tensors])
+
+
+def sent_blocks(tensors: Sequence[Tensor], targets: Sequence[Tensor], size: int) -> list[Any]:
+    check_list(tensors, size)
+    if tensors[0].is_cpu:
+        return _where_they_lie([apart(readable(each), targets) for each in tensors])
+    return [buffer_of(joined(tensors)), [*map(_count, tensors)]]
+
+
+def received_blocks(
+    tensors: Sequence[Tensor], after: list[Step], size: int
+) -> tuple[list[Any], Sequence[Tensor]]:
+    """Also gives those of the tensors that the call itself writes."""
+    check_list(tensors, size)
+    if tensors[0].is_cpu and all(map(_is_dense, tensors)) and not _overlap(tensors):
+        return _where_they_lie(tensors), tensors
+    lengths = [each.numel() for each in tensors]
+    whole = tensors[0].new_empty(sum(lengths))
+    after.append(partial(copy_back, tensors, whole.split(lengths)))
+    return [buffer_of(whole), [*map(_count, tensors)]], ()
+
+
+def check_list(tensors: Sequence[Tensor], size: int) -> None:
+    if len(tensors) != size:
+        raise BadValue(f"the list has {len(tensors)} tensors, expected {size}, one for each rank")
+    if len(dtypes := {each.dtype for each in tensors}) > 1:
+        raise BadType(f"the list has the dtypes {sorted(map(str, dtypes))}, expected one")
+    if len({each.is_cpu for each in tensors}) > 1:
+        raise BadValue("the list has tensors on the CPU and on a GPU, expected one device")
+
+
+def _where_they_lie(tensors: Sequence[Tensor]) -> list[Any]:
+    dtype = tensors[0].dtype if tensors[0].dtype in REDUCIBLE else torch.uint8
+    filled = [_bounds(each) for each in tensors if each.numel()]
+    if not filled:
+        return [buffer_of(tensors[0]), [0] * len(tensors)]
+    low, high, unit = min(filled)[0], max(stop for _, stop in filled), dtype.itemsize
+    if any((start - low) % unit for start, _ in filled):
+        raise BadValue(f"the list's tensors are not aligned to their {unit}-byte elements")
+    span = torch.frombuffer(MPI.buffer.fromaddress(low, high - low), dtype=dtype)
+    counts = [each.nbytes // unit for each in tensors]
+    offsets = [(each.data_ptr() - low) // unit if each.numel() else 0 for each in tensors]
+    return [HostBuffer(span, tensors), (counts, offsets)]
+
+
+def _overlap(tensors: Sequence[Tensor]) -> bool:
+    bounds = sorted(_bounds(each) for each in tensors if each.numel())
+    return any(start < stop for (_, stop), (start, _) in pairwise(bounds))
+
+
+def _count(tensor: Tensor) -> int:
+    """Of the elements of its buffer."""
+    return int(tensor.numel() if tensor.dtype in REDUCIBLE else tensor.nbytes)
 
 
 def _is_dense(tensor: Tensor) -> bool:
+    if tensor.layout is not torch.strided:
+        message = f"the tensor has the layout {tensor.layout}; only all_reduce takes sparse_coo"
+        raise BadType(message, Result.NOT_SUPPORT)
     return bool(tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()))
 
 

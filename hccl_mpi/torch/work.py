@@ -2,8 +2,9 @@
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from types import FrameType
 from typing import Any, Protocol
@@ -13,8 +14,8 @@ import torch.distributed as dist
 
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.native import lib
-from hccl_mpi.torch.entry_points import never_compiled
 from hccl_mpi.torch.tensors import Step, Tensor
+from hccl_mpi.torch.uncompiled import never_compiled
 
 # A future's callback may wait for another future, so one thread would not do. They start on demand.
 _completers = ThreadPoolExecutor(64, "hccl-torch")
@@ -29,6 +30,23 @@ class Pending(Protocol):
     def sleep_until_ended(self) -> None: ...
 
 
+class _Collector(threading.local):
+    works: list["Work"] | None = None
+
+
+_collector = _Collector()
+
+
+@contextmanager
+def works_made() -> Iterator[list["Work"]]:
+    """By this thread, meanwhile."""
+    outer, _collector.works = _collector.works, []
+    try:
+        yield _collector.works
+    finally:
+        _collector.works = outer
+
+
 def _is_ddps_own_hook(caller: FrameType | None) -> bool:
     """That is C++ inside a node of the backward pass, and needs its futures only after the pass.
     The pass can then complete them as it ends, which spares it the turns of another thread."""
@@ -41,6 +59,8 @@ class Work(dist.Work):  # type: ignore[misc]
     """`after` has what is left to do once the calls have ended."""
 
     uses_network = False
+    registered_as: Any = None  # With torch, for `wait_tensor`.
+    _is_completed_in_background = False
 
     def __init__(self, calls: Sequence[Pending], after: list[Step], result: list[Tensor]) -> None:
         super().__init__()
@@ -49,14 +69,25 @@ class Work(dist.Work):  # type: ignore[misc]
         self._error: Exception | None = None
         self._future: Any = None
         self._unset: Any = None  # The future that `_future` follows, until it has its value.
+        if _collector.works is not None:
+            _collector.works.append(self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout and not all(call.wait_at_most(timeout.total_seconds()) for call in self.calls):
             raise CollectiveTimeout(f"the call timed out after {timeout.total_seconds():g} s")
         self.complete()
+        if registered := self.registered_as:
+            self.registered_as = None
+            registered.synchronize()  # That takes it out of torch's register.
         if self._error:
             raise self._error
         return True
+
+    def synchronize(self) -> None:
+        """A call that has ended has its result in the GPU's memory, ready for any stream."""
+        self.wait()
+
+    block_current_stream = synchronize
 
     def complete(self) -> None:
         """Keeps any error for `wait`."""
@@ -80,6 +111,9 @@ class Work(dist.Work):  # type: ignore[misc]
             self.complete()
         return has_ended
 
+    def has_failed(self) -> bool:
+        return self._error is not None
+
     def is_success(self) -> bool:
         return self.exception() is None
 
@@ -96,17 +130,23 @@ class Work(dist.Work):  # type: ignore[misc]
         if self._future is not None:
             return self._future
         # Only an error that a callback raises is one for C++ too, and so for DDP.
-        unset = torch.futures.Future()
+        gpus = {each.device for each in self._result if not each.is_cpu}
+        unset = torch.futures.Future(devices=[*gpus])
         self._future, self._unset = unset.then(lambda _: self.result()), unset
         if _is_ddps_own_hook(sys._getframe().f_back):
             torch.autograd.Variable._execution_engine.queue_callback(self.complete)
             if not self.uses_network:
                 lib.hccl_postpone_aicpu()
         elif not self.is_completed():
-            _completers.submit(self._complete_in_background)
+            self.complete_in_background()
         return self._future
 
-    def _complete_in_background(self) -> None:
+    def complete_in_background(self) -> None:
+        if not self._is_completed_in_background:
+            self._is_completed_in_background = True
+            _completers.submit(self._sleep_and_complete)
+
+    def _sleep_and_complete(self) -> None:
         for call in self.calls:
             call.sleep_until_ended()
         self.complete()

@@ -191,29 +191,90 @@ def test_sparse_sums(run, rank, size):
     assert_same(found.to_dense(), sum(dense))
 
 
-def test_messages_meet_by_tag(laid, rank, size):
+def test_an_async_sparse_sum_keeps_its_place_and_blocks_nothing(rank, size):
+    sparse, dense, token = torch.eye(3).to_sparse(), torch.ones(2), torch.zeros(1)
+    if rank == 1:
+        dist.recv(token, 0)
+    works = [dist.all_reduce(each, async_op=True) for each in (sparse, dense)]
+    if rank == 0:
+        dist.send(token, 1)
+    dist.all_reduce(last := torch.ones(1))
+    assert all(work.wait() for work in works)
+    assert_same([sparse.to_dense()[0], dense, last], [torch.tensor([1.0, 0, 0, 1, 1, 1]) * size])
+
+
+def test_an_async_barrier_with_a_timeout_blocks_nothing(ours, rank):
+    options, token = dist.BarrierOptions(), torch.zeros(1)
+    options.timeout = timedelta(seconds=30)
+    if rank == 1:
+        dist.recv(token, 0)
+    work = ours.barrier(options)
+    if rank == 0:
+        dist.send(token, 1)
+    assert work.wait()
+
+
+@pytest.mark.parametrize("count", [1, 5, 3_000_001])
+def test_an_average_is_divided_without_a_wait(rank, size, count):
+    tensor = torch.arange(count, dtype=torch.float64) + 2 * rank
+    work = dist.all_reduce(tensor, ReduceOp.AVG, async_op=True)
+    dist.all_reduce(torch.ones(1))
+    assert torch.equal(tensor, torch.arange(count, dtype=torch.float64) + (size - 1))
+    work.wait()
+
+
+def test_an_average_of_integers_is_rounded_toward_zero(rank, size):
+    dist.all_reduce(tensor := torch.tensor([-1, 1]) * (2 + (rank == 0)), ReduceOp.AVG)
+    assert tensor.tolist() == [-2, 2]
+
+
+def test_an_average_against_a_sum_is_a_mismatch(rank):
+    with pytest.raises(hccl_mpi.MismatchError, match=r"op: .*AVG on rank 0"):
+        dist.all_reduce(torch.ones(2), ReduceOp.SUM if rank else ReduceOp.AVG, dist.new_group())
+
+
+@pytest.mark.parametrize("first", [0, 2**31 - 2], ids=["small tags", "beyond MPI's"])
+def test_messages_meet_by_tag(laid, rank, size, first):
     after, before = (rank + 1) % size, (rank - 1) % size
     found = [laid(torch.zeros(30000, 3)) for _ in range(2)]
-    batch = [dist.P2POp(dist.isend, laid(values(rank + t, 30000)), after, tag=t) for t in (0, 1)]
-    batch += [dist.P2POp(dist.irecv, found[tag], before, tag=tag) for tag in (1, 0)]
+    sent = [laid(values(rank + each, 30000)) for each in (0, 1)]
+    batch = [dist.P2POp(dist.isend, sent[each], after, tag=first + each) for each in (0, 1)]
+    batch += [dist.P2POp(dist.irecv, found[each], before, tag=first + each) for each in (1, 0)]
     for work in dist.batch_isend_irecv(batch):
         work.wait()
     assert_same(found, [values(before + tag, 30000) for tag in (0, 1)])
+    dist.barrier()
     if rank:
-        dist.send(torch.tensor([rank]), 0, tag=7)
+        dist.send(torch.tensor([rank]), 0, tag=first + 1)
     for _ in range(0 if rank else size - 1):
-        assert dist.recv(sender := torch.tensor([0]), tag=7) == sender.item()
+        assert dist.recv(sender := torch.tensor([0]), tag=first + 1) == sender.item()
 
 
-def test_a_short_message_fills_the_front_and_a_long_one_is_named(laid, rank):
+def test_messages_with_a_large_tag_keep_their_order(rank):
+    tag, found = 2**31 - 1, [torch.zeros(50000 if each % 2 else 1) for each in range(100)]
+    receives = [dist.irecv(each, 0, tag=tag) for each in found[:2] if rank == 1]
+    for number, each in enumerate(found if rank == 0 else ()):
+        dist.send(each + number, 1, tag=tag)
+        if number == 1:
+            dist.barrier()
+    if rank:
+        dist.barrier()
+    if rank == 1:
+        receives += [dist.irecv(each, 0, tag=tag) for each in found[2:]]
+        assert all(each.wait() for each in reversed(receives))
+        assert all((each == number).all() for number, each in enumerate(found))
+
+
+@pytest.mark.parametrize("tag", [0, 2**31 - 1])
+def test_a_short_message_fills_the_front_and_a_long_one_is_named(laid, rank, tag):
     if rank == 0:
-        dist.send(torch.zeros(1, 3), 1)
-        dist.send(torch.zeros(4), 1)
+        dist.send(torch.zeros(1, 3), 1, tag=tag)
+        dist.send(torch.zeros(4), 1, tag=tag)
     elif rank == 1:
-        dist.recv(found := laid(torch.ones(2, 3)), 0)
+        dist.recv(found := laid(torch.ones(2, 3)), 0, tag=tag)
         assert found.tolist() == [[0, 0, 0], [1, 1, 1]]
         with pytest.raises(hccl_mpi.MismatchError, match=r"rank 0 sent more .* than the 12"):
-            dist.recv(torch.zeros(3), 0)
+            dist.recv(torch.zeros(3), 0, tag=tag)
 
 
 def test_the_short_forms_of_a_groups_methods(ours, rank, size, gloo):
@@ -281,15 +342,36 @@ def test_a_queued_call_owns_its_temporaries(rank, size, make):
     assert all((each == -1).all() for each in bystanders)
 
 
-def test_a_barriers_own_timeout_may_be_longer_or_shorter(rank, size):
-    group, options = dist.new_group(timeout=timedelta(seconds=1)), dist.BarrierOptions()
-    options.timeout = timedelta(seconds=30)
-    time.sleep(2 if rank == 0 else 0)
+def barrier_within(group, timeout):
+    options = dist.BarrierOptions()
+    options.timeout = timeout
     group.barrier(options).wait()
-    group, options.timeout = dist.new_group(), timedelta(seconds=0.3)
+
+
+def sum_within(group, timeout):
+    options = dist.AllreduceOptions()
+    options.timeout = timeout
+    group.allreduce([torch.ones(2)], options).wait()
+
+
+def sum_after_setting(group, timeout):
+    dist.distributed_c10d._set_pg_timeout(timeout, group)
+    dist.all_reduce(torch.ones(2), group=group)
+
+
+def monitor(group, timeout):
+    dist.monitored_barrier(group, timeout, wait_all_ranks=True)
+
+
+@pytest.mark.parametrize("call", [barrier_within, sum_within, sum_after_setting, monitor])
+def test_a_later_timeout_may_be_longer_or_shorter(rank, size, call):
+    group = dist.new_group(timeout=timedelta(seconds=1))
+    time.sleep(1.5 if rank == 0 else 0)
+    call(group, timedelta(seconds=30))
+    group = dist.new_group()
     if rank:
         with pytest.raises(hccl_mpi.CollectiveTimeout, match="rank 0 did not come"):
-            group.barrier(options).wait()
+            call(group, timedelta(seconds=0.3))
     MPI.COMM_WORLD.Barrier()
     group.comm.resume()
 
@@ -354,7 +436,6 @@ def test_a_timeout_names_the_absent_rank(rank, size):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: dist.all_reduce(torch.zeros(2, device="meta")), "only CPU tensors"),
         (lambda: dist.broadcast(torch.eye(2).to_sparse(), 0), "only all_reduce takes sparse"),
         (lambda: dist.all_reduce(torch.zeros(2), ReduceOp.BAND), "BAND"),
         (lambda: dist.all_reduce(torch.zeros(2, dtype=torch.float8_e5m2)), "no SUM of"),

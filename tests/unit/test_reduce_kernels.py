@@ -179,6 +179,24 @@ def test_every_half_value_converts_and_rounds(isa, name, op):
         assert_same_bits(fold(isa, op, [every, other]), reference(op, [every, other]))
 
 
+@pytest.mark.parametrize("name", [*INTEGERS, *FLOATS, *COMPLEXES])
+def test_dividing_rounds_once(isa, name):
+    rng = np.random.default_rng(5)
+    for length, divisor in itertools.product([0, 1, 7, 64, 131], [1, 3, 3001]):
+        sums = rng.integers(-100, 100, length).astype(name)
+        sums *= 1 + 2j if name in COMPLEXES else 1
+        if name in INTEGERS:
+            expected = [abs(each) // divisor * (-1 if each < 0 else 1) for each in sums.tolist()]
+        else:
+            parts = sums.view(sums.real.dtype)
+            wide = parts.astype("float32" if name in HALVES else parts.dtype)
+            expected = (wide / divisor).astype(parts.dtype).view(name)
+        found, guards = placed(sums, 3)
+        lib.hccl_find_isa_divider(isa, constant(name))(pointer(found), found.nbytes, divisor)
+        assert_same_bits(found, np.array(expected, name))
+        assert (np.concatenate(guards) == GUARD).all()
+
+
 def test_kernels_exist_only_for_ops_that_the_type_has():
     for name, op in itertools.product(OPS_OF, UFUNCS):
         for find in (lib.hccl_find_kernel, lib.hccl_find_streaming_kernel):

@@ -271,6 +271,22 @@ static PyObject *forget_its_streams(PyObject *self, PyObject *Py_UNUSED(none)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *make_average(PyObject *self, PyObject *Py_UNUSED(none)) {
+    hccl_arguments *arguments = &call_of(self)->arguments;
+    if (arguments->signature.op != HCCL_SUM || !hccl_find_divider(arguments->signature.dtype) ||
+        arguments->output.has_gaps || arguments->moves_to_front) {
+        refuse(HCCL_BAD_OP, "an average needs a sum of numbers, into a buffer with no gaps");
+        return raise_refusal(NULL);
+    }
+    arguments->signature.op = HCCL_AVERAGE;
+    Py_RETURN_NONE;
+}
+
+static PyObject *set_timeout(PyObject *self, PyObject *seconds) {
+    call_of(self)->arguments.timeout = PyFloat_AsDouble(seconds);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *get_ended(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
@@ -293,6 +309,8 @@ static PyMethodDef methods[] = {
     {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
     {"sleep_until_ended", sleep_until_ended, METH_NOARGS, "For a thread that must take no core."},
     {"forget_streams", forget_its_streams, METH_NOARGS, "For one that is launched later."},
+    {"make_average", make_average, METH_NOARGS, "Lets a sum be divided by the number of ranks."},
+    {"set_timeout", set_timeout, METH_O, "In seconds, in place of the communicator's."},
     {"poll", poll_once, METH_NOARGS, "Advances all calls once; returns whether this one ended."},
     {0},
 };

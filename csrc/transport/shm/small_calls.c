@@ -63,7 +63,8 @@ bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
            plan->message_count <= MOST_MESSAGES && plan->widest_fold <= MOST_MESSAGES &&
            plan->slots <= MOST_SLOTS && plan->slots * aligned(longest) <= SCRATCH_BYTES &&
            !arguments->input.has_gaps && !arguments->output.has_gaps && !arguments->user_op &&
-           !arguments->moves_to_front && !arguments->input_meets_output && !arguments->device_work;
+           !arguments->moves_to_front && !arguments->input_meets_output &&
+           !arguments->device_work && arguments->signature.op != HCCL_AVERAGE;
 }
 
 /* Those of other streams may lie there for good, if no communicator ever receives them. */

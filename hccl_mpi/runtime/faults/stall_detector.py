@@ -101,6 +101,7 @@ class StallDetector:
             self.next_report = max(REPORT_AFTER, 2 * (now - self.stalled_since))
 
     def step(self, session: Monitored, activity: Any, now: float) -> Diagnosis | None:
+        self.timeout_of_call = activity.timeout
         self._study_answers(session, now)
         if self.mark != (activity.call, activity.progress) and not self.trouble:
             self._restart(activity, now)
