@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from mpi4py import MPI
 
@@ -34,7 +35,9 @@ def make_group(options: Any, request: Mapping[str, Any]) -> ProcessGroup:
     backend = Backend(Comm(_comm_in_time(ranks, timeout), timeout=timeout))
     names = request["backend_config"].get_device_backend_map()
     devices = [device for device, name in names.items() if name == "hccl_mpi"]
-    rest = ",".join(f"{device}:{name}" for device, name in names.items() if device not in devices)
+    # With no GPU, NCCL would refuse to start, and no tensor can be meant for it.
+    left_out = ["hccl_mpi"] if torch.cuda.is_available() else ["hccl_mpi", "nccl"]
+    rest = ",".join(f"{device}:{name}" for device, name in names.items() if name not in left_out)
     others = _group_of_other_backends(rest, options, request["backend_options"]) if rest else None
     return ProcessGroup(request["prefix_store"], backend, devices, others)
 

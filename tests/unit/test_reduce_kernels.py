@@ -192,7 +192,8 @@ def test_dividing_rounds_once(isa, name):
             wide = parts.astype("float32" if name in HALVES else parts.dtype)
             expected = (wide / divisor).astype(parts.dtype).view(name)
         found, guards = placed(sums, 3)
-        lib.hccl_find_isa_divider(isa, constant(name))(pointer(found), found.nbytes, divisor)
+        divide = lib.hccl_find_isa_divider(constant(isa), constant(name))
+        divide(pointer(found), found.nbytes, divisor)
         assert_same_bits(found, np.array(expected, name))
         assert (np.concatenate(guards) == GUARD).all()
 
