@@ -181,7 +181,7 @@ class BaseComm(MPI.Intracomm):
         for predefined in MPI.COMM_WORLD, MPI.COMM_SELF, MPI.COMM_NULL:
             if self == predefined:
                 return counterparts[MPI.Intracomm], (predefined,)
-        return super().__reduce__()
+        return MPI.Intracomm(self).__reduce__()
 
     def Free(self) -> None:
         """Never waits for other ranks. Calls in flight go on to their end."""

@@ -25,7 +25,7 @@ class Intracomm(Comm):
     def __new__(cls, comm: MPI.Intracomm | None = None) -> Any:
         if comm is None or isinstance(comm, Comm):
             return MPI.Intracomm.__new__(cls, comm)
-        return next(base for base in cls.__mro__ if base.__module__ == MPI.__name__)(comm)
+        return next(base for base in cls.__mro__ if base is vars(MPI).get(base.__name__))(comm)
 
     def __init__(self, comm: Comm | None = None) -> None:
         if comm is not None:
@@ -62,6 +62,10 @@ class _LeftToMPI:
         """Those of the communicator that it was made from, which include its calls."""
         return Stats() if self._maker is None else self._maker.stats()
 
+    def __reduce__(self: Any) -> Any:
+        plain = MPI.Intercomm if isinstance(self, MPI.Intercomm) else MPI.Intracomm
+        return plain(self).__reduce__()
+
 
 class Intercomm(_LeftToMPI, MPI.Intercomm):
     pass
@@ -89,6 +93,19 @@ def _is_collective(name: str) -> bool:
     return name.lower().removeprefix("i").startswith(stems)
 
 
+class _ModuleName(str):
+    """petsc4py and slepc4py take a communicator only if `type(comm).__module__ == "mpi4py.MPI"`.
+    The text stays true, since pickle and inspect find a class by it."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), MPI.__name__)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
 def _fill_in() -> None:
     for form in NEIGHBOR_COLLECTIVES:
         add_methods(Topocomm, form)
@@ -105,6 +122,8 @@ def _fill_in() -> None:
                 setattr(ours, name, _passing_on_the_maker(getattr(base, name)))
     for each in Intracomm, Topocomm, Cartcomm, Graphcomm, Distgraphcomm, Intercomm:
         counterparts[getattr(MPI, each.__name__)] = each
+    for each in Comm, MergedIntracomm, *counterparts.values():
+        each.__module__ = _ModuleName(each.__module__)
 
 
 _fill_in()

@@ -190,8 +190,18 @@ def test_copies_are_local_and_share_the_session(comm):
         assert same.allreduce(1) == size
         assert made.stats().calls == 1
         if rank == 0:
-            assert type(type(made)(MPI.Intracomm(made))).__module__ == "mpi4py.MPI"
+            assert type(type(made)(MPI.Intracomm(made))) in (MPI.Cartcomm, MPI.Intracomm)
         made.Free()
+
+
+def test_communicators_pass_petsc4pys_test_of_their_class(comm):
+    made = comm.Dup(), comm.Create_cart([size])
+    for cls in map(type, (comm, *made)):
+        assert cls.__module__ == "mpi4py.MPI"
+        for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+            assert pickle.loads(pickle.dumps(cls, protocol)) is cls
+    for each in made:
+        each.Free()
 
 
 def test_only_the_predefined_pickle(comm):
