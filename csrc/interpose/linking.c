@@ -34,13 +34,34 @@ static void *own_function(int function) {
     return dlsym(seen.own_library, NAMES[function]);
 }
 
+/* A hash table of the functions, since mpi4py alone imports 700 names. 0 marks a free slot. */
+enum { SLOT_COUNT = 4 * FUNCTION_COUNT };
+static short functions_by_name[SLOT_COUNT];
+
+static short *slot_for(const char *name) {
+    unsigned hash = 0;
+    for (const char *letter = name; *letter; letter++) {
+        hash = 31 * hash + (unsigned char)*letter;
+    }
+    for (;; hash++) {
+        short *slot = &functions_by_name[hash % SLOT_COUNT];
+        if (!*slot || strcmp(NAMES[*slot - 1], name) == 0) {
+            return slot;
+        }
+    }
+}
+
+static void fill_slots(void) {
+    for (int function = 0; function < FUNCTION_COUNT; function++) {
+        *slot_for(NAMES[function]) = (short)(function + 1);
+    }
+}
+
 /* -1 for one that is not defined here. */
 static int function_named(const char *name) {
-    int function = FUNCTION_COUNT - 1;
-    while (function >= 0 && strcmp(NAMES[function], name)) {
-        function--;
-    }
-    return function;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_slots);
+    return *slot_for(name) - 1;
 }
 
 /* ---- Where a library's calls should go ---- */
