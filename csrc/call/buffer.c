@@ -20,7 +20,7 @@ bool refuse_count(const call_buffer *buffer, int64_t count) {
 }
 
 /* A view often only marks where a derived datatype or a list of blocks starts. Then the array that
-   it views counts too. On a device that is unknown, and the driver checks the bounds. */
+   it views counts too. */
 bool may_reach_outside(const call_buffer *buffer, const hccl_datatype *type, int64_t count,
                        byte_range offsets) {
     const user_memory *memory = &buffer->memory;
@@ -31,8 +31,7 @@ bool may_reach_outside(const call_buffer *buffer, const hccl_datatype *type, int
     if (is_mark && memory->find_span && !memory->array) {
         byte_range allowed = memory->find_span(memory, true);
         int64_t base = (intptr_t)memory->address;
-        if (memory->device ||
-            (allowed.low <= base + offsets.low && base + offsets.high <= allowed.high)) {
+        if (allowed.low <= base + offsets.low && base + offsets.high <= allowed.high) {
             return true;
         }
     }
@@ -45,7 +44,8 @@ bool may_reach_outside(const call_buffer *buffer, const hccl_datatype *type, int
 bool await_stream_of(const call_buffer *buffer, hccl_arguments *arguments, held_resources *held) {
     const user_memory *memory = &buffer->memory;
     bool is_first = !arguments->device_work;
-    if (!add_stream(&arguments->device_work, memory->device, memory->stream)) {
+    const void *array = memory->stream == UNKNOWN_STREAM ? NULL : memory->owner;
+    if (!add_stream(&arguments->device_work, memory->device, memory->stream, array)) {
         return refuse_for_memory();
     }
     return !is_first || hold(held, free_queued_work, arguments->device_work);

@@ -72,6 +72,13 @@ static hccl_device *locate(const void *address, memory_kind *kind) {
                     : device_with_context(context, number) ?: give_up(CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+static bool find_allocation(const void *address, uintptr_t *start, size_t *bytes) {
+    CUpointer_attribute wanted[] = {CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                    CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    *start = *bytes = 0;
+    return CUDA(cuPointerGetAttributes, 2, wanted, (void *[]){start, bytes}, (uintptr_t)address);
+}
+
 static bool get_name(hccl_device *device, char *name, int room) {
     CUdevice handle;
     return CUDA(cuDeviceGet, &handle, device->number) && CUDA(cuDeviceGetName, name, room, handle);
@@ -193,6 +200,7 @@ static bool fold(hccl_device *device, device_kernel kernel, fold_task *task, dev
 }
 
 const device_functions CUDA_DEVICE_FUNCTIONS = {
-    locate, device_numbered, get_name, make_stream, pin,          unpin,  copy, make_event, record,
-    query,  await_stream,    allocate, open_handle, load_kernels, export, fold,
+    locate,   find_allocation, device_numbered, get_name, make_stream, pin,
+    unpin,    copy,            make_event,      record,   query,       await_stream,
+    allocate, open_handle,     load_kernels,    export,   fold,
 };

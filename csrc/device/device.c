@@ -44,13 +44,18 @@ bool hccl_has_device_driver(void) {
 static hccl_device *locate_address(const void *address, memory_kind *kind) {
     hccl_device *found =
         address && hccl_has_device_driver() ? device_driver->locate(address, kind) : NULL;
-    return !found || *kind == PINNED_MEMORY || (*kind == UNPLACED_MEMORY && !devices) ? NULL
-                                                                                      : found;
+    return found && (*kind != UNPLACED_MEMORY || devices) ? found : NULL;
 }
 
 hccl_device *find_device_holding(const void *address) {
     memory_kind kind;
-    return locate_address(address, &kind);
+    hccl_device *found = locate_address(address, &kind);
+    return found && kind != PINNED_MEMORY ? found : NULL;
+}
+
+hccl_device *device_reaching(const void *address) {
+    memory_kind kind;
+    return host_has_devices ? locate_address(address, &kind) : NULL;
 }
 
 bool is_only_on_device(const void *address) {

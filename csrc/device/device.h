@@ -70,6 +70,8 @@ typedef enum { DEVICE_MEMORY, MANAGED_MEMORY, PINNED_MEMORY, UNPLACED_MEMORY } m
 typedef struct {
     /* NULL for memory that the driver does not know. */
     hccl_device *(*locate)(const void *address, memory_kind *kind);
+    /* The one that holds the address. A library's pool may have cut it into many arrays. */
+    bool (*find_allocation)(const void *address, uintptr_t *start, size_t *bytes);
     hccl_device *(*device_numbered)(int number);
     bool (*get_name)(hccl_device *device, char *name, int room);
     /* It does not wait for the default stream. */
@@ -105,6 +107,9 @@ hccl_device *find_device_holding(const void *address);
 static inline hccl_device *device_holding(const void *address) {
     return __builtin_expect(host_has_devices, false) ? find_device_holding(address) : NULL;
 }
+
+/* Also for pinned memory, for which a stream may have work. */
+hccl_device *device_reaching(const void *address);
 
 /* Whether the processor would crash on it, as it does not on managed memory. */
 bool is_only_on_device(const void *address);

@@ -37,7 +37,7 @@ static pinned_memory *pin_new_pages(hccl_device *device, size_t bytes) {
     char *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (!made || start == MAP_FAILED) {
         fail_on_device("the host has no room for a copy of %zu bytes", bytes);
-    } else if (device_driver->pin(device, start, bytes)) {
+    } else if (!device || device_driver->pin(device, start, bytes)) {
         madvise(start, bytes, MADV_DONTFORK); /* Else a write after a fork could move a page. */
         *made = (pinned_memory){start, bytes, device, NULL};
         return made;
@@ -50,7 +50,7 @@ static pinned_memory *pin_new_pages(hccl_device *device, size_t bytes) {
 }
 
 static void discard(pinned_memory *memory) {
-    if (device_driver->unpin(memory->device, memory->start)) {
+    if (!memory->device || device_driver->unpin(memory->device, memory->start)) {
         munmap(memory->start, memory->bytes);
     }
     free(memory);
@@ -66,6 +66,10 @@ pinned_memory *lease_pinned(hccl_device *device, size_t bytes) {
     pinned_memory *spare = take_spare(link);
     pthread_mutex_unlock(&pool.mutex);
     return spare ?: pin_new_pages(device, bytes);
+}
+
+pinned_memory *lease_pinned_or_plain(hccl_device *device, size_t bytes) {
+    return lease_pinned(device, bytes) ?: pin_new_pages(NULL, rounded_up(bytes));
 }
 
 static pinned_memory *take_surplus(void) {
@@ -85,7 +89,7 @@ void return_pinned(pinned_memory *memory) {
     if (!memory) {
         return;
     }
-    if (memory->bytes > MOST_SPARE_BYTES) {
+    if (memory->bytes > MOST_SPARE_BYTES || !memory->device) {
         discard(memory);
         return;
     }

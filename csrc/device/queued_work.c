@@ -6,18 +6,20 @@
 struct queued_work {
     hccl_device *device;
     device_stream stream;
+    const void *array;
     device_event *event;
     bool is_done;
     char failure[HCCL_DEVICE_FAILURE_BYTES];
     queued_work *next;
 };
 
-bool add_stream(queued_work **work, hccl_device *device, device_stream stream) {
-    while (*work && ((*work)->device != device || (*work)->stream != stream)) {
+bool add_stream(queued_work **work, hccl_device *device, device_stream stream, const void *array) {
+    while (*work &&
+           ((*work)->device != device || (*work)->stream != stream || (*work)->array != array)) {
         work = &(*work)->next;
     }
     if (!*work && (*work = malloc(sizeof **work))) {
-        **work = (queued_work){.device = device, .stream = stream};
+        **work = (queued_work){.device = device, .stream = stream, .array = array};
     }
     return *work;
 }
@@ -28,12 +30,31 @@ void forget_streams(queued_work *work) {
     }
 }
 
+void recall_streams(queued_work *work, device_stream (*stream_of)(const void *array)) {
+    for (; work; work = work->next) {
+        if (work->array && work->stream == UNKNOWN_STREAM) {
+            work->stream = stream_of(work->array);
+        }
+    }
+}
+
+/* One event serves all arrays of a stream. */
+static bool repeats_earlier(const queued_work *first, const queued_work *it) {
+    while (first->device != it->device || first->stream != it->stream) {
+        first = first->next;
+    }
+    return first != it;
+}
+
 void mark_queued_work(queued_work *work) {
     for (queued_work *it = work; it; it = it->next) {
+        *it->failure = 0;
+        if ((it->is_done = repeats_earlier(work, it))) {
+            continue;
+        }
         it->event = it->event ?: lease_event(it->device);
         bool is_marked = it->event && device_driver->record(it->device, it->event, it->stream);
         strcpy(it->failure, is_marked ? "" : device_failure);
-        it->is_done = false;
     }
     forget_streams(work);
 }

@@ -6,10 +6,13 @@
 
 typedef struct queued_work queued_work;
 
-/* `*work` is NULL at first. Returns false without memory. */
-bool add_stream(queued_work **work, hccl_device *device, device_stream stream);
+/* `*work` is NULL at first. `array` has named the stream, and must outlive the work; or it is NULL.
+   Returns false without memory. */
+bool add_stream(queued_work **work, hccl_device *device, device_stream stream, const void *array);
 /* For a call that starts some time after its arrays have named their streams. Accepts NULL. */
 void forget_streams(queued_work *work);
+/* Before such a start. A stream that stays forgotten stands for all streams. Accepts NULL. */
+void recall_streams(queued_work *work, device_stream (*stream_of)(const void *array));
 /* Notes what is queued now, and then forgets the streams. The program's own thread calls it, since
    a stream's handle may mean another stream in another thread. */
 void mark_queued_work(queued_work *work);

@@ -9,7 +9,7 @@
 #include "state/lock.h"
 #include "state/workspace.h"
 
-enum { SMALLEST_SIZE_CLASS = 1 << 20 };
+enum { LARGEST_STAGED_BYTES = 512 << 10, NO_DATA = -1 };
 
 /* Each ends with a meeting. */
 typedef enum {
@@ -25,7 +25,9 @@ typedef enum {
 /* What a rank brings to a meeting. */
 typedef struct {
     bool is_willing, needs_proof, holds_buffer;
-    int64_t buffer_bytes;
+    int dtype;
+    int64_t longest_block, buffer_bytes;
+    uint64_t pair_checksum; /* Those of all ranks cancel out if their counts match. */
     device_memory_handle handle;
     char failure[HCCL_DEVICE_FAILURE_BYTES]; /* Of the set-up. It makes all ranks decline. */
 } rank_record;
@@ -47,7 +49,9 @@ const char *hccl_why_not_direct(const hccl_comm *comm, hccl_signature signature,
     if (!has_direct_steps(signature)) {
         return "this collective or op has no direct form";
     }
-    if (hccl_size_class(signature.collective, size, longest_block) < SMALLEST_SIZE_CLASS) {
+    hccl_collective sized =
+        has_pair_counts(signature.collective) ? HCCL_ALLTOALL : signature.collective;
+    if (hccl_size_class(sized, size, longest_block) <= LARGEST_STAGED_BYTES) {
         return "the call has at most 512 KiB";
     }
     bool ranks_fit = size > 1 && size <= MOST_RANKS_IN_MEETING;
@@ -76,6 +80,28 @@ static bool is_willing(const hccl_comm *comm, const hccl_call *call) {
            is_default_float_mode(call->float_mode);
 }
 
+static uint64_t term_for(int sender, int receiver, int64_t bytes) {
+    return mix(mix(mix(1, sender), receiver), bytes);
+}
+
+/* Each block enters once at its sender and once at its receiver. */
+static uint64_t checksum_of_pairs(const hccl_arguments *arguments, int rank, int size) {
+    int collective = arguments->signature.collective, root = arguments->signature.root;
+    bool gathers = collective == HCCL_GATHERV, scatters = collective == HCCL_SCATTERV;
+    uint64_t checksum = 0;
+    for (int peer = 0; has_pair_counts(collective) && peer < size; peer++) {
+        if (gathers ? peer == root : !scatters || rank == root) {
+            checksum ^=
+                term_for(rank, peer, block_length(&arguments->input, gathers ? rank : peer));
+        }
+        if (scatters ? peer == root : !gathers || rank == root) {
+            checksum ^=
+                term_for(peer, rank, block_length(&arguments->output, scatters ? rank : peer));
+        }
+    }
+    return checksum;
+}
+
 static rank_record *own_record(direct_call *it) { return &it->records[it->slice.rank]; }
 
 void direct_start(hccl_comm *comm) {
@@ -91,9 +117,14 @@ void direct_start(hccl_comm *comm) {
     it->comm = comm;
     it->home = home;
     it->claim.priority = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
-    it->slice = (direct_slice){&comm->running->arguments, .rank = rank, .size = size};
-    own_record(it)->is_willing = is_willing(comm, comm->running);
-    own_record(it)->needs_proof = !comm->owner->has_proved_direct_path;
+    const hccl_arguments *arguments = &comm->running->arguments;
+    it->slice = (direct_slice){arguments, .rank = rank, .size = size};
+    rank_record *own = own_record(it);
+    own->is_willing = is_willing(comm, comm->running);
+    own->needs_proof = !comm->owner->has_proved_direct_path;
+    own->dtype = arguments->bytes ? arguments->signature.dtype : NO_DATA;
+    own->longest_block = arguments->longest_block;
+    own->pair_checksum = checksum_of_pairs(arguments, rank, size);
     prepare_meetings(&it->meeting, comm, it->records, sizeof *it->records);
     it->phase = STEP_IN_MEETING;
     begin_meeting(&it->meeting);
@@ -177,15 +208,20 @@ static bool device_has_finished(direct_call *it) {
 
 /* ---- After a meeting ---- */
 
-/* Returns what holds for the ranks together. */
+/* Returns what holds for the ranks together. Where types or counts differ, the call's plan knows
+   whether that is allowed. */
 static rank_record merge_records(const direct_call *it) {
-    rank_record all = {.is_willing = true, .holds_buffer = true};
+    rank_record all = {.is_willing = true, .holds_buffer = true, .dtype = NO_DATA};
     char *first_failure = it->comm->owner->status.direct_failure;
     for (int rank = 0; rank < it->slice.size; rank++) {
         const rank_record *record = &it->records[rank];
         all.is_willing &= record->is_willing && !record->failure[0];
         all.holds_buffer &= record->holds_buffer;
         all.needs_proof |= record->needs_proof;
+        all.dtype = all.dtype == NO_DATA ? record->dtype : all.dtype;
+        all.is_willing &= record->dtype == all.dtype || record->dtype == NO_DATA;
+        all.longest_block = larger(all.longest_block, record->longest_block);
+        all.pair_checksum ^= record->pair_checksum;
         if (record->failure[0] && !first_failure[0]) {
             snprintf(first_failure, HCCL_DIRECT_FAILURE_BYTES, "on rank %d, %s", rank,
                      record->failure);
@@ -197,7 +233,8 @@ static rank_record merge_records(const direct_call *it) {
 static direct_outcome choose_next_step(direct_call *it) {
     const hccl_arguments *arguments = it->slice.arguments;
     rank_record all = merge_records(it);
-    if (!all.is_willing) {
+    if (!all.is_willing || all.pair_checksum ||
+        hccl_why_not_direct(it->comm, arguments->signature, all.longest_block)) {
         /* The meetings have spread each rank's order further than the call's plan may. */
         it->comm->orders = arguments->input_order;
         return DIRECT_DECLINED;
@@ -232,7 +269,7 @@ static direct_outcome choose_next_step(direct_call *it) {
         it->step = PUBLISH;
         break;
     }
-    return it->slice.offset < arguments->longest_block ? DIRECT_RUNNING : DIRECT_DONE;
+    return it->slice.offset < all.longest_block ? DIRECT_RUNNING : DIRECT_DONE;
 }
 
 direct_outcome direct_advance(hccl_comm *comm, bool *moved) {

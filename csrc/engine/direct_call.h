@@ -13,9 +13,13 @@ const char *hccl_why_not_direct(const hccl_comm *comm, hccl_signature signature,
 
 typedef enum { DIRECT_RUNNING, DIRECT_DONE, DIRECT_DECLINED } direct_outcome;
 
+/* Where each pair has its own count, only the vote tells how large the call is. */
 static inline bool tries_direct_path(const hccl_comm *comm, const hccl_arguments *arguments) {
-    return comm->settings.tries_direct_calls &&
-           !hccl_why_not_direct(comm, arguments->signature, arguments->longest_block);
+    hccl_signature signature = arguments->signature;
+    return comm->settings.tries_direct_calls && !arguments->handed_over &&
+           !hccl_why_not_direct(comm, signature,
+                                has_pair_counts(signature.collective) ? INT32_MAX
+                                                                      : arguments->longest_block);
 }
 
 /* For the running call. It sets `comm->direct`, or notes a fault. */

@@ -151,6 +151,11 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
     if (is_empty(&call->arguments)) {
         return true;
     }
+    if (tries_direct_path(comm, &call->arguments)) {
+        comm->running = call;
+        direct_start(comm);
+        return false;
+    }
     short_outcome outcome = shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
     if (outcome == SHORT_DONE) {
         comm->journal.progress++;
@@ -159,10 +164,6 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
     }
     comm->status.short_calls_taken_over += outcome == SHORT_POSTED;
     comm->running = call;
-    if (tries_direct_path(comm, &call->arguments)) {
-        direct_start(comm);
-        return false;
-    }
     slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
     comm->run.was_posted = outcome == SHORT_POSTED;
     return false;

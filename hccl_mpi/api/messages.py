@@ -53,6 +53,7 @@ _COMPLETIONS: dict[str, _Parameters] = {
 _WRAPPED = {
     MPI.Comm: (
         *("Isendrecv", "Isendrecv_replace"),
+        *("Send_init", "Ssend_init", "Bsend_init", "Rsend_init", "Recv_init"),
         *("Sendrecv_replace", "Probe", "Mprobe", "irecv", "probe", "mprobe"),
         "Set_errhandler",  # To tell the program's calls from mpi4py's own.
     ),

@@ -51,14 +51,32 @@ def describe(owner: Any) -> CudaArray | None:
     return _through_dlpack(owner, is_read_only=bool(interface) and interface["data"][1])
 
 
-def stream_among(arguments: list[Any], address: int) -> int:
-    """Of the array at that address, among those that a method of mpi4py's was given."""
-    streams = set()
-    for each in arguments:
-        found = describe(each[0] if isinstance(each, list | tuple) and each else each)
-        if found and 0 <= address - found.unreadable.ctypes.data < found.unreadable.nbytes:
-            streams.add(found.stream)
-    return streams.pop() if len(streams) == 1 else _UNKNOWN_STREAM
+def stream_of(owner: Any) -> int:
+    """CuPy's and torch's is the one that is current now."""
+    return found.stream if (found := describe(owner)) else _UNKNOWN_STREAM
+
+
+def arrays_at(arguments: list[Any], address: int) -> list[tuple[Any, int]]:
+    """Those among the arguments of a method of mpi4py's, each with its stream."""
+    owners = (each[0] if isinstance(each, list | tuple) and each else each for each in arguments)
+    return [
+        (owner, found.stream)
+        for owner in owners
+        if (found := describe(owner))
+        and 0 <= address - found.unreadable.ctypes.data < found.unreadable.nbytes
+    ]
+
+
+def viewed_memory(owner: Any) -> tuple[int, int] | None:
+    """The start and the bytes of the array that it is a view of, if its library tells."""
+    if hasattr(owner, "untyped_storage"):
+        return (storage := owner.untyped_storage()).data_ptr(), storage.nbytes()
+    if not hasattr(owner, "base") or isinstance(owner, np.ndarray):
+        return None
+    whole = describe(owner if owner.base is None else owner.base)
+    if not whole or not whole.unreadable.flags.forc:
+        return None
+    return whole.unreadable.ctypes.data, whole.unreadable.nbytes
 
 
 def _has_own_dlpack(owner: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hccl_mpi.arguments.cuda_arrays import stream_among
+from hccl_mpi.arguments.cuda_arrays import arrays_at, stream_of, viewed_memory
 from hccl_mpi.arguments.dlpack import BFLOAT16_TYPE, dtype_of_code
 from hccl_mpi.arguments.memory import as_array
 from hccl_mpi.native import entry, lib
@@ -25,7 +25,8 @@ def register_objects() -> None:
     entry.learn_objects(
         *(np.ndarray, MPI.buffer, MPI.Datatype, MPI.Op, MPI.Status, np.integer),
         *(MPI.Request, MPI.Prequest, MPI.Request.__basicsize__),
-        *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array, stream_among),
+        *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array),
+        *(viewed_memory, arrays_at, stream_of),
     )
     # Even where MPICH lets go of its global lock for an op, it keeps one that every test needs.
     functions = None if MPI.get_vendor()[0] == "Open MPI" else _list_of_python_ops()

@@ -1,12 +1,22 @@
 """What the tests of staging share."""
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import numpy as np
 import pytest
-from gpu_arrays import IS_STAND_IN, LEGACY_STREAM, PER_THREAD_STREAM, GpuArray, Stream, device_count
+from gpu_arrays import (
+    IS_STAND_IN,
+    LEGACY_STREAM,
+    PER_THREAD_STREAM,
+    GpuArray,
+    Stream,
+    count,
+    device_count,
+)
 from mpi4py import MPI
 from numpy.typing import ArrayLike, NDArray
 
@@ -37,6 +47,17 @@ def late(values: ArrayLike, seconds: float = 0.005, **options: Any) -> GpuArray:
     return array
 
 
+class _NumpySubclass(np.ndarray):
+    pass
+
+
+def as_numpy_subclass(array: GpuArray) -> NDArray[Any]:
+    """Such as Numba has for managed and mapped memory."""
+    made = array.memory.as_numpy(np.zeros(array.shape, array.dtype)).view(_NumpySubclass)
+    made.__cuda_array_interface__ = array.__cuda_array_interface__
+    return made
+
+
 def copy_to_any_memory(draw: random.Random, values: NDArray[Any]) -> GpuArray | None:
     """None stands for host memory."""
     if draw.random() < 0.3:
@@ -45,6 +66,15 @@ def copy_to_any_memory(draw: random.Random, values: NDArray[Any]) -> GpuArray | 
     stream = stream_of(device, draw.choice([None, LEGACY_STREAM, PER_THREAD_STREAM]))
     kind, protocol = draw.choice(["device", "device", "managed"]), draw.choice(PROTOCOLS)
     return late(values, 0.001, device=device, stream=stream, kind=kind, protocol=protocol)
+
+
+@contextmanager
+def no_wait_for_all_streams() -> Iterator[None]:
+    """Only the stand-in can tell."""
+    names = ("cuCtxRecordEvent", "cuCtxSynchronize") if IS_STAND_IN else ()
+    before = [*map(count, names)]
+    yield
+    assert [*map(count, names)] == before
 
 
 def assert_holds(array: GpuArray | NDArray[Any], expected: ArrayLike) -> None:

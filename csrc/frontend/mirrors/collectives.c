@@ -57,12 +57,15 @@ static bool replace_buffers(mirrored_call *it, const mpi_call *call) {
     it->stores = forms[RECEIVED].is_written;
     for (int side = SENT; side <= RECEIVED; side++) {
         call_buffer buffer = {.name = "buf"};
-        if (forms[side].role &&
-            read_compiled_buffer(call, rank, &forms[side], &buffer, &it->held) &&
-            buffer.memory.device) {
-            if (!add_stream_of(it, &buffer) || !open_mirror(&it->mirrors[side], &buffer, false)) {
-                return false;
-            }
+        if (!forms[side].role ||
+            !read_compiled_buffer(call, rank, &forms[side], &buffer, &it->held)) {
+            continue;
+        }
+        if (!add_streams_of(it, &buffer) ||
+            (buffer.memory.device && !open_mirror(&it->mirrors[side], &buffer, false))) {
+            return false;
+        }
+        if (buffer.memory.device) {
             it->arguments[place_of_buffer(call, side) - 1] = (word)it->mirrors[side].base;
         }
     }
@@ -73,7 +76,7 @@ static bool replace_buffers(mirrored_call *it, const mpi_call *call) {
 static bool may_be_on_device(const mpi_call *call, int side) {
     int place = place_of_buffer(call, side);
     return place && at(call, place) != hccl_constants.in_place &&
-           (!at(call, place) || device_holding((void *)at(call, place)));
+           (!at(call, place) || device_of_buffer_at(at(call, place)));
 }
 
 static int handle_collective(mpi_function_id function, const word *given) {
@@ -85,10 +88,11 @@ static int handle_collective(mpi_function_id function, const word *given) {
     mirrored_call *it = new_mirrored_call(&call, comm_in(&call));
     if (it) {
         it->is_persistent = mode_of(function) == PERSISTENT;
+        /* Open MPI's Fortran bindings hang their arrays of datatypes on the request. */
+        it->has_no_proxy = is_typed_call(&call) && !from_python.arguments.count;
     }
     if (!it || !replace_buffers(it, &call)) {
-        free_mirrored_call(it);
-        return report_device_failure(function, comm_in(&call));
+        end_job_for_device_failure(function);
     }
     return run_mirrored(it, (call_form)mode_of(function), false);
 }

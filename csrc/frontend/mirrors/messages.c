@@ -43,10 +43,10 @@ static message_form form_of(mpi_function_id function) {
 static bool may_be_on_device(const word *given, const message_form *form, int side) {
     const word *half = form->halves[side] == ABSENT ? NULL : given + form->halves[side];
     return half && half[COUNT] && !(form->has_peers && (int)half[PEER] == mpi.proc_null) &&
-           (!half[BUFFER] || device_holding((void *)half[BUFFER]));
+           (!half[BUFFER] || device_of_buffer_at(half[BUFFER]));
 }
 
-/* Returns whether it is on a device. MPI itself will refuse what cannot be read here. */
+/* MPI itself will refuse what cannot be read here. */
 static bool read_half(const word *half, const message_form *form, call_buffer *buffer,
                       held_resources *held) {
     hccl_handle handle = as_handle(half[DATATYPE]);
@@ -62,7 +62,7 @@ static bool read_half(const word *half, const message_form *form, call_buffer *b
         return false;
     }
     find_device_of(buffer);
-    return buffer->memory.device;
+    return true;
 }
 
 static bool replace_half(mirrored_call *it, int side, word *half, const call_buffer *buffer) {
@@ -86,8 +86,8 @@ static bool read_halves(mirrored_call *it, const message_form *form) {
         word *half = it->arguments + form->halves[side];
         call_buffer buffer;
         if (read_half(half, form, &buffer, &it->held) &&
-            !(add_stream_of(it, &buffer) &&
-              (mpi_knows_devices || replace_half(it, side, half, &buffer)))) {
+            !(add_streams_of(it, &buffer) && (!buffer.memory.device || mpi_knows_devices ||
+                                              replace_half(it, side, half, &buffer)))) {
             return false;
         }
     }
@@ -105,15 +105,14 @@ static int run_on_device(const mpi_call *call, const message_form *form) {
     mirrored_call *it = new_mirrored_call(call, comm);
     if (it) {
         it->is_persistent = form->form == PERSISTENT_FORM;
-        it->is_left_to_mpi = mpi_knows_devices;
+        it->is_left_to_mpi = it->has_no_proxy = mpi_knows_devices;
         it->stores = true;
         /* MPICH gives no status for an Isendrecv. */
         it->goes_by_status = form->halves[RECEIVED] != ABSENT && !form->replaces &&
                              (has_status || form->halves[SENT] == ABSENT);
     }
     if (!it || !read_halves(it, form)) {
-        free_mirrored_call(it);
-        return report_device_failure(function, comm);
+        end_job_for_device_failure(function);
     }
     return run_mirrored(it, form->form, has_status);
 }

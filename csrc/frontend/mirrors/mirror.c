@@ -1,6 +1,8 @@
 #include "frontend/mirrors/mirror.h"
 
 #include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "device/copier.h"
@@ -24,7 +26,8 @@ bool open_mirror(mirror *it, const call_buffer *buffer, bool may_pack) {
     *it =
         (mirror){buffer->blocks, buffer->total,
                  .is_packed = buffer->blocks.has_gaps || span > 2 * buffer->total + KEPT_ALIGNMENT};
-    if (!(it->pinned = lease_pinned(it->blocks.device, it->is_packed ? it->bytes : span))) {
+    it->pinned_bytes = it->is_packed ? it->bytes : span;
+    if (!(it->pinned = lease_pinned_or_plain(it->blocks.device, it->pinned_bytes))) {
         return false;
     }
     if (it->is_packed && may_pack && it->bytes <= INT_MAX) {
@@ -54,6 +57,18 @@ static void copy_on_host(const mirror *it, copy_direction direction, int64_t byt
     }
 }
 
+static int64_t bytes_up_to_last_change(const mirror *it, const char *start, int64_t bytes) {
+    enum { STEP = 512 };
+    const char *before = it->fetched + (start - it->pinned->start);
+    while (bytes >= STEP && !memcmp(start + bytes - STEP, before + bytes - STEP, STEP)) {
+        bytes -= STEP;
+    }
+    while (bytes && start[bytes - 1] == before[bytes - 1]) {
+        bytes--;
+    }
+    return bytes;
+}
+
 static bool copy_with_device(const mirror *it, copy_direction direction, int64_t bytes) {
     device_copier copier = begin_copies(it->blocks.device, direction);
     for (int64_t block = 0, done = 0, length; done < bytes; done += length, block++) {
@@ -61,16 +76,26 @@ static bool copy_with_device(const mirror *it, copy_direction direction, int64_t
         length = smaller(block_length(&it->blocks, block), bytes - done);
         uintptr_t place =
             it->is_packed ? (uintptr_t)it->pinned->start + done : (uintptr_t)it->base + view.offset;
-        add_copy(&copier, &view, 0, (char *)place, length);
+        bool skips_end = direction == TO_DEVICE && it->fetched && length;
+        add_copy(&copier, &view, 0, (char *)place,
+                 skips_end ? bytes_up_to_last_change(it, (char *)place, length) : length);
     }
     bool have_started = start_copies(&copier);
     return await_copies(it->blocks.device) && have_started;
 }
 
-bool fetch_mirror(const mirror *it) {
-    bool succeeded = copy_with_device(it, TO_HOST, it->bytes);
+bool fetch_mirror(mirror *it, bool will_be_stored) {
+    if (will_be_stored && !(it->fetched = it->fetched ?: malloc(it->pinned_bytes))) {
+        return fail_on_device("the host has no room for a copy of %zu bytes", it->pinned_bytes);
+    }
+    if (!copy_with_device(it, TO_HOST, it->bytes)) {
+        return false;
+    }
     copy_on_host(it, TO_HOST, it->bytes);
-    return succeeded;
+    if (will_be_stored) {
+        memcpy(it->fetched, it->pinned->start, it->pinned_bytes);
+    }
+    return true;
 }
 
 bool store_mirror(const mirror *it, int64_t bytes) {
@@ -81,6 +106,7 @@ bool store_mirror(const mirror *it, int64_t bytes) {
 
 void close_mirror(const mirror *it) {
     return_pinned(it->pinned);
+    free(it->fetched);
     if (it->pages) {
         munmap(it->pages, it->page_bytes);
     }

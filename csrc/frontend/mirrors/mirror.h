@@ -14,14 +14,17 @@ typedef struct {
     bool is_packed;
     char *pages;
     size_t page_bytes;
+    char *fetched; /* A copy of the pinned memory, which shows how far MPI has written. */
+    size_t pinned_bytes;
 } mirror;
 
 /* Those that return false have said why in `device_failure`. */
 
 /* With `may_pack`, data with gaps is given to MPI as `bytes` of MPI_PACKED. */
 bool open_mirror(mirror *it, const call_buffer *buffer, bool may_pack);
-/* These wait for their copies. The second writes the first `bytes` of the data. */
-bool fetch_mirror(const mirror *it);
+/* These wait for their copies. The second writes the first `bytes` of the data. If that was fetched
+   and `will_be_stored`, it leaves out the end of each block that MPI has not changed. */
+bool fetch_mirror(mirror *it, bool will_be_stored);
 bool store_mirror(const mirror *it, int64_t bytes);
 /* Also for one that is all zeros, or that has failed to open. */
 void close_mirror(const mirror *it);

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "frontend/mirrors/proxy.h"
 #include "mpi/calls.h"
 #include "mpi/pmpi.h"
 
@@ -53,9 +54,7 @@ static bool take_out(const void *handles, int count, mirrored_call **found) {
 
 /* Returns an error code. */
 static int complete(mirrored_call *it, const void *status) {
-    bool was_active = it->is_active;
-    it->is_active = false;
-    return !was_active || deliver_mirrors(it, status)
+    return deliver_mirrors(it, status)
                ? 0
                : report_device_failure(it->function, mpi.comm_self); /* Its own may be gone. */
 }
@@ -69,6 +68,15 @@ static void adopt(mirrored_call *it) {
     pthread_mutex_unlock(&table.mutex);
 }
 
+/* It is still listed only if the program has passed us by. */
+static int note_freed_proxy(mirrored_call *it) {
+    hccl_handle handle = it->handle;
+    if (take_out(narrow(&handle), 1, &it)) {
+        adopt(it);
+    }
+    return 0;
+}
+
 static void tend_orphans(void) {
     pthread_mutex_lock(&table.mutex);
     mirrored_call *it = atomic_exchange(&table.orphans, NULL);
@@ -76,7 +84,7 @@ static void tend_orphans(void) {
     for (mirrored_call *next; it; it = next) {
         next = it->next;
         mpi_status status;
-        hccl_handle handle = it->handle;
+        hccl_handle handle = it->in_mpi;
         int has_ended = false, error = PMPI(Test, narrow(&handle), &has_ended, &status);
         if (!has_ended && !error) {
             adopt(it);
@@ -160,7 +168,7 @@ static int start(const request_list *list) {
     for (int i = 0; i < list->count; i++) {
         mirrored_call *it = list->mirrored[i];
         if (it && it->is_persistent && !it->is_active && !prepare_mirrors(it)) {
-            return report_device_failure(list->function, mpi.comm_self);
+            end_job_for_device_failure(list->function);
         }
     }
     int error = call_mpi(list->function, list->arguments);
@@ -176,6 +184,7 @@ static int free_request(request_list *list) {
     if (!list->mirrored[0]->is_active) {
         return call_mpi(list->function, list->arguments);
     }
+    free_proxy(list->mirrored[0]);
     adopt(list->mirrored[0]);
     list->mirrored[0] = NULL;
     write_handle(list->handles, 0, hccl_constants.null_request);
@@ -183,14 +192,25 @@ static int free_request(request_list *list) {
 }
 
 static int handle_list(request_list *it) {
+    for (int i = 0; i < it->count; i++) {
+        if (it->mirrored[i]) {
+            write_handle(it->handles, i, it->mirrored[i]->in_mpi);
+        }
+    }
+    if (it->function == CALL_Request_get_status) {
+        it->arguments[0] = it->mirrored[0]->in_mpi;
+    }
     int error = waits_or_tests(it->function)        ? wait_or_test(it)
                 : it->function == CALL_Request_free ? free_request(it)
                                                     : start(it);
     for (int i = 0; i < it->count; i++) {
-        if (it->mirrored[i] && read_handle(it->handles, i) == it->mirrored[i]->handle) {
-            list(it->mirrored[i]);
-        } else {
-            free_mirrored_call(it->mirrored[i]);
+        mirrored_call *each = it->mirrored[i];
+        if (each && read_handle(it->handles, i) == each->in_mpi) {
+            write_handle(it->handles, i, each->handle);
+            list(each);
+        } else if (each) {
+            free_proxy(each);
+            free_mirrored_call(each);
         }
     }
     return error;
@@ -246,7 +266,7 @@ static bool has_ended_at_once(const mirrored_call *it) {
     mpi_status status;
     int has_ended = false;
     return !it->is_persistent && !it->goes_by_status &&
-           !PMPI(Request_get_status, it->handle, &has_ended, &status) && has_ended;
+           !PMPI(Request_get_status, it->in_mpi, &has_ended, &status) && has_ended;
 }
 
 int run_mirrored(mirrored_call *it, call_form form, bool has_status) {
@@ -265,12 +285,17 @@ int run_mirrored(mirrored_call *it, call_form form, bool has_status) {
         tend_orphans();
     }
     it->is_active = !it->is_persistent;
-    int error = it->is_active && !prepare_mirrors(it)
-                    ? report_device_failure(it->function, it->comm)
-                    : call_mpi(it->function, it->arguments);
+    if (it->is_active && !prepare_mirrors(it)) {
+        end_job_for_device_failure(it->function);
+    }
+    int error = call_mpi(it->function, it->arguments);
     if (!error && form != BLOCKING_FORM) {
-        it->handle = read_handle((void *)*last, 0);
+        it->in_mpi = read_handle((void *)*last, 0);
         if (!has_ended_at_once(it)) {
+            if (!make_proxy(it, note_freed_proxy)) {
+                end_job_for_device_failure(it->function);
+            }
+            write_handle((void *)*last, 0, it->handle);
             pthread_once(&once, take_requests);
             list(it);
             return 0;

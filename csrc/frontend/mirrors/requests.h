@@ -1,5 +1,4 @@
-/* The program keeps MPI's own request for a mirrored call. Whichever wait or test finds that it has
-   ended copies its data to the device. */
+/* Whichever wait or test finds that a mirrored call has ended copies its data to the device. */
 #pragma once
 
 #include "frontend/mirrors/mirrored_call.h"

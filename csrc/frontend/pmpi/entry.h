@@ -17,6 +17,7 @@ bool hccl_observe_calls(bool observes);
 #include <Python.h>
 
 #include "call/communicator.h"
+#include "device/device.h"
 #include "frontend/pmpi/fortran_callers.h"
 #include "kernels/common.h"
 #include "observe/threads.h"
@@ -42,6 +43,12 @@ typedef struct {
     python_arguments arguments; /* Of the method of mpi4py's that we have called, if any. */
 } python_context;
 extern _Thread_local python_context from_python;
+
+/* Python's arrays may also name a stream for pinned memory. */
+static inline hccl_device *device_of_buffer_at(word address) {
+    return from_python.arguments.count ? device_reaching((void *)address)
+                                       : device_holding((void *)address);
+}
 
 extern interposer *the_interposer;
 

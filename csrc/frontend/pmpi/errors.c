@@ -42,6 +42,13 @@ static void report(void *unused) {
 /* The monitor needs the GIL for this rank's counts. */
 void report_failure(void) { python.without_gil(report, NULL); }
 
+void abort_job(hccl_handle comm) {
+    report_failure();
+    nap(TIME_FOR_OUTPUT);
+    PMPI(Abort, comm, 1);
+    _exit(1); /* MPICH 5.0 returns, and leaves the end to mpiexec. */
+}
+
 int call_error_handler(const mpi_call *call, const communicator *comm, int code) {
     comm = !comm ? find_served(job_comm()) : comm->parent ?: comm;
     hccl_handle handle = comm && comm->handle ? comm->handle : mpi.comm_self, handler = 0;
@@ -52,15 +59,14 @@ int call_error_handler(const mpi_call *call, const communicator *comm, int code)
     /* mpi4py sets that handler for its own calls. A library that never chose it checks no codes. */
     bool would_be_ignored =
         returns && !(comm && comm->program_handles_errors) && !is_from_mpi4py(call);
-    if (would_be_ignored || is_fatal) {
+    if (would_be_ignored) {
+        abort_job(handle);
+    }
+    if (is_fatal) {
         report_failure();
     }
-    if (would_be_ignored || !returns) {
+    if (!returns) {
         nap(TIME_FOR_OUTPUT);
-    }
-    if (would_be_ignored) {
-        PMPI(Abort, handle, 1);
-        _exit(1); /* MPICH 5.0 returns, and leaves the end to mpiexec. */
     }
     PMPI(Comm_call_errhandler, handle, code);
     return code;

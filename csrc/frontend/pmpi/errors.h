@@ -10,6 +10,7 @@ static inline python_access *access_for(const mpi_call *call) {
 
 /* Before the job is aborted. */
 void report_failure(void);
+_Noreturn void abort_job(hccl_handle comm);
 
 /* In all of these, `comm` may be NULL. */
 

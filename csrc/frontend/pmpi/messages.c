@@ -214,7 +214,7 @@ static int replace(const mpi_call *call) {
     transfer it = {call, {given, received}, given[7], .status = (void *)given[8]};
     int room = 0, bytes = 0;
     bool can_pack = may_take_apart(&it) && given[BUFFER] &&
-                    !device_holding((void *)given[BUFFER]) &&
+                    !device_of_buffer_at(given[BUFFER]) &&
                     (uint64_t)bytes_of(call->function, given) - 1 < INT32_MAX / 2 &&
                     !PMPI(Pack_size, given[COUNT], given[DATATYPE], it.comm, &room);
     char *copy = can_pack ? malloc(room) : NULL;

@@ -11,6 +11,7 @@
 #include "mpi/pmpi.h"
 #include "observe/open_requests.h"
 #include "to_python/callbacks.h"
+#include "to_python/streams.h"
 
 enum { SHORT_LIST = 16 };
 
@@ -285,6 +286,9 @@ static int start_list(request_list *list) {
     for (int i = 0; i < list->count && !error; i++) {
         request *it = list->ours[i];
         word address = (word)list->handles + i * mpi.handle_bytes;
+        if (it && !it->is_active && is_from_wrapped_method(list->call)) {
+            recall_streams(it->call.arguments.device_work, stream_of_python_array);
+        }
         if (!it) {
             error = pass_on(CALL_Start, &address);
         } else if (!start_persistent(it, access_for(list->call))) {

@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "frontend/pmpi/entry.h"
 #include "to_python/callbacks.h"
+#include "to_python/streams.h"
 #include "to_python/session.h"
 
 typedef struct {
@@ -197,6 +198,7 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     for (int i = 0; i < count; i++) {
         requests[i] = request_in(PyTuple_GetItem(calls, i));
+        recall_streams(requests[i]->call.arguments.device_work, stream_of_python_array);
     }
     bool started;
     observed_call observed = enter_call(name_of_request(requests[count - 1], "launch"), 0);

@@ -1,6 +1,6 @@
 #include "frontend/python/known_objects.h"
 
-#include "frontend/mirrors/python_streams.h"
+#include "to_python/streams.h"
 
 #include <stdio.h>
 
@@ -8,10 +8,11 @@ known_objects known;
 
 PyObject *learn_objects(PyObject *Py_UNUSED(module), PyObject *objects) {
     if (!PyArg_ParseTuple(
-            objects, "OOOOOOOOnOOOOOO", &known.array_type, &known.buffer_type, &known.datatype_type,
-            &known.op_type, &known.status_type, &known.integer_type, &known.request_types[0],
-            &known.request_types[1], &known.request_bytes, &known.in_place, &known.bottom,
-            &known.mpi_exception, &known.describe_elements, &known.as_array, &stream_finder)) {
+            objects, "OOOOOOOOnOOOOOOOO", &known.array_type, &known.buffer_type,
+            &known.datatype_type, &known.op_type, &known.status_type, &known.integer_type,
+            &known.request_types[0], &known.request_types[1], &known.request_bytes, &known.in_place,
+            &known.bottom, &known.mpi_exception, &known.describe_elements, &known.as_array,
+            &known.viewed_memory, &cuda_arrays.arrays_at, &cuda_arrays.stream_of)) {
         return NULL;
     }
     Py_INCREF(objects); /* It owns everything above, for good. */

@@ -13,7 +13,7 @@ typedef struct {
     PyObject *request_types[2]; /* Nonblocking and persistent. */
     Py_ssize_t request_bytes;
     PyObject *in_place, *bottom, *mpi_exception;
-    PyObject *describe_elements, *as_array; /* Of hccl_mpi/arguments. */
+    PyObject *describe_elements, *as_array, *viewed_memory; /* Of hccl_mpi/arguments. */
 } known_objects;
 extern known_objects known;
 

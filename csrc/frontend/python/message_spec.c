@@ -65,11 +65,12 @@ bool read_envelope(PyObject *peer, PyObject *tag, message_half *half) {
 
 /* ---- Arrays ---- */
 
-/* A subclass may export other memory. */
+/* A subclass may export other memory, or have a stream. */
 static bool is_array(PyObject *object) {
     return Py_IS_TYPE(object, known.array_type) ||
            (as_array(object) && PyType_GetSlot(Py_TYPE(object), Py_bf_getbuffer) ==
-                                    PyType_GetSlot(known.array_type, Py_bf_getbuffer));
+                                    PyType_GetSlot(known.array_type, Py_bf_getbuffer) &&
+            !is_array_with_stream(object));
 }
 
 /* NumPy's topmost flag asks for a warning on a write. */

@@ -131,10 +131,26 @@ static bool read_tensor(PyObject *object, call_buffer *buffer, held_resources *h
 
 /* ---- Any object ---- */
 
+/* Where the array's library does not say what it views, the driver's allocation stands for that. */
+static byte_range find_span_on_device(const user_memory *memory, bool of_viewed_array) {
+    if (!of_viewed_array) {
+        return find_span(memory, false);
+    }
+    uintptr_t start;
+    size_t bytes;
+    PyObject *found = PyObject_CallFunctionObjArgs(known.viewed_memory, memory->owner, NULL);
+    bool is_known = (found && found != Py_None && PyArg_ParseTuple(found, "kk", &start, &bytes)) ||
+                    device_driver->find_allocation(memory->address, &start, &bytes);
+    Py_XDECREF(found);
+    PyErr_Clear();
+    return is_known && bytes ? (byte_range){start, start + bytes} : (byte_range){0, INT64_MAX};
+}
+
 /* Other vendors' arrays use CUDA's protocols too, so only its driver can tell. */
 static bool find_device(user_memory *memory, device_stream stream) {
     memory_kind kind;
     memory->stream = stream;
+    memory->find_span = find_span_on_device;
     memory->device = memory->bytes ? device_driver->locate(memory->address, &kind) : NULL;
     memory->is_foreign = memory->bytes && !memory->device;
     return !memory->is_foreign;

@@ -18,12 +18,17 @@ comm = MPI.COMM_WORLD
 
 
 @pytest.mark.parametrize(
-    ("links", "options"),
-    [("auto", "--seed 0"), ("p2p", "--seed 6 --any-level")],
+    ("links", "path", "options"),
+    [
+        ("auto", "staged", "--seed 0"),
+        ("p2p", "staged", "--seed 6 --any-level"),
+        ("auto", "direct", "--seed 1"),
+    ],
 )
-def test_random_programs_with_random_kinds_of_memory(mpi_job, links, options):
+def test_random_programs_with_random_kinds_of_memory(mpi_job, links, path, options):
     program = PROGRAMS / "differential.py", "--gpus", "--programs", 1, *options.split()
-    job = mpi_job(3, *LAUNCHER, *program, env={"HCCL_MPI_LINKS": links}, timeout=90)
+    env = {"HCCL_MPI_LINKS": links, "HCCL_MPI_GPU_PATH": path}
+    job = mpi_job(3, *LAUNCHER, *program, env=env, timeout=90)
     assert job.returncode == 0 and "all passed" in job.stdout, job.stdout + job.stderr
 
 
@@ -123,6 +128,39 @@ with gpu_arrays.failing("cuPointerGetAttributes", 999):
 print(values == PREVIOUS)"""
     job = mpi_job(2, *LAUNCHER, "-c", START + program)
     assert job.stdout.count("True") == 2, job.stderr
+
+
+@pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in fails on demand")
+@pytest.mark.parametrize(
+    ("call", "afterwards"),
+    [
+        ("comm.Send(values, 0) if RANK else comm.Recv(values, 1)", "time.sleep(60)"),
+        ("both.Allreduce(values, np.zeros(2))", "sys.exit()"),
+    ],
+    ids=["message", "hand-over"],
+)
+def test_a_call_that_never_reaches_mpi_ends_the_job_even_if_caught(mpi_job, call, afterwards):
+    program = f"""import gpu_arrays, sys, time
+both = comm.Split(RANK).Create_intercomm(0, comm, NEXT)
+values = late(np.ones(2))
+try:
+    with gpu_arrays.failing("cuMemcpyAsync", 700 * RANK):
+        {call}
+    print("returned")
+except Exception:
+    {afterwards}"""
+    job = mpi_job(2, *LAUNCHER, "-c", START + program, timeout=40)
+    assert job.returncode != 0 and "returned" not in job.stdout, job.stdout + job.stderr
+    assert re.search(r"rank 1: MPI_\w+ failed on a GPU buffer: .*ILLEGAL_ADDRESS", job.stderr)
+
+
+def test_a_test_that_passes_the_library_by_does_not_hang(mpi_job):
+    program = """import ctypes
+request = comm.Irecv(values := late(np.ones(2)), 0)
+handle, flag, status = ctypes.c_uint64(request.handle % 2**64), ctypes.c_int(), bytes(64)
+ctypes.CDLL(MPI.__file__).PMPI_Test(ctypes.byref(handle), ctypes.byref(flag), status)"""
+    job = mpi_job(1, *LAUNCHER, "-c", START + program, env={"HCCL_MPI_CUDA_AWARE": 0}, timeout=60)
+    assert job.returncode != 0 and "a wait or test that bypasses this library" in job.stderr
 
 
 def test_a_trace_shows_calls_on_gpu_buffers(mpi_job, tmp_path):

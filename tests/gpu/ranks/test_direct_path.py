@@ -97,7 +97,14 @@ def call_collective(comm, name, block, in_place, place):
     """Returns both arrays, as `place` has made them."""
     root = SIZE - 1
     counts = [block * rank // 2 + 3 * rank for rank in range(SIZE)]  # Rank 0 has nothing.
+    some = [count + 1 for count in counts]
+    pairs = [
+        (counts[rank] + counts[RANK]) * (rank != RANK or RANK == 0) // 2 for rank in range(SIZE)
+    ]
     sent, received = {
+        "Scatterv": (sum(some), some[RANK]),
+        "Gatherv": (some[RANK], sum(some)),
+        "Alltoallv": (sum(pairs) + 1, sum(pairs) + 1),
         "Scatter": (SIZE * block, block),
         "Reduce_scatter_block": (SIZE * block, block),
         "Reduce_scatter": (sum(counts), counts[RANK]),
@@ -106,17 +113,24 @@ def call_collective(comm, name, block, in_place, place):
         "Allgatherv": (counts[RANK], sum(counts)),
         "Alltoall": (SIZE * block, SIZE * block),
     }.get(name, (block, block))
-    is_rooted = name in ("Reduce", "Scatter", "Gather")
+    is_rooted = name in ("Reduce", "Scatter", "Gather", "Scatterv", "Gatherv")
     in_place = in_place and (root == RANK or not is_rooted)
     if in_place and name.startswith("Reduce_scatter"):
         received = sent
     arrays = send, receive = place(numbers(sent)), place(numbers(received, seed=1))
     if in_place:
-        send, receive = (send, MPI.IN_PLACE) if name == "Scatter" else (MPI.IN_PLACE, receive)
+        send, receive = (send, MPI.IN_PLACE) if "Scatter" in name else (MPI.IN_PLACE, receive)
     if name == "Bcast":
         comm.Bcast(receive, root)
     elif name == "Allgatherv":
         comm.Allgatherv(send, [receive, counts])
+    elif name == "Scatterv":
+        comm.Scatterv([send, some], receive, root)
+    elif name == "Gatherv":
+        comm.Gatherv(send, [receive, some], root)
+    elif name == "Alltoallv":
+        backwards = [sum(pairs[rank + 1 :]) for rank in range(SIZE)]
+        comm.Alltoallv(send if in_place else [send, pairs], [receive, pairs, backwards, "f"])
     elif name == "Reduce_scatter":
         comm.Reduce_scatter(send, receive, counts)
     else:
@@ -127,6 +141,7 @@ def call_collective(comm, name, block, in_place, place):
 COLLECTIVES = [
     *("Allreduce", "Reduce", "Bcast", "Scatter", "Gather", "Allgather", "Allgatherv", "Alltoall"),
     *("Reduce_scatter", "Reduce_scatter_block", "Scan", "Exscan"),
+    *("Scatterv", "Gatherv", "Alltoallv"),
 ]
 
 
@@ -191,6 +206,43 @@ def test_one_ranks_memory_makes_all_stage(direct, odd_one):
     direct.Allreduce(kinds[odd_one] if RANK == 1 else gpu(values), received, MPI.MAX)
     assert direct.stats().direct_gpu_calls == before
     np.testing.assert_array_equal(received.get(), values - RANK + SIZE - 1)
+
+
+def test_one_large_block_makes_an_alltoallv_direct_on_all_ranks(direct):
+    for length, is_direct in (MIB, True), (5, False):
+        counts = np.ones((SIZE, SIZE), int)
+        counts[0, 1] = length
+        received, before = gpu(np.zeros(counts[:, RANK].sum())), direct.stats().direct_gpu_calls
+        sent = gpu(np.full(counts[RANK].sum(), RANK + 1.0))
+        direct.Alltoallv([sent, counts[RANK]], [received, counts[:, RANK]])
+        assert_holds(received, np.arange(1, SIZE + 1).repeat(counts[:, RANK]))
+        assert direct.stats().direct_gpu_calls == before + is_direct
+
+
+def test_a_gatherv_with_spare_room_or_a_small_block_on_the_host_is_staged(direct):
+    lengths, before = [MIB // 4, *[2] * (SIZE - 1)], direct.stats().direct_gpu_calls
+    for spare, place in (1, gpu), (0, np.array if RANK == 1 else gpu):
+        room = gpu(np.full(sum(lengths) + spare, -1))
+        counts = [*lengths[:-1], lengths[-1] + spare]
+        direct.Gatherv(place(np.full(lengths[RANK], RANK)), [room, counts])
+        if RANK == 0:
+            assert_holds(room, [*np.arange(SIZE).repeat(lengths), *[-1] * spare])
+    assert direct.stats().direct_gpu_calls == before
+
+
+@pytest.mark.parametrize("differs", ["count", "type"])
+def test_a_mismatch_is_reported_as_on_the_host(differs):
+    comm = hccl_mpi.Comm(MPI.COMM_WORLD.Dup(), gpu_path="direct", timeout=60)
+    dtype = np.int32 if (differs, RANK) == ("type", 1) else np.float32
+    sent, received = (gpu(np.zeros(SIZE * MIB // 4, dtype)) for _ in range(2))
+    counts = [MIB // 4 - ((differs, RANK, rank) == ("count", 1, 0)) for rank in range(SIZE)]
+
+    def communicate():
+        comm.Alltoallv([sent, counts], [received, [MIB // 4] * SIZE])
+        comm.Barrier()
+
+    with pytest.raises(hccl_mpi.MismatchError):
+        communicate()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the constant is that of x86")
@@ -261,5 +313,6 @@ def test_explain_names_the_path_that_calls_take(direct, on_cpu):
         comm.Bcast(gpu(np.zeros(nbytes, np.uint8)))
         assert comm.stats().direct_gpu_calls - before == (path == "direct")
         assert comm.explain("Bcast", nbytes).gpu_path == path
-    assert direct.explain("Alltoallv", MIB).gpu_path == "staged"
+    assert direct.explain("Alltoallv", 8).gpu_path == "staged"
+    assert direct.explain("Alltoallv", MIB).gpu_path == "direct"
     assert "direct" in str(direct.explain("Allreduce", MIB))

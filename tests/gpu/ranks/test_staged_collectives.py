@@ -12,10 +12,12 @@ from gpu_cases import (
     PROTOCOLS,
     RANK,
     SIZE,
+    as_numpy_subclass,
     assert_holds,
     comm_with,
     late,
     needs_stand_in,
+    no_wait_for_all_streams,
 )
 from mpi4py import MPI
 
@@ -37,15 +39,10 @@ def test_a_call_waits_for_the_streams_of_both_its_buffers(protocol, kind):
     assert_holds(total, np.full(5, TOTAL + SIZE / 2))
 
 
-class NumbasArray(np.ndarray):
-    pass
-
-
 @pytest.mark.parametrize("kind", ["managed", "pinned"])
 def test_a_call_waits_for_the_stream_of_a_subclass_of_numpys_array(kind):
     values = late(np.zeros(5), kind=kind)
-    array = values.memory.as_numpy(np.zeros(5)).view(NumbasArray)
-    array.__cuda_array_interface__ = values.__cuda_array_interface__
+    array = as_numpy_subclass(values)
     for step in range(3):  # A repeated call must wait too.
         values.set_late(np.full(5, RANK + step))
         comm_with().Allreduce(MPI.IN_PLACE, array)
@@ -56,13 +53,10 @@ def test_a_call_waits_for_the_stream_of_a_subclass_of_numpys_array(kind):
 def test_a_call_waits_for_no_other_stream(protocol):
     values = late(np.ones(3), protocol=protocol)
     comm_with().Allreduce(MPI.IN_PLACE, values)
-    (busy := Stream(values.device)).delay(1)
-    began = time.monotonic()
-    comm_with().Allreduce(MPI.IN_PLACE, values)
-    comm_with().Sendrecv_replace(values, NEXT, source=PREVIOUS)
-    assert time.monotonic() - began < 0.8
-    assert_holds(values, np.full(3, SIZE**2))
-    busy.synchronize()
+    with no_wait_for_all_streams():
+        comm_with().Allreduce(MPI.IN_PLACE, values)
+        comm_with().Sendrecv_replace(values, NEXT, source=PREVIOUS)
+        assert_holds(values, np.full(3, SIZE**2))
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -212,6 +206,51 @@ def test_each_start_and_each_replay_waits_for_the_latest_work(protocol):
     request.Free()
 
 
+@pytest.mark.parametrize("protocol", ["v3", "dlpack"])
+@pytest.mark.parametrize("form", ["collective", "graph", "messages"])
+def test_a_start_waits_for_the_stream_that_the_array_names_then_and_no_other(form, protocol):
+    comm, values = comm_with(), GpuArray(np.zeros(2), stream=Stream(), protocol=protocol)
+    if form == "graph":
+        with (stream := comm.stream()).capture() as graph:
+            stream.Allreduce(MPI.IN_PLACE, values)
+    elif form == "collective":
+        requests = [comm.Allreduce_init(MPI.IN_PLACE, values)]
+    else:
+        requests = [comm.Recv_init(values[:1], PREVIOUS), comm.Send_init(values[1:], NEXT)]
+    values.stream.handle = Stream(values.device).handle  # Its views share the object.
+    with no_wait_for_all_streams():
+        for step in 1, 2:
+            values.set_late([0, step])
+            if form == "graph":
+                graph.replay()
+            else:
+                MPI.Prequest.Startall(requests)
+                MPI.Request.Waitall(requests)
+            assert_holds(values, [step, step] if form == "messages" else [0, step * SIZE])
+    for each in [] if form == "graph" else requests:
+        each.Free()
+
+
+class PooledArray:
+    """As CuPy's, it says which array it views, and other arrays share the allocation."""
+
+    def __init__(self, array, base=None):
+        self.__cuda_array_interface__, self.base = array.__cuda_array_interface__, base
+
+
+def test_a_datatype_may_leave_a_view_but_not_the_array_that_it_views():
+    column = MPI.DOUBLE.Create_vector(3, 1, 4).Commit()
+    grid = late(np.full(12, float(RANK)))
+    pooled = PooledArray(grid[:10])
+    for mark in grid[3:4], PooledArray(grid[1:2], pooled):
+        comm_with().Bcast([mark, 1, column])
+    assert_holds(grid, [RANK, 0, RANK, 0] * 3)
+    for mark in grid[4:], PooledArray(grid[2:3], pooled), PooledArray(grid[:8]):
+        with pytest.raises(ValueError, match="buf is too small"):
+            comm_with().Bcast([mark, 1, column])
+    column.Free()
+
+
 def test_reduce_scatter_finds_its_counts():
     comm_with().Reduce_scatter(late(np.ones(TOTAL + SIZE)), own := late(np.zeros(RANK + 1)))
     assert_holds(own, [SIZE] * (RANK + 1))
@@ -231,10 +270,11 @@ def test_a_call_that_only_mpi_can_run():
 
 def test_collectives_of_an_intercommunicator():
     is_first = RANK == 0
-    half = MPI.COMM_WORLD.Split(is_first)
+    half = comm_with().Split(is_first)
     both = half.Create_intercomm(0, MPI.COMM_WORLD, int(is_first))
     others = RANKS[1:] if is_first else RANKS[:1]
-    both.Iallgather(late(np.array([RANK])), gathered := late(0 * others - 1)).Wait()
+    with no_wait_for_all_streams():
+        both.Iallgather(late(np.array([RANK])), gathered := late(0 * others - 1)).Wait()
     assert_holds(gathered, others)
     values = late(np.array([RANK + 5]))
     both.Reduce(*((None, values, MPI.SUM, MPI.ROOT) if is_first else (values, None, MPI.SUM, 0)))

@@ -1,13 +1,17 @@
 """The program's own sends and receives on GPU arrays, and the calls that refuse those."""
 
+import ctypes
+
 import numpy as np
 import pytest
-from gpu_arrays import ILLEGAL_ADDRESS, count, failing
+from gpu_arrays import ILLEGAL_ADDRESS, OUT_OF_MEMORY, count, failing
 from gpu_cases import (
     NEXT,
     PREVIOUS,
     PROTOCOLS,
     RANK,
+    SIZE,
+    as_numpy_subclass,
     assert_holds,
     comm_with,
     late,
@@ -155,13 +159,104 @@ def test_messages_give_their_pinned_memory_back():
 
 @needs_stand_in
 @needs_unaware_mpi
-def test_an_error_of_the_driver_is_raised():
-    values = late(OWN)
+def test_an_error_in_the_delivery_is_raised_and_holds_no_peer_up():
+    sent, room = COMM.Isend(late(OWN), NEXT), late(0 * OWN)
     with (
         failing("cuMemcpyAsync", ILLEGAL_ADDRESS),
         pytest.raises(MPI.Exception, match="failed on a GPU buffer: cuMemcpyAsync returned"),
     ):
-        COMM.Send(values, NEXT)
+        COMM.Recv(room, PREVIOUS)
+    sent.Wait()
+
+
+@needs_stand_in
+def test_a_message_needs_no_pinned_memory():
+    values = late(np.full(77_777, RANK))  # No other test has pinned that much.
+    with failing("cuMemHostRegister", OUT_OF_MEMORY):
+        COMM.Sendrecv_replace(values, NEXT, source=PREVIOUS)
+    assert (values.get() == PREVIOUS).all()
+
+
+def call_past_the_library(function, request):
+    """Returns the error code and the status."""
+    handle, status = ctypes.c_uint64(request.handle % 2**64), MPI.Status()
+    rest = [ctypes.c_void_p(MPI._addressof(status))] * (function == "PMPI_Wait")
+    return getattr(ctypes.CDLL(MPI.__file__), function)(ctypes.byref(handle), *rest), status
+
+
+@needs_unaware_mpi
+def test_mpis_own_wait_delivers():
+    for step in range(3):  # MPI uses the handles again.
+        room = late(np.full(6, -1.0))
+        receive = COMM.Irecv(room, PREVIOUS)
+        COMM.Barrier()
+        sent = COMM.Issend(late(OWN + step), NEXT, 5)
+        error, status = call_past_the_library("PMPI_Wait", receive)
+        assert (error, status.source, status.tag) == (0, PREVIOUS, 5)
+        assert status.Get_count(MPI.DOUBLE) == 4
+        assert_holds(room, [*(PREVIOUS_VALUES + step), -1, -1])
+        assert call_past_the_library("PMPI_Wait", sent)[0] == 0
+
+
+@needs_unaware_mpi
+def test_mpis_own_start_fails_and_sends_no_stale_data():
+    request = COMM.Send_init(late(OWN), NEXT)
+    assert call_past_the_library("PMPI_Start", request)[0] != 0
+    request.Free()
+
+
+@pytest.mark.parametrize("kind", ["managed", "pinned"])
+@pytest.mark.parametrize("wrap", [lambda array: array, as_numpy_subclass], ids=["own", "NumPy's"])
+def test_host_memory_that_names_a_stream_waits_for_it(kind, wrap):
+    sent, room = late(OWN, 0.02, kind=kind), late(0 * OWN, 0.05, kind=kind)
+    MPI.Request.Waitall([COMM.Irecv(wrap(room), PREVIOUS), COMM.Isend(wrap(sent), NEXT)])
+    assert_holds(room, PREVIOUS_VALUES)
+    room.set_late(-OWN)
+    COMM.Sendrecv_replace(wrap(room), NEXT, source=PREVIOUS)
+    assert_holds(room, -PREVIOUS_VALUES)
+
+
+@pytest.mark.skipif(MPI.Get_version() < (4, 0), reason="needs MPI 4")
+def test_an_exchange_writes_only_what_has_arrived():
+    room = late(np.zeros(1000))
+    if RANK:
+        COMM.Barrier()
+        if RANK == 1:
+            COMM.Sendrecv(OWN, 0, recvbuf=0 * OWN, source=0)
+        return
+    request = COMM.Isendrecv(OWN, 1, 0, room, 1, 0)
+    room[4:].set_late(7, 0)
+    room.stream.synchronize()
+    COMM.Barrier()
+    request.Wait()
+    assert_holds(room, [*(OWN + 1), *[7] * 996])
+
+
+@needs_stand_in
+@needs_unaware_mpi
+def test_nothing_is_written_where_nothing_has_arrived():
+    values, before = late(OWN), count("cuMemcpyAsync")
+    request = COMM.Irecv(0 * OWN, PREVIOUS)
+    COMM.Sendrecv_replace(values, NEXT, source=MPI.PROC_NULL)
+    request.Wait()
+    assert count("cuMemcpyAsync") == before + 1
+
+
+def test_a_call_that_goes_to_mpi_writes_only_what_has_arrived():
+    """Rank 0 makes its call, and then changes the spare room of each block."""
+    half = MPI.COMM_WORLD.Split(RANK == 0)
+    both = half.Create_intercomm(0, MPI.COMM_WORLD, int(RANK == 0))
+    room = late(np.zeros((SIZE - 1, 6)))
+    if RANK == 0:
+        request = both.Igatherv(None, [room, [6] * (SIZE - 1)], MPI.ROOT)
+        room[:, 4:].set_late(7, 0)
+        room.stream.synchronize()
+    COMM.Barrier()
+    (both.Igatherv(OWN, None, 0) if RANK else request).Wait()
+    if RANK == 0:
+        assert_holds(room, [[*(OWN + rank), 7, 7] for rank in range(1, SIZE)])
+    both.Free()
+    half.Free()
 
 
 @needs_unaware_mpi
