@@ -40,7 +40,7 @@ def is_on_cuda(owner: Any) -> bool:
 def describe(owner: Any) -> CudaArray | None:
     """torch and JAX name no stream, but through DLPack they order their work before one of ours."""
     if not is_on_cuda(owner):
-        return None
+        return _through_viewed_array(owner) if isinstance(owner, np.ndarray) else None
     if not _has_own_dlpack(owner):
         return _through_interface(owner.__cuda_array_interface__)
     interface: dict[str, Any] = {}
@@ -92,6 +92,12 @@ def _through_interface(interface: dict[str, Any]) -> CudaArray:
     # By the protocol None means that no wait is needed, but Numba says it of the default stream.
     stream = (interface["stream"] or _DEFAULT_STREAM) if "stream" in interface else _UNKNOWN_STREAM
     return CudaArray(_unreadable(interface, None), *_TYPE_OF_ARRAY, stream)
+
+
+def _through_viewed_array(view: np.ndarray[Any, Any]) -> CudaArray | None:
+    """A slice of Numba's managed or mapped array has lost the interface."""
+    found = describe(view.base) if isinstance(view.base, np.ndarray) else None
+    return found and found._replace(unreadable=np.asarray(view))
 
 
 def _on_device_of(owner: Any) -> AbstractContextManager[object]:

@@ -22,7 +22,7 @@ comm = MPI.COMM_WORLD
     [
         ("auto", "staged", "--seed 0"),
         ("p2p", "staged", "--seed 6 --any-level"),
-        ("auto", "direct", "--seed 1"),
+        ("auto", "direct", "--seed 0"),
     ],
 )
 def test_random_programs_with_random_kinds_of_memory(mpi_job, links, path, options):

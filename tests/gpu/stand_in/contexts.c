@@ -81,6 +81,18 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+/* Numba reads these as it finds the devices. */
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+    ENTER_WITH_DEVICE(device);
+    *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 8
+             : which == CU_DEVICE_ATTRIBUTE_PCI_BUS_ID             ? contexts[device].board
+                                                                   : 0;
+    *value |= which == CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY ||
+              which == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING ||
+              which == CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY;
+    return CUDA_SUCCESS;
+}
+
 /* Programs bind to either version, so both exist whichever one the header prefers. */
 #undef cuDeviceGetUuid
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {

@@ -1,6 +1,7 @@
 /* What tests can ask of the stand-in: counts, and failures. */
 #include "stand_in.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,6 +74,22 @@ __attribute__((constructor)) static void read_requested_failure(void) {
     if (request && sscanf(request, "%47[^:]:%d:%d", function, &error, &after) >= 2) {
         stand_in_fail(function, error, after, -1);
     }
+}
+
+static CUresult not_supported(void) { return CUDA_ERROR_NOT_SUPPORTED; }
+
+/* NVIDIA's own Python bindings find all functions by this, and insist that all are there. */
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *status) {
+    (void)version, (void)flags;
+    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    char second_version[128];
+    snprintf(second_version, sizeof second_version, "%s_v2", name);
+    *function = dlsym(library, second_version) ?: dlsym(library, name) ?: (void *)not_supported;
+    if (status) {
+        *status = CU_GET_PROC_ADDRESS_SUCCESS;
+    }
+    return CUDA_SUCCESS;
 }
 
 #define ERRORS(X)                                                                               \

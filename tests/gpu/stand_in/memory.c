@@ -155,6 +155,13 @@ CUresult cuMemHostRegister(void *address, size_t bytes, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *on_host, unsigned flags) {
+    ENTER(NEEDS_CONTEXT);
+    allocation *block = allocation_at(*address = (uintptr_t)on_host);
+    REQUIRE(!flags && block && block->kind >= PINNED, CUDA_ERROR_INVALID_VALUE);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
     ENTER(NEEDS_CONTEXT);
     allocation *block = allocation_at(address);
