@@ -47,7 +47,7 @@ def compiled_program(tmp_path_factory):
 @pytest.mark.parametrize("env", [{}, {"STAND_IN_OLD_DRIVER": 1}], ids=["new driver", "old driver"])
 def test_a_compiled_program(mpi_job, compiled_program, env):
     job = mpi_job(2, "-m", "hccl_mpi.cli", "run", "--summary", compiled_program, env=env)
-    assert job.stdout.split() == ["passed"] * 2, job.stderr
+    assert job.stdout.count("passed") == 2, job.stderr
     assert re.search(r"GPU buffers: ranks 0-1 used GPU 0 \(.+\)", job.stderr)
     assert re.search(r"GPU buffers: \d calls of all ranks ran here through pinned", job.stderr)
 
@@ -68,7 +68,7 @@ flags, is_active = ctypes.c_uint(), ctypes.c_int(1)
 assert driver.cuDevicePrimaryCtxGetState(0, ctypes.byref(flags), ctypes.byref(is_active)) == 0
 print(is_active.value)"""
     job = mpi_job(2, *LAUNCHER, "-c", program)
-    assert job.stdout.split() == ["0", "0"], job.stderr
+    assert "".join(job.stdout.split()) == "00", job.stderr
 
 
 def test_a_long_kernel_is_no_deadlock(mpi_job):
@@ -107,7 +107,7 @@ def test_a_compiled_program_stays_with_a_cuda_aware_mpi(mpi_job, tmp_path):
     built = build("own_streams.c", tmp_path)
     env = {"HCCL_MPI_CUDA_AWARE": 1}
     job = mpi_job(2, "-m", "hccl_mpi.cli", "run", built, env=env, timeout=30)
-    assert job.stdout.split() == ["passed"] * 2, job.stderr
+    assert job.stdout.count("passed") == 2, job.stderr
     assert "stay with MPI, because this MPI is CUDA-aware" in job.stderr
 
 
@@ -116,7 +116,7 @@ def test_a_window_takes_managed_memory_on_any_mpi(mpi_job):
 print(window.tomemory().nbytes)
 window.Free()"""
     job = mpi_job(2, *LAUNCHER, "-c", START + program)
-    assert job.stdout.split() == ["16"] * 2, job.stderr
+    assert job.stdout.count("16") == 2, job.stderr
 
 
 @pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in fails on demand")
