@@ -13,7 +13,7 @@
 #include "mpi/calls.h"
 #include "mpi/pmpi.h"
 
-enum { BUCKETS = 4096, LOOKS_FOR_EACH_CALL = 8 };
+enum { BUCKET_BITS = 12, BUCKETS = 1 << BUCKET_BITS, LOOKS_FOR_EACH_CALL = 8 };
 
 static struct {
     pthread_mutex_t mutex;
@@ -25,7 +25,7 @@ static struct {
 
 /* ---- Handles ---- */
 
-static int hash_of(hccl_handle handle) { return mix(0, handle) % BUCKETS; }
+static int hash_of(hccl_handle handle) { return index_of_handle(handle, BUCKET_BITS); }
 static request **bucket_for(hccl_handle handle) { return &table.listed[hash_of(handle)]; }
 
 /* Needs the mutex. Returns whether it was listed. */
@@ -73,28 +73,55 @@ static void list(request *it, hccl_handle handle, struct mpi_grequest *grequest)
 
 bool is_listed(hccl_handle handle) { return table.listed_counts[hash_of(handle)]; }
 
-int find_requests(const void *handles, int count, request **found) {
-    int ours = 0, first = 0;
-    while (first < count && !is_listed(read_handle(handles, first))) {
-        first++;
+static int first_listed(const void *handles, int count) {
+    int first = 0;
+    for (hccl_handle null = hccl_constants.null_request; first < count; first++) {
+        hccl_handle handle = read_handle(handles, first);
+        if (handle != null && is_listed(handle)) {
+            break;
+        }
     }
-    if (first == count) {
+    return first;
+}
+
+/* Needs the mutex. */
+static request *look_up(hccl_handle handle) {
+    request *it = handle == hccl_constants.null_request ? NULL : *bucket_for(handle);
+    while (it && (it->handle != handle || is_stale(it))) {
+        it = it->next;
+    }
+    return it;
+}
+
+int find_requests(const void *handles, int count, request **found) {
+    if (first_listed(handles, count) == count) {
         return 0;
     }
+    int ours = 0;
     pthread_mutex_lock(&table.mutex);
     for (int i = 0; i < count; i++) {
-        hccl_handle handle = read_handle(handles, i);
-        request *it = handle == hccl_constants.null_request ? NULL : *bucket_for(handle);
-        while (it && (it->handle != handle || is_stale(it))) {
-            it = it->next;
-        }
-        if ((found[i] = it)) {
-            it->uses++;
+        if ((found[i] = look_up(read_handle(handles, i)))) {
+            found[i]->uses++;
             ours++;
         }
     }
     pthread_mutex_unlock(&table.mutex);
     return ours;
+}
+
+int find_ended_request(const void *handles, int count) {
+    int index = first_listed(handles, count);
+    if (index < count) {
+        pthread_mutex_lock(&table.mutex);
+        for (; index < count; index++) {
+            const request *it = look_up(read_handle(handles, index));
+            if (it && runs_here(it) && hccl_has_ended(&it->call)) {
+                break;
+            }
+        }
+        pthread_mutex_unlock(&table.mutex);
+    }
+    return index < count ? index : -1;
 }
 
 void free_handle(request *it) {
@@ -176,19 +203,19 @@ static void destroy_in_its_time(request *it) {
     it->needs_gil ? python.with_gil(destroy, it) : destroy(it);
 }
 
-void release_request(request *it) {
+void release_requests(request **requests, int count) {
+    int ended = 0;
     pthread_mutex_lock(&table.mutex);
-    bool is_last = !--it->uses;
-    if (is_last) {
-        unlist(it); /* MPI keeps the handle, as it would its own: C code may still have it. */
+    for (int i = 0; i < count; i++) {
+        request *it = requests[i];
+        if (it && !--it->uses) {
+            unlist(it); /* MPI keeps the handle, as it would its own: C code may still have it. */
+            is_needed(it) ? keep_unused(it) : (void)(requests[ended++] = it);
+        }
     }
     pthread_mutex_unlock(&table.mutex);
-    if (is_last && is_needed(it)) {
-        pthread_mutex_lock(&table.mutex);
-        keep_unused(it);
-        pthread_mutex_unlock(&table.mutex);
-    } else if (is_last) {
-        destroy_in_its_time(it);
+    for (int i = 0; i < ended; i++) {
+        destroy_in_its_time(requests[i]);
     }
     /* So many calls pay for a sweep that its cost for each stays bounded. */
     if (table.unused_count && (table.looks += LOOKS_FOR_EACH_CALL) >= table.unused_count) {

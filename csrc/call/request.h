@@ -13,7 +13,7 @@ typedef struct request {
     uint64_t key;       /* The communicator's at the start. Resuming changes it. */
     held_resources held;
     /* The rest is not set in a blocking call's, which lies on the stack. */
-    atomic_int uses;
+    int uses; /* The table's mutex guards it. */
     bool is_persistent, is_active;
     bool is_listed, is_kept_by_handle; /* Under `handle`. Else its Python object keeps it. */
     bool awaits_caller;                /* It was started, and no one has waited for it here. */
@@ -36,11 +36,16 @@ static inline void begin_blocking_request(request *it, communicator *comm, bool 
     hold_nothing(&it->held);
 }
 
+/* Whether the engine has its call, and no wait has completed it. */
+static inline bool runs_here(const request *it) { return it->is_active && !it->start_in_mpi; }
+
 void end_blocking_request(request *it);
 
 /* With one use. Returns NULL after refusing. */
 request *new_request(communicator *comm, bool needs_gil);
-void release_request(request *it);
+/* Skips those that are NULL, and overwrites the list. */
+void release_requests(request **requests, int count);
+static inline void release_request(request *it) { release_requests(&it, 1); }
 /* Frees the requests that have no user and have ended. */
 void release_ended_requests(void);
 
@@ -70,3 +75,5 @@ void free_handle(request *it);
 bool is_listed(hccl_handle handle);
 /* Gives a use of the request that each of MPI's handles stands for, or NULL. Returns how many. */
 int find_requests(const void *handles, int count, request **found);
+/* The index of the first handle whose call has ended here and has yet to be completed, or -1. */
+int find_ended_request(const void *handles, int count);

@@ -8,6 +8,7 @@
 #include "engine/control.h"
 #include "engine/direct_call.h"
 #include "engine/progress.h"
+#include "engine/short_calls.h"
 #include "engine/slice_loop.h"
 #include "kernels/float_mode.h"
 #include "observe/events.h"
@@ -21,13 +22,18 @@
 /* One step of a call of this size takes several times as long as a whole small call. */
 enum { LONG_CALL_BYTES = 32 << 10 };
 
+enum { MOST_CALLS_IN_A_STEP = 64 };
+
 /* How long a failure waits for receives that MPI had begun and cannot cancel. */
 static const int64_t RECEIVE_GRACE = SECOND / 2;
 
 static struct {
     bool is_finalizing;
     int64_t last_failure_ns;
-} engine;
+    /* The busy communicators are listed oldest first, which is how their messages mostly come. */
+    hccl_comm **end_of_busy;
+    int busy_count;
+} engine = {.end_of_busy = &registry.busy_comms};
 
 hccl_load engine_load;
 
@@ -35,17 +41,42 @@ void engine_forget_requests(void) { engine.is_finalizing = true; }
 
 /* ---- Ending calls ---- */
 
+/* Only the lock's holder writes it, so it needs no atomic exchange. */
+static void add_to(_Atomic int *count, int change) {
+    int sum = atomic_load_explicit(count, memory_order_relaxed) + change;
+    atomic_store_explicit(count, sum, memory_order_release);
+}
+
 static void count_load(const hccl_call *call, int change) {
     if (call->engine == HCCL_AICPU) {
-        engine_load.aicpu_calls += change;
-        engine_load.large_calls += change * is_large(call);
+        add_to(&engine_load.aicpu_calls, change);
+        add_to(&engine_load.large_calls, change * is_large(call));
     }
     if (call->nonblocking) {
-        engine_load.nonblocking_calls += change;
+        add_to(&engine_load.nonblocking_calls, change);
     }
     if (call->nonblocking || call->engine == HCCL_AICPU) {
-        call->comm->background_calls += change;
+        add_to(&call->comm->background_calls, change);
     }
+}
+
+static void list_as_busy(hccl_comm *comm) {
+    comm->next_busy = NULL;
+    *engine.end_of_busy = comm;
+    engine.end_of_busy = &comm->next_busy;
+    engine.busy_count++;
+}
+
+/* It keeps its successor, for `engine_advance`. */
+static void unlist_as_busy(hccl_comm *comm) {
+    hccl_comm **link = &registry.busy_comms;
+    while (*link != comm) {
+        link = &(*link)->next_busy;
+    }
+    if (!(*link = comm->next_busy)) {
+        engine.end_of_busy = link;
+    }
+    engine.busy_count--;
 }
 
 /* The call's owner may free it as soon as the outcome is stored. */
@@ -69,14 +100,11 @@ static void end_call(hccl_comm *comm, hccl_call **link, hccl_outcome outcome) {
     }
     if (call == comm->running) {
         comm->running = NULL;
+        comm->short_steps_left = 0;
     }
     *link = call->next;
     if (!is_busy(comm)) {
-        hccl_comm **busy = &registry.busy_comms;
-        while (*busy != comm) {
-            busy = &(*busy)->next_busy;
-        }
-        *busy = comm->next_busy;
+        unlist_as_busy(comm);
     }
     count_load(call, -1);
     publish(call, outcome);
@@ -95,7 +123,7 @@ void engine_fail(hccl_comm *comm) {
     if (comm->is_claimed || !is_busy(comm)) {
         return;
     }
-    if (comm->running) {
+    if (comm->running && !comm->short_steps_left) {
         slices_abandon(&comm->run);
     }
     if (comm->direct) {
@@ -156,16 +184,11 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
         direct_start(comm);
         return false;
     }
-    short_outcome outcome = shm_run_short(comm, call, !call->nonblocking && expects_prompt_peers());
-    if (outcome == SHORT_DONE) {
-        comm->journal.progress++;
-        comm->status.short_calls++;
-        return true;
+    if (shm_is_short(call->plan, &call->arguments)) {
+        return short_start(comm, call);
     }
-    comm->status.short_calls_taken_over += outcome == SHORT_POSTED;
     comm->running = call;
     slices_start(&comm->run, comm, call->plan, &call->arguments, 0);
-    comm->run.was_posted = outcome == SHORT_POSTED;
     return false;
 }
 
@@ -182,14 +205,20 @@ static bool advance_direct(hccl_comm *comm, hccl_call *call, bool *complete) {
 }
 
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
-    /* Where ranks share cores, the peers have mostly come while this rank yielded. */
-    if (comm->running && comm->run.was_posted && shm_finish_short(comm, call)) {
-        slices_finish(&comm->run);
-        comm->journal.progress++;
-        return *complete = true;
+    uint64_t progress = comm->journal.progress;
+    if (!comm->running) {
+        *complete = begin_collective(comm, call);
+    } else if (comm->short_steps_left) {
+        *complete = short_advance(comm, call);
     }
-    if (!comm->running && ((*complete = begin_collective(comm, call)) || !comm->running)) {
+    if (*complete || !comm->running) {
         return *complete;
+    }
+    if (call->next) {
+        send_ahead(comm);
+    }
+    if (comm->short_steps_left) {
+        return comm->journal.progress != progress;
     }
     if (comm->direct) {
         return advance_direct(comm, call, complete);
@@ -207,7 +236,7 @@ static bool reduces(const hccl_call *call) { return call->arguments.signature.op
 
 /* Any thread may run a reduction, and it must give the bits that its caller would get. */
 static bool advance_as_caller(hccl_comm *comm, hccl_call *call, bool *complete) {
-    uint32_t own_mode;
+    uint32_t own_mode = 0;
     bool differs = reduces(call) && (own_mode = float_mode()) != call->float_mode;
     if (differs) {
         set_float_mode(call->float_mode);
@@ -284,6 +313,24 @@ static bool run_call(hccl_comm *comm, hccl_call **link) {
     return moved;
 }
 
+static bool is_in_long_call(const hccl_comm *comm) {
+    const hccl_call *call = comm->first_call;
+    return call && (call->arguments.bytes >= LONG_CALL_BYTES || call->arguments.user_op);
+}
+
+/* When a call ends, a small one behind it starts at once: its peers may be waiting already. */
+static bool advance_queue(hccl_comm *comm) {
+    bool moved = false;
+    for (int i = 0; i < MOST_CALLS_IN_A_STEP && comm->first_call && !is_stopped(comm); i++) {
+        const hccl_call *first = comm->first_call;
+        moved |= first->event ? pass_event(comm, first->event) : run_call(comm, &comm->first_call);
+        if (comm->first_call == first || is_in_long_call(comm)) {
+            break;
+        }
+    }
+    return moved;
+}
+
 static bool advance_comm(hccl_comm *comm) {
     bool moved = false;
     for (hccl_call **link = &comm->blocking_batches, *call; (call = *link);) {
@@ -292,19 +339,11 @@ static bool advance_comm(hccl_comm *comm) {
             link = &call->next;
         }
     }
-    const hccl_call *first = comm->first_call;
-    if (first && !is_stopped(comm)) {
-        moved |= first->event ? pass_event(comm, first->event) : run_call(comm, &comm->first_call);
-    }
+    moved |= advance_queue(comm);
     if (is_stopped(comm)) {
         engine_fail(comm);
     }
     return moved;
-}
-
-static bool is_in_long_call(const hccl_comm *comm) {
-    const hccl_call *call = comm->first_call;
-    return call && (call->arguments.bytes >= LONG_CALL_BYTES || call->arguments.user_op);
 }
 
 static bool is_attended(const hccl_comm *comm) { return comm->waiters > comm->helpers; }
@@ -321,12 +360,14 @@ static bool help(hccl_comm *own, hccl_comm *other) {
     return moved;
 }
 
-/* The list may change whenever the lock is let go, so each successor is read afterwards. */
+/* The list may change whenever the lock is let go, so each successor is read afterwards. Other
+   threads could lengthen it without end. */
 bool engine_advance(hccl_comm *own, bool helps_long_calls) {
     bool moved = false;
     engine_lock();
     helps_long_calls |= own && is_in_long_call(own);
-    for (hccl_comm *comm = registry.busy_comms; comm; comm = comm->next_busy) {
+    int left = engine.busy_count;
+    for (hccl_comm *comm = registry.busy_comms; comm && left--; comm = comm->next_busy) {
         if (comm->is_claimed) {
             continue;
         }
@@ -380,14 +421,13 @@ static void enqueue(hccl_call *call) {
     }
     atomic_store_explicit(&call->outcome, CALL_QUEUED, memory_order_relaxed);
     call->next = NULL;
-    call->has_yet_to_send = false;
+    call->has_yet_to_send = call->was_sent_ahead = false;
     call->batch = NULL;
     call->start_ns = call->busy_ns = 0;
     call->site = calls_are_timed && !call->arguments.handed_over ? claim_site() : NO_SITE;
     call->float_mode = call->plan && reduces(call) ? float_mode() : 0;
     if (!is_busy(comm)) {
-        comm->next_busy = registry.busy_comms;
-        registry.busy_comms = comm;
+        list_as_busy(comm);
     }
     if (runs_beside_queue(call)) {
         hccl_call **end = &comm->blocking_batches;
@@ -412,13 +452,14 @@ bool hccl_submit_small(hccl_call *call) {
     bool is_idle = !is_busy(comm) && !comm->is_claimed && !comm->status.fault &&
                    comm->status.state == HCCL_READY;
     call->grequest = NULL;
+    call->was_sent_ahead = false;
     if (is_idle && begin_collective(comm, call) && keep_indices(comm, call)) {
         comm->journal.submitted++;
         count_call(comm, call);
         atomic_store_explicit(&call->outcome, CALL_DONE, memory_order_relaxed);
     } else if (is_idle) {
         enqueue(call);
-        call->has_yet_to_send = !comm->run.was_posted;
+        call->has_yet_to_send = comm->short_stage == SHORT_UNSENT;
     }
     engine_unlock();
     return is_idle;

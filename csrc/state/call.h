@@ -21,6 +21,8 @@ typedef struct hccl_call {
     _Atomic hccl_outcome outcome;
     /* The engine's own. */
     bool has_yet_to_send;     /* Its submission has taken no step. */
+    bool was_sent_ahead;      /* The sends of its first round were made before it began. */
+    uint64_t hash;            /* That which the journal will give it, if so. */
     struct hccl_batch *batch; /* Once a batch has started. */
     struct mpi_grequest *grequest;
     int64_t start_ns, busy_ns;

@@ -31,6 +31,10 @@ typedef struct {
 
 /* ---- From here on for C only ---- */
 
+/* Of a round of a small call that runs without the slice loop. Once it is posted, its early copies
+   are done too. Only the last round is ever done. */
+typedef enum { SHORT_UNSENT, SHORT_SENT, SHORT_POSTED, SHORT_DONE } hccl_short_stage;
+
 struct hccl_comm {
     hccl_comm_settings settings;
     uint64_t first_key; /* Resuming changes the journal's key, but not this. */
@@ -38,6 +42,10 @@ struct hccl_comm {
     hccl_call *first_call, *last_call;
     hccl_call *running; /* The first call, if it is a collective that has started. */
     uint8_t orders;     /* Of the data that has reached this rank in that collective. */
+    hccl_short_stage short_stage;
+    int short_round;
+    int short_steps_left; /* While it is above 0, that collective has no slices. */
+    int64_t short_since_ns;
     struct direct_call *direct; /* If that collective is trying to stay on the GPUs. */
     bool has_proved_direct_path;
     hccl_call *blocking_batches; /* They run beside the queue. */

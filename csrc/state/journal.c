@@ -33,6 +33,13 @@ static uint64_t mix_signature(uint64_t hash, const hccl_arguments *arguments) {
     return mix(mix(hash, kind), bytes);
 }
 
+/* The kind of op picks the plan. */
+uint64_t journal_next_hash(const hccl_comm *comm, uint64_t hash, const hccl_arguments *arguments) {
+    return comm->settings.checks_signatures
+               ? mix_signature(hash + 1, arguments) + hccl_kind_of_op(arguments)
+               : hash + 1;
+}
+
 static length_table *blank_table(hccl_comm *comm, uint64_t call, int length) {
     comm->length_tables = comm->length_tables ?: calloc(HCCL_LENGTH_TABLES, sizeof(void *));
     if (!comm->length_tables) {
@@ -97,11 +104,9 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
     if (has_lengths(signature.collective) && !(lengths = keep_lengths(comm, number, call))) {
         return false;
     }
-    uint64_t hash = journal->records[journal->started % HCCL_JOURNAL_LENGTH].hash + 1;
-    if (comm->settings.checks_signatures) {
-        hash = mix_signature(hash, &call->arguments);
-        hash += hccl_kind_of_op(&call->arguments); /* It picks the plan. */
-        for (int i = 0; has_shared_counts(signature.collective) && i < comm->settings.size; i++) {
+    uint64_t hash = journal_next_hash(comm, journal_last_hash(comm), &call->arguments);
+    if (comm->settings.checks_signatures && has_shared_counts(signature.collective)) {
+        for (int i = 0; i < comm->settings.size; i++) {
             hash = mix(hash, lengths[i]);
         }
     }
@@ -113,7 +118,7 @@ bool journal_enter(hccl_comm *comm, const hccl_call *call) {
 
 void journal_add_to_checksum(const hccl_comm *comm, hccl_checksum *checksum) {
     const hccl_comm_settings *settings = &comm->settings;
-    uint64_t hash = comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
+    uint64_t hash = journal_last_hash(comm);
     if (comm->status.state == HCCL_FAILED || is_busy(comm)) {
         checksum->inconclusive ^= mix(comm->journal.key, settings->rank);
     } else if (settings->checks_signatures && comm->journal.started) {

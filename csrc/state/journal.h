@@ -20,6 +20,13 @@ void journal_copy(hccl_journal *to, const hccl_journal *from);
 /* Enters the call that starts now. Returns false without memory. */
 bool journal_enter(hccl_comm *comm, const hccl_call *call);
 
+/* The hash of a call that follows one with `hash`, but for its lengths for each rank. */
+uint64_t journal_next_hash(const hccl_comm *comm, uint64_t hash, const hccl_arguments *arguments);
+
+static inline uint64_t journal_last_hash(const hccl_comm *comm) {
+    return comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].hash;
+}
+
 /* That of a recent call with counts per rank, or NULL. */
 const length_table *journal_lengths(const hccl_comm *comm, uint64_t call);
 
@@ -33,13 +40,17 @@ const int64_t *journal_output_lengths(const hccl_comm *comm);
 /* Notes what `peer` has told, and cuts the block to it. Returns false if it does not fit. */
 bool journal_fit_block(hccl_comm *comm, int peer, int block, int64_t length, bool is_valid);
 
+static inline uint8_t checked_type(const hccl_comm *comm, uint8_t dtype) {
+    return comm->settings.checks_signatures ? dtype : HCCL_PACKED;
+}
+
 /* The type that a message with data carries in the running call, or that it is expected with. */
 static inline uint8_t journal_message_type(const hccl_comm *comm, bool sending) {
     const hccl_signature *signature =
         &comm->journal.records[comm->journal.started % HCCL_JOURNAL_LENGTH].signature;
     bool is_outputs = !sending && has_pair_counts(signature->collective);
     uint8_t dtype = is_outputs ? signature->output_dtype : signature->dtype;
-    return (comm->settings.checks_signatures ? dtype : HCCL_PACKED) | (sending ? comm->orders : 0);
+    return checked_type(comm, dtype) | (sending ? comm->orders : 0);
 }
 
 /* What the plan's message of that index carries in the running call. */

@@ -213,6 +213,67 @@ def test_persistent_calls_match_by_their_init_and_start_in_any_order(comm, count
     assert comm.stats().calls - before == (10 if wrap is np.asarray else 2)
 
 
+@pytest.mark.parametrize("order", ["same", "reversed on one rank", "random"])
+def test_more_persistent_calls_than_a_queue_holds(comm, order):
+    values, totals = np.zeros((150, 9)), np.zeros((150, 9))
+    pairs = [(values[i, : 1 + i % 9], totals[i, : 1 + i % 9]) for i in range(150)]
+    requests = [comm.Allreduce_init(*pair) for pair in pairs]
+    if order == "random":
+        random.Random(RANK).shuffle(requests)
+    elif order != "same" and RANK == LAST:
+        requests.reverse()
+    for step in range(3):
+        values[:] = np.arange(150)[:, None] + step * RANK
+        MPI.Prequest.Startall(requests)
+        MPI.Request.Waitall(requests)
+        for i, (_, total) in enumerate(pairs):
+            assert (total == i * SIZE + step * TOTAL).all()
+    for request in requests:
+        request.Free()
+
+
+@pytest.mark.parametrize(
+    "finish", [MPI.Request.Waitall, finish_by_waitany, finish_by_waitsome, finish_by_testany]
+)
+def test_a_long_list_of_small_calls_and_messages(comm, finish):
+    methods = "Allreduce", "Allreduce", "Reduce", "Bcast", "Allgather", "Alltoall", "Allgatherv"
+    cases = [Case(methods[i // 3 % 7], i % 11, i % SIZE, i % 5 == 0) for i in range(300)]
+    own, received = np.array([RANK]), np.array([-1])
+    time.sleep(0.01 * (RANK == LAST))  # The others get ahead.
+    requests = [case.start(comm) for case in cases]
+    requests.insert(100, WORLD.Irecv(received, (RANK - 1) % SIZE))
+    requests.insert(290, WORLD.Isend(own, (RANK + 1) % SIZE))
+    finish(requests)
+    assert not any(requests) and received == (RANK - 1) % SIZE
+    for case in cases:
+        case.check()
+
+
+def test_a_long_list_gives_the_index_and_status_of_each_request(comm):
+    received, status = np.zeros(300, int), MPI.Status()
+    sends = [WORLD.Isend(np.array([tag]), RANK, tag) for tag in range(1, 300, 2)]
+    requests = [
+        WORLD.Irecv(received[i : i + 1], RANK, i) if i % 2 else comm.Ibarrier() for i in range(300)
+    ]
+    for _ in range(300):
+        index = MPI.Request.Waitany(requests, status)
+        assert not requests[index] and status.tag == (index if index % 2 else MPI.ANY_TAG)
+    assert MPI.Request.Waitany(requests) == MPI.UNDEFINED and MPI.Request.Waitall(sends)
+    assert received[1::2].tolist() == list(range(1, 300, 2))
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_small_call_reads_the_result_of_one_before_it(comm, in_place):
+    sums, unrelated = np.ones((7, 3)), np.ones((7, 2, 3))
+    time.sleep(0.01 * (RANK == LAST))
+    requests = []
+    for i in range(6):
+        pair = (MPI.IN_PLACE, sums[6]) if in_place else (sums[i], sums[i + 1])
+        requests += [comm.Iallreduce(*pair), comm.Iallreduce(*unrelated[i])]
+    MPI.Request.Waitall(requests)
+    assert (sums[6] == SIZE**6).all() and (unrelated[:6, 1] == SIZE).all()
+
+
 def test_inactive_persistent_requests_equal_only_themselves(comm):
     first, second = comm.Barrier_init(), comm.Barrier_init()
     assert [first, second, MPI.REQUEST_NULL].index(second) == 1

@@ -45,10 +45,26 @@ def test_the_slice_loop_takes_over_when_a_peer_is_late(method, in_place):
                 case.run(comm)
             else:
                 request = case.start(comm)
+                for _ in range(50):  # The short way gives up after 0.5 ms, and seldom looks.
+                    time.sleep(0.0001)
+                    request.Test()
                 MPI.COMM_WORLD.send(None, late)
                 request.Wait()
                 case.check()
         assert taken_over[0] or (method, late) == ("Reduce", 0) or SIZE > 3
+
+
+@shares_memory
+@few_ranks
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("algo", ["star", "tree", "recursive_doubling"])
+def test_the_slice_loop_takes_over_in_any_round(algo, in_place):
+    comm = comm_with(algo=algo)
+    with counting(comm, *SHORT_CALLS) as counts:
+        for late in None, *range(SIZE):
+            time.sleep(0.003 * (late == RANK))
+            Case("Allreduce", 100, 0, in_place).run(comm)
+    assert algo != "star" or sum(counts) == SIZE * (SIZE + 1)
 
 
 @shares_memory

@@ -50,7 +50,7 @@ static void set_empty(char *status) {
 
 static request *active_here(const request_list *list, int index) {
     request *it = list->ours[index];
-    return it && it->is_active && !it->start_in_mpi ? it : NULL;
+    return it && runs_here(it) ? it : NULL;
 }
 
 static bool has_ended_here(const request_list *list, int index) {
@@ -237,8 +237,10 @@ static void complete_first(request_list *list, bool (*try_once)(void *)) {
     request *first = first_of_ours(list);
     bool is_alone = list->count == 1 && list->active_here;
     if (!list->blocks) {
-        advance(list);
-        try_once(list);
+        /* MPI may have given up the core meanwhile, so it is worth looking again. */
+        if (advance(list), !try_once(list) && advance(list)) {
+            try_once(list);
+        }
     } else if (is_alone ? await_request(first, list->ask) && try_once(list)
                         : await_condition(try_once, describe, list, first->comm, list->ask)) {
         return;
@@ -317,11 +319,7 @@ static bool handle_ours(const mpi_call *call, void *handles, int count, int *err
                  : call->function == CALL_Request_free ? free_list(&list)
                                                        : start_list(&list);
         take_back_gil(lender);
-    }
-    for (int i = 0; has_ours && i < count; i++) {
-        if (list.ours[i]) {
-            release_request(list.ours[i]);
-        }
+        release_requests(list.ours, count);
     }
     free(memory == room ? NULL : memory);
     return has_ours;
@@ -376,6 +374,20 @@ static int complete_and_forget(const mpi_call *call, void *handles, int count) {
     return error;
 }
 
+/* A program that drains a long list calls Waitany once for each request. So if one of ours has
+   ended, the call is made on that one alone, and the rest cost nothing. */
+static int complete_or_pick(const mpi_call *call, void *handles, int count) {
+    bool takes_any = call->function == CALL_Waitany || call->function == CALL_Testany;
+    int *index = takes_any && the_interposer->request_count ? (int *)call->arguments[2] : NULL;
+    int ended = index ? find_ended_request(handles, count) : -1;
+    if (ended < 0) {
+        return complete_and_forget(call, handles, count);
+    }
+    int error = complete_and_forget(call, (char *)handles + ended * mpi.handle_bytes, 1);
+    *index = ended;
+    return error;
+}
+
 int handle_requests(mpi_function_id function, const word *given) {
     const mpi_call *call = &(mpi_call){function, given};
     bool has_list = function != CALL_Wait && function != CALL_Test &&
@@ -404,7 +416,7 @@ int handle_requests(mpi_function_id function, const word *given) {
     if (starts && is_entered) {
         profile_starts(handles, count);
     }
-    int error = (starts ? handle_list : complete_and_forget)(call, handles, count);
+    int error = (starts ? handle_list : complete_or_pick)(call, handles, count);
     if (is_entered) {
         leave_call(observed);
     }

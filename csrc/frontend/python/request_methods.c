@@ -1,11 +1,12 @@
 #include "frontend/python/request_methods.h"
 
+#include <stdlib.h>
+
 #include "frontend/python/buffer_spec.h"
 #include "frontend/python/direct_calls.h"
 #include "mpi/calls.h"
 
-/* For a longer list, mpi4py's few allocations count for little. */
-enum { LONGEST_LIST = 128 };
+enum { LIST_ON_STACK = 128 };
 
 static void release_if_ended(PyObject *request) {
     if (handle_of(request) == hccl_constants.null_request) {
@@ -44,10 +45,10 @@ static PyObject *run_on_one(method *it, PyObject *const *args, size_t count, PyO
 typedef struct {
     int count, flag;
     int outcome; /* The index, or how many have ended. */
-    PyObject *requests[LONGEST_LIST];
-    hccl_handle handles[LONGEST_LIST]; /* In MPI's width, as are the statuses. */
-    mpi_status statuses[LONGEST_LIST];
-    int indices[LONGEST_LIST];
+    PyObject **requests; /* With references: the program's list could change during the call. */
+    void *handles; /* In MPI's width, as are the statuses. */
+    int *indices;
+    char *statuses;
 } request_list;
 
 static bool takes_one_status(mpi_function_id function) {
@@ -59,23 +60,35 @@ static bool takes_indices(mpi_function_id function) {
 }
 
 static char *status_at(request_list *list, int index) {
-    return (char *)list->statuses + index * hccl_constants.status_bytes;
+    return list->statuses + index * hccl_constants.status_bytes;
 }
 
 static bool is_plain_sequence(PyObject *object) {
     return PyList_CheckExact(object) || PyTuple_CheckExact(object);
 }
 
+enum { WORDS_FOR_EACH_REQUEST = 3 + sizeof(mpi_status) / sizeof(word) };
+
+static request_list empty_list_in(word *memory, size_t room) {
+    return (request_list){.requests = (PyObject **)memory,
+                          .handles = memory + room,
+                          .indices = (int *)(memory + 2 * room),
+                          .statuses = (char *)(memory + 3 * room)};
+}
+
 static bool read_requests(PyObject *given, request_list *list) {
-    if (!is_plain_sequence(given) || Py_SIZE(given) > LONGEST_LIST) {
-        return false;
-    }
-    list->count = Py_SIZE(given);
-    for (int i = 0; i < list->count; i++) {
-        PyObject *request = list->requests[i] = item(given, i);
-        if (!PyObject_TypeCheck(request, (PyTypeObject *)known.request_types[0])) {
-            return false;
+    PyObject *(*get_item)(PyObject *, Py_ssize_t) =
+        PyList_CheckExact(given) ? PyList_GetItem : PyTuple_GetItem;
+    PyTypeObject *usual = (PyTypeObject *)known.request_types[0];
+    for (int i = 0, count = Py_SIZE(given); i < count; list->count = ++i) {
+        PyObject *request = get_item(given, i);
+        if (!Py_IS_TYPE(request, usual)) {
+            if (!PyObject_TypeCheck(request, (PyTypeObject *)known.request_types[0])) {
+                return false;
+            }
+            usual = Py_TYPE(request);
         }
+        list->requests[i] = Py_NewRef(request);
         write_handle(list->handles, i, handle_of(request));
     }
     return true;
@@ -125,7 +138,10 @@ static PyObject *list_indices(const request_list *list) {
     }
     PyObject *indices = PyList_New(list->outcome);
     for (int i = 0; indices && i < list->outcome; i++) {
-        PyList_SetItem(indices, i, PyLong_FromLong(list->indices[i])); /* Python has these ready. */
+        PyObject *index = PyLong_FromLong(list->indices[i]);
+        if (!index || PyList_SetItem(indices, i, index)) {
+            Py_CLEAR(indices);
+        }
     }
     return indices;
 }
@@ -139,38 +155,59 @@ static PyObject *result_of(mpi_function_id function, const request_list *list) {
                                        : Py_NewRef(flag);
 }
 
-static PyObject *run_on_list(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
-    PyObject *values[REQUEST_PARAMETER_COUNT] = {[STATUSES] = Py_None};
+static void write_request(const request_list *list, int index) {
+    set_handle(list->requests[index], read_handle(list->handles, index));
+    release_if_ended(list->requests[index]);
+}
+
+static PyObject *complete_list(method *it, request_list *list, PyObject *given, word statuses) {
     mpi_function_id function = it->function;
-    request_list list;
-    word statuses;
-    if (!may_call_directly() || !sort_arguments(it, args, count, keywords, values) ||
-        !read_requests(values[REQUESTS], &list) ||
-        !(takes_one_status(function) ? read_status(values[STATUSES], &statuses)
-                                     : read_statuses(values[STATUSES], &list, &statuses))) {
-        return run_wrapped(it, args, count, keywords);
-    }
-    for (int i = 0; i < list.count; i++) {
-        Py_INCREF(list.requests[i]);
-    }
-    list.flag = function == CALL_Waitall;
-    list.outcome = hccl_constants.undefined;
+    list->flag = function == CALL_Waitall;
+    list->outcome = hccl_constants.undefined;
     wrapped_call wrapped;
     begin_wrapped(&wrapped, it);
-    bool succeeded = end_direct_calls(&wrapped, call_on_list(function, &list, statuses));
-    if (statuses == (word)list.statuses &&
-        !(takes_indices(function) && list.outcome == hccl_constants.undefined)) {
-        write_statuses(values[STATUSES], &list);
+    bool succeeded = end_direct_calls(&wrapped, call_on_list(function, list, statuses));
+    bool has_outcome = list->outcome != hccl_constants.undefined;
+    if (statuses == (word)list->statuses && (has_outcome || !takes_indices(function))) {
+        write_statuses(given, list);
     }
-    for (int i = 0; i < list.count; i++) {
-        set_handle(list.requests[i], read_handle(list.handles, i));
+    if (succeeded && has_outcome && takes_one_status(function)) {
+        write_request(list, list->outcome);
+        return result_of(function, list);
+    }
+    for (int i = 0; i < list->count; i++) {
+        write_request(list, i);
         if (wrapped.exception) {
-            keep_open_requests(list.requests[i]);
+            keep_open_requests(list->requests[i]);
         }
-        release_if_ended(list.requests[i]);
+    }
+    return succeeded ? result_of(function, list) : NULL;
+}
+
+static PyObject *run_on_list(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    PyObject *values[REQUEST_PARAMETER_COUNT] = {[STATUSES] = Py_None};
+    if (!may_call_directly() || !sort_arguments(it, args, count, keywords, values) ||
+        !is_plain_sequence(values[REQUESTS]) || Py_SIZE(values[REQUESTS]) > INT_MAX) {
+        return run_wrapped(it, args, count, keywords);
+    }
+    size_t length = Py_SIZE(values[REQUESTS]);
+    word room[LIST_ON_STACK * WORDS_FOR_EACH_REQUEST], statuses, *memory = room;
+    if (length > LIST_ON_STACK &&
+        !(memory = malloc(length * WORDS_FOR_EACH_REQUEST * sizeof(word)))) {
+        return PyErr_NoMemory();
+    }
+    request_list list = empty_list_in(memory, length);
+    bool is_read = read_requests(values[REQUESTS], &list) &&
+                   (takes_one_status(it->function)
+                        ? read_status(values[STATUSES], &statuses)
+                        : read_statuses(values[STATUSES], &list, &statuses));
+    PyObject *result = is_read ? complete_list(it, &list, values[STATUSES], statuses)
+                               : run_wrapped(it, args, count, keywords);
+    for (int i = 0; i < list.count; i++) {
         Py_DECREF(list.requests[i]);
     }
-    return succeeded ? result_of(function, &list) : NULL;
+    free(memory == room ? NULL : memory);
+    return result;
 }
 
 /* (mpi4py's method, its name, its class, its parameters) */

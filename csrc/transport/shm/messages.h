@@ -63,7 +63,8 @@ void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t 
 /* ---- Messages that come before their receive (unexpected.c) ---- */
 
 /* For a receive that has found nothing. `end` is the first ticket that the peer has not written.
-   Returns whether a message has come meanwhile. */
+   The second returns whether a message has come meanwhile. */
+bool shm_must_make_way(shm_channel *channel, uint32_t end);
 bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end);
 void shm_unblock(hccl_comm *comm, int peer, bool lacks_context);
 /* The caller frees it. */

@@ -28,9 +28,10 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 extern const hccl_transport shm_transport;
 
 bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments);
-/* Tries to run a small call that the journal has just entered in one step. If a peer is late, the
-   slice loop must do all but the sends and the early copies. */
-typedef enum { SHORT_DECLINED, SHORT_POSTED, SHORT_DONE } short_outcome;
-short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call, bool spins_for_peers);
-/* One more try for a call that was posted, before the slice loop has touched it. */
-bool shm_finish_short(hccl_comm *comm, const hccl_call *call);
+/* Takes a small call that the journal has entered as far as its peers allow, and moves the
+   communicator's `short_round` and `short_stage` on. It looks for their messages up to `looks`
+   times. Returns false if the slice loop must do the rest. */
+bool shm_advance_short(hccl_comm *comm, const hccl_call *call, int looks);
+/* Makes the first round's sends of a small call that has yet to begin, or returns false. Neither it
+   nor the running call may have lengths for each rank. */
+bool shm_send_ahead(hccl_comm *comm, const hccl_call *call, uint32_t call_hash);

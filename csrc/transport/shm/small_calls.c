@@ -1,17 +1,19 @@
-/* A small call whose messages are all in one round, without the slice loop. Its lanes and transfers
-   would take longer than the messages do. Peers see no difference. */
+/* A small call without the slice loop, whose lanes and transfers would take longer than the
+   messages do. Peers see no difference. */
 #include <string.h>
 
 #include "state/journal.h"
+#include "state/registry.h"
 #include "transport/shm/messages.h"
 
-enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10, LOOKS_FOR_A_PEER = 400 };
+enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10 };
 enum { LARGEST_PREFETCH = 2 * CACHE_LINE }; /* More would hold up the writer. */
 
 typedef struct {
     shm_channel *channel;
     const hccl_place *place;
     uint32_t bytes, call_hash;
+    uint32_t ticket;       /* Of a receive whose message has come. */
     size_t staging_offset; /* Of a send that does not fit its descriptor. */
 } short_transfer;
 
@@ -21,7 +23,10 @@ typedef struct {
     const hccl_plan *plan;
     const hccl_arguments *arguments;
     const hccl_place *places;
-    int receive_count; /* The sends follow them. */
+    const hccl_round *round;
+    const hccl_message *messages;     /* The round's. */
+    int receive_count, message_count; /* The sends follow the receives. */
+    uint8_t sent_type;
     uint64_t stream, staging_position;
     size_t staging_bytes;
     short_transfer transfers[MOST_MESSAGES];
@@ -49,22 +54,36 @@ static char *address_at(short_call *it, const hccl_place *place) {
     }
 }
 
-static uint8_t type_of(const short_call *it, size_t bytes, bool sending) {
-    return bytes ? journal_message_type(it->comm, sending) : HCCL_PACKED;
+/* The scratch lies on the stack, so it holds nothing while a later round waits. */
+static bool needs_lasting_scratch(const hccl_plan *plan) {
+    bool writes_scratch = false;
+    for (int i = 0; i < plan->message_count; i++) {
+        writes_scratch |= places_in(plan)[messages_of(plan)[i].first_place].space == HCCL_SCRATCH;
+    }
+    for (int i = 0; i < plan->fold_count; i++) {
+        writes_scratch |= places_in(plan)[folds_of(plan)[i].first_place].space == HCCL_SCRATCH;
+    }
+    return writes_scratch;
+}
+
+static bool has_short_rounds(const hccl_plan *plan, int collective) {
+    const hccl_round *first = rounds_of(plan);
+    return plan->round_count && plan->widest_round <= MOST_MESSAGES &&
+           (plan->message_count == first->receive_count + first->send_count ||
+            !(allows_spare_room(collective) || needs_lasting_scratch(plan)));
 }
 
 /* The engine lock is held throughout, so no copy may be a long one. */
 bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
     int64_t longest = arguments->longest_block;
-    const hccl_round *first = rounds_of(plan);
     return longest <= smaller(LONG_COPY_BYTES, plan->slice_bytes) && plan->parts == 1 &&
-           (plan->link != HCCL_P2P || !plan->message_count) && plan->round_count &&
-           plan->message_count == first->receive_count + first->send_count &&
-           plan->message_count <= MOST_MESSAGES && plan->widest_fold <= MOST_MESSAGES &&
-           plan->slots <= MOST_SLOTS && plan->slots * aligned(longest) <= SCRATCH_BYTES &&
-           !arguments->input.has_gaps && !arguments->output.has_gaps && !arguments->user_op &&
-           !arguments->moves_to_front && !arguments->input_meets_output &&
-           !arguments->device_work && arguments->signature.op != HCCL_AVERAGE;
+           (plan->link != HCCL_P2P || !plan->message_count) &&
+           plan->widest_fold <= MOST_MESSAGES && plan->slots <= MOST_SLOTS &&
+           plan->slots * aligned(longest) <= SCRATCH_BYTES && !arguments->input.has_gaps &&
+           !arguments->output.has_gaps && !arguments->user_op && !arguments->moves_to_front &&
+           !arguments->input_meets_output && !arguments->device_work &&
+           arguments->signature.op != HCCL_AVERAGE &&
+           has_short_rounds(plan, arguments->signature.collective);
 }
 
 /* Those of other streams may lie there for good, if no communicator ever receives them. */
@@ -76,22 +95,22 @@ static bool has_unexpected(const shm_channel *channel, uint64_t stream) {
     return message;
 }
 
-/* Returns whether each message has a queue to itself, with room and with nothing set aside. */
+/* Returns whether each message has a queue to itself, with nothing set aside. */
 static bool find_channels(short_call *it) {
-    for (int i = 0; i < it->plan->message_count; i++) {
-        const hccl_message *message = messages_of(it->plan) + i;
+    for (int i = 0; i < it->message_count; i++) {
+        const hccl_message *message = it->messages + i;
         int local_rank = it->comm->settings.peers[message->peer].local_rank;
         if (local_rank < 0 || message->p2p_only || message->place_count != 1 || message->ordinal) {
             return false;
         }
         shm_channel *channel = channel_to(it->shm, local_rank, 0);
-        if (has_unexpected(channel, it->stream) || channel->blocked_streams ||
-            !has_free_descriptor(channel)) {
+        if (has_unexpected(channel, it->stream) || channel->blocked_streams) {
             return false;
         }
         const hccl_place *place = it->places + message->first_place;
-        uint32_t call_hash = journal_message_hash(it->comm, message, i, i >= it->receive_count);
-        it->transfers[i] = (short_transfer){channel, place, bytes_at(it, place), call_hash, 0};
+        int index = it->round->first_message + i;
+        uint32_t call_hash = journal_message_hash(it->comm, message, index, i >= it->receive_count);
+        it->transfers[i] = (short_transfer){channel, place, bytes_at(it, place), call_hash, 0, 0};
     }
     return true;
 }
@@ -99,12 +118,15 @@ static bool find_channels(short_call *it) {
 /* ---- Sending ---- */
 
 static int first_with_same_data(const short_call *it, int index) {
-    return it->receive_count + messages_of(it->plan)[index].same_as;
+    return it->receive_count + it->messages[index].same_as;
 }
 
-/* Returns whether the first ring has room now for all that does not fit a descriptor. */
-static bool reserve_staging(short_call *it) {
-    for (int i = it->receive_count; i < it->plan->message_count; i++) {
+/* Returns whether the queues have room now, and the first ring for all that does not fit them. */
+static bool reserve_room(short_call *it) {
+    for (int i = it->receive_count; i < it->message_count; i++) {
+        if (!has_free_descriptor(it->transfers[i].channel)) {
+            return false;
+        }
         if (it->transfers[i].bytes > INLINE_BYTES && first_with_same_data(it, i) == i) {
             it->transfers[i].staging_offset = it->staging_bytes;
             it->staging_bytes += aligned(it->transfers[i].bytes);
@@ -120,7 +142,8 @@ static void send_block(short_call *it, int index) {
     const short_transfer *send = &it->transfers[index];
     shm_descriptor *descriptor = next_descriptor(send->channel);
     shm_protocol protocol = send->bytes > INLINE_BYTES ? SHM_STAGED : SHM_INLINE;
-    hccl_envelope envelope = {send->call_hash, send->bytes, type_of(it, send->bytes, true), 0};
+    uint8_t type = send->bytes ? it->sent_type : HCCL_PACKED;
+    hccl_envelope envelope = {send->call_hash, send->bytes, type, 0};
     shm_holding held = {0};
     if (protocol == SHM_STAGED) {
         int first = first_with_same_data(it, index);
@@ -136,13 +159,13 @@ static void send_block(short_call *it, int index) {
         memcpy(descriptor->payload, address_at(it, send->place), send->bytes);
     }
     announce(send->channel, it->stream, protocol, envelope, held);
-    count_bytes_sent(it->comm, messages_of(it->plan)[index].peer, send->bytes);
+    count_bytes_sent(it->comm, it->messages[index].peer, send->bytes);
 }
 
 /* ---- Receiving ---- */
 
 static const shm_peer *sender_of(const short_call *it, int index) {
-    return &it->shm->peers[it->comm->settings.peers[messages_of(it->plan)[index].peer].local_rank];
+    return &it->shm->peers[it->comm->settings.peers[it->messages[index].peer].local_rank];
 }
 
 /* Data that is fetched only once its descriptor has come takes a second trip between the cores. A
@@ -157,29 +180,39 @@ static void prefetch_data(const short_call *it, int index) {
     }
 }
 
-/* Whether the message is the next in its queue, within `*looks`. */
-static bool has_come(const short_call *it, int index, int *looks) {
-    const short_transfer *receive = &it->transfers[index];
-    uint32_t ticket = receive->channel->first_untaken;
+/* Whether a message of the call's stream comes within `*looks`. Else the receive's ticket is the
+   first that the peer has not written. */
+static bool has_come(short_call *it, int index, int *looks) {
+    short_transfer *receive = &it->transfers[index];
     uint64_t label;
-    for (prefetch_data(it, index); !find_untaken(receive->channel, &ticket, &label);) {
+    for (receive->ticket = receive->channel->first_untaken;;) {
+        prefetch_data(it, index);
+        for (; find_untaken(receive->channel, &receive->ticket, &label); receive->ticket++) {
+            if (stream_in(label) == it->stream) {
+                return true;
+            }
+        }
         if (--*looks <= 0) {
             return false;
         }
-        prefetch_data(it, index);
     }
-    hccl_envelope found = envelope_in(descriptor_of(receive->channel, ticket), label);
-    return stream_in(label) == it->stream && protocol_in(label) <= SHM_STAGED &&
-           found.call_hash == receive->call_hash && found.bytes == receive->bytes && !found.rest &&
-           accept_type(it->comm, found.dtype, type_of(it, receive->bytes, false));
+}
+
+static bool is_as_expected(const short_call *it, const short_transfer *receive) {
+    const shm_descriptor *descriptor = descriptor_of(receive->channel, receive->ticket);
+    uint64_t label = atomic_load_explicit(&descriptor->label, memory_order_relaxed);
+    hccl_envelope found = envelope_in(descriptor, label);
+    uint8_t type = receive->bytes ? journal_message_type(it->comm, false) : HCCL_PACKED;
+    return protocol_in(label) <= SHM_STAGED && found.call_hash == receive->call_hash &&
+           found.bytes == receive->bytes && !found.rest && accept_type(it->comm, found.dtype, type);
 }
 
 static void receive_block(short_call *it, int index) {
     const short_transfer *receive = &it->transfers[index];
-    shm_descriptor *descriptor = descriptor_of(receive->channel, receive->channel->first_untaken);
+    shm_descriptor *descriptor = descriptor_of(receive->channel, receive->ticket);
     shm_protocol protocol = protocol_in(descriptor->label);
-    char *data = mapped_data(sender_of(it, index), descriptor, protocol, it->comm,
-                             messages_of(it->plan)[index].peer);
+    char *data =
+        mapped_data(sender_of(it, index), descriptor, protocol, it->comm, it->messages[index].peer);
     if (protocol == SHM_STAGED) {
         receive->channel->next_offset = 2 * descriptor->offset - receive->channel->last_offset;
         receive->channel->last_offset = descriptor->offset;
@@ -191,8 +224,7 @@ static void receive_block(short_call *it, int index) {
     }
 }
 
-static void acknowledge(shm_channel *channel) {
-    uint32_t ticket = channel->first_untaken;
+static void acknowledge(shm_channel *channel, uint32_t ticket) {
     take(channel, ticket);
     write_ack(channel, ticket);
     claim_lines(next_descriptor(channel), 1);
@@ -223,64 +255,103 @@ static void fold(short_call *it, int first, int count) {
     }
 }
 
-static void finish(short_call *it) {
-    const hccl_round *round = rounds_of(it->plan);
+static void finish_round(short_call *it) {
     for (int i = 0; i < it->receive_count; i++) {
         receive_block(it, i);
     }
-    /* Those of later rounds too, which move what an in-place call could not write at once. */
-    int first = round->first_fold + round->early_count;
-    fold(it, first, it->plan->fold_count - first);
+    fold(it, it->round->first_fold + it->round->early_count, it->round->fold_count);
     for (int i = 0; i < it->receive_count; i++) {
-        acknowledge(it->transfers[i].channel);
+        acknowledge(it->transfers[i].channel, it->transfers[i].ticket);
     }
     if (it->staging_bytes) {
         shm_claim_next_room(it->shm, it->shm->rings, it->staging_bytes);
     }
 }
 
-/* `it` is not cleared: that would take too long. Returns false if a queue is not free. */
-static inline bool describe(short_call *it, hccl_comm *comm, const hccl_call *call) {
+/* `it` is not cleared: that would take too long. */
+static inline void describe(short_call *it, hccl_comm *comm, const hccl_call *call, int round) {
     it->comm = comm;
     it->shm = shm_of(comm);
     it->plan = call->plan;
     it->arguments = &call->arguments;
     it->places = places_in(call->plan);
-    it->receive_count = rounds_of(call->plan)->receive_count;
+    it->round = rounds_of(call->plan) + round;
+    it->messages = messages_of(call->plan) + it->round->first_message;
+    it->receive_count = it->round->receive_count;
+    it->message_count = it->receive_count + it->round->send_count;
+    it->sent_type = journal_message_type(comm, true);
     it->stream = stream_of(comm->journal.key, HCCL_COLLECTIVE_TRAFFIC);
     it->staging_bytes = 0;
-    return find_channels(it);
 }
 
-static inline bool finish_if_all_have_come(short_call *it, int looks) {
+/* Sends all of the round's messages, or none. */
+static inline bool send_all(short_call *it) {
+    bool has_room = reserve_room(it);
+    for (int i = it->receive_count; has_room && i < it->message_count; i++) {
+        send_block(it, i);
+    }
+    return has_room;
+}
+
+typedef enum { ROUND_WAITS, ROUND_DECLINED, ROUND_IS_OVER } round_outcome;
+
+static inline round_outcome advance_round(short_call *it, int *looks) {
+    hccl_comm *comm = it->comm;
+    bool has_channels = find_channels(it);
+    if (comm->short_stage == SHORT_UNSENT && !(has_channels && send_all(it))) {
+        /* The slice loop knows the other rings. */
+        return has_channels && !it->staging_bytes ? ROUND_WAITS : ROUND_DECLINED;
+    }
+    if (comm->short_stage != SHORT_POSTED) {
+        fold(it, it->round->first_fold, it->round->early_count);
+        comm->short_stage = SHORT_POSTED;
+    }
+    if (!has_channels) {
+        return ROUND_DECLINED;
+    }
+    if (!*looks && it->receive_count) {
+        return ROUND_WAITS;
+    }
     for (int i = 0; i < it->receive_count; i++) {
-        if (!has_come(it, i, &looks)) {
-            return false;
+        const short_transfer *receive = &it->transfers[i];
+        if (!has_come(it, i, looks)) {
+            /* Calls that began earlier may yet empty a full queue. */
+            bool is_stuck = registry.busy_comms == comm &&
+                            shm_must_make_way(receive->channel, receive->ticket);
+            return is_stuck ? ROUND_DECLINED : ROUND_WAITS;
+        }
+        if (!is_as_expected(it, receive)) {
+            return ROUND_DECLINED;
         }
     }
-    finish(it);
+    finish_round(it);
+    return ROUND_IS_OVER;
+}
+
+bool shm_advance_short(hccl_comm *comm, const hccl_call *call, int looks) {
+    short_call it;
+    for (; comm->short_round < call->plan->round_count; comm->short_round++) {
+        describe(&it, comm, call, comm->short_round);
+        round_outcome outcome = advance_round(&it, &looks);
+        if (outcome != ROUND_IS_OVER) {
+            return outcome == ROUND_WAITS;
+        }
+        comm->short_stage = SHORT_UNSENT;
+    }
+    comm->short_stage = SHORT_DONE;
     return true;
 }
 
-short_outcome shm_run_short(hccl_comm *comm, const hccl_call *call, bool spins_for_peers) {
-    const hccl_plan *plan = call->plan;
-    const hccl_round *round = rounds_of(plan);
+bool shm_send_ahead(hccl_comm *comm, const hccl_call *call, uint32_t call_hash) {
     short_call it;
-    if (!shm_is_short(plan, &call->arguments) || !describe(&it, comm, call) ||
-        !reserve_staging(&it)) {
-        return SHORT_DECLINED;
+    describe(&it, comm, call, 0);
+    const hccl_arguments *arguments = &call->arguments;
+    it.sent_type = checked_type(comm, arguments->signature.dtype) | arguments->input_order;
+    if (!find_channels(&it)) {
+        return false;
     }
-    for (int i = it.receive_count; i < plan->message_count; i++) {
-        send_block(&it, i);
+    for (int i = it.receive_count; i < it.message_count; i++) {
+        it.transfers[i].call_hash = call_hash;
     }
-    if (round->early_count) { /* They write only the output, so the slice loop can take over. */
-        fold(&it, round->first_fold, round->early_count);
-    }
-    return finish_if_all_have_come(&it, spins_for_peers ? LOOKS_FOR_A_PEER : 1) ? SHORT_DONE
-                                                                                : SHORT_POSTED;
-}
-
-bool shm_finish_short(hccl_comm *comm, const hccl_call *call) {
-    short_call it;
-    return describe(&it, comm, call) && finish_if_all_have_come(&it, 1);
+    return send_all(&it);
 }

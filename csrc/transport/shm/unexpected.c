@@ -126,9 +126,13 @@ static bool notices_overflows(shm_channel *channel) {
     return has_some;
 }
 
+bool shm_must_make_way(shm_channel *channel, uint32_t end) {
+    return is_full(channel, end) || notices_overflows(channel);
+}
+
 bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end) {
     shm_channel *channel = channel_of(lane, transfer);
-    if (!(is_full(channel, end) || notices_overflows(channel)) ||
+    if (!shm_must_make_way(channel, end) ||
         (channel->unexpected_count >= MOST_UNEXPECTED &&
          !is_blocked(channel, stream_of_lane(lane)))) {
         return false;
