@@ -15,7 +15,7 @@ typedef struct record {
     struct record *next;   /* In a bucket of `predefined`. */
 } record;
 
-enum { BUCKET_BITS = 8 };
+enum { BUCKET_BITS = 8, BLOCKS_IN_A_BATCH = 2048 };
 
 static hccl_datatype_facts facts;
 
@@ -23,6 +23,7 @@ static struct {
     pthread_mutex_t mutex; /* Recursive, since MPI may call an error handler under it. */
     record *_Atomic predefined[1 << BUCKET_BITS];
     int keyval; /* Of the attribute that holds any other datatype's record. */
+    bool parts_are_copies; /* Open MPI makes a new one for each question, which no one else sees. */
 } cache = {.mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 
 /* ---- Asking MPI ---- */
@@ -92,6 +93,10 @@ static piece block_of(const record *part, int64_t length) {
     return repeat_piece(share_piece(part->instance), length, part->public.extent);
 }
 
+static bool is_dense(const record *part) {
+    return !part->instance.inner && part->instance.size == part->public.extent;
+}
+
 static piece flatten_vector(contents *it, bool in_bytes) {
     const record *part = it->parts[0];
     int64_t count = take(it->counts), length = take(it->counts);
@@ -99,32 +104,43 @@ static piece flatten_vector(contents *it, bool in_bytes) {
     return repeat_piece(block_of(part, length), count, stride);
 }
 
-/* The indexed constructors and struct. */
+/* The indexed constructors and struct. A long list is joined in batches, which stay in the cache:
+   fresh memory for all its pieces would cost more than the rest of the work. */
 static piece flatten_blocks(contents *it, int combiner) {
     bool one_length = combiner == facts.indexed_block || combiner == facts.hindexed_block;
     bool in_bytes = combiner != facts.indexed && combiner != facts.indexed_block;
-    int64_t count = take(it->counts);
+    int64_t count = take(it->counts), room = smaller(count, BLOCKS_IN_A_BATCH);
     if (!count) {
         return run_piece(0, 0);
     }
     numbers lengths = take_many(it->counts, one_length ? 1 : count);
     numbers displacements = in_bytes ? *it->addresses : *it->counts;
-    piece *blocks = malloc(count * sizeof *blocks), block = {0};
+    piece *blocks = malloc((room + count / room + 1) * sizeof *blocks), block = {0};
     if (!blocks) {
         return FAILED_PIECE;
     }
-    const record *last_part = NULL;
-    for (int64_t i = 0, last_length = 0; i < count; i++) {
-        const record *part = it->parts[combiner == facts.structure ? i : 0];
-        int64_t length = number(lengths, one_length ? 0 : i);
-        bool repeats = part == last_part && length == last_length;
-        block = repeats ? share_piece(block) : block_of(part, length);
-        last_part = part;
-        last_length = length;
-        int64_t unit = in_bytes ? 1 : part->public.extent;
-        blocks[i] = shift_piece(block, number(displacements, i) * unit);
+    piece *batches = blocks + room;
+    int64_t batch_count = 0;
+    for (int64_t first = 0; first < count; first += room) {
+        const record *last_part = NULL;
+        int64_t end = smaller(first + room, count), last_length = 0;
+        for (int64_t i = first; i < end; i++) {
+            const record *part = it->parts[combiner == facts.structure ? i : 0];
+            int64_t length = number(lengths, one_length ? 0 : i);
+            if (is_dense(part)) {
+                block = run_piece(part->instance.offset, length * part->instance.size);
+            } else {
+                bool repeats = part == last_part && length == last_length;
+                block = repeats ? share_piece(block) : block_of(part, length);
+            }
+            last_part = part;
+            last_length = length;
+            int64_t unit = in_bytes ? 1 : part->public.extent;
+            blocks[i - first] = shift_piece(block, number(displacements, i) * unit);
+        }
+        batches[batch_count++] = join_pieces(blocks, end - first);
     }
-    piece joined = join_pieces(blocks, count);
+    piece joined = batch_count == 1 ? batches[0] : join_pieces(batches, batch_count);
     free(blocks);
     return joined;
 }
@@ -302,6 +318,10 @@ typedef struct decoding {
     int64_t memory[];
 } decoding;
 
+static bool is_private_copy(const decoding *it) {
+    return it->outer && cache.parts_are_copies && !is_predefined(it->sizes.combiner);
+}
+
 static decoding *begin_decoding(hccl_handle handle, decoding *outer) {
     envelope sizes = {0};
     if (read_envelope(handle, &sizes)) {
@@ -357,7 +377,7 @@ static bool describe(record *it, decoding *from) {
         find_element_of_fortran_pair(datatype);
     }
     if (instance.size != datatype->size ||
-        (instance.size > 0 &&
+        (instance.size > 0 && !is_private_copy(from) &&
          !(datatype->layout = repeat_without_end(share_piece(instance), datatype->extent)))) {
         hccl_free_layout(instance.inner);
         return false;
@@ -406,12 +426,13 @@ static record *make_record(decoding *from) {
     }
     it = new_record(
         (hccl_named_datatype){from->handle, facts.structured_element, 1, HCCL_NOT_A_PAIR});
+    bool is_cached = !is_predefined(from->sizes.combiner) && !is_private_copy(from);
     if (!it || !describe(it, from) ||
-        (!it->public.predefined && PMPI(Type_set_attr, from->handle, cache.keyval, it))) {
+        (is_cached && PMPI(Type_set_attr, from->handle, cache.keyval, it))) {
         hccl_release_datatype((hccl_datatype *)it);
         return NULL;
     }
-    it->public.predefined ? add_predefined(it) : (void)it->owners++;
+    it->public.predefined ? add_predefined(it) : (void)(it->owners += is_cached);
     return it;
 }
 
@@ -432,9 +453,9 @@ static decoding *end_decoding(decoding *it) {
     return outer;
 }
 
-static record *acquire_if_described(hccl_handle handle) {
+static record *acquire_if_described(hccl_handle handle, bool is_part) {
     record *it = find_predefined(handle);
-    if (!it && (it = read_attribute(handle))) {
+    if (!it && !(is_part && cache.parts_are_copies) && (it = read_attribute(handle))) {
         it->owners++;
     }
     return it && it->described ? it : NULL;
@@ -449,7 +470,7 @@ static record *acquire(hccl_handle handle) {
             top = end_decoding(top);
         } else {
             handle = top ? read_handle(top->given.types, top->acquired) : handle;
-            it = acquire_if_described(handle);
+            it = acquire_if_described(handle, top);
             decoding *begun = it ? NULL : begin_decoding(handle, top);
             if (begun) {
                 top = begun;
@@ -495,9 +516,22 @@ static int release_attribute(hccl_handle type, int keyval, void *attribute, void
     return 0;
 }
 
+static bool find_whether_parts_are_copies(void) {
+    hccl_handle inner = 0, outer = 0, part = 0;
+    PMPI(Type_contiguous, 2, mpi.byte, &inner);
+    PMPI(Type_contiguous, 2, read_handle(&inner, 0), &outer);
+    PMPI(Type_get_contents, read_handle(&outer, 0), 1, 0, 1, &(int){0}, &(intptr_t){0}, &part);
+    bool differ = part != inner;
+    PMPI(Type_free, &part);
+    PMPI(Type_free, &outer);
+    PMPI(Type_free, &inner);
+    return differ;
+}
+
 bool hccl_learn_datatypes(const hccl_datatype_facts *given, const hccl_named_datatype *named,
                           int count) {
     facts = *given;
+    cache.parts_are_copies = find_whether_parts_are_copies();
     for (int i = 0; i < count; i++) {
         record *it = new_record(named[i]);
         if (!it) {

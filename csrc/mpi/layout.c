@@ -161,17 +161,25 @@ static piece index_alike(const piece *pieces, int64_t count) {
     return finish(layout, count * pieces[0].size);
 }
 
+/* A loop over each run's units would end at a branch that no processor can guess. So the first few
+   are written whether the run has them or not. */
 static piece index_units(const piece *runs, int64_t count, int64_t size, int64_t unit) {
-    hccl_layout *layout = new_layout(size / unit, size / unit);
+    enum { UNASKED = 4 };
+    hccl_layout *layout = new_layout(size / unit, size / unit + UNASKED);
     if (!layout) {
         return FAILED_PIECE;
     }
     layout->each = run_piece(0, unit);
-    int64_t *offset = layout->offsets;
-    for (int64_t i = 0; i < count; i++) {
-        for (int64_t at = 0; at < runs[i].size; at += unit) {
-            *offset++ = runs[i].offset + at;
+    int64_t *offsets = layout->offsets;
+    for (const piece *run = runs; run < runs + count; run++) {
+        int64_t units = run->size / unit, start = run->offset;
+        for (int i = 0; i < UNASKED; i++) {
+            offsets[i] = start + i * unit;
         }
+        for (int64_t i = UNASKED; i < units; i++) {
+            offsets[i] = start + i * unit;
+        }
+        offsets += units;
     }
     return finish(layout, size);
 }
@@ -201,7 +209,7 @@ static int64_t common_unit(const piece *runs, int64_t count, int64_t size) {
     }
     int64_t unit = 0;
     for (int64_t i = 0; i < count; i++) {
-        for (int64_t other = runs[i].size; other && other != unit;) {
+        for (int64_t other = unit ? runs[i].size % unit : runs[i].size; other;) {
             int64_t rest = unit % other;
             unit = other;
             other = rest;
@@ -264,12 +272,16 @@ static piece merge_and_join(const piece *pieces, int64_t count) {
 
 piece join_pieces(piece *pieces, int64_t count) {
     int64_t kept = 0;
-    bool failed = false;
+    bool failed = false, only_runs = true;
     for (int64_t i = 0; i < count; i++) {
         failed |= pieces[i].size < 0;
+        only_runs &= !pieces[i].inner;
         if (pieces[i].size > 0) {
-            pieces[kept++] = pieces[i];
+            kept = append(pieces, kept, pieces[i]);
         }
+    }
+    if (only_runs && kept && !failed) {
+        return join_merged(pieces, kept);
     }
     piece joined = failed ? FAILED_PIECE : run_piece(0, 0);
     if (kept && !failed) {

@@ -351,6 +351,34 @@ def test_runs_of_each_length():
             datatype.Free()
 
 
+@pytest.mark.parametrize("count", [2048, 2049, 4096, 9001])
+@pytest.mark.parametrize("kind", ["dense", "even", "uneven", "with empty batches", "struct"])
+def test_long_lists_of_blocks(kind, count):
+    random_numbers, old = np.random.default_rng(count), MPI.SHORT
+    lengths, starts = np.full(count, 8 if kind == "dense" else 3), np.arange(count) * 8
+    if kind not in ("dense", "even"):
+        lengths, starts = random_numbers.integers(0, 8, count), random_numbers.permutation(starts)
+    if kind == "with empty batches":
+        lengths[5:4500] = 0
+    steps = 1 + np.arange(count) % 2 * (kind == "struct") * (lengths < 5)
+    if kind == "struct":
+        parts = [old.Create_vector(n, 1, step) for n, step in zip(lengths, steps, strict=True)]
+        datatype = MPI.Datatype.Create_struct([1] * count, 2 * starts, parts)
+        for part in parts:
+            part.Free()
+    else:
+        datatype = old.Create_indexed(lengths, starts)
+    blocks = zip(starts, lengths, steps, strict=True)
+    items = np.concatenate([start + np.arange(n) * step for start, n, step in blocks])
+    offsets = np.add.outer(2 * items, [0, 1]).ravel()
+    memory, origin = room_for(offsets)
+    with acquired(datatype) as record:
+        assert record.one_run == (kind == "dense")
+        view = view_of(memory, origin, record.layout)
+        check_copies(random.Random(count), view, memory, offsets + origin)
+    datatype.Free()
+
+
 def test_absolute_addresses():
     first, second, packed = np.arange(3.0), np.arange(3.0, 5.0), np.zeros(5)
     datatype = MPI.DOUBLE.Create_hindexed([3, 2], [first.ctypes.data, second.ctypes.data])
