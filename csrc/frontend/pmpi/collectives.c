@@ -53,21 +53,23 @@ static int hand_over(request *it, const mpi_call *call) {
 
 static int run_on(communicator *comm, const mpi_call *call) {
     call_mode mode = mode_of(call->function);
-    request on_stack, *it = mode == BLOCKING ? &on_stack : new_request(comm, false);
+    hccl_reason reason = reason_for_all(comm, mode, is_typed_call(call));
+    bool ends_here = mode == BLOCKING || (mode == NONBLOCKING && reason);
+    request on_stack, *it = ends_here ? &on_stack : new_request(comm, false);
     if (!it) {
         return report_refusal(call, comm);
     }
-    if (mode == BLOCKING) {
+    if (ends_here) {
         begin_blocking_request(it, comm, false);
     }
-    it->reason = reason_for_all(comm, mode, is_typed_call(call));
+    it->reason = reason;
     bool succeeded = (it->reason || prepare_compiled_call(it, call)) &&
                      dispatch(it, mode, ask_from_compiled_code);
     if (succeeded && !it->reason && mode != BLOCKING) {
         write_handle((void *)at(call, ARITIES[call->function]), 0, it->handle);
     }
     int error = !succeeded ? report_refusal(call, comm) : it->reason ? hand_over(it, call) : 0;
-    mode == BLOCKING ? end_blocking_request(it) : release_request(it);
+    ends_here ? end_blocking_request(it) : release_request(it);
     return error;
 }
 

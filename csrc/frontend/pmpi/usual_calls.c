@@ -224,6 +224,31 @@ INLINE int test_request(mpi_function_id function, const word *given) {
     return error;
 }
 
+INLINE int test_list(mpi_function_id function, const word *given) {
+    enum { LONGEST_LIST = 32 };
+    hccl_handle before[LONGEST_LIST];
+    void *requests = (void *)given[1];
+    int count = given[0];
+    if (count > LONGEST_LIST || !are_usual_requests(requests, count) || !given[2]) {
+        return handle_requests(function, given);
+    }
+    for (int i = 0; i < count; i++) {
+        before[i] = read_handle(requests, i);
+    }
+    int error = NEXT(function, count, requests, given[2], given[3]);
+    if (error || *(int *)given[2]) {
+        for (int i = 0; i < count; i++) {
+            if (read_handle(requests, i) != before[i]) {
+                forget_request(before[i]);
+            }
+        }
+    } else if (find_operation(read_handle(requests, 0))) {
+        const mpi_call *call = &(mpi_call){function, given};
+        note_test(name_of(call), programs_caller(call));
+    }
+    return error;
+}
+
 INLINE int start_request(mpi_function_id function, const word *given) {
     return are_usual_requests((void *)given[0], 1) ? NEXT(function, given[0])
                                                    : handle_requests(function, given);
@@ -267,16 +292,17 @@ INLINE int run_for_no_one(mpi_function_id function, const word *given) {
 /* ---- One copy for each function, in which the compiler settles all that depends on it ---- */
 
 #define WITH_BOTH_COUNTS(X, name, body) X(name, body) X(name##_c, body)
-#define USUAL_CALLS(X)                                                                           \
-    WITH_BOTH_COUNTS(X, Send, send_or_receive)                                                   \
-    WITH_BOTH_COUNTS(X, Recv, send_or_receive) WITH_BOTH_COUNTS(X, Isend, start_message)         \
-        WITH_BOTH_COUNTS(X, Irecv, start_message) WITH_BOTH_COUNTS(X, Sendrecv, exchange)        \
-            WITH_BOTH_COUNTS(X, Mrecv, run_for_no_one) X(Wait, wait_for_request)                 \
-                X(Waitall, wait_for_list) X(Test, test_request) X(Start, start_request)          \
-                    X(Startall, start_list) X(Win_flush, run_for_no_one)                         \
-                        X(Win_flush_all, run_for_no_one) X(Win_flush_local, run_for_no_one)      \
-                            X(Win_flush_local_all, run_for_no_one) X(Win_unlock, run_for_no_one) \
-                                X(Win_fence, run_fence)
+#define USUAL_CALLS(X)                                                                    \
+    WITH_BOTH_COUNTS(X, Send, send_or_receive) WITH_BOTH_COUNTS(X, Recv, send_or_receive) \
+    WITH_BOTH_COUNTS(X, Isend, start_message) WITH_BOTH_COUNTS(X, Issend, start_message)  \
+    WITH_BOTH_COUNTS(X, Irecv, start_message) WITH_BOTH_COUNTS(X, Sendrecv, exchange)     \
+    WITH_BOTH_COUNTS(X, Mrecv, run_for_no_one)                                            \
+    X(Wait, wait_for_request) X(Waitall, wait_for_list)                                   \
+    X(Test, test_request) X(Testall, test_list)                                           \
+    X(Start, start_request) X(Startall, start_list)                                       \
+    X(Win_flush, run_for_no_one) X(Win_flush_all, run_for_no_one)                         \
+    X(Win_flush_local, run_for_no_one) X(Win_flush_local_all, run_for_no_one)             \
+    X(Win_unlock, run_for_no_one) X(Win_fence, run_fence)
 
 #define DEFINE(name, body)                                                      \
     static __attribute__((flatten)) int handle_##name(mpi_function_id function, \
