@@ -7,7 +7,6 @@ It starts MPI only inside `run`, so the planning tools work without a job.
 import argparse
 import importlib
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
 
@@ -20,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=VERSION)
     subcommands = parser.add_subparsers(dest="subcommand", required=True)
     words = sys.argv[1:] if argv is None else argv
-    names = [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
+    names = sorted(each[:-3] for each in os.listdir(__path__[0]) if _is_subcommand(each))
     # Importing the others would add to the start of every job under `run`.
     for name in [each for each in words[:1] if each in names] or names:
         module = importlib.import_module(f"{__name__}.{name}")
@@ -34,6 +33,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as problem:
         print(f"hccl-mpi {arguments.subcommand}: {problem}", file=sys.stderr)
         return 2
+
+
+def _is_subcommand(file: str) -> bool:
+    return file.endswith(".py") and file[0].isalpha()
 
 
 def add_load_argument(parser: argparse.ArgumentParser) -> None:

@@ -7,11 +7,14 @@ import signal
 import struct
 import sys
 import sysconfig
-from pathlib import Path
 
 from hccl_mpi.cli import add_load_argument, files_to_load
-from hccl_mpi.drop_in.embedded import FILES_VARIABLE
-from hccl_mpi.drop_in.switches import wanted_interposition, wanted_profile, wanted_summary
+from hccl_mpi.drop_in.switches import (
+    FILES_VARIABLE,
+    wanted_interposition,
+    wanted_profile,
+    wanted_summary,
+)
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime.interposition import PATH as INTERPOSER
 
@@ -57,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _own_environment() -> dict[str, str]:
     """As it was before Python added a locale to it."""
-    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    with open("/proc/self/environ", "rb") as file:
+        entries = os.fsdecode(file.read()).split("\0")
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
 
 

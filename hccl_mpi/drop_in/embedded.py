@@ -13,10 +13,8 @@ from types import ModuleType
 from typing import Any
 
 from hccl_mpi.drop_in import interposer
-from hccl_mpi.drop_in.switches import wanted_profile, wanted_summary
+from hccl_mpi.drop_in.switches import FILES_VARIABLE, wanted_profile, wanted_summary
 from hccl_mpi.gc_pause import collection_paused
-
-FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"
 
 
 def start() -> None:

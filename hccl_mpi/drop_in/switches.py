@@ -8,6 +8,8 @@ from hccl_mpi.result_codes import InputError
 
 T = TypeVar("T")
 
+FILES_VARIABLE = "HCCL_MPI_RUN_LOAD"  # From `hccl-mpi run` to the Python inside the program.
+
 _SUMMARIES = {"": "", "0": "", "false": "", "1": "job", "true": "job", "all": "all"}
 _SWITCHES = {"": None, "0": False, "false": False, "1": True, "true": True}
 
