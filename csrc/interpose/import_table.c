@@ -49,7 +49,9 @@ void redirect_imports(const struct dl_phdr_info *library, import_chooser *choose
     for (int table = 0; table < 2; table++) {
         const ElfW(Rela) *relocations = dynamic_table(library, TABLES[table][0]);
         size_t count = dynamic_entry(library, TABLES[table][1]) / sizeof *relocations;
-        for (size_t i = 0; i < count; i++) {
+        /* Most relocations of a large library name no symbol, and those come first. */
+        size_t first = TABLES[table][0] == DT_RELA ? dynamic_entry(library, DT_RELACOUNT) : 0;
+        for (size_t i = first; i < count; i++) {
             const ElfW(Sym) *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];
             const char *name = names + symbol->st_name;
             if (strncmp(name + (*name == 'P'), "MPI_", 4) == 0 || strncmp(name, "Py_", 3) == 0) {

@@ -1,9 +1,9 @@
 """Runs algorithms that are a table of steps, each with one peer to send to and one to hear."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from hccl_mpi.algorithms.group import Group, join, split_like
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.builder import Data, Shape, shape
 
 

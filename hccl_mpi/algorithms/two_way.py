@@ -6,11 +6,12 @@ memory and one over point-to-point, as HCCL splits a transfer over HCCS and SIO.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from hccl_mpi.algorithms import mesh, ring
 from hccl_mpi.algorithms.compose import Allgather, ReduceScatter
 from hccl_mpi.algorithms.group import Group, join, split
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.builder import Data, Shape
 
 T = TypeVar("T")

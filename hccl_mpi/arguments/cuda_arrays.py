@@ -7,12 +7,13 @@ import math
 import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from hccl_mpi.arguments import dlpack
 from hccl_mpi.native import lib
+from hccl_mpi.records import NamedTuple
 
 _UNKNOWN_STREAM, _DEFAULT_STREAM = 0, 1  # As in csrc/device/device.h.
 _TYPE_OF_ARRAY = -1, 0

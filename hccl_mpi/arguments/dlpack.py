@@ -2,9 +2,11 @@
 
 import ctypes
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+
+from hccl_mpi.records import NamedTuple
 
 HOST_DEVICES = (1, 3, 11)  # Plain, and pinned by CUDA or ROCm.
 CUDA_DEVICES = (2, 13)  # Plain, and managed.

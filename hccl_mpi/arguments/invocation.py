@@ -1,11 +1,12 @@
 """A collective call, as the user made it."""
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpi4py import MPI
 
 from hccl_mpi.errors import BadType
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.collectives import Collective, Neighborhood
 
 

@@ -1,9 +1,8 @@
 """What executors and the selector know of a call."""
 
-from typing import NamedTuple
-
 from hccl_mpi.executors.profile import Profile
 from hccl_mpi.native import lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.collectives import REDUCING, Collective, block_count
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.topology import Topology

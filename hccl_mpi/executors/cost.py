@@ -5,13 +5,13 @@ The ranks of a host share one network link, so costs are counted for the busiest
 
 from collections.abc import Iterable
 from math import inf
-from typing import NamedTuple
 
 from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.executors.call import KIB, Call
 from hccl_mpi.executors.profile import Layer
 from hccl_mpi.executors.wiring import network_ports
 from hccl_mpi.native import lib
+from hccl_mpi.records import NamedTuple
 
 BETWEEN_DIES = 3  # It follows the three levels in `layers`.
 

@@ -3,8 +3,7 @@
 Every key is in lower case.
 """
 
-from typing import NamedTuple
-
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.program import LinkKind
 

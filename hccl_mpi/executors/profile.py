@@ -1,7 +1,8 @@
 """What each kind of link costs on a machine: measured by `hccl-mpi tune`, or else assumed."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+
+from hccl_mpi.records import NamedTuple
 
 FAST_GBITS = 100.0
 

@@ -2,9 +2,10 @@
 
 import sys
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from hccl_mpi.native import enum_names, ffi, lib
+from hccl_mpi.records import NamedTuple
 
 if TYPE_CHECKING:
     import numpy as np

@@ -1,9 +1,10 @@
 """Calls and plans, as messages and traces name them."""
 
 import zlib
-from typing import Any, NamedTuple
+from typing import Any
 
 from hccl_mpi.native.elements import NO_OP, OP_NAMES, element_name
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.collectives import (
     CALL_KINDS,
     PAIR_COUNTS,

@@ -5,9 +5,10 @@ import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection import Forced, parse_algo

@@ -4,13 +4,14 @@ import atexit
 import math
 import struct
 import sys
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpi4py import MPI
 
 from hccl_mpi.errors import CollectiveTimeout, HcclError
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.native import entry, lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.runtime import finalize, interposition, job
 from hccl_mpi.runtime.fabric import fabrics
 

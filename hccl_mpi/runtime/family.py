@@ -1,12 +1,13 @@
 """What a communicator that was set up shares with all that are made from it."""
 
 import pickle
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
 from hccl_mpi.executors.registry import executors
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Reason
 from hccl_mpi.runtime.config import EngineSetting, Options
 from hccl_mpi.runtime.fabric import Fabric

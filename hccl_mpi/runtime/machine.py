@@ -4,7 +4,8 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+
+from hccl_mpi.records import NamedTuple
 
 
 class Share(NamedTuple):

@@ -3,12 +3,12 @@
 import os
 import sys
 import time
-from typing import NamedTuple
 
 from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue
 from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime import interposition
 from hccl_mpi.runtime.clocks import agree_on_offset

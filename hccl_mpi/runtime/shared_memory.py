@@ -9,9 +9,10 @@ import errno
 import os
 import resource
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.runtime.machine import random_name
 
 RING_SIZES = (1 << 20, 256 << 10, 64 << 10, 16 << 10)

@@ -8,8 +8,9 @@ received, reduced and output, and never where they lie: `placement.py` decides t
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective, input_blocks, output_blocks
 

@@ -1,7 +1,6 @@
 """The one round of a neighbourhood collective."""
 
-from typing import NamedTuple
-
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.program import Fold, Message, Place, Program, Round, Space
 
 

@@ -10,9 +10,9 @@ The slice loop runs each round in this order:
 """
 
 from enum import IntEnum, StrEnum
-from typing import NamedTuple
 
 from hccl_mpi.native import lib
+from hccl_mpi.records import NamedTuple
 
 
 class LinkKind(StrEnum):

@@ -1,9 +1,8 @@
 """Reads `algo=` and HCCL_ALGO."""
 
-from typing import NamedTuple
-
 from hccl_mpi.executors import hccl_names
 from hccl_mpi.executors.registry import executors, names
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.program import LinkKind

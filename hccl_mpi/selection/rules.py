@@ -6,9 +6,9 @@ not fit. When none is left, the cost model decides.
 
 from collections.abc import Collection
 from functools import partial
-from typing import NamedTuple
 
 from hccl_mpi.executors.call import KIB, MIB, Call
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
     REDUCE_SCATTERS,

@@ -1,7 +1,8 @@
 """What a rank table and its topo file say about links, beyond who is grouped with whom."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from hccl_mpi.records import NamedTuple
 
 CLOS = "CLOS"
 MESH = "1DMESH"

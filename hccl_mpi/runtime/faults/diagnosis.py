@@ -1,13 +1,14 @@
 """What the ranks' journals mean."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpi4py import MPI
 
 from hccl_mpi.errors import CollectiveTimeout, DeadlockError, HcclError, MismatchError
 from hccl_mpi.formatting import format_count, format_ranks, ranks_by_value
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults.journals import Journal, State
 from hccl_mpi.runtime.faults.mismatches import (

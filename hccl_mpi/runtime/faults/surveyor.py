@@ -7,9 +7,10 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from hccl_mpi.native import lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.runtime.faults.backoff import backoff
 
 if TYPE_CHECKING:  # They are imported on need, since most jobs never wait for so long.
