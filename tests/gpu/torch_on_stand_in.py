@@ -6,6 +6,7 @@ An operation on them runs on host copies. Its results reach the device late, on 
 import contextlib
 import ctypes
 import threading
+import weakref
 
 import gpu_arrays
 import numpy as np
@@ -14,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
-_sources = []  # Of copies that may still be queued.
+_kept = []  # Freeing would wait for all streams, and so hide a wait that we lack.
 
 
 class Stream(gpu_arrays.Stream):
@@ -46,9 +47,18 @@ def _using(stream):
         _current.stream = outer
 
 
+def _reuse(memory, stream):
+    """torch's allocator gives freed memory to the next work on the same stream, with no wait."""
+    _kept.append(rubbish := gpu_arrays.Memory(memory.size, "pinned"))
+    ctypes.memset(rubbish.address, 0xA5, memory.size)
+    stream.copy(memory.address, rubbish.address, memory.size)
+
+
 def _empty_like(model):
     nbytes = max(model.untyped_storage().nbytes(), model.element_size())
     memory = gpu_arrays.GpuArray(np.full(nbytes, 0xA5, np.uint8), protocol="dlpack")
+    _kept.append(memory.memory)
+    weakref.finalize(memory._view, _reuse, memory.memory, _current.stream).atexit = False
     flat = torch._C._from_dlpack(memory.__dlpack__(stream=-1))
     return flat.view(model.dtype).as_strided(model.shape, model.stride())
 
@@ -74,7 +84,7 @@ def _upload(host, tensor):
     storage = host.untyped_storage()
     pinned = gpu_arrays.Memory(storage.nbytes(), "pinned")
     ctypes.memmove(pinned.address, storage.data_ptr(), storage.nbytes())
-    _sources.append(pinned)
+    _kept.append(pinned)
     _current.stream.delay(0.002)
     _current.stream.copy(tensor.untyped_storage().data_ptr(), pinned.address, storage.nbytes())
     return tensor
