@@ -241,7 +241,8 @@ class Backend(_Base):  # type: ignore[misc]
 
     def monitored_barrier(self, opts: Any, wait_all_ranks: bool = False) -> None:
         """Every rank that came names all that did not."""
-        self.barrier(SimpleNamespace(timeout=opts.timeout, asyncOp=False))
+        timeout = opts.timeout or timedelta.resolution  # Here 0 does not mean none.
+        self.barrier(SimpleNamespace(timeout=timeout, asyncOp=False))
 
     # ---- Messages ----
 

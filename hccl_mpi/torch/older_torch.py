@@ -134,7 +134,7 @@ def _with_monitored_barrier(original: Callable[..., None]) -> Callable[..., None
         if not _is_served(group := group or dist.group.WORLD):
             return original(group, timeout, wait_all_ranks)
         limit = timedelta(seconds=timeout) if isinstance(timeout, float) else timeout
-        group.monitored_barrier(limit or dist.default_pg_timeout, wait_all_ranks)
+        group.monitored_barrier(dist.default_pg_timeout if limit is None else limit, wait_all_ranks)
 
     return monitored_barrier
 
