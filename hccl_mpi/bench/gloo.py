@@ -57,7 +57,7 @@ def _side(torch: Any, given: Workload) -> Side | None:
         return None
     # Gloo has each call either in place or not.
     case = replace(case, in_place=collective in (C.ALLREDUCE, C.REDUCE))
-    workload = Workload(case, given.rank)
+    workload = given.for_case(case)
     output = torch.from_numpy(workload.output)
     op = [getattr(torch.distributed.ReduceOp, _OPS[case.op])] if collective in REDUCING else []
 

@@ -50,6 +50,9 @@ class Workload:
         results = 1 if collective is C.EXSCAN else len(self._writes)
         self.output = empty(0 if self.in_place else results * count, case.dtype)
 
+    def for_case(self, case: Case) -> "Workload":
+        return Workload(case, self.rank)
+
     def rewrite(self) -> None:
         inputs.fill(self._inputs[0], self._period)
         self._inputs[1:] = self._inputs[0]

@@ -128,7 +128,6 @@ def _open_gpu(arguments: argparse.Namespace) -> "Gpu":
 
     unfit = {
         "--registered": arguments.registered or arguments.also_registered,
-        "--gloo": arguments.gloo,
         "other suites than collectives": _chosen("--suite", arguments.suite, _SUITES)
         != ["collectives"],
         "bfloat16": "bfloat16" in _chosen("-d", arguments.datatype, KERNEL_TYPES, _NCCL_TYPES),

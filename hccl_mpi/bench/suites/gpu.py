@@ -31,6 +31,9 @@ class GpuWorkload(Workload):
         ):
             self._twins.append((array.ctypes.data, gpu.allocate(nbytes, self), nbytes))
 
+    def for_case(self, case: Case) -> "GpuWorkload":
+        return GpuWorkload(case, self.rank, self.gpu)
+
     def twin_of(self, array: Array) -> int:
         for host, device, nbytes in self._twins:
             if 0 <= array.ctypes.data - host < nbytes:
@@ -84,7 +87,8 @@ def _measure(bench: Bench, workload: GpuWorkload) -> Iterator[Row]:
         )
         for name, comm, *_ in bench.configurations
     ]
-    others = [_through_host(bench, workload), _device_copy(workload)]
+    on_host = mpis_own(MPI_SIDE, bench.watch.world, workload), *(p(workload) for p in bench.peers)
+    others = [*map(_through_host, filter(None, on_host)), _device_copy(workload)]
     direct_before = [comm.stats().direct_gpu_calls for comm in comms]
     with running_here(bench.watch, comms):
         rows = bench.compare(ours, others, suite="collectives", **case.labels)
@@ -94,8 +98,9 @@ def _measure(bench: Bench, workload: GpuWorkload) -> Iterator[Row]:
         yield replace(row, executor="direct", link="gpu") if is_direct else row
 
 
-def _through_host(bench: Bench, workload: GpuWorkload) -> Side:
-    on_host = mpis_own(MPI_SIDE, bench.watch.world, workload)
+def _through_host(on_host: Side) -> Side:
+    workload = on_host.workload
+    assert isinstance(workload, GpuWorkload)
     copy, collective = workload.gpu.copy, on_host.contender.call
 
     def call(before: Copy, after: Copy, arguments: tuple[Any, ...]) -> None:

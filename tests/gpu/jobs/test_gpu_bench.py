@@ -20,6 +20,13 @@ def test_every_collective_is_checked_on_both_paths(mpi_job, flags):
     assert not re.search(r"staged\] direct", job.stdout)
 
 
+def test_gloo_is_checked_too(mpi_job):
+    pytest.importorskip("torch", minversion="2.13")
+    job = mpi_job(2, *BENCH, "all", "--sizes", "1K", "--gloo", timeout=90)
+    assert job.returncode == 0, job.stdout + job.stderr
+    assert job.stdout.count(" ok ") == len(Collective)
+
+
 @pytest.mark.skipif(not IS_STAND_IN, reason="a GPU has times")
 def test_the_stand_in_gives_no_times(mpi_job, tmp_path):
     heading, row = mpi_job(2, *BENCH, "--sizes", "1K").stdout.splitlines()
