@@ -219,6 +219,21 @@ def test_one_large_block_makes_an_alltoallv_direct_on_all_ranks(direct):
         assert direct.stats().direct_gpu_calls == before + is_direct
 
 
+def test_an_alltoallw_without_gaps(direct):
+    length, before = MIB // 8, direct.stats().direct_gpu_calls
+    row = MPI.DOUBLE.Create_contiguous(length).Commit()
+    places = [8 * length * rank for rank in range(SIZE)]
+    sent = gpu((np.arange(SIZE) + 10.0 * RANK).repeat(length))
+    received = gpu(np.zeros(SIZE * length))
+    direct.Alltoallw(
+        [sent, [1] * SIZE, places, [row] * SIZE],
+        [received, [length] * SIZE, places, [MPI.DOUBLE] * SIZE],
+    )
+    assert_holds(received, (10.0 * np.arange(SIZE) + RANK).repeat(length))
+    assert direct.stats().direct_gpu_calls == before + 1
+    row.Free()
+
+
 def test_a_gatherv_with_spare_room_or_a_small_block_on_the_host_is_staged(direct):
     lengths, before = [MIB // 4, *[2] * (SIZE - 1)], direct.stats().direct_gpu_calls
     for spare, place in (1, gpu), (0, np.array if RANK == 1 else gpu):
