@@ -6,6 +6,7 @@
 #include "call/recent_calls.h"
 #include "engine/lifecycle.h"
 #include "mpi/pmpi.h"
+#include "state/lock.h"
 
 python_hooks python;
 
@@ -58,6 +59,7 @@ static void release_group(rank_group *group) {
     } else {
         release_group(group->first);
     }
+    forget_recent_calls(group->recent_calls);
     free(group);
 }
 
@@ -91,20 +93,39 @@ static rank_group *subgroup(const rank_group *parent, hccl_handle parents_handle
 
 /* ---- Making and freeing ---- */
 
+/* For a step that takes the engine lock, and neither waits nor enters MPI. */
+static void with_engine_lock(void (*step)(void *), communicator *comm) {
+    if (engine_try_lock()) {
+        step(comm);
+        engine_unlock();
+    } else {
+        python.without_gil(step, comm);
+    }
+}
+
+static void make_queue(void *new_comm) {
+    communicator *comm = new_comm;
+    if ((comm->queue = hccl_comm_new(comm->settings, comm->first_key)) && comm->parent) {
+        hccl_comm_set_owner(comm->queue, use_communicator(comm->parent)->queue);
+    }
+}
+
+static void free_queue(void *comm) { hccl_comm_free(((communicator *)comm)->queue); }
+
 static communicator *new_communicator(rank_group *group, uint64_t shape, uint64_t key,
                                       communicator *parent) {
     communicator *comm = malloc(sizeof *comm);
-    hccl_comm *queue = comm ? hccl_comm_new(&group->settings, key) : NULL;
     group->uses++;
-    if (!queue) {
+    if (comm) {
+        *comm =
+            (communicator){NULL, &group->settings, group, shape, key, .parent = parent, .uses = 1};
+        with_engine_lock(make_queue, comm);
+    }
+    if (!comm || !comm->queue) {
         free(comm);
         release_group(group);
         refuse_for_memory();
         return NULL;
-    }
-    *comm = (communicator){queue, &group->settings, group, shape, .parent = parent, .uses = 1};
-    if (parent) {
-        hccl_comm_set_owner(queue, use_communicator(parent)->queue);
     }
     pthread_mutex_lock(&registry.mutex);
     if ((comm->older = registry.newest)) {
@@ -130,8 +151,15 @@ communicator *first_communicator(const hccl_family *family, void *family_owner, 
     return new_communicator(group, group->shape, key, NULL);
 }
 
+/* All ranks of a parent make its children in the same order, so they find the key with no message.
+   Its first rank tells apart the children of one constructor call. */
+static uint64_t child_key(const communicator *parent, uint64_t serial,
+                          const hccl_comm_settings *child) {
+    return mix(mix(parent->first_key, serial), child->peers[0].rank) >> 2;
+}
+
 communicator *further_queue(communicator *parent) {
-    uint64_t key = hccl_child_key(parent->queue, -++parent->queues_made, parent->settings);
+    uint64_t key = child_key(parent, -++parent->queues_made, parent->settings);
     communicator *made = new_communicator(parent->group, parent->shape, key, parent);
     if (made && parent->suspended) {
         made->suspended = true;
@@ -159,23 +187,22 @@ bool derive_communicator(communicator *parent, constructor_kind kind, hccl_handl
     if (!group) {
         return refuse_for_memory();
     }
-    uint64_t key =
-        hccl_child_key(parent->queue, serial ?: agree_on_serial(handle), &group->settings);
+    uint64_t key = child_key(parent, serial ?: agree_on_serial(handle), &group->settings);
     if ((*child = new_communicator(group, group->shape, key, NULL))) {
         (*child)->program_handles_errors = parent->program_handles_errors;
+        (*child)->recent_calls = atomic_exchange(&group->recent_calls, NULL);
     }
     return *child;
 }
 
-static void destroy(void *unused_comm) {
-    communicator *comm = unused_comm;
-    hccl_comm_free(comm->queue);
+static void destroy(communicator *comm) {
+    with_engine_lock(free_queue, comm);
     for (int reason = 0; reason < HCCL_REASON_COUNT; reason++) {
         if (comm->handed_over[reason]) {
             registry.other_hand_overs[reason] += comm->handed_over[reason];
         }
     }
-    forget_recent_calls(comm);
+    forget_recent_calls(atomic_exchange(&comm->group->recent_calls, comm->recent_calls));
     release_group(comm->group);
     if (comm->parent) {
         release_communicator(comm->parent);
@@ -184,10 +211,24 @@ static void destroy(void *unused_comm) {
     free(comm);
 }
 
+/* Only the last use, and the last but for a session's, need the registry. */
+static bool release_one_of_many(communicator *comm) {
+    for (int uses = comm->uses; uses > 2;) {
+        if (atomic_compare_exchange_weak(&comm->uses, &uses, uses - 1)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void release_communicator(communicator *comm) {
+    if (release_one_of_many(comm)) {
+        return;
+    }
     pthread_mutex_lock(&registry.mutex);
     int left = --comm->uses;
-    void *session = left == 1 ? atomic_exchange(&comm->kept_session, NULL) : NULL;
+    void *session =
+        left == 1 && comm->kept_session ? atomic_exchange(&comm->kept_session, NULL) : NULL;
     if (!left) {
         *(comm->newer ? &comm->newer->older : &registry.newest) = comm->older;
         if (comm->older) {
@@ -199,7 +240,7 @@ void release_communicator(communicator *comm) {
     if (session) {
         python.with_gil(python.release_object, session);
     } else if (!left) {
-        python.without_gil(destroy, comm);
+        destroy(comm);
     }
 }
 

@@ -61,6 +61,8 @@ typedef struct rank_group {
     hccl_comm_settings settings;
     uint64_t shape; /* All that its plans depend on, as a hash. */
     bool is_on_one_host;
+    /* Those of the last duplicate that was freed. The next one is likely to repeat them. */
+    struct recent_call *_Atomic recent_calls;
     int *members; /* Their ranks in the family. */
     hccl_peer peers[];
 } rank_group;
@@ -78,6 +80,7 @@ typedef struct communicator {
     const hccl_comm_settings *settings;
     rank_group *group;
     uint64_t shape; /* Its group's, unless the tuner has given it another planner. */
+    uint64_t first_key; /* Resuming changes the key of its queue, but not this. */
     struct recent_call *recent_calls;
     neighborhood *neighborhood;
     struct communicator *parent; /* Of a further queue on the same communicator. */
@@ -101,7 +104,7 @@ typedef struct {
 } python_hooks;
 extern python_hooks python;
 
-/* These return one with a single use, or NULL after refusing. They take the engine lock. */
+/* These return one with a single use, or NULL after refusing. */
 communicator *first_communicator(const hccl_family *family, void *family_owner, uint64_t key);
 /* A queue of its own on the same communicator, whose calls may overtake all others. Ranks must
    make them in the same order. */

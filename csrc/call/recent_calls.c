@@ -74,9 +74,9 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     }
 }
 
-void forget_recent_calls(communicator *comm) {
-    for (int i = 0; comm->recent_calls && i < 1 << SLOT_BITS; i++) {
-        release_plan(comm->recent_calls[i].plan);
+void forget_recent_calls(recent_call *calls) {
+    for (int i = 0; calls && i < 1 << SLOT_BITS; i++) {
+        release_plan(calls[i].plan);
     }
-    free(comm->recent_calls);
+    free(calls);
 }

@@ -17,4 +17,4 @@ bool recall_call(const communicator *comm, const call_key *key, hccl_call *call,
                  held_resources *held);
 void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
                    const checked_call *checked, plan_entry *plan);
-void forget_recent_calls(communicator *comm);
+void forget_recent_calls(struct recent_call *calls);

@@ -53,9 +53,9 @@ void hccl_send_notification(hccl_fabric *fabric, int rank, const void *message, 
 
 static void answer(const hccl_query *query, hccl_handle control, bool leaving) {
     hccl_comm *comm = comm_with_key(query->key);
-    const hccl_comm *known = comm ?: freed_comm(query->key);
+    const comm_remains *remains = comm ? NULL : freed_comm(query->key);
     const length_table *lengths = comm ? journal_lengths(comm, query->call) : NULL;
-    const length_table *edges = known ? known->edges : NULL;
+    const length_table *edges = comm ? comm->edges : remains ? remains->edges : NULL;
     int length_count = lengths ? 2 * lengths->length : 0, edge_count = edges ? edges->length : 0;
     size_t bytes = sizeof(hccl_answer) + (length_count + edge_count) * sizeof(int64_t);
     hccl_answer *reply = calloc(1, bytes);
@@ -65,10 +65,11 @@ static void answer(const hccl_query *query, hccl_handle control, bool leaving) {
     hccl_journal *journal = &reply->journal;
     journal->key = query->key;
     journal->state = HCCL_UNKNOWN;
-    if (known) {
-        journal_copy(journal, &known->journal);
+    if (remains) {
+        memcpy(journal, remains->journal, remains->journal_bytes);
     }
     if (comm) {
+        memcpy(journal, &comm->journal, journal_bytes(&comm->journal));
         bool has_left = leaving && comm->status.state != HCCL_FAILED;
         journal->state = has_left ? HCCL_LEFT : comm->status.state;
         if (query->asks_all && query->rank != comm->settings.rank) {

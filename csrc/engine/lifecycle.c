@@ -8,9 +8,10 @@
 #include "state/journal.h"
 #include "state/registry.h"
 #include "state/workspace.h"
+#include "transport/over_mpi/contexts.h"
 #include "transport/transports.h"
 
-static hccl_comm *recycled;
+static hccl_comm *recycled; /* The last to be freed, which is still in the cache. */
 static size_t freed_count;
 static hccl_status retired;
 
@@ -42,7 +43,6 @@ hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, uint64_t key) {
     if (comm) {
         memset(comm, 0, offsetof(hccl_comm, journal));
         comm->settings = *settings;
-        comm->first_key = key;
         comm->owner = comm;
         journal_start(comm, key);
         comm->next = registry.comms;
@@ -63,11 +63,6 @@ void hccl_comm_set_owner(hccl_comm *comm, hccl_comm *owner) {
 
 uint64_t hccl_comm_key(const hccl_comm *comm) { return comm->journal.key; }
 
-/* Its first rank tells apart the children of one constructor call. */
-uint64_t hccl_child_key(const hccl_comm *parent, uint64_t serial, const hccl_comm_settings *child) {
-    return mix(mix(parent->first_key, serial), child->peers[0].rank) >> 2;
-}
-
 static void retire(const hccl_status *status) {
     for (int i = 0; i < HCCL_COLLECTIVE_COUNT; i++) {
         retired.calls[i] += status->calls[i];
@@ -81,6 +76,24 @@ static void retire(const hccl_status *status) {
         strcpy(retired.direct_failure, status->direct_failure);
     }
     retired.scratch_bytes = larger(retired.scratch_bytes, status->scratch_bytes);
+}
+
+static void keep_remains(hccl_comm *comm) {
+    size_t bytes = journal_bytes(&comm->journal);
+    comm_remains *remains = malloc(sizeof *remains + bytes);
+    if (!remains) {
+        free(comm->edges);
+        return;
+    }
+    *remains = (comm_remains){comm->journal.key, comm->settings.fabric, context_of(comm),
+                              comm->edges, bytes};
+    memcpy(remains->journal, &comm->journal, bytes);
+    comm_remains **place = &registry.freed[freed_count++ % FREED_COMMS];
+    if (*place) {
+        free((*place)->edges);
+        free(*place);
+    }
+    *place = remains;
 }
 
 void hccl_comm_free(hccl_comm *comm) {
@@ -99,13 +112,9 @@ void hccl_comm_free(hccl_comm *comm) {
     journal_free_tables(comm);
     workspace_free_retained(comm);
     free(comm->batch_channels_busy);
-    hccl_comm **place = &registry.freed[freed_count++ % FREED_COMMS];
+    keep_remains(comm);
     free(recycled);
-    recycled = *place;
-    *place = comm;
-    if (recycled) {
-        free(recycled->edges);
-    }
+    recycled = comm;
     engine_unlock();
 }
 
@@ -132,7 +141,7 @@ hccl_status hccl_comm_status(hccl_comm *comm) {
 hccl_journal hccl_comm_journal(hccl_comm *comm) {
     hccl_journal journal = {0};
     engine_lock();
-    journal_copy(&journal, &comm->journal);
+    memcpy(&journal, &comm->journal, journal_bytes(&comm->journal));
     engine_unlock();
     return journal;
 }

@@ -15,10 +15,8 @@ hccl_comm *hccl_comm_new(const hccl_comm_settings *settings, uint64_t key);
 void hccl_comm_free(hccl_comm *comm);
 /* Makes a new communicator a second queue of `owner`, which must outlive it. */
 void hccl_comm_set_owner(hccl_comm *comm, hccl_comm *owner);
-/* These two are lock-free. All ranks of a parent make its children in the same order, so they find
-   the key of child number `serial` with no message. */
+/* It needs no lock. */
 uint64_t hccl_comm_key(const hccl_comm *comm);
-uint64_t hccl_child_key(const hccl_comm *parent, uint64_t serial, const hccl_comm_settings *child);
 
 hccl_journal hccl_comm_journal(hccl_comm *comm);
 hccl_status hccl_comm_status(hccl_comm *comm);

@@ -46,7 +46,7 @@ static observed_comm *new_observed(void) {
     if (comm) {
         table.unused = comm->next_unused;
         comm->id = comm->collective_calls = *comm->name = 0;
-        comm->is_exact = comm->is_inter = comm->is_ignored = false;
+        comm->is_exact = comm->is_inter = comm->is_ignored = comm->notices_freeing = false;
     }
     return comm;
 }
@@ -150,7 +150,16 @@ static rank_list *ranks_of_comm(hccl_handle handle, bool is_inter) {
     return list;
 }
 
+void (*_Atomic also_when_comm_is_freed)(hccl_handle handle);
+
 static void forget_comm(hccl_handle handle) { forget_object(OBJECT_COMM, handle); }
+
+static void forget_child(hccl_handle handle) {
+    forget_comm(handle);
+    if (also_when_comm_is_freed) {
+        also_when_comm_is_freed(handle);
+    }
+}
 
 static observed_comm *describe(hccl_handle handle, bool is_usable, bool has_ranks) {
     char name[LONGEST_MPI_NAME] = "";
@@ -241,12 +250,12 @@ void observe_child(observed_comm *parent, uint64_t sequence, bool has_same_ranks
     if (child == mpi.null_comm) {
         return;
     }
-    bool is_usable = !is_pending && !hccl_when_freed(child, &table.keyval, forget_comm);
+    bool is_usable = !is_pending && !hccl_when_freed(child, &table.keyval, forget_child);
     pthread_mutex_lock(&observed_mutex);
     entry *added = add_entry(OBJECT_COMM, child, new_observed());
     if (added) {
         observed_comm *comm = added->comm;
-        added->is_usable = is_usable;
+        added->is_usable = comm->notices_freeing = is_usable;
         comm->is_exact = parent->is_exact && sequence;
         comm->id = comm->is_exact   ? mix(mix(0, parent->id), sequence)
                    : has_same_ranks ? parent->id

@@ -28,6 +28,7 @@ typedef struct observed_comm {
     uint64_t id;   /* The same on all its ranks. Unless `is_exact`, others may have it too. */
     bool is_exact; /* Its whole descent from the job's communicator was seen. */
     bool is_inter, is_ignored;
+    bool notices_freeing; /* Even by PMPI_Comm_free, and then calls `also_when_comm_is_freed`. */
     _Atomic uint64_t collective_calls; /* That this rank has begun in MPI. */
     rank_list *_Atomic ranks;          /* Of its peers. NULL until it is first used. */
     char name[64];
@@ -44,6 +45,9 @@ typedef struct {
 
 /* It guards these, and the descriptions of waits. No one calls MPI or waits while holding it. */
 extern pthread_mutex_t observed_mutex;
+
+/* It spares a communicator a second attribute, which would slow MPI_Comm_dup down. */
+extern void (*_Atomic also_when_comm_is_freed)(hccl_handle handle);
 
 void observe_comms_of_job(hccl_handle comm);
 hccl_handle job_comm(void);

@@ -37,8 +37,7 @@ typedef enum { SHORT_UNSENT, SHORT_SENT, SHORT_POSTED, SHORT_DONE } hccl_short_s
 
 struct hccl_comm {
     hccl_comm_settings settings;
-    uint64_t first_key; /* Resuming changes the journal's key, but not this. */
-    hccl_comm *owner;   /* Whose counts and registered memory it uses: mostly its own. */
+    hccl_comm *owner; /* Whose counts and registered memory it uses: mostly its own. */
     hccl_call *first_call, *last_call;
     hccl_call *running; /* The first call, if it is a collective that has started. */
     uint8_t orders;     /* Of the data that has reached this rank in that collective. */

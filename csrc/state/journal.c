@@ -17,9 +17,9 @@ void journal_free_tables(hccl_comm *comm) {
     comm->length_tables = NULL;
 }
 
-void journal_copy(hccl_journal *to, const hccl_journal *from) {
-    size_t written = smaller(from->started + 1, HCCL_JOURNAL_LENGTH);
-    memcpy(to, from, offsetof(hccl_journal, records) + written * sizeof(hccl_record));
+size_t journal_bytes(const hccl_journal *journal) {
+    size_t written = smaller(journal->started + 1, HCCL_JOURNAL_LENGTH);
+    return offsetof(hccl_journal, records) + written * sizeof(hccl_record);
 }
 
 /* The type of data that only moves stays out of the hash, since MPI_PACKED meets any: messages

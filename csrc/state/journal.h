@@ -15,7 +15,7 @@ void journal_add_to_checksum(const hccl_comm *comm, hccl_checksum *checksum);
 void journal_start(hccl_comm *comm, uint64_t key);
 void journal_free_tables(hccl_comm *comm);
 /* Leaves out the records that were never written. */
-void journal_copy(hccl_journal *to, const hccl_journal *from);
+size_t journal_bytes(const hccl_journal *journal);
 
 /* Enters the call that starts now. Returns false without memory. */
 bool journal_enter(hccl_comm *comm, const hccl_call *call);

@@ -7,10 +7,20 @@
 enum { FREED_COMMS = 256 };
 
 typedef struct {
+    uint64_t key;
+    hccl_fabric *fabric;
+    int context;
+    struct length_table *edges;
+    size_t journal_bytes;
+    char journal[]; /* As far as it was written. */
+} comm_remains;
+
+typedef struct {
     hccl_fabric *_Atomic fabrics; /* It only grows, at its head, so reading it needs no lock. */
-    hccl_comm *comms, *busy_comms, *freed[FREED_COMMS];
+    hccl_comm *comms, *busy_comms;
+    comm_remains *freed[FREED_COMMS];
 } hccl_registry;
 extern hccl_registry registry;
 
-/* What is left of a recently freed one: its journal, fabric and context. Or NULL. */
-const hccl_comm *freed_comm(uint64_t key);
+/* Those of a recently freed one, or NULL. */
+const comm_remains *freed_comm(uint64_t key);

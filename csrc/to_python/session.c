@@ -54,11 +54,7 @@ static PyObject *first_session(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     session_class = session_class ?: (PyTypeObject *)Py_NewRef(class);
     Py_INCREF(family);
-    communicator *comm;
-    Py_BEGIN_ALLOW_THREADS
-    comm = first_communicator((const hccl_family *)address, family, key);
-    Py_END_ALLOW_THREADS
-    return made_or_no_memory(comm);
+    return made_or_no_memory(first_communicator((const hccl_family *)address, family, key));
 }
 
 static PyObject *make_queue(PyObject *self, PyObject *Py_UNUSED(none)) {

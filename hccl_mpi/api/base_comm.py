@@ -3,7 +3,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, update_wrapper
 from typing import Any, Self
 
 from mpi4py import MPI
@@ -26,6 +26,7 @@ from hccl_mpi.schedule.neighbors import Neighbors
 counterparts: dict[type, Any] = {}
 
 replace_mpi4pys_methods()
+entry.learn_comms(MPI.Intracomm, counterparts, between_jobs)
 
 
 def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:
@@ -50,7 +51,7 @@ class PendingSession:
 
 
 class BaseComm(MPI.Intracomm):
-    _opened: Session | None = None  # csrc/frontend/python/methods.c reads it.
+    _opened: Session | None = None  # csrc/frontend/python reads and writes it.
     _pending: PendingSession | None = None  # Until a set-up that had to be put off.
     _object_buffers: ObjectBuffers | None = None
     _global_name: str | None = None  # In the module `self.__module__`, of a predefined one.
@@ -150,6 +151,13 @@ class BaseComm(MPI.Intracomm):
             self._pending.handed_to_mpi[reason] += 1
         return None
 
+    def _adopt(self, child: "BaseComm", kind: int, is_pending: bool = False) -> None:
+        """With `is_pending` MPI is still making the child."""
+        if parent := self._ancestor:
+            child._opened = entry.derive(parent, self, child, kind, is_pending)
+        else:
+            child._set_up_alone(at_once=not is_pending)
+
     def _gather_recvcounts(self, *call: Any) -> Any:
         is_over = lib.hccl_has_finalized()
         return None if is_over else gather_recvcounts(self._session, Invocation(*call))
@@ -183,19 +191,14 @@ class BaseComm(MPI.Intracomm):
                 return counterparts[MPI.Intracomm], (predefined,)
         return MPI.Intracomm(self).__reduce__()
 
-    def Free(self) -> None:
-        """Never waits for other ranks. Calls in flight go on to their end."""
-        super().Free()
-        self._let_go()
+    Free = update_wrapper(entry.make_destructor(MPI.Comm.Free), MPI.Comm.Free)
+    Free.__doc__ = "Never waits for other ranks. Calls in flight go on to their end."
+    Disconnect = update_wrapper(entry.make_destructor(MPI.Comm.Disconnect), MPI.Comm.Disconnect)
 
     def free(self) -> None:
         if not self._global_name:
             super().free()
             self._let_go()
-
-    def Disconnect(self) -> None:
-        super().Disconnect()
-        self._let_go()
 
     def _let_go(self) -> None:
         self._opened = self._pending = self._object_buffers = None

@@ -10,7 +10,12 @@ from numpy import ndarray
 
 from hccl_mpi.api.base_comm import BaseComm, set_up
 from hccl_mpi.api.collectives import COLLECTIVES
-from hccl_mpi.api.constructors import bridge, constructor, duplicator
+from hccl_mpi.api.constructors import (
+    bridge,
+    constructor,
+    nonblocking_duplicator,
+    skipped_without_arguments,
+)
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives, reductions
 from hccl_mpi.api.objects.checks import exclusive
@@ -48,6 +53,7 @@ class Comm(BaseComm):
     gpu_path, timeout, rank_table and tuning; docs/reference.md has their values and variables.
     """
 
+    @skipped_without_arguments
     def __new__(cls, comm: MPI.Intracomm | None = None, **options: Any) -> Self:
         if comm is not None and not isinstance(comm, MPI.Intracomm):
             found = "MPI.COMM_NULL" if comm is MPI.COMM_NULL else f"of type {type(comm).__name__}"
@@ -192,11 +198,11 @@ class Comm(BaseComm):
 
     # ---- Constructors ----
 
-    Clone = duplicator(MPI.Intracomm.Clone)
-    Dup = duplicator(MPI.Intracomm.Dup)
-    Dup_with_info = duplicator(MPI.Intracomm.Dup_with_info)
-    Idup = duplicator(MPI.Intracomm.Idup, nonblocking=True)
-    Idup_with_info = duplicator(MPI.Intracomm.Idup_with_info, nonblocking=True)
+    Clone = constructor(MPI.Intracomm.Clone, lib.SAME_RANKS)
+    Dup = constructor(MPI.Intracomm.Dup, lib.SAME_RANKS)
+    Dup_with_info = constructor(MPI.Intracomm.Dup_with_info, lib.SAME_RANKS)
+    Idup = nonblocking_duplicator(MPI.Intracomm.Idup)
+    Idup_with_info = nonblocking_duplicator(MPI.Intracomm.Idup_with_info)
     Create = constructor(MPI.Intracomm.Create)
     Create_group = constructor(MPI.Intracomm.Create_group, lib.GROUPS_RANKS)
     Split = constructor(MPI.Intracomm.Split)

@@ -1,7 +1,7 @@
 """Makes the methods that give new communicators."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import update_wrapper, wraps
 from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
@@ -11,40 +11,26 @@ from hccl_mpi.native import entry, lib
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_new = MPI.Intracomm.__new__
-_call_in_mpi = entry.call_in_mpi  # The interposer would make a second session for the child.
-_derive, _SAME_RANKS = entry.derive, lib.SAME_RANKS
 has_connected = False  # To other processes, which may wait for this one.
 
 
-def duplicator(make: F, nonblocking: bool = False) -> F:
-    """For what keeps the ranks and the class."""
-
-    @wraps(make)
-    def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        result = _call_in_mpi(make, self, *args, **kwargs)
-        made = result[0] if nonblocking else result
-        if parent := self._opened or self._ancestor:
-            made._opened = _derive(parent, self, made, _SAME_RANKS, nonblocking)
-        else:
-            made._set_up_alone(at_once=not nonblocking)
-        return result
-
-    return cast(F, method)
-
-
 def constructor(make: F, kind: int = lib.SOME_RANKS) -> F:
+    return cast(F, update_wrapper(entry.make_constructor(make, kind), make))
+
+
+def nonblocking_duplicator(make: F) -> F:
     @wraps(make)
     def method(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        plain = _call_in_mpi(make, self, *args, **kwargs)
-        made = _new(counterparts[type(plain)], plain)
-        if parent := self._opened or self._ancestor:
-            made._opened = _derive(parent, self, made, kind, False)
-        else:
-            made._set_up_alone()
-        return made
+        made, request = entry.call_in_mpi(make, self, *args, **kwargs)
+        self._adopt(made, lib.SAME_RANKS, is_pending=True)
+        return made, request
 
     return cast(F, method)
+
+
+def skipped_without_arguments(new: F) -> F:
+    """For a `__new__`, which mpi4py calls in each Dup."""
+    return cast(F, staticmethod(update_wrapper(entry.make_new(new), new)))
 
 
 def bridge(make: F) -> F:

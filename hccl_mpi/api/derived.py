@@ -11,7 +11,7 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.collectives import NEIGHBOR_COLLECTIVES
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.api.constructors import constructor
+from hccl_mpi.api.constructors import constructor, skipped_without_arguments
 from hccl_mpi.api.methods import add_methods
 from hccl_mpi.api.objects import collectives
 from hccl_mpi.api.objects.checks import exclusive
@@ -22,6 +22,7 @@ from hccl_mpi.observe.stats import Stats
 class Intracomm(Comm):
     """`type(comm)(other)` is local, as in mpi4py, whereas `Comm(other)` is collective."""
 
+    @skipped_without_arguments
     def __new__(cls, comm: MPI.Intracomm | None = None) -> Any:
         if comm is None or isinstance(comm, Comm):
             return MPI.Intracomm.__new__(cls, comm)

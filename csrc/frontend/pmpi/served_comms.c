@@ -9,17 +9,26 @@
 #include "mpi/pmpi.h"
 #include "to_python/callbacks.h"
 
-enum { BUCKETS = 1024 };
+enum { BUCKET_BITS = 10 };
+
+/* New ones join at the end, so the first stays the first while its handle is in use. */
+typedef struct {
+    _Atomic hccl_handle first_handle; /* 0 if there is none. */
+    communicator *first;
+} bucket;
 
 static struct {
     pthread_mutex_t mutex;
-    communicator *buckets[BUCKETS];
-    _Atomic uint64_t changes;
-} table = {.mutex = PTHREAD_MUTEX_INITIALIZER, .changes = 1};
+    bucket buckets[1 << BUCKET_BITS];
+} table = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+
+static bucket *bucket_for(hccl_handle handle) {
+    return &table.buckets[index_of_handle(handle, BUCKET_BITS)];
+}
 
 /* Needs the mutex. */
 static communicator **link_to(hccl_handle handle) {
-    communicator **link = &table.buckets[mix(0, handle) % BUCKETS];
+    communicator **link = &bucket_for(handle)->first;
     while (*link && (*link)->handle != handle) {
         link = &(*link)->next_served;
     }
@@ -27,19 +36,15 @@ static communicator **link_to(hccl_handle handle) {
 }
 
 communicator *find_served(hccl_handle handle) {
-    static _Thread_local struct {
-        uint64_t changes;
-        hccl_handle handle;
-        communicator *comm;
-    } last;
-    if (last.changes != table.changes || last.handle != handle) {
-        pthread_mutex_lock(&table.mutex);
-        last.changes = table.changes;
-        last.handle = handle;
-        last.comm = *link_to(handle);
-        pthread_mutex_unlock(&table.mutex);
+    const bucket *it = bucket_for(handle);
+    hccl_handle first = atomic_load_explicit(&it->first_handle, memory_order_acquire);
+    if (!first || first == handle) {
+        return first ? it->first : NULL;
     }
-    return last.comm;
+    pthread_mutex_lock(&table.mutex);
+    communicator *comm = *link_to(handle);
+    pthread_mutex_unlock(&table.mutex);
+    return comm;
 }
 
 /* Either may be NULL: to replace whatever has the handle, or to put nothing in its place. */
@@ -56,7 +61,9 @@ static void replace(hccl_handle handle, const communicator *expected, communicat
         successor->next_served = *link;
         *link = use_communicator(successor);
     }
-    table.changes++;
+    bucket *it = bucket_for(handle);
+    atomic_store_explicit(&it->first_handle, it->first ? it->first->handle : 0,
+                          memory_order_release);
     pthread_mutex_unlock(&table.mutex);
     if (old) {
         release_communicator(old);
@@ -101,6 +108,16 @@ static void notice_freeing(hccl_handle handle) {
     }
 }
 
+static void watch_for_freeing(const communicator *comm, hccl_handle handle) {
+    static _Thread_local int keyval;
+    const observed_comm *observed = follow(comm->observed);
+    if (!observed || !observed->notices_freeing) {
+        hccl_when_freed(handle, &keyval, notice_freeing);
+    } else if (!also_when_comm_is_freed) {
+        also_when_comm_is_freed = notice_freeing;
+    }
+}
+
 int construct_comm(const mpi_call *call) {
     mpi_function_id function = call->function;
     hccl_handle parents_handle = as_handle(call->arguments[0]);
@@ -120,8 +137,7 @@ int construct_comm(const mpi_call *call) {
         return report_refusal(call, parent);
     }
     if (child && !is_pending) {
-        static _Thread_local int keyval;
-        hccl_when_freed(handle, &keyval, notice_freeing);
+        watch_for_freeing(child, handle);
     }
     if (child) {
         release_communicator(child);
@@ -134,7 +150,8 @@ int free_comm(const mpi_call *call) {
     void *address = (void *)call->arguments[0];
     hccl_handle handle = address ? read_handle(address, 0) : 0;
     communicator *comm = address ? find_served(handle) : NULL;
-    comm_reference observed = refer_to_handle(handle);
+    bool is_known = comm && follow(comm->observed);
+    comm_reference observed = is_known ? comm->observed : refer_to_handle(handle);
     if (comm) {
         use_communicator(comm);
     }

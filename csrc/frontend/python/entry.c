@@ -4,6 +4,7 @@
 #include "frontend/pmpi/message_waits.h"
 #include "frontend/pmpi/served_comms.h"
 #include "frontend/python/bound_call.h"
+#include "frontend/python/constructors.h"
 #include "frontend/python/message_methods.h"
 #include "frontend/python/method.h"
 #include "frontend/python/methods.h"
@@ -38,22 +39,6 @@ static PyObject *serve_handle(PyObject *Py_UNUSED(module), PyObject *args) {
 static PyObject *session_serving(PyObject *Py_UNUSED(module), PyObject *comm) {
     communicator *served = from_python.calls_for_mpi ? NULL : find_served(handle_of(comm));
     return served ? session_of(served) : Py_NewRef(Py_None);
-}
-
-/* (the parent's session, the parent, the child, a `constructor_kind`, whether MPI is still making
-   the child). Gives the child's session, or None. */
-static PyObject *derive(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 5) {
-        return PyErr_Format(PyExc_TypeError, "derive got %zd arguments", count);
-    }
-    constructor_kind kind = PyLong_AsLong(args[3]);
-    communicator *child;
-    bool succeeded;
-    Py_BEGIN_ALLOW_THREADS
-    succeeded = follow_constructor(comm_of(args[0]), kind, handle_of(args[1]), handle_of(args[2]),
-                                   args[4] == Py_True, ask_from_python, &child);
-    Py_END_ALLOW_THREADS
-    return succeeded ? take_session(child) : raise_refusal(NULL);
 }
 
 /* (source, target). The two keep their classes. */
@@ -120,7 +105,6 @@ static PyMethodDef functions[] = {
     {"keep_forever", keep_forever, METH_O, NULL},
     {"serve", serve_handle, METH_VARARGS, NULL},
     {"session_serving", session_serving, METH_O, NULL},
-    {"derive", (PyCFunction)(void (*)(void))derive, METH_FASTCALL, NULL},
     {"copy_handle", copy_handle, METH_VARARGS, NULL},
     {"wait_until", wait_until, METH_VARARGS, NULL},
     {"learn_objects", learn_objects, METH_VARARGS, NULL},
@@ -133,7 +117,8 @@ void hccl_add_entry(uintptr_t module) {
     PyObject *entry = (PyObject *)module;
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
         add_method_type(entry) || add_methods(entry) || add_message_methods(entry) ||
-        add_request_methods(entry) || add_callbacks(entry) || add_call_sites(entry)) {
+        add_request_methods(entry) || add_callbacks(entry) || add_call_sites(entry) ||
+        add_constructors(entry)) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

@@ -26,6 +26,7 @@ struct method {
     PyObject *names[MOST_PARAMETERS], *defaults[MOST_PARAMETERS]; /* NULL for no default. */
     union {
         PyObject *reason; /* Of a counted one. */
+        int kind;         /* Of a constructor. */
         struct {
             const char *name; /* Of a collective's blocking form. */
             int collective, is_typed, mode;

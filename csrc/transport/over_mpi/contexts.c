@@ -43,9 +43,8 @@ static int free_context(const hccl_fabric *fabric) {
     return 0;
 }
 
-static void mark_context(const hccl_comm *comm, int state) {
-    uint8_t *contexts = p2p_fabric(comm->settings.fabric)->contexts;
-    int context = p2p_comm(comm)->context;
+static void mark_context(const hccl_fabric *fabric, int context, int state) {
+    uint8_t *contexts = p2p_fabric(fabric)->contexts;
     if (context && contexts[context] != CONTEXT_RETIRED) {
         contexts[context] = state;
     }
@@ -54,12 +53,14 @@ static void mark_context(const hccl_comm *comm, int state) {
 static int own_context(hccl_comm *comm) {
     if (!p2p_comm(comm)->context) {
         p2p_comm(comm)->context = free_context(comm->settings.fabric);
-        mark_context(comm, CONTEXT_TAKEN);
+        mark_context(comm->settings.fabric, context_of(comm), CONTEXT_TAKEN);
     }
     return p2p_comm(comm)->context;
 }
 
-void release_context(hccl_comm *comm) { mark_context(comm, CONTEXT_FREE); }
+void release_context(hccl_comm *comm) {
+    mark_context(comm->settings.fabric, context_of(comm), CONTEXT_FREE);
+}
 
 bool awaits_context(const hccl_comm *comm, int rank) {
     const p2p_peer *peers = p2p_comm(comm)->peers;
@@ -96,9 +97,9 @@ bool hccl_set_contexts(hccl_comm *comm, const int *contexts) {
 
 void hccl_retire_context(uint64_t key) {
     engine_lock();
-    const hccl_comm *comm = freed_comm(key);
-    if (comm) {
-        mark_context(comm, CONTEXT_RETIRED);
+    const comm_remains *remains = freed_comm(key);
+    if (remains) {
+        mark_context(remains->fabric, remains->context, CONTEXT_RETIRED);
     }
     engine_unlock();
 }

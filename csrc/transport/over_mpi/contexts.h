@@ -11,6 +11,8 @@
 /* Notes a fault if it fails. */
 bool introduce_to(hccl_comm *comm, int rank);
 void release_context(hccl_comm *comm);
+/* 0 if it has needed none. */
+static inline int context_of(const hccl_comm *comm) { return p2p_comm(comm)->context; }
 
 int call_tag(const hccl_fabric *fabric, int context, uint32_t call_hash, int lane);
 

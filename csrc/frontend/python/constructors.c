@@ -1,0 +1,152 @@
+#include "frontend/python/constructors.h"
+
+#include "frontend/pmpi/served_comms.h"
+#include "frontend/python/known_objects.h"
+#include "frontend/python/method.h"
+#include "to_python/callbacks.h"
+#include "to_python/session.h"
+
+static PyObject *session_name, *no_arguments;
+
+/* Of hccl_mpi/api/base_comm.py. */
+static PyTypeObject *intracomm_class;
+static newfunc new_mpi4py_comm;
+static PyObject *counterparts, *fabrics_between_jobs;
+
+/* The child's session, or None for a null handle. */
+static PyObject *session_for_child(PyObject *parents_session, PyObject *parent, PyObject *child,
+                                   constructor_kind kind, bool is_pending) {
+    communicator *made;
+    PyThreadState *lender = kind == SAME_RANKS ? NULL : PyEval_SaveThread(); /* Others ask MPI. */
+    bool succeeded = follow_constructor(comm_of(parents_session), kind, handle_of(parent),
+                                        handle_of(child), is_pending, ask_from_python, &made);
+    if (lender) {
+        PyEval_RestoreThread(lender);
+    }
+    return succeeded ? take_session(made) : raise_refusal(NULL);
+}
+
+/* Takes the reference over. */
+static PyObject *as_our_class(PyObject *plain) {
+    PyObject *class = PyObject_GetItem(counterparts, (PyObject *)Py_TYPE(plain));
+    PyObject *args = class ? PyTuple_Pack(1, plain) : NULL;
+    PyObject *ours = args ? new_mpi4py_comm((PyTypeObject *)class, args, NULL) : NULL;
+    Py_XDECREF(args);
+    Py_XDECREF(class);
+    Py_DECREF(plain);
+    return ours;
+}
+
+static bool adopt(PyObject *parent, PyObject *child, constructor_kind kind) {
+    PyObject *parents = PyObject_GetAttr(parent, session_name), *result = NULL;
+    if (parents == Py_None) {
+        result = PyObject_CallMethod(parent, "_adopt", "Oi", child, kind);
+    } else if (parents && (result = session_for_child(parents, parent, child, kind, false)) &&
+               PyObject_SetAttr(child, session_name, result)) {
+        Py_CLEAR(result);
+    }
+    Py_XDECREF(parents);
+    Py_XDECREF(result);
+    return result;
+}
+
+/* The interposer must let the call pass, or it would make a second session for the child. */
+static PyObject *construct(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    from_python.calls_for_mpi++;
+    PyObject *child = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+    from_python.calls_for_mpi--;
+    if (child && it->kind != SAME_RANKS) {
+        child = as_our_class(child);
+    }
+    if (child && !adopt(args[0], child, it->kind)) {
+        Py_CLEAR(child);
+    }
+    return child;
+}
+
+/* Mostly the session is all that there is to let go of. */
+static PyObject *let_go(PyObject *comm) {
+    PyObject *attributes = PyObject_GenericGetDict(comm, NULL);
+    bool is_done = attributes && PyDict_Size(attributes) == 1 &&
+                   !PySet_Size(fabrics_between_jobs) && !PyDict_DelItem(attributes, session_name);
+    Py_XDECREF(attributes);
+    if (is_done) {
+        Py_RETURN_NONE;
+    }
+    PyErr_Clear();
+    return PyObject_CallMethod(comm, "_let_go", NULL);
+}
+
+static PyObject *free_and_let_go(method *it, PyObject *const *args, size_t count,
+                                 PyObject *keywords) {
+    PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+    Py_XDECREF(result);
+    return result ? let_go(args[0]) : NULL;
+}
+
+/* mpi4py's Dup calls `__new__` with the class alone, which leaves nothing to check. */
+static PyObject *new_object(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    bool is_blank = ARGUMENT_COUNT(count) == 1 && !keywords && PyType_Check(args[0]) &&
+                    PyType_IsSubtype((PyTypeObject *)args[0], intracomm_class);
+    return is_blank ? new_mpi4py_comm((PyTypeObject *)args[0], no_arguments, NULL)
+                    : PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+}
+
+/* ---- For Python ---- */
+
+/* (MPI.Intracomm, our class for each of mpi4py's, the set of fabrics between jobs) */
+static PyObject *learn_comms(PyObject *Py_UNUSED(module), PyObject *args) {
+    if (!PyArg_ParseTuple(args, "O!OO!", &PyType_Type, &intracomm_class, &counterparts, &PySet_Type,
+                          &fabrics_between_jobs)) {
+        return NULL;
+    }
+    Py_INCREF(args); /* It owns them, for good. */
+    new_mpi4py_comm = PyType_GetSlot(intracomm_class, Py_tp_new);
+    Py_RETURN_NONE;
+}
+
+/* (mpi4py's method, a `constructor_kind`) */
+static PyObject *make_constructor(PyObject *Py_UNUSED(module), PyObject *args) {
+    method *it = new_method(args, construct);
+    return it && PyArg_ParseTuple(args, "Oi", &it->mpis_method, &it->kind) ? (PyObject *)it : NULL;
+}
+
+static PyObject *method_around(PyObject *function, method_body *body) {
+    method *it = new_method(function, body);
+    if (it) {
+        it->mpis_method = function;
+    }
+    return (PyObject *)it;
+}
+
+static PyObject *make_destructor(PyObject *Py_UNUSED(module), PyObject *mpis_method) {
+    return method_around(mpis_method, free_and_let_go);
+}
+
+static PyObject *make_new(PyObject *Py_UNUSED(module), PyObject *with_arguments) {
+    return method_around(with_arguments, new_object);
+}
+
+/* (the parent's session, the parent, the child, a `constructor_kind`, whether MPI is still making
+   the child) */
+static PyObject *derive(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *parents_session, *parent, *child;
+    int kind, is_pending;
+    return PyArg_ParseTuple(args, "OOOip", &parents_session, &parent, &child, &kind, &is_pending)
+               ? session_for_child(parents_session, parent, child, kind, is_pending)
+               : NULL;
+}
+
+int add_constructors(PyObject *module) {
+    static PyMethodDef functions[] = {
+        {"learn_comms", learn_comms, METH_VARARGS, NULL},
+        {"make_constructor", make_constructor, METH_VARARGS, NULL},
+        {"make_destructor", make_destructor, METH_O, NULL},
+        {"make_new", make_new, METH_O, NULL},
+        {"derive", derive, METH_VARARGS, NULL},
+        {0},
+    };
+    session_name = PyUnicode_InternFromString("_opened");
+    no_arguments = PyTuple_New(0);
+    return PyModule_AddFunctions(module, functions);
+}

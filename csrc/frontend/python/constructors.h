@@ -1,0 +1,7 @@
+/* The methods that make and free communicators. In the usual case they run no Python. */
+#pragma once
+
+#include <Python.h>
+
+/* Returns 0 for success. */
+int add_constructors(PyObject *module);
