@@ -31,10 +31,31 @@ static rank_group *new_group(const hccl_family *family, int size) {
     return group;
 }
 
-static void finish_group(rank_group *group) {
+/* Dies, hosts and pods count in the order in which the group's ranks come to them, so groups that
+   are spread alike have one shape, wherever they lie. Returns false without memory. */
+static bool find_shape(rank_group *group) {
+    const hccl_family *family = group->family;
+    int(*numbers)[HCCL_PLACE_LEVELS] = calloc(family->die_count, sizeof *numbers);
+    int counts[HCCL_PLACE_LEVELS] = {0};
+    uint64_t shape = mix(0, family->planner); /* Two small numbers would cancel in `mix`. */
+    for (int rank = 0; numbers && rank < group->settings.size; rank++) {
+        const hccl_member *member = &family->members[group->members[rank]];
+        for (int level = 0; level < HCCL_PLACE_LEVELS; level++) {
+            int *number = &numbers[member->places[level]][level];
+            shape = mix(shape + 1, *number = *number ?: ++counts[level]);
+        }
+        shape = mix(shape + 1, member->place_in_table);
+    }
+    group->shape = mix(shape, group->settings.rank);
+    bool succeeded = numbers;
+    free(numbers);
+    return succeeded;
+}
+
+/* Frees the group if it fails. */
+static bool finish_group(rank_group *group) {
     const hccl_family *family = group->family;
     hccl_comm_settings *settings = &group->settings;
-    uint64_t shape = mix(0, family->planner); /* Two small numbers would cancel in `mix`. */
     bool have_threads = group->is_on_one_host = true;
     for (int rank = 0; rank < settings->size; rank++) {
         int member = group->members[rank];
@@ -42,12 +63,15 @@ static void finish_group(rank_group *group) {
         settings->rank = member == family->settings.rank ? rank : settings->rank;
         have_threads &= family->members[member].has_threads;
         group->is_on_one_host &= !group->peers[rank].is_remote;
-        shape = mix(shape + 1, family->members[member].place);
     }
     const hccl_engine *engines = family->engines[have_threads][settings->size == 1];
     settings->nonblocking_engine = engines[false];
     settings->blocking_engine = engines[true];
-    group->shape = mix(shape, settings->rank);
+    bool succeeded = find_shape(group);
+    if (!succeeded) {
+        free(group);
+    }
+    return succeeded;
 }
 
 static void release_group(rank_group *group) {
@@ -86,8 +110,10 @@ static rank_group *subgroup(const rank_group *parent, hccl_handle parents_handle
     for (int rank = 0; rank < size; rank++) {
         group->members[rank] = parent->members[group->members[rank]];
     }
+    if (!finish_group(group)) {
+        return NULL;
+    }
     (group->first = parent->first)->uses++;
-    finish_group(group);
     return group;
 }
 
@@ -139,15 +165,14 @@ static communicator *new_communicator(rank_group *group, uint64_t shape, uint64_
 
 communicator *first_communicator(const hccl_family *family, void *family_owner, uint64_t key) {
     rank_group *group = new_group(family, family->settings.size);
-    if (!group) {
+    for (int rank = 0; group && rank < family->settings.size; rank++) {
+        group->members[rank] = rank;
+    }
+    if (!group || !finish_group(group)) {
         refuse_for_memory();
         return NULL;
     }
     group->family_owner = family_owner;
-    for (int rank = 0; rank < family->settings.size; rank++) {
-        group->members[rank] = rank;
-    }
-    finish_group(group);
     return new_communicator(group, group->shape, key, NULL);
 }
 

@@ -20,8 +20,11 @@ typedef enum {
     HCCL_REASON_COUNT
 } hccl_reason;
 
+#define HCCL_PLACE_LEVELS 3
+
 typedef struct {
-    int place;        /* Ranks with the same one stand alike in the topology. */
+    int places[HCCL_PLACE_LEVELS]; /* The numbers of its die, host and pod. */
+    int place_in_table; /* With a rank table, ranks with the same one stand alike in it. */
     bool has_threads; /* It has MPI_THREAD_MULTIPLE and a background thread. */
 } hccl_member;
 
@@ -29,6 +32,7 @@ typedef struct {
 typedef struct {
     hccl_comm_settings settings; /* The first one's, but for the engines. */
     const hccl_member *members;
+    int die_count;
     /* By whether all ranks have threads, whether there is only one, and whether the call blocks. */
     hccl_engine engines[2][2][2];
     uint64_t planner; /* Families with the same one share their plans. */

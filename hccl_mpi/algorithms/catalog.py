@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from hccl_mpi.algorithms import bruck, compose, mesh, nhr, nhr_v1, pairwise, ring, tree
+from hccl_mpi.algorithms import (
+    bruck,
+    compose,
+    mesh,
+    nhr,
+    nhr_doubling,
+    nhr_v1,
+    pairwise,
+    ring,
+    tree,
+)
 from hccl_mpi.algorithms import halving_doubling as hd
 from hccl_mpi.algorithms.group import power_of_two_within
 from hccl_mpi.algorithms.two_way import double_ring, split_link
@@ -27,6 +37,7 @@ class Algorithm(NamedTuple, Generic[F]):
     cost: Callable[[int], Cost]  # Of the group's size, as is `parts`.
     parts: Callable[[int], int] = lambda n: 1  # Into how many chunks it cuts a block.
     in_order: bool = False  # Each sum is one pass over all contributions, in rank order.
+    fewest_members: int = 1  # In a smaller group it is the same as another one.
 
 
 def _table(*algorithms: Algorithm[F]) -> dict[str, Algorithm[F]]:
@@ -171,6 +182,13 @@ def _doubling(n: int) -> Cost:
     return Cost(_log(n) + _surplus(n), _log(n), _log(n), 3)
 
 
+def _rows_then_doubling(n: int) -> Cost:
+    height, width = nhr_doubling.grid(n)
+    longest = -(-n // height)
+    rounds = 2 * _log(longest) + _log(height)
+    return Cost(rounds, rounds, (2 * (longest - 1) + _log(height)) / width, 3)
+
+
 ALLREDUCE: dict[str, Algorithm[compose.Allreduce]] = _table(
     Algorithm("mesh_one_shot", mesh.allreduce, _one_shot, in_order=True),
     *(_two_phase(name, ALLGATHER) for name in ("mesh", "ring", "nhr", "nb")),
@@ -190,6 +208,13 @@ ALLREDUCE: dict[str, Algorithm[compose.Allreduce]] = _table(
     _gathering(nhr.allgather),
     Algorithm(
         "nhr_v1", nhr_v1.allreduce, twice(_grid), lambda n: nhr_v1.grid(n)[0] * nhr_v1.grid(n)[1]
+    ),
+    Algorithm(
+        "nhr_doubling",
+        nhr_doubling.allreduce,
+        _rows_then_doubling,
+        lambda n: nhr_doubling.grid(n)[1],
+        fewest_members=2 * nhr_doubling.SHORTEST_ROW,
     ),
     *(_two_phase(name, ALLGATHER) for name in ("double_ring", "split_link")),
 )

@@ -30,7 +30,7 @@ def ahc_recipes(call: Call, pins: Pins) -> list[Recipe]:
     topology, across = call.topology, ring_or_nhr(call.topology.host_count)
     if topology.pod_count > 1 and call.collective is Collective.ALLREDUCE:
         return _over_pods(call, _inner(call, pins))
-    hosts, sizes = topology.host_count, set(topology.host_partition.sizes)
+    hosts, sizes = topology.host_count, topology.host_sizes
     whole = call.collective is Collective.ALLREDUCE
     parts = topology.lcm_of_host_sizes * (hosts if whole else 1)
     skew = 1 if whole else max(sizes) * hosts / call.size

@@ -46,7 +46,7 @@ def ars_recipes(call: Call, pins: Pins) -> list[Recipe]:
     pods, width = topology.pod_count, len(topology.pods[0])
     names = "ring", ring_or_nhr(pods)
     ring, across = UP_AND_DOWN["ring"].cost(width), UP_AND_DOWN[names[1]].cost(pods)
-    on_host = max(topology.host_partition.sizes)
+    on_host = max(topology.host_sizes)
     stages = [Stage(0, ring)]
     stages += [Stage(1, ring)] if topology.host_count > pods else []
     stages += [Stage(2, across, on_host / width, on_host)] if pods > 1 else []

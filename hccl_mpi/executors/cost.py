@@ -16,6 +16,8 @@ from hccl_mpi.records import NamedTuple
 BETWEEN_DIES = 3  # It follows the three levels in `layers`.
 
 CONTEXT_SWITCH = 5e-6
+# For each further chunk of a message: to pack it, and to unpack or sum it at the other end.
+PER_CHUNK = 50e-9
 
 # From here on, data crosses between dies and between pods as seldom as it can.
 LARGE_CALL = 256 * KIB
@@ -74,3 +76,12 @@ def seconds(
         total += layer.per_message * max(cost.messages * planes * slices, fewest)
         total += layer.per_byte * call.nbytes * share * (cost.volume + cost.relayed / slices)
     return total
+
+
+def packing_seconds(stages: Iterable[Stage], chunks_in_vector: int) -> float:
+    """For one slice. On thousands of ranks a message may hold thousands of chunks."""
+    return PER_CHUNK * sum(
+        max(0, chunks_in_vector * cost.volume * share / planes - cost.messages)
+        for level, cost, share, planes in stages
+        if level != BETWEEN_DIES and planes
+    )

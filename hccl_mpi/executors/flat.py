@@ -100,7 +100,7 @@ def algorithms(collective: Collective) -> dict[str, Algorithm[Any]]:
 
 def cost_in_host(call: Call, collective: Collective, algorithm: Algorithm[Any]) -> Cost:
     """Of an algorithm that all ranks of the largest host run."""
-    cost = algorithm.cost(max(call.topology.host_partition.sizes))
+    cost = algorithm.cost(max(call.topology.host_sizes))
     if wiring.is_wired(call.topology):
         volume, hops = _on_wires(call.topology, collective, algorithm)
         return cost._replace(volume=volume, rounds=cost.rounds * hops)
@@ -112,7 +112,7 @@ def cost_in_host(call: Call, collective: Collective, algorithm: Algorithm[Any]) 
 def _on_wires(
     topology: Topology, collective: Collective, algorithm: Algorithm[Any]
 ) -> tuple[float, int]:
-    parts = algorithm.parts(max(topology.host_partition.sizes))
+    parts = algorithm.parts(max(topology.host_sizes))
     write = partial(_OPERATIONS[collective][1], algorithm.run)
     return wiring.busiest_wire(topology, collective, parts, write)
 
@@ -122,7 +122,7 @@ def _stage(call: Call, algorithm: Algorithm[Any]) -> Stage:
     topology, cost = call.topology, algorithm.cost(call.size)
     if topology.host_count == 1:
         return Stage(0, cost_in_host(call, call.collective, algorithm))
-    sizes = set(topology.host_partition.sizes)
+    sizes = topology.host_sizes
     load: float = max(sizes)
     if algorithm.name == "mesh" and call.collective in ROOTED:
         load = (call.size - len(topology.host_partition.group_with(call.root))) / (call.size - 1)
@@ -157,5 +157,6 @@ def register_all() -> None:
                     one_rank if algorithm is direct else None,
                     automatic=algorithm.name not in TWO_WAY,
                     chains=collective in SCANS and algorithm.name == "ring",
+                    fewest_ranks=algorithm.fewest_members,
                 )
             )

@@ -19,6 +19,7 @@ from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.executors.tiers import Hierarchy, hierarchy_of
 from hccl_mpi.executors.wiring import is_wired
+from hccl_mpi.native import lib
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
@@ -37,6 +38,8 @@ _DEALT = (_C.SCATTER, _C.GATHER, _C.ALLTOALL)
 _RELAYS = ("ring", "chain")
 # A lone leader sums every block of every rank on its host, and its plan names each one.
 MOST_LEADER_BLOCKS = 1 << 14
+# A top level that sends up to this many times the least still wastes no bytes to speak of.
+MOST_EXTRA_VOLUME = 1.1
 
 # Below the top, Allreduce and Barrier pass each level twice: on the way up and on the way down.
 UP_AND_DOWN: dict[str, Algorithm[Any]] = {
@@ -72,7 +75,7 @@ def recipes(call: Call, pins: Pins, hierarchies: Sequence[Hierarchy] | None = No
             for top in options[-1]:
                 # A Reduce in parts sends the sums on to the root, past the busiest link's volume.
                 resends = call.collective is _C.REDUCE and top.parts > 1
-                sends_more = top.stage.cost.volume > least or resends
+                sends_more = top.stage.cost.volume > MOST_EXTRA_VOLUME * least or resends
                 is_wasteful = call.nbytes >= cost.LARGE_CALL and sends_more
                 follows = each.follows_levels and not is_wasteful and call.collective not in _DEALT
                 found.append(_recipe(call, each, [*inner, top])._replace(follows_levels=follows))
@@ -106,7 +109,10 @@ def _hierarchies(call: Call, pins: Pins, nested: bool) -> Iterator[Hierarchy]:
     has_pods = topology.pod_count > 1 and call.collective is not _C.ALLTOALL
     for pods in [True] if 2 in pins else [False, True][: 1 + has_pods]:
         narrow, wide = (hierarchy_of(topology, pods, each, nested) for each in (False, True))
-        widens = call.collective in _WIDE and prod(wide.widths[:-1]) > 1
+        carriers = prod(wide.widths[:-1])
+        # Some carriers of so short a vector would only send empty messages.
+        is_short = call.collective is _C.ALLREDUCE and call.nbytes < carriers * lib.HCCL_ALIGNMENT
+        widens = call.collective in _WIDE and carriers > 1 and not is_short
         summed = call.size * narrow.sizes[0] if call.collective in REDUCE_SCATTERS else 0
         if not widens or summed <= MOST_LEADER_BLOCKS:
             yield narrow
@@ -119,6 +125,8 @@ def _options(call: Call, hierarchy: Hierarchy, tier: int, pins: Pins) -> list[Le
     if not top and call.collective in (_C.ALLREDUCE, _C.BARRIER):
         table = UP_AND_DOWN if call.collective is _C.ALLREDUCE else _ARRIVE_AND_LEAVE
     names = allowed(call, table, hierarchy.level(tier), pins)
+    if hierarchy.level(tier) not in pins:
+        names = [name for name in names if table[name].fewest_members <= hierarchy.sizes[tier]]
     if call.collective is _C.ALLTOALL and (
         call.topology.uneven_hosts or not (top or hierarchy.wide)
     ):
@@ -155,7 +163,7 @@ def _inside_host(call: Call, name: str) -> float:
     """By how much the host's wires or its shared memory change what an algorithm moves."""
     collective = _C.REDUCE_SCATTER_BLOCK if call.collective is _C.ALLREDUCE else call.collective
     algorithm = flat.algorithms(collective)[name]
-    nominal = algorithm.cost(max(call.topology.host_partition.sizes))
+    nominal = algorithm.cost(max(call.topology.host_sizes))
     return flat.cost_in_host(call, collective, algorithm).volume / nominal.volume
 
 

@@ -19,7 +19,7 @@ def recipes(call: Call, pins: Pins) -> list[Recipe]:
     if pins.get(0, "mesh") != "mesh":
         return []
     topology = call.topology
-    hosts, sizes = topology.host_count, topology.host_partition.sizes
+    hosts, sizes = topology.host_count, topology.host_sizes
     width, largest = min(sizes), max(sizes)
     whole = call.collective is Collective.ALLREDUCE
     phases = 2 if whole else 1

@@ -44,6 +44,7 @@ class Executor(NamedTuple):
     depth: int = 1  # The most levels that it has.
     automatic: bool = True  # The cost model and the tuner may pick it.
     chains: bool = False  # It sums in rank order too, but passes the running total on.
+    fewest_ranks: int = 1  # For it to be picked.
 
     def keeps_order(self, call: Call) -> bool:
         """Whether it may serve the call in strict mode."""

@@ -21,7 +21,7 @@ Wire = tuple[Node, Node]
 def is_wired(topology: Topology) -> bool:
     """Whether a topo file describes the inside of the hosts."""
     edges = topology.connections.edges if topology.connections else ()
-    is_small = max(topology.host_partition.sizes) <= MOST_WIRED_RANKS
+    is_small = max(topology.host_sizes) <= MOST_WIRED_RANKS
     return is_small and any(edge.layer == 0 for edge in edges)
 
 
@@ -44,7 +44,7 @@ def busiest_wire(
 ) -> tuple[float, int]:
     """Routes an algorithm of the largest host's ranks over its wires. Returns the vectors on the
     busiest wire, for each of its fast ports, and the most hops of a message."""
-    size = max(topology.host_partition.sizes)
+    size = max(topology.host_sizes)
     bandwidths, routes = _routes(topology)
     loads, hops = Counter[Wire](), 1
     for rank in range(size):

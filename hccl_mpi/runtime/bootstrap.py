@@ -16,7 +16,7 @@ from hccl_mpi.observe.logs import log_resources, logger, open_logs
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, job, monitoring, profiling
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options
-from hccl_mpi.runtime.config_exchange import RankEntry, exchange_configs
+from hccl_mpi.runtime.config_exchange import Agreement, RankEntry, exchange_configs
 from hccl_mpi.runtime.fabric import Fabric, find_fabric, leave_idle_fabrics
 from hccl_mpi.runtime.family import Family
 from hccl_mpi.runtime.faults import watchdog
@@ -108,16 +108,16 @@ def _open(comm: MPI.Intracomm, config: CommConfig | InputError, is_common: bool)
     found = find_fabric(group, wants_sharing)
     group.Free()
     own = RankEntry(_digest(config), found[0].name if found else 0, random_name(), is_common)
-    entries = _exchange(comm, config, own)
+    agreed = _exchange(comm, config, own)
     assert isinstance(config, CommConfig)
-    is_new = found is None or any(each.fabric != own.fabric for each in entries)
+    is_new = found is None or not agreed.have_one_fabric
     if found is None or is_new:
         leave_idle_fabrics()
         found = Fabric(comm, wants_sharing), list(range(comm.Get_size()))
         finalize.begin()
-    serves = found[0].interposes and all(each.is_common for each in entries)
+    serves = found[0].interposes and agreed.is_common
     family = Family(found[0], tuple(found[1]), *config, serves)
-    session: Session = entry.first_session(Session, family, family.address, entries[0].key)
+    session: Session = entry.first_session(Session, family, family.address, agreed.key)
     uses_mpi = len(session.local_ranks) < session.size
     contexts = session.exchange_contexts(comm) if uses_mpi or config.options.trace else []
     if is_new and found[0].is_jobs:
@@ -144,12 +144,10 @@ def _digest(config: CommConfig | InputError) -> int:
     return 1 + zlib.crc32(repr(config.shared()).encode())
 
 
-def _exchange(
-    comm: MPI.Intracomm, config: CommConfig | InputError, own: RankEntry
-) -> list[RankEntry]:
+def _exchange(comm: MPI.Intracomm, config: CommConfig | InputError, own: RankEntry) -> Agreement:
     timeout = config.options.timeout if isinstance(config, CommConfig) else None
-    if entries := exchange_configs(comm, own, timeout):
-        return entries
+    if agreed := exchange_configs(comm, own, timeout):
+        return agreed
     told = (str(config), int(config.code)) if isinstance(config, InputError) else config.shared()
     raise _refusal(allgather(comm, told))
 

@@ -5,9 +5,9 @@ from array import array
 
 from mpi4py import MPI
 
+from hccl_mpi.algorithms.group import doublings
 from hccl_mpi.runtime.fabric import traffic_tag
 from hccl_mpi.runtime.session import Session
-from hccl_mpi.topology.object_allgather import allgather
 
 PROBES = 8
 
@@ -15,11 +15,12 @@ PROBES = 8
 def agree_on_offset(session: Session, comm: MPI.Intracomm, contexts: list[int], offset: int) -> int:
     """Collective. What to add to this host's monotonic clock to get rank 0's plus its `offset`.
 
-    Each host's first rank reads rank 0's clock, and trusts the quickest round trip.
+    The hosts' first ranks form a binomial tree. Each reads its parent's corrected clock, and trusts
+    the quickest round trip.
     """
     members, fabric = session.fabric_ranks, session.family.fabric
-    hosts = fabric.topology.subset(members).hosts
-    leaders = [host[0] for host in hosts if host[0]]
+    topology = fabric.topology.subset(members)
+    leaders, host = [ranks[0] for ranks in topology.hosts], topology.host_of(session.rank)
 
     def send(peer: int) -> None:
         now = array("q", [time.monotonic_ns() + offset])
@@ -30,19 +31,21 @@ def agree_on_offset(session: Session, comm: MPI.Intracomm, contexts: list[int], 
         fabric.data.Recv(told, members[peer], traffic_tag(contexts[session.rank]))
         return told[0]
 
-    def probe() -> tuple[int, int]:
+    def probe(parent: int) -> tuple[int, int]:
         asked = time.monotonic_ns()
-        send(0)
-        told, answered = receive(0), time.monotonic_ns()
+        send(parent)
+        told, answered = receive(parent), time.monotonic_ns()
         return answered - asked, told - (asked + answered) // 2
 
-    if session.rank == 0:
-        for leader in leaders:
-            for _ in range(PROBES):
-                receive(leader)
-                send(leader)
-    elif session.rank in leaders:
-        _, offset = min(probe() for _ in range(PROBES))
-    own_leader = next(host[0] for host in hosts if session.rank in host)
-    offsets: list[int] = allgather(comm, offset)
-    return offsets[own_leader]
+    offsets = array("q", [0]) * len(leaders)
+    if session.rank == leaders[host]:
+        for distance in doublings(len(leaders)):
+            if distance <= host < 2 * distance:
+                _, offset = min(probe(leaders[host - distance]) for _ in range(PROBES))
+            elif host < distance and host + distance < len(leaders):
+                for _ in range(PROBES):
+                    receive(leaders[host + distance])
+                    send(leaders[host + distance])
+        offsets[host] = offset
+    comm.Allreduce(MPI.IN_PLACE, offsets, MPI.BOR)
+    return offsets[host]

@@ -1,4 +1,7 @@
-"""The first messages of a set-up. Ranks that may give up learn here whether any has."""
+"""The first messages of a set-up. Ranks that may give up learn here whether any has.
+
+The ranks' entries are joined by a bitwise or, since an Allgather may send to every rank.
+"""
 
 import atexit
 import math
@@ -15,8 +18,9 @@ from hccl_mpi.records import NamedTuple
 from hccl_mpi.runtime import finalize, interposition, job
 from hccl_mpi.runtime.fabric import fabrics
 
-# Its size never changes, so that other versions can read it. csrc/interpose/decline.c sends one.
-_ROW = struct.Struct("<7q")
+# Its size never changes, so that other versions can read it. A bit for each rank follows, set by
+# those that lack the interposer. csrc/interpose/decline.c sends one.
+_ROW = struct.Struct("<8q")
 
 
 class JobStaysWithMpi(HcclError):
@@ -27,44 +31,72 @@ class RankEntry(NamedTuple):
     """One rank's entry in the exchange."""
 
     config: int  # A digest; 0 from a rank that has a problem.
-    fabric: int = 0
-    key: int = 0
-    is_common: int = 0
-    has_timeout: int = 0
-    needs_interposer: int = 0
-    lacks_interposer: int = 0
+    fabric: int
+    key: int
+    is_common: bool
+
+
+class Agreement(NamedTuple):
+    have_one_fabric: bool
+    key: int  # Rank 0's.
+    is_common: bool  # On all ranks.
+
+
+class _Row(NamedTuple):
+    """A number is the same on all ranks if no bit is set both in it and in its complement."""
+
+    needs_interposer: int
+    has_timeout: int
+    has_keywords: int
+    key: int
+    config: int
+    config_complement: int
+    fabric: int
+    fabric_complement: int
 
 
 def exchange_configs(
     comm: MPI.Intracomm, own: RankEntry, timeout: float | None
-) -> list[RankEntry] | None:
+) -> Agreement | None:
     """None unless all ranks have the same configuration."""
-    table, gave_up = bytearray(_ROW.size * comm.Get_size()), bytearray(comm.Get_size())
-    row = _ROW.pack(*own[:4], bool(timeout), interposition.is_needed, not interposition.address)
-    requests = [comm.Iallgather([row, MPI.BYTE], [table, MPI.BYTE])]
-    gave_up[comm.Get_rank()] = timed_out = not _ends_within(requests[0], timeout)
-    entries = [RankEntry(*row) for row in _ROW.iter_unpack(table)]
-    if not timed_out and any(each.needs_interposer for each in entries):
-        _check_interposers(entries, comm.Get_rank())
-    if not timed_out and not (own.config and all(each.config == own.config for each in entries)):
+    rank = comm.Get_rank()
+    flags = interposition.is_needed, bool(timeout), not own.is_common
+    row = _Row(*flags, 0 if rank else own.key, own.config, ~own.config, own.fabric, ~own.fabric)
+    sent = _ROW.pack(*row) + _own_bit(comm, not interposition.address)
+    joined = bytearray(len(sent))
+    requests = [comm.Iallreduce([sent, MPI.BYTE], [joined, MPI.BYTE], MPI.BOR)]
+    timed_out = not _ends_within(requests[0], timeout)
+    row, gave_up = _Row(*_ROW.unpack_from(joined)), _own_bit(comm, timed_out)
+    if not timed_out and row.needs_interposer:
+        _check_interposers(_ranks_in(joined[_ROW.size :]), rank)
+    if not timed_out and (row.config & row.config_complement or not own.config):
         return None
-    if timed_out or any(each.has_timeout for each in entries):
+    if timed_out or row.has_timeout:
         # A latecomer would else go on to calls that block, with no one to meet it.
-        requests.append(comm.Iallgather(MPI.IN_PLACE, [gave_up, MPI.BYTE]))
+        requests.append(comm.Iallreduce(MPI.IN_PLACE, [gave_up, MPI.BYTE], MPI.BOR))
         if timed_out or not _ends_within(requests[1], timeout):
-            raise _give_up([requests, row, table, gave_up], timeout or 0)
+            raise _give_up([requests, sent, joined, gave_up], timeout or 0)
     if any(gave_up):
-        ranks = format_ranks(rank for rank, has in enumerate(gave_up) if has)
+        ranks = format_ranks(_ranks_in(gave_up))
         message = f"{ranks} timed out before all ranks came to set the communicator up"
         raise CollectiveTimeout(message)
-    return entries
+    return Agreement(not row.fabric & row.fabric_complement, row.key, not row.has_keywords)
 
 
-def _check_interposers(entries: list[RankEntry], own_rank: int) -> None:
-    if ranks := [rank for rank, each in enumerate(entries) if each.lacks_interposer]:
-        why = interposition.why_not or f"compiled code's calls pass us by on {format_ranks(ranks)}"
+def _own_bit(comm: MPI.Intracomm, is_set: bool) -> bytearray:
+    return bytearray((is_set << comm.Get_rank()).to_bytes(-(-comm.Get_size() // 8), "little"))
+
+
+def _ranks_in(bits: bytearray) -> list[int]:
+    return [8 * at + bit for at, byte in enumerate(bits) for bit in range(8) if byte >> bit & 1]
+
+
+def _check_interposers(lacking: list[int], own_rank: int) -> None:
+    if lacking:
+        ranks = format_ranks(lacking)
+        why = interposition.why_not or f"compiled code's calls pass us by on {ranks}"
         interposition.address, interposition.why_not = 0, why
-        if own_rank == ranks[0]:
+        if own_rank == lacking[0]:
             print(f"hccl_mpi: all calls stay with MPI, because {why}", file=sys.stderr)
         raise JobStaysWithMpi(f"the job's compiled programs stay with MPI, because {why}")
 

@@ -20,7 +20,7 @@ from hccl_mpi.runtime import interposition, job, machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, OwnFile, SegmentHandle, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
-from hccl_mpi.topology.object_allgather import allgather
+from hccl_mpi.topology.object_allgather import allgather, allgather_in_rounds
 
 fabrics: list["Fabric"] = []
 between_jobs: set["Fabric"] = set()  # Those in use that have spawned or connected processes.
@@ -63,7 +63,7 @@ class Fabric:
         # The monitor reaches the other ranks through it.
         self.is_jobs = is_whole_job and not any(each.is_jobs for each in fabrics)
         self.board = _make_board() if self.is_jobs else None
-        members: list[Member] = allgather(self.data, _introduce(segments, self.board))
+        members: list[Member] = allgather_in_rounds(self.data, _introduce(segments, self.board))
         self.boards = [member.board for member in members]
         self.wishes = next((member.wishes for member in members if any(member.wishes)), [])
         self.made_at_ns = members[0].time_ns
@@ -156,7 +156,7 @@ def _assume_profile(comm: MPI.Intracomm, topology: Topology) -> Profile:
     from hccl_mpi.runtime.network import own_network
 
     speaks = topology.host_partition.group_with(comm.Get_rank())[0] == comm.Get_rank()
-    networks = list(filter(None, allgather(comm, own_network() if speaks else None)))
+    networks = list(filter(None, allgather_in_rounds(comm, own_network() if speaks else None)))
     return assumed_profile(min(networks).gbits, all(each.has_rdma for each in networks))
 
 

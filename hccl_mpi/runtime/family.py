@@ -91,12 +91,13 @@ class Family:
     def _describe(self, rank: int, told: Topology, single_copy: bool) -> dict[str, Any]:
         fabric, options, actual = self.fabric, self.options, self.planner.actual
         on_host, peers, members = fabric.place_on_host, [], []
-        places: dict[tuple[int, int], int] = {}
         for other, member in enumerate(self.members):
             local_rank = on_host[member] if other in self.local_ranks else -1
             peers.append((member, local_rank, member not in on_host))
-            place = actual.die_of(other), other if told.connections else told.die_of(other)
-            members.append((places.setdefault(place, len(places)), fabric.has_threads[member]))
+            places = actual.die_of(other), actual.host_of(other), actual.pod_of(other)
+            in_table = other if told.connections else told.die_of(other)
+            has_threads = fabric.has_threads[member]
+            members.append((places, in_table if self.planner.table else 0, has_threads))
         settings = {
             "rank": rank,
             "size": len(peers),
@@ -116,6 +117,7 @@ class Family:
         return {
             "settings": settings,
             "members": self._keep("hccl_member[]", members),
+            "die_count": actual.die_count,
             "engines": engines,
             "planner": self.planner.number,
             "rules": self._keep("hccl_rule[]", mesh_rules(self.planner)),

@@ -10,13 +10,15 @@ import pickle
 import signal
 import struct
 from array import array
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hccl_mpi.executors import Call
 from hccl_mpi.executors.profile import Profile
 from hccl_mpi.executors.registry import Executor
+from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.native import lib
 from hccl_mpi.observe.logs import log_plan
 from hccl_mpi.observe.signatures import label_of
@@ -26,6 +28,7 @@ from hccl_mpi.schedule.collectives import CALL_KINDS, Collective, Neighborhood
 from hccl_mpi.schedule.neighbors import Neighbors
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.selection import Decision, select
+from hccl_mpi.selection.decision import LARGE_JOB_RANKS
 from hccl_mpi.selection.rules import neighborhood_choice
 from hccl_mpi.topology import Topology
 
@@ -78,6 +81,11 @@ class Planner:
     def answer(self, packed: bytes) -> bytes:
         """A plan, or one byte: the `hccl_reason` why MPI runs such calls."""
         asked = Question.read(packed)
+        # A large job's plan has so many objects that looking for cycles would be much of its time.
+        with collection_paused() if len(asked.members) >= LARGE_JOB_RANKS else nullcontext():
+            return self._plan(asked)
+
+    def _plan(self, asked: Question) -> bytes:
         context, kind = plan_context(self, asked.members), CALL_KINDS[asked.collective]
         if isinstance(kind, Neighborhood):
             lists = asked.sources, asked.destinations
@@ -90,7 +98,7 @@ class Planner:
             call = context.call(Collective.ALLREDUCE, asked.size_class, 0, asked.op_kind)
             operator = operators[asked.root]
         try:
-            decision = context.decide(call, operator)
+            decision = context.decide(call, operator) if operator else context.recall(call)
         except Fallback as fallback:
             return bytes([getattr(lib, f"HCCL_{fallback.reason.name}")])
         label = label_of(decision.executor.name, decision.levels, decision.link)
@@ -113,6 +121,7 @@ class PlanContext:
             self.why_unshared = "links is p2p"
         self.shared_memory = not self.why_unshared
         self.single_copy = self.shared_memory and planner.can_read_peers
+        self._decisions: dict[object, Decision] = {}
 
     def call(
         self,
@@ -141,6 +150,17 @@ class PlanContext:
         tuning, options = self.planner.tuning, self.planner.options
         preset, engine = tuning.preset(call) if tuning else None, options.engine
         return select(call, options.algo, preset, operator, (engine.word, engine.link))
+
+    def recall(self, call: Call) -> Decision:
+        """As `decide`, but once for all roots that stand alike, in place or not."""
+        # These may name a user's algorithm, which is verified for each root.
+        if self.planner.options.algo or self.planner.tuning:
+            return self.decide(call)
+        around_root = (len(layer.group_with(call.root)) for layer in self.topology.layers)
+        kind = call.collective, call.nbytes, call.op_kind, call.root == 0, *around_root
+        if kind not in self._decisions:
+            self._decisions[kind] = self.decide(call)
+        return replace(self._decisions[kind], call=call)
 
     def plan_neighbors(self, neighbors: Neighbors, kind: Neighborhood) -> bytes:
         """It holds for every size."""

@@ -105,7 +105,8 @@ class Session(NativeSession):
     def exchange_contexts(self, comm: MPI.Intracomm) -> list[int]:
         """Collective. Without it a rank's first message through MPI waits for its receiver."""
         table = array("i", [0]) * self.size
-        comm.Allgather(array("i", [lib.hccl_comm_context(self.comm)]), table)
+        table[self.rank] = lib.hccl_comm_context(self.comm)
+        comm.Allreduce(MPI.IN_PLACE, table, MPI.BOR)  # A long Allgather would go round a ring.
         if not all(table):
             raise HcclError("too many live communicators: free some of them", Result.UNAVAIL)
         contexts: list[int] = table.tolist()

@@ -1,16 +1,13 @@
 """The selector's answer, with the slice size that follows from the scratch cap."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
-from math import inf
 from typing import NamedTuple
 
 from hccl_mpi.executors import cost
 from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Recipe
 from hccl_mpi.formatting import format_bytes, format_count
-from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder
@@ -26,7 +23,6 @@ RUNNERS_UP = 3
 PACKING_ROOMS = 2
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 << 20
-# From here on a plan has so many objects that looking for cycles would be much of its time.
 LARGE_JOB_RANKS = 4096
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
 
@@ -97,10 +93,13 @@ class Decision:
     @property
     def seconds(self) -> float:
         """The cost model's estimate."""
-        slices = max(1, -(-self.call.block_bytes // self.slice_bytes))
-        mean_part = self.call.block_bytes / slices / self.parts
-        message_bytes = mean_part if self.separates_chunks else inf
-        return cost.seconds(self.call, self.recipe.stages, slices, self.lanes, message_bytes)
+        call, stages = self.call, self.recipe.stages
+        slices = max(1, -(-call.block_bytes // self.slice_bytes))
+        if self.separates_chunks:
+            mean_part = call.block_bytes / slices / self.parts
+            return cost.seconds(call, stages, slices, self.lanes, mean_part)
+        packing = slices * cost.packing_seconds(stages, call.blocks * self.parts)
+        return cost.seconds(call, stages, slices, self.lanes) + packing
 
     @property
     def runners_up(self) -> tuple[RunnerUp, ...]:
@@ -124,9 +123,8 @@ class Decision:
         is_large = self.call.nbytes >= STREAMING_BYTES
         streaming = is_large and self.link is not LinkKind.p2p and not in_place
         slicing = self.parts, self.link, self.slice_bytes, self.lanes
-        with collection_paused() if self.call.size >= LARGE_JOB_RANKS else nullcontext():
-            program = place(self.schedule(rank), in_place, streaming, self.separates_chunks)
-            return pack(program, *slicing, label, streaming, self.races_links)
+        program = place(self.schedule(rank), in_place, streaming, self.separates_chunks)
+        return pack(program, *slicing, label, streaming, self.races_links)
 
     @property
     def races_links(self) -> bool:

@@ -17,7 +17,7 @@ from hccl_mpi.result_codes import Fallback, InputError, Reason, Result
 from hccl_mpi.schedule.collectives import ALLGATHERS, PAIR_COUNTS, REDUCING, ROOTED, Collective
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.algo_option import Forced, Request, resolve
-from hccl_mpi.selection.decision import MAX_LANES, Choice, Decision
+from hccl_mpi.selection.decision import LARGE_JOB_RANKS, MAX_LANES, Choice, Decision
 from hccl_mpi.selection.rules import RULES, Rule
 from hccl_mpi.topology.topology import LARGEST_CELL, partitions_inside_hosts
 
@@ -171,7 +171,7 @@ def _must_follow_levels(call: Call) -> bool:
     topology = call.topology
     if call.whole_blocks or not (partitions_inside_hosts(topology) or topology.pod_count > 1):
         return False
-    is_large_host = max(topology.host_partition.sizes) > LARGEST_CELL
+    is_large_host = max(topology.host_sizes) > LARGEST_CELL
     return call.nbytes >= LARGE_CALL or (is_large_host and not call.oversubscribed)
 
 
@@ -187,6 +187,8 @@ def _must_spare_the_network(call: Call) -> bool:
 
 def _is_eligible(call: Call, executor: Executor) -> bool:
     topology = call.topology
+    if call.size < executor.fewest_ranks:
+        return False
     if executor.name == NESTED:
         return bool(partitions_inside_hosts(topology))
     if executor.name == "double_ring":
@@ -288,12 +290,24 @@ def _decisions(
             fitted = Decision.fitted(
                 call, executor, recipe, wanted._replace(link=link or wanted.link)
             )
-            decisions.append(fitted)
+            decisions.append(fitted if choice else _with_best_lanes(fitted))
         except InputError as problem:
             refusal = problem
     if not decisions:
         raise refusal
     return decisions
+
+
+def _with_best_lanes(decision: Decision) -> Decision:
+    """On thousands of ranks the scratch limits the slices, and one long slice at a time may cost
+    less than several short ones, each with messages of its own."""
+    call = decision.call
+    if decision.lanes == 1 or call.size < LARGE_JOB_RANKS or not call.nbytes:
+        return decision
+    window = decision.slice_bytes * decision.lanes
+    alone = _as_choice(decision)._replace(slice_bytes=window, lanes=1)
+    single = Decision.fitted(call, decision.executor, decision.recipe, alone)
+    return min(decision, single, key=lambda each: each.seconds)
 
 
 def _usual_choice(call: Call, executor: Executor, recipe: Recipe) -> Choice:

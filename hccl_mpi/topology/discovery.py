@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from hccl_mpi.topology.object_allgather import allgather
+from hccl_mpi.topology.object_allgather import allgather_in_rounds
 from hccl_mpi.topology.topology import Topology
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ class Whereabouts(NamedTuple):
 
 
 def discover(comm: "MPI.Intracomm") -> Topology:
-    """Collective. Ranks are on one host exactly when MPI says that they can share memory."""
+    """Collective, on a communicator with no messages under way. Ranks are on one host exactly when
+    MPI says that they can share memory."""
     from mpi4py import MPI
 
     plain = MPI.Intracomm(comm)  # A subclass may override the collectives.
@@ -45,7 +46,8 @@ def discover(comm: "MPI.Intracomm") -> Topology:
     neighbours.Free()
     host = Host(lowest_rank, os.uname().nodename)
     binding = numa_node_and_socket(sorted(os.sched_getaffinity(0)), CPU_DIRECTORY)
-    return assemble(allgather(plain, Whereabouts(host, *binding, leaf_switch(os.environ))))
+    own = Whereabouts(host, *binding, leaf_switch(os.environ))
+    return assemble(allgather_in_rounds(plain, own))
 
 
 def assemble(places: Sequence[Whereabouts]) -> Topology:

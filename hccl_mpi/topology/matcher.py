@@ -50,8 +50,10 @@ class Matcher:
         at = self.coordinates(rank)
         if any(index >= width for index, width in zip(at[:tier], self.widths, strict=False)):
             return ()
-        size = len(self._children[tier][self._partitions[tier].group_of[rank]])
-        return tuple(self.rank_at(*at[:tier], index, *at[tier + 1 :]) for index in range(size))
+        members = self._children[tier][self._partitions[tier].group_of[rank]]
+        for groups, index in zip(self._children[:tier][::-1], at[:tier][::-1], strict=True):
+            members = tuple([groups[member][index] for member in members])
+        return members
 
     def sub_root(self, tier: int, rank: int, root: int) -> int:
         """The rank that stands where the root does below this tier, and else where `rank` does."""

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
+from typing import cast
 
 Ranks = tuple[int, ...]
 
@@ -16,9 +18,9 @@ class Partition:
 
     @classmethod
     def by_label(cls, label_per_rank: Iterable[Hashable]) -> "Partition":
-        numbers: dict[Hashable, int] = {}
-        group_of = tuple([numbers.setdefault(label, len(numbers)) for label in label_per_rank])
-        return cls(group_of, tuple(numbers))
+        each = list(label_per_rank)
+        numbers = dict(zip(dict.fromkeys(each), count()))
+        return cls(tuple(map(numbers.__getitem__, each)), tuple(numbers))
 
     @classmethod
     def whole(cls, size: int) -> "Partition":
@@ -29,6 +31,8 @@ class Partition:
 
     @cached_property
     def groups(self) -> tuple[Ranks, ...]:
+        if len(self) == 1:
+            return (tuple(range(len(self.group_of))),)
         members: list[list[int]] = [[] for _ in self.labels]
         for rank, group in enumerate(self.group_of):
             members[group].append(rank)
@@ -49,10 +53,16 @@ class Partition:
         return self.labels[self.group_of[rank]]
 
     def subset(self, ranks: Sequence[int]) -> "Partition":
-        return Partition.by_label(map(self.label_of, ranks))
+        if len(self) == 1:
+            return Partition((0,) * len(ranks), self.labels)
+        by_number = Partition.by_label(map(self.group_of.__getitem__, ranks))
+        numbers = cast(tuple[int, ...], by_number.labels)
+        return Partition(by_number.group_of, tuple(map(self.labels.__getitem__, numbers)))
 
     def children(self, inner: "Partition") -> tuple[tuple[int, ...], ...]:
         """For each group, the numbers of the `inner` groups that it contains."""
+        if len(self) == 1:
+            return (tuple(range(len(inner))),)
         found: list[list[int]] = [[] for _ in self.labels]
         for number, ranks in enumerate(inner.groups):
             found[self.group_of[ranks[0]]].append(number)

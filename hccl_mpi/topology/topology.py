@@ -1,5 +1,6 @@
 """The placement of a communicator's ranks: dies inside hosts inside super pods."""
 
+from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from math import isqrt, lcm
@@ -81,6 +82,8 @@ class Topology:
     def subset(self, ranks: Iterable[int]) -> "Topology":
         """The part that `ranks` occupy, renumbered in the order given."""
         chosen = tuple(ranks)
+        if len(chosen) == self.size and chosen == tuple(range(self.size)):
+            return self
         if not chosen or min(chosen) < 0 or max(chosen) >= self.size:
             raise InputError(f"a subset needs one or more of the ranks 0 to {self.size - 1}")
         if len(set(chosen)) != len(chosen):
@@ -92,7 +95,7 @@ class Topology:
             self.connections and self.connections.subset(chosen),
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         return len(self.host_partition.group_of)
 
@@ -104,9 +107,13 @@ class Topology:
     def hosts(self) -> tuple[Ranks, ...]:
         return self.host_partition.groups
 
-    @property
+    @cached_property
     def host_count(self) -> int:
         return len(self.host_partition)
+
+    @cached_property
+    def host_sizes(self) -> frozenset[int]:
+        return frozenset(self.host_partition.sizes)
 
     def host_of(self, rank: int) -> int:
         return self.layers[0].group_of[rank]
@@ -125,7 +132,7 @@ class Topology:
         """The hosts of each super pod."""
         return self.pod_partition.children(self.host_partition)
 
-    @property
+    @cached_property
     def pod_count(self) -> int:
         return len(self.pod_partition)
 
@@ -161,17 +168,19 @@ class Topology:
 
     @cached_property
     def lcm_of_host_sizes(self) -> int:
-        return lcm(*set(self.host_partition.sizes))
+        return lcm(*self.host_sizes)
 
     @property
     def ars(self) -> bool:
         """Whether dies differ in size while pods hold equal numbers of ranks."""
-        return self.pod_partition.is_even and not self.die_partition.is_even
+        dies = self.host_partition if self.die_count == self.host_count else self.die_partition
+        return self.pod_partition.is_even and not dies.is_even
 
     @cached_property
-    def _essence(self) -> str:
+    def _essence(self) -> bytes:
         """Covers all that a schedule can depend on, so not the names or addresses of hosts."""
-        groupings = [partition.group_of for partition in (*self.layers, self.die_partition)]
+        partitions = *self.layers[:-1], self.die_partition
+        groupings = (array("i", partition.group_of) for partition in partitions)
         wires = None
         if self.connections and self.connections.edges:
             wires = self.connections.edges, [device.local_id for device in self.connections.devices]
@@ -182,14 +191,14 @@ class Topology:
             for address in device.addresses
             if address.layer and len(address.ports) > 1
         ]
-        return repr((self.layer_ids, groupings, wires, trunks))
+        return b"".join([repr((self.layer_ids, wires, trunks)).encode(), *groupings])
 
     @cached_property
     def digest(self) -> str:
         """Equal for equal topologies, and short enough to send."""
         import hashlib
 
-        return hashlib.sha256(self._essence.encode()).hexdigest()[:32]
+        return hashlib.sha256(self._essence).hexdigest()[:32]
 
     def __hash__(self) -> int:
         return hash(self._essence)
@@ -205,7 +214,8 @@ class Topology:
 def partitions_inside_hosts(topology: Topology) -> tuple[Partition, ...]:
     """Cells, which keep a rank of a large die from talking to all the others, and then dies.
     Either is left out where it would not help."""
-    dies, found = topology.die_partition, []
+    is_undivided = topology.die_count == topology.host_count
+    dies, found = topology.host_partition if is_undivided else topology.die_partition, []
     if max(dies.sizes) > LARGEST_CELL:
         cells: dict[int, tuple[int, int]] = {}
         for die, ranks in enumerate(dies.groups):

@@ -13,7 +13,8 @@ COMMON = "traffic", "results", "strict"
 CHECKS = {
     "2,2": (*COMMON, "rank_tables", "own_plans"),
     "2,2,2 cyclic": COMMON,
-    "3,2,1": (*COMMON, "peers"),
+    "3,2,1": (*COMMON, "peers", "shared_plans", "clocks"),
+    "1,1,1,1,1": ("clocks",),
 }
 
 

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 from commands import LAUNCHER
 from launch import EXAMPLES
@@ -22,3 +25,9 @@ def test_the_swing_example(mpi_job):
 def test_the_example_with_a_late_rank(mpi_job):
     job = mpi_job(2, *LAUNCHER, "--summary", EXAMPLES / "late_rank.py", "--steps", 30)
     assert "0.500" in job.stdout and "late: rank 1 " in job.stderr, job.stdout + job.stderr
+
+
+def test_the_table_of_planning_costs():
+    command = [sys.executable, EXAMPLES / "plan_time.py", "--ranks", "16", "40"]
+    rows = subprocess.check_output(command, text=True, timeout=120).splitlines()[2:]
+    assert len(rows) == 16 and all(len(row.split()) == 7 for row in rows)

@@ -3,6 +3,7 @@
 import copy
 import operator
 import pickle
+import sys
 import time
 
 import numpy as np
@@ -225,3 +226,38 @@ def test_intercommunicators_are_counted(comm):
     assert half.stats().handed_to_mpi == {"intercommunicator": 1, "merged intercommunicator": 1}
     for each in merged, twin, bridge, half:
         each.Free()
+
+
+def test_regrouping_at_random_runs_no_python_of_ours():
+    comm, random = (
+        hccl_mpi.Comm(plain, links="auto", buffer_size=17 << 20),
+        np.random.default_rng(0),
+    )
+    if comm._session.context.topology.host_count > 1 or comm._session.options.algo:
+        pytest.skip("C plans by itself only on one host, where the rules choose")
+    frames = []
+    for _ in range(30):
+        colors, keys = random.integers(3, size=(2, size))
+        members = sorted(np.flatnonzero(colors == colors[rank]), key=keys.__getitem__)
+        root, total, told = int(keys.sum()) % len(members), np.zeros(1), np.array([rank])
+        own, color, key = np.array([2.0**rank]), int(colors[rank]), int(keys[rank])
+        sys.setprofile(lambda frame, event, _: event == "call" and frames.append(frame.f_code))
+        part = comm.Split(color, key)
+        twin = part.Dup()
+        twin.Allreduce(own, total)
+        part.Bcast(told, root)
+        twin.Free()
+        part.Free()
+        sys.setprofile(None)
+        assert (total, told) == (sum(2.0**each for each in members), members[root])
+    planning = "planner.py", "constructors.py", "base_comm.py", "comm.py", "derived.py"
+    assert not [code for code in frames if code.co_filename.endswith(planning)]
+
+
+def test_a_duplicate_repeats_the_calls_of_one_that_was_freed(comm):
+    for count in 3, 3, 5, 3:
+        twin, own, total = comm.Dup(), np.full(count, rank + 1), np.zeros(count, int)
+        twin.Allreduce(own, total)
+        assert (total == size * (size + 1) // 2).all() and twin.stats().calls == 1
+        twin.Free()
+        assert twin.status == "invalid"

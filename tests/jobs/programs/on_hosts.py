@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+import time
 from functools import reduce
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from mpi4py import MPI
 from numpy.testing import assert_array_equal
 
 import hccl_mpi
+from hccl_mpi.runtime.clocks import agree_on_offset
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.placement import place
 
@@ -49,6 +52,27 @@ def own_plans():
         check = np.ones(20_000)
         each.Allreduce(MPI.IN_PLACE, check)
         assert (check == 2).all()
+
+
+def shared_plans():
+    """On hosts of 3, 2 and 1 ranks, groups that are spread alike share their plans."""
+    comm, total = hccl_mpi.Comm(world), np.zeros(1)
+    for members, is_planned in ((0, 1, 3), False), ((0, 1, 5), True), ((0, 3, 5), False):
+        if part := comm.Split(0 if rank in members else MPI.UNDEFINED):
+            part.Allreduce(np.array([float(rank)]), total)
+            assert total == sum(members)
+            assert rank or part.stats().fast_launches == is_planned
+            part.Free()
+
+
+def clocks():
+    """Each host is given a clock that is days apart from the others."""
+    session = hccl_mpi.Comm(world)._session
+    contexts, real = session.exchange_contexts(world), time.monotonic_ns
+    ahead = session.context.topology.host_of(rank) * 10**15
+    with mock.patch.object(time, "monotonic_ns", lambda: real() + ahead):
+        offset = agree_on_offset(session, world, contexts, 7 * 10**15)
+    assert abs(offset + ahead - 7 * 10**15) < 10**14
 
 
 def check_collectives(comm, block, root):
