@@ -1,4 +1,8 @@
-"""Trains a small classifier with DDP: mpirun -n 4 python examples/torch_training.py"""
+"""Trains a small classifier with DDP. Start it in either way:
+
+torchrun --nproc-per-node 4 examples/torch_training.py
+mpirun -n 4 python examples/torch_training.py
+"""
 
 import torch
 import torch.distributed as dist
@@ -8,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 import hccl_mpi.torch  # noqa: F401
 
 dist.init_process_group("hccl_mpi")
-torch.set_num_threads(1)
 
 torch.manual_seed(0)
 centres = torch.randn(10, 32)

@@ -31,6 +31,7 @@ static struct {
     _Atomic bool is_over;
     void (*last_steps[MOST_LAST_STEPS])(void);
     int last_step_count;
+    void (*while_waiting)(bool all_have_ended);
 } ending;
 
 void after_last_barrier(void (*step)(void)) { ending.last_steps[ending.last_step_count++] = step; }
@@ -70,6 +71,9 @@ static void discard_everything(void) {
 }
 
 static void nap_or_abort(int64_t idle_ns) {
+    if (ending.while_waiting) {
+        ending.while_waiting(ending.all_have_ended);
+    }
     if (ending.limit_seconds && now_ns() - ending.began_ns > ending.limit_seconds * SECOND) {
         fprintf(stderr,
                 "hccl_mpi: ending the job, because this rank stopped after an error and others "
@@ -193,6 +197,11 @@ static void finalize(hccl_handle comm_self) {
     compare_checksums();
     disconnect_other_jobs();
     ending.is_over = true;
+}
+
+void finalize_without_mpi(void (*while_waiting)(bool all_have_ended)) {
+    ending.while_waiting = while_waiting;
+    finalize(mpi.comm_self);
 }
 
 bool hccl_has_finalized(void) {

@@ -15,6 +15,8 @@ void hccl_set_mismatch_note(const char *text);
 
 /* Call once. The work is done inside MPI_Finalize, perhaps after Python has ended. */
 bool prepare_finalize(void);
+/* Does that work now. Its waits call `while_waiting`, which may end the process. */
+void finalize_without_mpi(void (*while_waiting)(bool all_have_ended));
 /* For the monitor and the front end, which lie above this. */
 void after_last_barrier(void (*step)(void));
 bool is_forked_child(void);

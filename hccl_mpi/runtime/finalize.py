@@ -32,7 +32,7 @@ def begin() -> None:
 
     def end_unless_forked(*_: object) -> None:
         if os.getpid() == pid:
-            _end()
+            end()
 
     atexit.register(end_unless_forked)
     keyval = MPI.Comm.Create_keyval(delete_fn=end_unless_forked)  # For an explicit MPI.Finalize().
@@ -40,7 +40,7 @@ def begin() -> None:
 
 
 @cache
-def _end() -> None:
+def end() -> None:
     _leave_last_notes()
     watchdog.stop_thread()
     lib.hccl_stop_aicpu()

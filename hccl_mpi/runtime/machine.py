@@ -65,6 +65,14 @@ def has_spare_core(own: Share, shares: Sequence[Share]) -> bool:
     return len(own.cores) > rivals and wait_policy(shares) == DEDICATED
 
 
+def cores_for_one_rank(own: Share, shares: Sequence[Share]) -> int:
+    """At least one. Ranks divide each core that they may run on, and each quota, evenly."""
+    neighbours = [share for share in shares if share.kernel == own.kernel]
+    cores = sum(1 / sum(core in share.cores for share in neighbours) for core in own.cores)
+    quota = own.quota / sum(share.cgroup == own.cgroup for share in neighbours)
+    return max(1, int(round(min(cores, quota), 6)))
+
+
 def read_word(path: Path) -> str:
     try:
         return path.read_text().strip()

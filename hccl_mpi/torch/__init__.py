@@ -1,35 +1,30 @@
-"""Importing this registers the back end "hccl_mpi" of torch.distributed. It does not start MPI."""
+"""The back end "hccl_mpi" of torch.distributed. Importing this does not start MPI.
 
-import sys
-from functools import cache
+Under mpirun or srun it sets RANK and the other variables that torchrun would.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from hccl_mpi.torch.rendezvous import take_ranks_from_mpi
+from hccl_mpi import torch_plugin
+from hccl_mpi.torch.launchers import export_variables
+from hccl_mpi.torch.starting import start_mpi
 
-OLDEST_TORCH = "2.10"
-
-
-@cache
-def register() -> None:
-    """torch calls it too, through the package's entry point."""
-    if torch.__version__ < OLDEST_TORCH:  # It compares as a version.
-        raise ImportError(f"torch is {torch.__version__}, expected {OLDEST_TORCH} or newer")
-    dist.Backend.register_backend(
-        "hccl_mpi", _make_group, extended_api=True, devices=["cpu", "cuda"]
+if not torch_plugin.register():
+    raise ImportError(
+        f"torch is {torch.__version__}, expected {torch_plugin.OLDEST_TORCH} or newer "
+        "with torch.distributed"
     )
-    take_ranks_from_mpi()
+torch_plugin.serves_all_back_ends = True
+export_variables()
 
 
-def _make_group(options: Any, _backend_options: Any) -> Any:
-    # After install() this import loads our modules, so it must come before them.
-    import mpi4py.MPI  # noqa: F401
+def make_group(options: Any, request: Mapping[str, Any]) -> Any:
+    """Only the group's members call it."""
+    ranks = start_mpi(options)  # Most of our modules import mpi4py.MPI, so they must come later.
 
-    from hccl_mpi.torch.groups import make_group
+    from hccl_mpi.torch import groups
 
-    return make_group(options, sys._getframe(1).f_locals)
-
-
-register()
+    return groups.make_group(options, ranks, request)

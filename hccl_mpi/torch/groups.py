@@ -9,7 +9,6 @@ import torch.distributed as dist
 from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.drop_in.failure import end_job_on_exceptions
 from hccl_mpi.drop_in.switches import wanted_profile, wanted_summary
 from hccl_mpi.errors import CollectiveTimeout
 from hccl_mpi.formatting import format_ranks
@@ -18,20 +17,14 @@ from hccl_mpi.runtime.faults.thread_timeout import CallInThread
 from hccl_mpi.runtime.job import threads_may_call_mpi
 from hccl_mpi.torch.backend import Backend
 from hccl_mpi.torch.process_group import ProcessGroup
-from hccl_mpi.torch.rendezvous import check_place
 from hccl_mpi.torch.timeouts import limit_for
 
 
-def make_group(options: Any, request: Mapping[str, Any]) -> ProcessGroup:
-    """Only the group's members call it. `request` has the variables of torch's function that makes
-    groups, since `options` does not say which devices are ours."""
-    if dist.is_initialized():
-        check_place(dist.get_rank(), dist.get_world_size())
-    else:
-        check_place(options.group_rank, options.group_size)
+def make_group(options: Any, ranks: Sequence[int], request: Mapping[str, Any]) -> ProcessGroup:
+    """Only the group's members call it. `ranks` are theirs in MPI.COMM_WORLD. `request` has the
+    variables of torch's function that makes groups, since `options` does not name our devices."""
     _join_job()
     timeout = limit_for(options.timeout)
-    ranks = options.global_ranks_in_group or range(MPI.COMM_WORLD.size)
     backend = Backend(Comm(_comm_in_time(ranks, timeout), timeout=timeout))
     names = request["backend_config"].get_device_backend_map()
     devices = [device for device, name in names.items() if name == "hccl_mpi"]
@@ -90,5 +83,4 @@ def _comm_of(ranks: Sequence[int]) -> MPI.Intracomm:
 
 @cache
 def _join_job() -> None:
-    end_job_on_exceptions()  # As torchrun would.
     profiling.ask_for(profiling.Reports(wanted_summary(None), wanted_profile(None)))

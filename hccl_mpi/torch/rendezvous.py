@@ -2,54 +2,36 @@
 
 import atexit
 import os
-import socket
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import cached_property, partial
-from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import parse_qs, urlparse
 
 import torch.distributed as dist
 
+from hccl_mpi.torch import launchers
+from hccl_mpi.torch.starting import check_place, is_mpis_job, mpis_world, survey_hosts
+
 _kept: list[object] = []  # What stores need. torch does not keep even their Python halves alive.
 
 
-def take_ranks_from_mpi() -> None:
-    """Only where torch's own way would raise for lack of a variable."""
-    handlers = import_module("torch.distributed.rendezvous")._rendezvous_handlers
-    from_environment = handlers["env"]
-
-    def handler(url: str, **options: Any) -> Any:
-        given = {name.upper(): values[0] for name, values in parse_qs(urlparse(url).query).items()}
-        known = {**os.environ, **given}
-        if all(map(known.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"))):
-            return from_environment(url, **options)
-        return _from_mpi(known, options.get("timeout", dist.default_pg_timeout))
-
-    handlers["env"] = handler
-
-
-def check_place(rank: int, size: int) -> None:
-    """That torch's processes are MPI's."""
-    from mpi4py import MPI
-
-    world = MPI.COMM_WORLD
-    if (rank, size) != (world.rank, world.size):
-        raise RuntimeError(
-            f"torch takes this process for rank {rank} of {size}, but it is rank {world.rank} of "
-            f"{world.size} in its MPI job. torchrun and spawn make each process a job of its own. "
-            f"Leave RANK and WORLD_SIZE unset, and start it with: mpirun -n {size} python train.py"
-        )
+def rendezvous(torchs_own: Callable[..., Any], url: str, **options: Any) -> Any:
+    """Turns to MPI only where torch's own way would raise for lack of a variable."""
+    given = {name.upper(): values[0] for name, values in parse_qs(urlparse(url).query).items()}
+    known = dict(os.environ.items() - launchers.exported.items()) | given
+    is_complete = all(map(known.get, ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")))
+    size = int(known.get("WORLD_SIZE") or 0)
+    if is_complete or (size > 1 and not is_mpis_job(size)):
+        return torchs_own(url, **options)
+    return _from_mpi(os.environ | given, options.get("timeout", dist.default_pg_timeout))
 
 
 def _from_mpi(known: dict[str, str], timeout: timedelta) -> Iterator[tuple[Any, int, int]]:
-    from mpi4py import MPI
-
-    world = MPI.COMM_WORLD
+    world = mpis_world()
     check_place(int(known.get("RANK") or world.rank), int(known.get("WORLD_SIZE") or world.size))
-    hosts = world.allgather(socket.gethostname())
+    hosts = survey_hosts()
     if len(set(hosts)) == 1:
         store = dist.FileStore(world.bcast(_new_file() if world.rank == 0 else None))
         store.set_timeout(timeout)

@@ -9,6 +9,7 @@ from mpi4py import MPI
 
 from hccl_mpi.native import lib
 from hccl_mpi.runtime.fabric import Fabric, fabrics
+from hccl_mpi.runtime.faults import lost_ranks
 from hccl_mpi.runtime.faults.monitored import Monitored
 
 # (request, tag, body). A long message moves only while its sender calls MPI.
@@ -19,8 +20,15 @@ _serials = itertools.count(1)
 def ask(session: Monitored, rank: int, call: int, asks_all: bool = False) -> int:
     """Asks a rank for its journal. Returns the serial that the answer will have."""
     serial = next(_serials)
+    lost_ranks.note_query(serial, session.family.fabric, session.fabric_ranks[rank])
     lib.hccl_send_query(session.comm, rank, call, serial, asks_all)
     return serial
+
+
+def lost_among(session: Monitored, ranks: Iterable[int]) -> set[int]:
+    """Those whose processes are known to be gone, and which must not be asked."""
+    fabric = session.family.fabric
+    return {rank for rank in ranks if lost_ranks.is_lost(fabric, session.fabric_ranks[rank])}
 
 
 def notify_others(session: Monitored, *fields: Any) -> None:
@@ -36,7 +44,8 @@ def notify_job(fabric: Fabric, ranks: Iterable[int], *fields: Any) -> None:
 def _notify(fabric: Fabric, ranks: Iterable[int], fields: list[Any]) -> None:
     notification = marshal.dumps(fields, 2)
     for rank in ranks:
-        lib.hccl_send_notification(fabric.transports, rank, notification, len(notification))
+        if not lost_ranks.is_lost(fabric, rank):
+            lib.hccl_send_notification(fabric.transports, rank, notification, len(notification))
 
 
 def collect() -> Iterator[tuple[int, bytearray]]:

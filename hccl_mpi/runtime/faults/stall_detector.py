@@ -33,6 +33,7 @@ ALL_ARE_ASKED_EARLY = 0.15  # So that the answers are in when time is up.
 SILENCE_MEANS_ABSENCE = 0.6
 LATECOMERS_GET = 1.0  # To have their values named in a mismatch.
 DIAGNOSIS_OVERDUE_AFTER = 1.3  # Until then, ranks leave it to the one that asked all.
+LAST_MESSAGES_GET = 0.5  # Those of a peer whose process is gone.
 OUTRUN_AFTER = 1.0  # For the last messages of a peer that has finished the call.
 
 
@@ -118,9 +119,14 @@ class StallDetector:
         elif now >= self._due(session) and activity.since_all_were_asked > DIAGNOSIS_OVERDUE_AFTER:
             self._ask_all(session, now)
         elif now >= self.next_query and not self.trouble:
-            awaited = ffi.new("bool[]", session.size)
-            lib.hccl_list_awaited(session.comm, awaited)
-            self._ask(session, [session.rank, *(rank for rank, is_ in enumerate(awaited) if is_)])
+            marks = ffi.new("bool[]", session.size)
+            lib.hccl_list_awaited(session.comm, marks)
+            awaited = {rank for rank, is_ in enumerate(marks) if is_}
+            lost = control.lost_among(session, awaited)
+            if lost and now - self.stalled_since > LAST_MESSAGES_GET:
+                message = f"{format_ranks(lost)} ended before finishing call {activity.call}"
+                return Diagnosis("error", message, Result.REMOTE)
+            self._ask(session, {session.rank, *awaited} - lost)
             self.next_query = now + min(now - self.stalled_since, LONGEST_BETWEEN_QUERIES)
         return None
 

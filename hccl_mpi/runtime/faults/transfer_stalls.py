@@ -33,6 +33,7 @@ class EndedPeers:
 
     def ask(self, session: Monitored, ranks: Set[int]) -> set[int]:
         """Returns those that earlier answers have shown to be gone."""
+        self._left |= control.lost_among(session, ranks)
         for rank in ranks - self._left - set(self._unanswered.values()):
             self._unanswered[control.ask(session, rank, 0)] = rank
         return self._left & ranks

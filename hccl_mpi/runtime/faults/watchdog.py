@@ -14,7 +14,7 @@ from typing import Any
 from hccl_mpi.errors import HcclError
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.observe.logs import logger
-from hccl_mpi.runtime.faults import control
+from hccl_mpi.runtime.faults import control, lost_ranks
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 from hccl_mpi.runtime.faults.job_watch import JobWatch
 from hccl_mpi.runtime.faults.journals import Journal
@@ -170,7 +170,9 @@ def _read_messages() -> None:
             elif not _deliver(key, notification) and notification[0] == "mismatch":
                 # The peers failed in a call that this rank had left, so their messages remain.
                 lib.hccl_retire_context(key)
-        elif session := entry.session_with_key((journal := Journal(body)).key):
+            continue
+        lost_ranks.note_answer((journal := Journal(body)).serial)
+        if session := entry.session_with_key(journal.key):
             session.monitor.stall_detector.receive(journal, time.monotonic())
             session.monitor.batch_stall_detector.ended_peers.receive(journal)
 
