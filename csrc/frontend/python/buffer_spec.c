@@ -295,7 +295,7 @@ static bool read_blocks(PyObject *specification, const buffer_form *form, PyObje
 bool read_buffer_spec(PyObject *specification, const buffer_form *form, PyObject *shared_counts,
                       call_buffer *buffer, held_resources *held) {
     bool fits = read_blocks(specification, form, shared_counts, buffer, held);
-    if (fits && !buffer->memory.array_object) {
+    if (fits && !buffer->memory.array_object && may_be_device_memory()) {
         find_device_of(buffer);
     }
     return fits;

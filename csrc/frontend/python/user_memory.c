@@ -1,6 +1,7 @@
 #include "frontend/python/user_memory.h"
 
 #include "call/array_order.h"
+#include "frontend/python/direct_calls.h"
 
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "NumPy's shapes serve as a layout's");
 
@@ -130,6 +131,14 @@ static bool read_tensor(PyObject *object, call_buffer *buffer, held_resources *h
 }
 
 /* ---- Any object ---- */
+
+/* It takes the loader's lock, under which another thread may be waiting for the GIL. */
+bool look_for_device_driver(void) {
+    PyThreadState *lender = may_keep_gil() ? NULL : PyEval_SaveThread();
+    bool is_loaded = hccl_has_device_driver();
+    take_back_gil(lender);
+    return is_loaded;
+}
 
 /* Where the array's library does not say what it views, the driver's allocation stands for that. */
 static byte_range find_span_on_device(const user_memory *memory, bool of_viewed_array) {

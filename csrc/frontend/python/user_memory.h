@@ -22,10 +22,16 @@ static inline const numpy_array *as_array(PyObject *object) {
     return PyObject_TypeCheck(object, known.array_type) ? (numpy_array *)object : NULL;
 }
 
+/* `hccl_has_device_driver`, for a caller that has the GIL. */
+bool look_for_device_driver(void);
+static inline bool may_be_device_memory(void) {
+    return host_has_devices && (device_driver || look_for_device_driver());
+}
+
 /* Numba's managed and mapped arrays are NumPy's too, but a stream may have work for them. Of their
    views, only the class has the interface. */
 static inline bool is_array_with_stream(PyObject *array) {
-    return !Py_IS_TYPE(array, known.array_type) && host_has_devices && hccl_has_device_driver() &&
+    return !Py_IS_TYPE(array, known.array_type) && may_be_device_memory() &&
            (PyObject_HasAttrString((PyObject *)Py_TYPE(array), "__cuda_array_interface__") ||
             PyObject_HasAttrString(array, "__cuda_array_interface__"));
 }

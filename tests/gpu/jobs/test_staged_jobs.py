@@ -71,6 +71,32 @@ print(is_active.value)"""
     assert "".join(job.stdout.split()) == "00", job.stderr
 
 
+@pytest.fixture
+def driver_never_loaded(tmp_path):
+    """The host seems to have a GPU, but an MPI that would load the driver cannot."""
+    (tmp_path / "libcuda.so.1").touch()
+    return {"LD_LIBRARY_PATH": f"{tmp_path}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+
+
+@pytest.mark.parametrize("values", ["bytearray(8)", "np.ones(2).view(np.recarray)"])
+def test_another_thread_may_list_the_libraries(mpi_job, driver_never_loaded, values):
+    """As threadpoolctl does, whose callback needs the GIL while it holds the loader's lock."""
+    program = f"""import ctypes, threading, time, numpy as np
+from mpi4py import MPI
+MPI.COMM_WORLD.Bcast(values := {values})
+has_lock = threading.Event()
+@ctypes.CFUNCTYPE(ctypes.c_int)
+def visit():
+    has_lock.set()
+    time.sleep(0.5)
+    return 1
+threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=(visit, None)).start()
+has_lock.wait()
+MPI.COMM_WORLD.Bcast(values)"""
+    job = mpi_job(2, *LAUNCHER, "-c", program, env=driver_never_loaded)
+    assert job.returncode == 0, job.stderr
+
+
 def test_a_long_kernel_is_no_deadlock(mpi_job):
     program = """values = late(np.ones(2), 6 * RANK)
 comm.Allreduce(MPI.IN_PLACE, values)
