@@ -69,11 +69,23 @@ static bool load_functions(void) {
     return is_whole;
 }
 
+/* glibc does not free the lock of dl_iterate_phdr in the child of a fork, whose next dlopen would
+   hang. So forks wait for a search to end. */
+static pthread_mutex_t search_mutex = PTHREAD_MUTEX_INITIALIZER;
+static void begin_search(void) { pthread_mutex_lock(&search_mutex); }
+static void end_search(void) { pthread_mutex_unlock(&search_mutex); }
+
+__attribute__((constructor)) static void keep_forks_from_searches(void) {
+    pthread_atfork(begin_search, end_search, end_search);
+}
+
 /* dlopen is called only once the library is there: it is slow, and waits for other threads'. */
 bool cuda_is_loaded(void) {
     static _Atomic unsigned long long loads_without_it;
     library_search search = {.loads_seen = loads_without_it};
+    begin_search();
     dl_iterate_phdr(look_at_library, &search);
+    end_search();
     if (search.is_there && load_functions()) {
         return true;
     }

@@ -34,7 +34,8 @@ def test_random_programs_with_random_kinds_of_memory(mpi_job, links, path, optio
 
 def build(source, folder):
     built = folder / "program"
-    command = "mpicc", "-D_GNU_SOURCE", Path(__file__).parent / source, "-ldl", "-o", built
+    source = Path(__file__).parent / source
+    command = "mpicc", "-D_GNU_SOURCE", "-pthread", source, "-ldl", "-o", built
     subprocess.run(command, env={"MPICH_CC": "gcc", "OMPI_CC": "gcc"} | os.environ, check=True)
     return built
 
@@ -95,6 +96,12 @@ has_lock.wait()
 MPI.COMM_WORLD.Bcast(values)"""
     job = mpi_job(2, *LAUNCHER, "-c", program, env=driver_never_loaded)
     assert job.returncode == 0, job.stderr
+
+
+def test_another_thread_may_fork(mpi_job, driver_never_loaded, tmp_path):
+    program = "-m", "hccl_mpi.cli", "run", build("forks.c", tmp_path)
+    job = mpi_job(1, *program, env=driver_never_loaded, timeout=60)
+    assert "passed" in job.stdout, job.stdout + job.stderr
 
 
 def test_a_long_kernel_is_no_deadlock(mpi_job):
