@@ -32,8 +32,11 @@ def mpi_is_cuda_aware() -> bool:
         return _ANSWERS[word.lower()]
     if any(os.environ.get(name, "") not in ("", "0") for name in _SWITCHES):
         return True
-    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
-    return bool(query and query())
+    mpi = ctypes.CDLL(MPI.__file__)
+    # Open MPI 4 answers for how it was built, and conda-forge's has the support turned off.
+    if hasattr(mpi, "opal_cuda_support") and not ctypes.c_bool.in_dll(mpi, "opal_cuda_support"):
+        return False
+    return hasattr(mpi, "MPIX_Query_cuda_support") and bool(mpi.MPIX_Query_cuda_support())
 
 
 def visible_devices() -> list[str]:

@@ -135,6 +135,19 @@ MPI.Win.Create(values).Free()"""
     assert "2 transfers of all ranks went straight to a CUDA-aware MPI" in job.stderr
 
 
+@pytest.mark.parametrize("is_on", [0, 1])
+def test_an_open_mpi_whose_support_is_off_is_not_cuda_aware(mpi_job, tmp_path, is_on):
+    """conda-forge's Open MPI 4 has these two symbols, and the support is off by default."""
+    source = f"int MPIX_Query_cuda_support(void) {{ return 1; }} _Bool opal_cuda_support = {is_on};"
+    command = "gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "mpi.so"
+    subprocess.run(command, input=source, text=True, check=True)
+    program = f"""from hccl_mpi.runtime import gpus
+gpus.MPI.__file__ = "{tmp_path}/mpi.so"
+print(gpus.mpi_is_cuda_aware.__wrapped__())"""
+    job = mpi_job(1, "-c", program)
+    assert job.stdout.strip() == str(bool(is_on)), job.stderr
+
+
 def test_a_compiled_program_stays_with_a_cuda_aware_mpi(mpi_job, tmp_path):
     """Its kernel ends only after the message and the collective, like one that waits for a peer."""
     built = build("own_streams.c", tmp_path)
