@@ -44,12 +44,13 @@ def describe(owner: Any) -> CudaArray | None:
         return _through_viewed_array(owner) if isinstance(owner, np.ndarray) else None
     if not _has_own_dlpack(owner):
         return _through_interface(owner.__cuda_array_interface__)
-    interface: dict[str, Any] = {}
-    with suppress(Exception):  # Each library has its own error for a type such as bfloat16.
-        interface = owner.__cuda_array_interface__
-    if interface.get("stream") and (interface["typestr"][1] != "V" or _has_fields(interface)):
-        return _through_interface(interface)
-    return _through_dlpack(owner, is_read_only=bool(interface) and interface["data"][1])
+    with _on_device_of(owner):
+        interface: dict[str, Any] = {}
+        with suppress(Exception):  # Each library has its own error for a type such as bfloat16.
+            interface = owner.__cuda_array_interface__
+        if interface.get("stream") and (interface["typestr"][1] != "V" or _has_fields(interface)):
+            return _through_interface(interface)
+        return _through_dlpack(owner, is_read_only=bool(interface) and interface["data"][1])
 
 
 def stream_of(owner: Any) -> int:
@@ -102,16 +103,19 @@ def _through_viewed_array(view: np.ndarray[Any, Any]) -> CudaArray | None:
 
 
 def _on_device_of(owner: Any) -> AbstractContextManager[object]:
-    """torch orders the work of its current device, even for a tensor on another."""
-    torch = sys.modules.get("torch")
-    is_torchs = torch and isinstance(owner, torch.Tensor) and owner.is_cuda
-    return torch.cuda.device(owner.device) if torch and is_torchs else nullcontext()
+    """CuPy and torch take the stream of their current device, even for an array on another."""
+    cupy, torch = sys.modules.get("cupy"), sys.modules.get("torch")
+    device: AbstractContextManager[object] = nullcontext()
+    if cupy and isinstance(owner, cupy.ndarray):
+        device = owner.device
+    elif torch and isinstance(owner, torch.Tensor) and owner.is_cuda:
+        device = torch.cuda.device(owner.device)
+    return device
 
 
 def _through_dlpack(owner: Any, is_read_only: bool) -> CudaArray:
     stream = lib.hccl_ordering_stream(owner.__dlpack_device__()[1]) or _DEFAULT_STREAM
-    with _on_device_of(owner):
-        tensor = dlpack.export(owner, stream=stream)
+    tensor = dlpack.export(owner, stream=stream)
     interface = {
         "data": (tensor.address, is_read_only or tensor.is_read_only),
         "typestr": f"|V{tensor.item_bytes}",

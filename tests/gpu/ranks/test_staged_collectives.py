@@ -1,7 +1,10 @@
 """Collectives on GPU arrays. The differential tester covers all their forms and datatypes."""
 
+import contextlib
 import ctypes
+import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,6 +50,35 @@ def test_a_call_waits_for_the_stream_of_a_subclass_of_numpys_array(kind):
         values.set_late(np.full(5, RANK + step))
         comm_with().Allreduce(MPI.IN_PLACE, array)
         assert_holds(values, np.full(5, TOTAL + SIZE * step))
+
+
+class CupyArray:
+    """As CuPy's, it names the current stream of the current device, which may not be its own."""
+
+    def __init__(self, array):
+        self.array, self.current_stream = array, Stream(1 - array.device)
+
+    @property
+    @contextlib.contextmanager
+    def device(self):
+        other, self.current_stream = self.current_stream, self.array.stream
+        yield
+        self.current_stream = other
+
+    @property
+    def __cuda_array_interface__(self):
+        return self.array.__cuda_array_interface__ | {"stream": self.current_stream.handle.value}
+
+    def __dlpack_device__(self):
+        return 2, self.array.device
+
+
+@needs_stand_in
+def test_a_cupy_array_on_another_device_than_the_current_one(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=CupyArray))
+    values = late(np.ones(3))
+    comm_with().Allreduce(MPI.IN_PLACE, CupyArray(values))
+    assert_holds(values, np.full(3, SIZE))
 
 
 @pytest.mark.parametrize("protocol", ["v3", "dlpack"])
