@@ -1,9 +1,11 @@
 #include "device/device.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "device/cuda_driver.h"
 
@@ -40,11 +42,24 @@ bool hccl_has_device_driver(void) {
     return device_driver;
 }
 
-/* A broken driver must not stop a program that has given us nothing but host memory. */
+/* The kernel reports what would be a crash for us. */
+static bool can_be_read(const void *address) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC)) {
+        return false;
+    }
+    bool is_read = write(ends[1], address, 1) == 1;
+    close(ends[0]);
+    close(ends[1]);
+    return is_read;
+}
+
+/* A broken driver must not stop calls on host memory, by which a program may report the fault. */
 static hccl_device *locate_address(const void *address, memory_kind *kind) {
     hccl_device *found =
         address && hccl_has_device_driver() ? device_driver->locate(address, kind) : NULL;
-    return found && (*kind != UNPLACED_MEMORY || devices) ? found : NULL;
+    bool is_hosts = found && *kind == UNPLACED_MEMORY && (!devices || can_be_read(address));
+    return is_hosts ? NULL : found;
 }
 
 hccl_device *find_device_holding(const void *address) {

@@ -166,11 +166,14 @@ window.Free()"""
 
 
 @pytest.mark.skipif(not IS_STAND_IN, reason="only the stand-in fails on demand")
-def test_a_broken_driver_does_not_stop_messages_in_host_memory(mpi_job):
-    program = """import gpu_arrays
+@pytest.mark.parametrize("before", ["", "comm.Bcast(late(np.ones(2)))"], ids=["unused", "used"])
+def test_a_broken_driver_does_not_stop_messages_in_host_memory(mpi_job, before):
+    program = f"""import gpu_arrays
+{before}
 values = np.array([RANK])
 with gpu_arrays.failing("cuPointerGetAttributes", 999):
     comm.Sendrecv_replace(values, NEXT, source=PREVIOUS)
+    assert comm.allgather(RANK) == [0, 1]
 print(values == PREVIOUS)"""
     job = mpi_job(2, *LAUNCHER, "-c", START + program)
     assert job.stdout.count("True") == 2, job.stderr
