@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-typedef unsigned CUresult, CUmemorytype, CUpointer_attribute;
+typedef unsigned CUresult, CUmemorytype, CUpointer_attribute, CUstreamCaptureMode;
 typedef int CUdevice;
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
@@ -36,6 +36,7 @@ enum {
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
     CU_STREAM_NON_BLOCKING = 1,
+    CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     CU_EVENT_DISABLE_TIMING = 2,
     CU_MEMHOSTREGISTER_PORTABLE = 1,
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
@@ -69,6 +70,7 @@ typedef struct {
     X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                                        \
     X(cuCtxPushCurrent_v2, CUcontext)                                                         \
     X(cuCtxPopCurrent_v2, CUcontext *)                                                        \
+    X(cuThreadExchangeStreamCaptureMode, CUstreamCaptureMode *)                               \
     X(cuCtxSynchronize, void)                                                                 \
     X(cuPointerGetAttributes, unsigned, CUpointer_attribute *, void **, CUdeviceptr)          \
     X(cuMemHostRegister_v2, void *, size_t, unsigned)                                         \

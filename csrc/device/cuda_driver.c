@@ -107,9 +107,23 @@ bool cuda_succeeded(const char *function, CUresult result) {
     return !result;
 }
 
-bool enter_context(const hccl_device *device) { return CUDA(cuCtxPushCurrent_v2, device->context); }
+static _Thread_local CUstreamCaptureMode programs_mode;
+
+/* While the program captures a graph, even a query of an event from another thread would fail and
+   spoil the capture, unless that thread's mode is relaxed. */
+bool enter_context(const hccl_device *device) {
+    if (!CUDA(cuCtxPushCurrent_v2, device->context)) {
+        return false;
+    }
+    programs_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuda.cuThreadExchangeStreamCaptureMode(&programs_mode);
+    return true;
+}
 
 bool leave_context(bool succeeded) {
+    if (programs_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+        cuda.cuThreadExchangeStreamCaptureMode(&programs_mode);
+    }
     CUcontext ours;
     CUresult result = cuda.cuCtxPopCurrent_v2(&ours);
     return succeeded && cuda_succeeded("cuCtxPopCurrent", result);

@@ -94,6 +94,17 @@ class Stream:
         with on_device(self.device):
             call("cuStreamSynchronize", self.handle)
 
+    @contextlib.contextmanager
+    def capturing(self) -> Iterator[None]:
+        """Capture a graph in the mode that torch uses, which restricts all threads."""
+        with on_device(self.device):
+            call("cuStreamBeginCapture_v2", self.handle, 0)
+        try:
+            yield
+        finally:
+            with on_device(self.device):
+                call("cuStreamEndCapture", self.handle, byref(c_void_p()))
+
     def precede(self, other: int) -> None:
         """Make the stream with that handle wait for what this one holds now."""
         with on_device(self.device):

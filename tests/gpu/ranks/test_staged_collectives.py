@@ -103,6 +103,16 @@ def test_a_nonblocking_call_returns_at_once_and_ends_in_mpis_own_wait(protocol):
     assert_holds(values, np.full(3, SIZE))
 
 
+def test_a_nonblocking_call_goes_on_while_another_stream_captures_a_graph():
+    values = late(np.ones(3), 0.1)
+    request = comm_with().Iallreduce(MPI.IN_PLACE, values)
+    with Stream(values.device).capturing():
+        request.Wait()
+    assert_holds(values, np.full(3, SIZE))
+    driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(mode := ctypes.c_int()))
+    assert mode.value == 0
+
+
 @pytest.mark.parametrize("links", ["auto", "p2p"])
 @pytest.mark.parametrize("on_gpu", [late, late if RANK else np.array], ids=["all", "mixed"])
 def test_calls_of_many_slices(links, on_gpu):

@@ -24,6 +24,7 @@ CUresult admit(const char *function, precondition needs) {
     }
     REQUIRE(current_context(), CUDA_ERROR_INVALID_CONTEXT);
     REQUIRE(current_context()->retains, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    TRY(admit_beside_capture(function));
     return current_context()->fault;
 }
 

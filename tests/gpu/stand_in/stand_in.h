@@ -54,6 +54,10 @@ static inline void unlock_driver(pthread_mutex_t **lock) { pthread_mutex_unlock(
     pthread_mutex_lock(held);                                                     \
     TRY(admit(__func__, needs))
 
+/* Graphs: capture.c */
+
+CUresult admit_beside_capture(const char *function);
+
 /* Memory: memory.c */
 
 typedef enum { DEVICE, IMPORTED, MANAGED, PINNED, REGISTERED } memory_kind;
