@@ -19,7 +19,7 @@ LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 OUT_OF_MEMORY, ILLEGAL_ADDRESS, NOT_SUPPORTED = 2, 700, 801
 _NON_BLOCKING = _ATTACH_GLOBAL = 1
 _NO_TIMING = 2
-_DLPACK_DEVICE_TYPES = {"device": 2, "pinned": 3, "managed": 13}
+_DLPACK_DEVICE_TYPES = {"device": 2, "pool": 2, "pinned": 3, "managed": 13}
 _DLPACK_VERSIONED_HEADER_BYTES = 32
 _DLPACK_TYPE_OFFSET, _DLPACK_BFLOAT = 20, 4
 
@@ -115,16 +115,19 @@ class Stream:
 
 
 class Memory:
-    """One allocation of the kind "device", "managed" or "pinned"."""
+    """One allocation of the kind "device", "pool", "managed" or "pinned"."""
 
     def __init__(self, size: int, kind: str = "device", device: int = 0) -> None:
         allocate, flags, free = {
             "device": ("cuMemAlloc_v2", [], "cuMemFree_v2"),
+            "pool": ("cuMemAllocAsync", [None], "cuMemFree_v2"),
             "managed": ("cuMemAllocManaged", [_ATTACH_GLOBAL], "cuMemFree_v2"),
             "pinned": ("cuMemHostAlloc", [0], "cuMemFreeHost"),
         }[kind]
         with on_device(device):
             call(allocate, byref(address := c_uint64()), c_size_t(max(size, 1)), *flags)
+            if kind == "pool":
+                call("cuStreamSynchronize", None)
         self.address, self.size, self.kind = address.value, size, kind
         weakref.finalize(self, _free, free, address, device).atexit = False
 

@@ -64,7 +64,7 @@ def copy_to_any_memory(draw: random.Random, values: NDArray[Any]) -> GpuArray | 
         return None
     device = draw.randrange(device_count())
     stream = stream_of(device, draw.choice([None, LEGACY_STREAM, PER_THREAD_STREAM]))
-    kind, protocol = draw.choice(["device", "device", "managed"]), draw.choice(PROTOCOLS)
+    kind, protocol = draw.choice(["device", "pool", "managed"]), draw.choice(PROTOCOLS)
     return late(values, 0.001, device=device, stream=stream, kind=kind, protocol=protocol)
 
 

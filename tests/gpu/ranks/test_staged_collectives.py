@@ -31,7 +31,7 @@ TOTAL = RANKS.sum()
 MANY_SLICES = 70_001  # Elements, with a small buffer_size.
 
 
-@pytest.mark.parametrize("kind", ["device", "managed", "pinned"])
+@pytest.mark.parametrize("kind", ["device", "pool", "managed", "pinned"])
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_call_waits_for_the_streams_of_both_its_buffers(protocol, kind):
     if (protocol, kind) == ("dlpack", "pinned"):

@@ -100,8 +100,7 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total_bytes) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
-    ENTER(NEEDS_CONTEXT);
+static CUresult allocate_on_device(CUdeviceptr *address, size_t bytes, bool is_from_pool) {
     REQUIRE(bytes, CUDA_ERROR_INVALID_VALUE);
     REQUIRE(bytes <= device_capacity() - current_context()->allocated_bytes,
             CUDA_ERROR_OUT_OF_MEMORY);
@@ -115,8 +114,20 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     REQUIRE(contents != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     allocation *block = add(DEVICE, memset(contents, GARBAGE, bytes), bytes);
     block->file_offset = offset;
+    block->is_from_pool = is_from_pool;
     *address = block->address;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    ENTER(NEEDS_CONTEXT);
+    return allocate_on_device(address, bytes, false);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+    ENTER(NEEDS_CONTEXT);
+    TRY(resolve_stream(&stream));
+    return allocate_on_device(address, bytes, true);
 }
 
 static CUresult allocate_on_host(void **address, size_t bytes, memory_kind kind) {
@@ -195,7 +206,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr addr
 static CUresult read_attribute(void *value, CUpointer_attribute which, const allocation *block) {
     switch (which) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        *(CUcontext *)value = block ? block->context : NULL;
+        *(CUcontext *)value = block && !block->is_from_pool ? block->context : NULL;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)value = !block                 ? 0
@@ -240,7 +251,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
     ENTER(NEEDS_CONTEXT);
     allocation *block = allocation_at(address);
-    REQUIRE(block && block->kind == DEVICE, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(block && block->kind == DEVICE && !block->is_from_pool, CUDA_ERROR_INVALID_VALUE);
     REQUIRE(block->context == current_context(), CUDA_ERROR_INVALID_CONTEXT);
     ipc_handle exported = {getpid(), device_file, block->file_offset, block->bytes};
     *handle = (CUipcMemHandle){0};

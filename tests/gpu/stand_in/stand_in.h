@@ -71,6 +71,7 @@ typedef struct allocation {
     size_t bytes;
     int64_t file_offset;
     uint64_t id;
+    bool is_from_pool; /* It then names no context, and cannot be exported. */
 } allocation;
 
 allocation *allocation_at(uintptr_t address);
