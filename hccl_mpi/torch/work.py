@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from types import FrameType
 from typing import Any, Protocol
+from weakref import WeakSet
 
 import torch
 import torch.distributed as dist
@@ -33,6 +34,9 @@ class Pending(Protocol):
 class _Collector(threading.local):
     works: list["Work"] | None = None
 
+    def __init__(self) -> None:
+        self.left_to_pass: WeakSet[Work] = WeakSet()  # The backward pass completes them as it ends.
+
 
 _collector = _Collector()
 
@@ -49,9 +53,19 @@ def works_made() -> Iterator[list["Work"]]:
 
 def _is_ddps_own_hook(caller: FrameType | None) -> bool:
     """That is C++ inside a node of the backward pass, and needs its futures only after the pass.
-    The pass can then complete them as it ends, which spares it the turns of another thread."""
-    is_native = caller is not None and caller.f_code.co_name == "_engine_run_backward"
-    return is_native and torch._C._current_autograd_node() is not None
+    The pass can then complete them as it ends, which spares it the turns of another thread.
+
+    A pass inside another, as of a reentrant checkpoint, does not count: it should not wait."""
+    if not (caller and _runs_pass(caller) and torch._C._current_autograd_node() is not None):
+        return False
+    while caller := caller.f_back:
+        if _runs_pass(caller):
+            return False
+    return True
+
+
+def _runs_pass(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "_engine_run_backward"
 
 
 @never_compiled
@@ -135,11 +149,18 @@ class Work(dist.Work):  # type: ignore[misc]
         self._future, self._unset = unset.then(lambda _: self.result()), unset
         if _is_ddps_own_hook(sys._getframe().f_back):
             torch.autograd.Variable._execution_engine.queue_callback(self.complete)
+            _collector.left_to_pass.add(self)
             if not self.uses_network:
                 lib.hccl_postpone_aicpu()
-        elif not self.is_completed():
-            self.complete_in_background()
+            return self._future
+        # If an inner pass has the last bucket, DDP waits for all of them as that one ends.
+        for each in *_collector.left_to_pass, self:
+            each._see_to_future()
         return self._future
+
+    def _see_to_future(self) -> None:
+        if self._unset and not self.is_completed():
+            self.complete_in_background()
 
     def complete_in_background(self) -> None:
         if not self._is_completed_in_background:

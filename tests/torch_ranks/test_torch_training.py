@@ -16,6 +16,7 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint as recomputed
 from torch.utils.data import DataLoader
 
 import hccl_mpi.torch
@@ -49,6 +50,17 @@ def ddp_with_a_hook(group):
     model, optimizer = ddp(group)
     model.register_comm_hook(group, fp16_compress_hook)
     return model, optimizer
+
+
+class FirstLayerRecomputed(nn.Sequential):
+    def forward(self, batch):
+        return self[2](recomputed(self[0], batch.requires_grad_(), use_reentrant=True))
+
+
+def ddp_whose_last_bucket_is_in_an_inner_pass(group):
+    layers = FirstLayerRecomputed(*perceptron())
+    model = DistributedDataParallel(layers, process_group=group, bucket_cap_mb=1e-4)
+    return model, sgd(model)
 
 
 def compiled_ddp(group):
@@ -91,6 +103,7 @@ def losses(model, optimizer, seed):
 
 
 DDPS = ddp, ddp_with_small_buckets, ddp_with_a_static_graph, ddp_with_a_hook, compiled_ddp
+DDPS += (ddp_whose_last_bucket_is_in_an_inner_pass,)
 
 
 @pytest.mark.parametrize("make", [*DDPS, zero, fsdp, fsdp2, tensor_parallel])
