@@ -26,8 +26,8 @@ class InThread:
     def wait_at_most(self, seconds: float | None) -> bool:
         return bool(wait([self._future], seconds).done)
 
-    def sleep_until_ended(self) -> None:
-        self.wait_at_most(None)
+    def sleep_a_while(self) -> bool:
+        return self.wait_at_most(None)
 
 
 class CallQueue:
@@ -58,7 +58,7 @@ class CallQueue:
             self._last_in_thread = InThread(self._thread.submit(job))
             return self._tracked(Work([self._last_in_thread], after, result), after)
         if self._last_in_thread:
-            self._last_in_thread.sleep_until_ended()
+            self._last_in_thread.wait_at_most(None)
         job()
         work = Work((), after, result)
         if after:

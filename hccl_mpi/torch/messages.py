@@ -116,8 +116,9 @@ class Message:
         if self._error:
             raise self._error
 
-    def sleep_until_ended(self) -> None:
+    def sleep_a_while(self) -> bool:
         self._await(takes_no_core=True)
+        return True
 
     def _await(self, takes_no_core: bool) -> None:
         timeout, began = self._timeout, time.monotonic()

@@ -18,8 +18,9 @@ from hccl_mpi.native import lib
 from hccl_mpi.torch.tensors import Step, Tensor
 from hccl_mpi.torch.uncompiled import never_compiled
 
+_THREADS_NAME = "hccl-torch"
 # A future's callback may wait for another future, so one thread would not do. They start on demand.
-_completers = ThreadPoolExecutor(64, "hccl-torch")
+_completers = ThreadPoolExecutor(64, _THREADS_NAME)
 
 
 class Pending(Protocol):
@@ -28,7 +29,8 @@ class Pending(Protocol):
     def poll(self) -> bool: ...
     def wait(self) -> None: ...
     def wait_at_most(self, seconds: float, /) -> bool: ...
-    def sleep_until_ended(self) -> None: ...
+    def sleep_a_while(self) -> bool:
+        """Takes no core. Returns whether it has ended."""
 
 
 class _Collector(threading.local):
@@ -49,6 +51,14 @@ def works_made() -> Iterator[list["Work"]]:
         yield _collector.works
     finally:
         _collector.works = outer
+
+
+def _program_has_ended() -> bool:
+    """Python then waits for our threads, which must not keep a failed rank from exiting."""
+    return getattr(threading, "_SHUTTING_DOWN", False) and all(
+        each.daemon or each is threading.main_thread() or each.name.startswith(_THREADS_NAME)
+        for each in threading.enumerate()
+    )
 
 
 def _is_ddps_own_hook(caller: FrameType | None) -> bool:
@@ -165,11 +175,16 @@ class Work(dist.Work):  # type: ignore[misc]
     def complete_in_background(self) -> None:
         if not self._is_completed_in_background:
             self._is_completed_in_background = True
-            _completers.submit(self._sleep_and_complete)
+            try:
+                _completers.submit(self._sleep_and_complete)
+            except RuntimeError:  # Pools close when the main thread ends, but others may go on.
+                threading.Thread(target=self._sleep_and_complete, name=_THREADS_NAME).start()
 
     def _sleep_and_complete(self) -> None:
         for call in self.calls:
-            call.sleep_until_ended()
+            while not call.sleep_a_while():
+                if _program_has_ended():
+                    return
         self.complete()
 
     def _source_rank(self) -> int:

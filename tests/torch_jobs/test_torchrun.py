@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from datetime import timedelta
 from pathlib import Path
@@ -167,6 +168,36 @@ def test_spawn_learns_of_a_failure_while_the_others_compute(failure, init):
     with pytest.raises(error_type, match=words) as caught:
         supervise(work, 2)
     assert caught.value.error_index == 1
+
+
+def test_a_future_that_no_one_awaits_does_not_hold_back_a_failure(init):
+    def work(rank):
+        init(rank, 2)
+        dist.barrier()
+        if rank == 1:
+            dist.all_reduce(torch.ones(1), async_op=True).get_future()
+            sys.exit(3)
+        time.sleep(2 * TIME_LIMIT)
+
+    with pytest.raises(ProcessExitedException, match="with exit code 3"):
+        supervise(work, 2)
+
+
+def test_a_thread_that_outlives_the_main_one_gets_its_futures(init):
+    def work(rank):
+        def reduce_twice():
+            try:
+                for _ in range(2):  # The first begins before the main thread ends.
+                    time.sleep(1.5 * rank)
+                    dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
+            except RuntimeError:
+                os._exit(1)
+
+        init(rank, 2)
+        threading.Thread(target=reduce_twice).start()
+        time.sleep(0.5)
+
+    supervise(work, 2)
 
 
 @pytest.mark.parametrize("call", [dist.all_reduce, lambda tensor: dist.recv(tensor, 2)])

@@ -260,12 +260,12 @@ static PyObject *wait_at_most(PyObject *self, PyObject *limit) {
     return PyBool_FromLong(hccl_has_ended(call_of(self)));
 }
 
-static PyObject *sleep_until_ended(PyObject *self, PyObject *Py_UNUSED(none)) {
+static PyObject *sleep_a_while(PyObject *self, PyObject *Py_UNUSED(none)) {
+    bool has_ended;
     Py_BEGIN_ALLOW_THREADS
-    while (!hccl_sleep_until_ended(call_of(self), SECOND / 2)) {
-    }
+    has_ended = hccl_sleep_until_ended(call_of(self), SECOND / 2);
     Py_END_ALLOW_THREADS
-    Py_RETURN_NONE;
+    return PyBool_FromLong(has_ended);
 }
 
 static PyObject *forget_its_streams(PyObject *self, PyObject *Py_UNUSED(none)) {
@@ -309,7 +309,7 @@ static PyMethodDef methods[] = {
     {"run", run, METH_NOARGS, "Runs it as a blocking call."},
     {"wait", wait_for, METH_NOARGS, "Waits for a launched call, and raises its error."},
     {"wait_at_most", wait_at_most, METH_O, "Returns whether it has ended within those seconds."},
-    {"sleep_until_ended", sleep_until_ended, METH_NOARGS, "For a thread that must take no core."},
+    {"sleep_a_while", sleep_a_while, METH_NOARGS, "Takes no core. Returns whether it has ended."},
     {"forget_streams", forget_its_streams, METH_NOARGS, "For one that is launched later."},
     {"make_average", make_average, METH_NOARGS, "Lets a sum be divided by the number of ranks."},
     {"set_timeout", set_timeout, METH_O, "In seconds, in place of the communicator's."},
