@@ -76,8 +76,8 @@ def _check_one_job(members: Sequence[Member], ranks: Sequence[int]) -> None:
     if early := [rank for rank, each in pairs if each.rank_in_job is not None and not each.job]:
         raise RuntimeError(
             f"MPI has already started on {format_ranks(early)} as a job of one process. Import "
-            "mpi4py.MPI only after init_process_group, or start the script with "
-            f"`mpirun -n {len(ranks)} python`"
+            "mpi4py.MPI and names from hccl_mpi only after init_process_group, or start the "
+            f"script with `mpirun -n {len(ranks)} python`"
         )
     if len({each.job for each in members}) > 1:
         raise RuntimeError(
