@@ -18,9 +18,12 @@ static const int64_t TIME_FOR_FAREWELLS = SECOND, TIME_FOR_LAST_STEPS = 60 * SEC
 static struct {
     hccl_handle comm;
     int rank, size, status;
-    double seconds, seconds_for_report;
+    double seconds, longest_seconds;
     int64_t wait_ends_ns;
+    _Atomic bool has_receivers;
 } departure;
+
+void hccl_stay_for_receivers(void) { departure.has_receivers = true; }
 
 bool hccl_has_said_farewell(int rank) {
     bool found = false;
@@ -79,7 +82,8 @@ void hccl_depart(int status) {
         leave_alone();
         return;
     }
-    double seconds = hccl_is_profiling() ? departure.seconds_for_report : departure.seconds;
+    bool is_needed = hccl_is_profiling() || departure.has_receivers;
+    double seconds = is_needed ? departure.longest_seconds : departure.seconds;
     departure.wait_ends_ns = now_ns() + seconds * SECOND;
     exit_at_the_latest(departure.wait_ends_ns + TIME_FOR_LAST_STEPS);
     leave_if_waiting_in_vain(false);
@@ -92,11 +96,11 @@ static void depart_in_exit(int status, void *unused) {
 }
 
 void hccl_depart_at_exit(hccl_handle comm, int rank, int size, double seconds,
-                         double seconds_for_report) {
+                         double longest_seconds) {
     departure.comm = comm;
     departure.rank = rank;
     departure.size = size;
     departure.seconds = seconds;
-    departure.seconds_for_report = seconds_for_report;
+    departure.longest_seconds = longest_seconds;
     on_exit(depart_in_exit, NULL); /* Unlike atexit, here or in Python, it tells the status. */
 }

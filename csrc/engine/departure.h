@@ -8,9 +8,11 @@
 #include "mpi/library.h"
 
 /* `comm` has the whole job, and is used for nothing else. A rank that has succeeded waits
-   `seconds` for the others to end, or `seconds_for_report` if the job is being profiled. */
+   `seconds` for the others to end, or `longest_seconds` if the job is being profiled. */
 void hccl_depart_at_exit(hccl_handle comm, int rank, int size, double seconds,
-                         double seconds_for_report);
+                         double longest_seconds);
+/* Makes it wait `longest_seconds`, since peers may yet fetch a message from its memory. */
+void hccl_stay_for_receivers(void);
 /* For a process that is about to call _exit. It may do that itself. */
 void hccl_depart(int status);
 bool hccl_has_said_farewell(int rank);

@@ -11,6 +11,7 @@ import torch
 from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
+from hccl_mpi.native import lib
 from hccl_mpi.torch.tensors import Tensor, buffer_of, finish_copies
 
 HEADER_BYTES = 8
@@ -47,6 +48,7 @@ class LargeTags:
             if len(self._buffered) == MOST_BUFFERED_SENDS:
                 return request
             self._buffered.append(request)
+        lib.hccl_stay_for_receivers()
         return MPI.Request()
 
     def receive(self, target: Tensor, peer: int, tag: int) -> Request:

@@ -28,6 +28,7 @@ from starts import (
 from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 from torch.utils.data import DataLoader
 
+from hccl_mpi.torch.joined_job import SECONDS_FOR_OTHERS_TO_END
 from hccl_mpi.torch.pmi import process_mapping
 
 
@@ -246,3 +247,17 @@ def test_ranks_of_two_hosts_join_and_outlive_no_failure():
 def test_the_map_of_hosts_stays_short():
     hosts = [host for host in range(500) for _ in range(8)]
     assert process_mapping([*hosts, 500, 0]) == "(vector,(0,500,8),(500,1,1),(0,1,1))"
+
+
+def test_a_sender_that_has_ended_stays_for_its_message_with_a_large_tag(init):
+    def work(rank):
+        init(rank, 2)
+        dist.barrier()
+        message, tag = torch.full((1 << 20,), rank), 2**31 - 1
+        if rank == 1:
+            return dist.send(message, 0, tag=tag)
+        time.sleep(SECONDS_FOR_OTHERS_TO_END + 2)
+        dist.recv(message, 1, tag=tag)
+        assert message.all()
+
+    supervise(work, 2)
