@@ -10,6 +10,7 @@ import threading
 import time
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -261,3 +262,23 @@ def test_a_sender_that_has_ended_stays_for_its_message_with_a_large_tag(init):
         assert message.all()
 
     supervise(work, 2)
+
+
+@pytest.mark.parametrize("is_awaited", [False, True])
+def test_silence_ends_a_rank_only_while_it_waits(is_awaited, init):
+    def work(rank):
+        init(rank, 2)
+        from hccl_mpi.runtime.faults import lost_ranks
+
+        fabric = dist.group.WORLD.comm._session.family.fabric
+        elsewhere = SimpleNamespace(place_on_host={}, group=fabric.group)
+        if rank == 0:
+            lost_ranks.SILENCE_MEANS_DEATH = 0.2
+            lost_ranks.start_watching(has_other_hosts=True)
+            lost_ranks.note_query(-1, elsewhere, 1)
+        for _ in range(200):
+            time.sleep(0.01)
+            if is_awaited:
+                lost_ranks.is_lost(elsewhere, 1)
+
+    assert exit_codes(work, 2) == [int(is_awaited), 0]

@@ -22,6 +22,7 @@ LOOKS_IN_SILENCE = 12
 
 is_watching = False
 _unanswered: dict[int, int] = {}  # Ranks of other hosts, by the query's serial.
+_awaited: set[int] = set()  # Those that a wait has asked after since the last look.
 
 
 def start_watching(has_other_hosts: bool) -> None:
@@ -37,7 +38,10 @@ def is_lost(fabric: Fabric, rank: int) -> bool:
     if rank in fabric.place_on_host:
         state = read_word(Path(f"/proc/{fabric.pids[rank]}/stat")).rpartition(") ")[2]
         return state.startswith("Z") or not os.path.exists(f"/proc/{fabric.pids[rank]}")
-    return bool(lib.hccl_has_said_farewell(_rank_in_job(fabric, rank)))
+    if lib.hccl_has_said_farewell(rank := _rank_in_job(fabric, rank)):
+        return True
+    _awaited.add(rank)
+    return False
 
 
 def note_query(serial: int, fabric: Fabric, rank: int) -> None:
@@ -56,7 +60,8 @@ def _rank_in_job(fabric: Fabric, rank: int) -> int:
 def _watch_for_silence() -> None:
     """It ends the process, since some MPIs never return from a send to one that is gone.
 
-    It counts its own looks and not the time, in case the whole job is stopped for a while.
+    It counts its own looks and not the time, in case the whole job is stopped for a while. A look
+    counts only while the rank is awaited: once a wait is over, its last answer may stay unread.
     """
     lib.hccl_name_own_thread(b"lookout")
     looks: dict[int, int] = {}
@@ -64,8 +69,9 @@ def _watch_for_silence() -> None:
     threading.Thread(target=_try_engine, args=[is_free], name="hccl-lookout", daemon=True).start()
     while True:
         time.sleep(SILENCE_MEANS_DEATH / LOOKS_IN_SILENCE)
-        asked = _unanswered.copy()
-        looks = {serial: looks.get(serial, 0) + 1 for serial in asked}
+        asked, awaited = _unanswered.copy(), _awaited.copy()
+        _awaited.clear()
+        looks = {serial: looks.get(serial, 0) + (rank in awaited) for serial, rank in asked.items()}
         stuck_looks = 0 if is_free.is_set() else stuck_looks + 1
         is_free.clear()
         silent = {asked[serial] for serial, count in looks.items() if count > LOOKS_IN_SILENCE}
