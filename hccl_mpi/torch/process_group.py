@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from datetime import timedelta
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
@@ -212,6 +212,12 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
 
     def _get_backend(self, device: Any) -> Any:
         return self._backend if device.type in self._devices else self._plain._get_backend(device)
+
+    def split_group(self, *_: Any, **__: Any) -> NoReturn:
+        """torch's own would crash, since a group that is written in Python has no store."""
+        raise NotImplementedError("hccl_mpi cannot split or merge groups. Use dist.new_group")
+
+    merge_remote_group = split_group
 
     def get_group_store(self) -> Any:
         return self._plain.get_group_store()

@@ -413,6 +413,11 @@ def test_groups(rank, size):
             dist.destroy_process_group(group)
 
 
+def test_a_split_is_refused(ours):
+    with pytest.raises(NotImplementedError, match="new_group"):
+        ours.split_group([0, 1])
+
+
 def test_a_mismatch_is_named_also_through_a_future(rank):
     tensor = torch.zeros(3 if rank else 4)
     with pytest.raises(hccl_mpi.MismatchError, match=r"count: .*4 on rank 0"):
