@@ -53,16 +53,26 @@ class _LightningGuard:
     """Lightning imports mpi4py.MPI to see whether mpirun has started it. If not, that would make
     each process an MPI job of its own for good. It takes an ImportError for a no."""
 
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == "mpi4py.MPI" and _lightning_asks_for_us():
+    def find_spec(self, name: str, *place: Any) -> Any:
+        if name != "mpi4py.MPI" or not _lightning_asks():
+            return None
+        if _strategy_is_ours():
             launchers = import_module("hccl_mpi.torch.launchers")
             if not launchers.has_started_job(os.environ) or os.environ.get("WORLD_SIZE") == "1":
                 raise ImportError("no mpirun has started this process")
+        finders = [it for it in sys.meta_path if it is not self and hasattr(it, "find_spec")]
+        specs = (each.find_spec(name, *place) for each in finders)
+        try:
+            return next(filter(None, specs), None)
+        except RuntimeError as error:  # We have brought mpi4py, perhaps to a machine with no MPI.
+            raise ImportError(error) from error
 
 
-def _lightning_asks_for_us() -> bool:
-    if not any("lightning" in each.f_globals["__name__"] for each in _callers("detect")):
-        return False
+def _lightning_asks() -> bool:
+    return any("lightning" in each.f_globals.get("__name__", "") for each in _callers("detect"))
+
+
+def _strategy_is_ours() -> bool:
     strategies = (each.f_locals.get("strategy") for each in _callers("__init__"))
     return any(NAME in str(getattr(each, "process_group_backend", "")) for each in strategies)
 

@@ -104,6 +104,12 @@ def test_with_no_mpi_the_error_says_what_to_install(tmp_path):
         supervise(work, 1)
 
 
+def test_with_no_mpi_lightning_works_for_programs_that_do_not_name_us(installed, tmp_path):
+    command = sys.executable, "-c", "import lightning; lightning.Trainer(logger=False)"
+    job = run_job(command, installed | {"MPI4PY_LIBMPI": tmp_path}, TIME_LIMIT)
+    assert job.returncode == 0, job.stderr
+
+
 def test_the_mpirun_of_another_mpi_is_noticed(has_open_mpi):
     names = "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"
     if not has_open_mpi:
