@@ -26,9 +26,17 @@ def register() -> bool:
     if torch.__version__ < OLDEST_TORCH or not dist.is_available():  # It compares as a version.
         return False
     dist.Backend.register_backend(NAME, _make_group, extended_api=True, devices=["cpu", "cuda"])
+    dist.Backend._plugins = _Plugins(dist.Backend._plugins)
     _extend_rendezvous()
     sys.meta_path.insert(0, _LightningGuard())
     return True
+
+
+class _Plugins(dict[str, Any]):
+    """If these have any key, torch 2.10 leaves a "cpu:gloo" group without a default back end."""
+
+    def keys(self) -> Any:
+        return {name: each for name, each in self.items() if name != NAME.upper()}.keys()
 
 
 def _make_group(options: Any, _backend_options: Any) -> Any:

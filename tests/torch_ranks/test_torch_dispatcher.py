@@ -183,3 +183,8 @@ def test_each_device_has_its_back_end(size, backends, calls_here):
     assert sorted(names) == sorted(backends.split(","))
     dist.destroy_process_group(group)
     assert len(dist.distributed_c10d._world.pg_map) == groups_before
+
+
+def test_a_group_of_gloo_is_as_it_would_be_without_us(monkeypatch):
+    monkeypatch.delitem(dist.Backend._plugins, "FAKE", raising=False)  # torch's own does that harm.
+    assert dist.new_group(backend="cpu:gloo").name() == "gloo"
