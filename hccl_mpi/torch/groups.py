@@ -29,7 +29,8 @@ def make_group(options: Any, ranks: Sequence[int], request: Mapping[str, Any]) -
     names = request["backend_config"].get_device_backend_map()
     devices = [device for device, name in names.items() if name == "hccl_mpi"]
     # With no GPU, NCCL would refuse to start, and no tensor can be meant for it.
-    left_out = ["hccl_mpi"] if torch.cuda.is_available() else ["hccl_mpi", "nccl"]
+    lacks_gpu = "nccl" in names.values() and not torch.cuda.is_available()
+    left_out = ["hccl_mpi", "nccl"] if lacks_gpu else ["hccl_mpi"]
     rest = ",".join(f"{device}:{name}" for device, name in names.items() if name not in left_out)
     others = _group_of_other_backends(rest, options, request["backend_options"]) if rest else None
     return ProcessGroup(request["prefix_store"], backend, devices, others)

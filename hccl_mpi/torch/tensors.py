@@ -66,7 +66,9 @@ def writable(tensor: Tensor, after: list[Step], is_read: bool = False) -> Tensor
 
 def copy_back(targets: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
     for target, copy in zip(targets, copies, strict=True):
-        target.data.copy_(copy.view(target.shape))
+        # The places of an expanded dimension are one element, which torch refuses to write twice.
+        distinct = tuple(slice(None if stride else 1) for stride in target.stride())
+        target.data[distinct].copy_(copy.view(target.shape)[distinct])
     finish_copies(targets[0])
 
 

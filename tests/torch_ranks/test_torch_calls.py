@@ -125,6 +125,12 @@ def test_tensors_that_share_memory(run, rank, size, gloo):
     assert_same(results(None), results(gloo))
 
 
+def test_an_expanded_tensor_such_as_the_gradient_of_a_sum(run, rank, size):
+    tensor = values(rank, rows=1).expand(5, 3)
+    run(dist.all_reduce, tensor)
+    assert_same(tensor, sum(values(each, rows=1) for each in range(size)).expand(5, 3))
+
+
 def test_parameters_scalars_and_empty_tensors(run, rank, size):
     parameter, scalar = torch.nn.Parameter(torch.ones(3, 2).T), torch.tensor(1)
     for tensor in parameter, scalar, torch.empty(0, 2):
