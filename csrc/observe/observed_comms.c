@@ -21,6 +21,7 @@ typedef struct entry {
 pthread_mutex_t observed_mutex = PTHREAD_MUTEX_INITIALIZER;
 _Thread_local recent_object recent_objects[1 << RECENT_OBJECT_BITS];
 _Atomic uint64_t removed_objects;
+_Thread_local const dying_comm *dying_comms;
 
 static struct {
     entry *buckets[BUCKETS];
@@ -167,7 +168,7 @@ static observed_comm *describe(hccl_handle handle, bool is_usable, bool has_rank
     if (PMPI(Comm_test_inter, handle, &is_inter)) {
         return NULL;
     }
-    if (!is_usable) {
+    if (!is_usable && handle != mpi.comm_self) { /* MPI_Finalize may be freeing that one. */
         hccl_when_freed(handle, &table.keyval, forget_comm);
     }
     PMPI(Comm_get_name, handle, name, &length);
@@ -187,6 +188,14 @@ static observed_comm *describe(hccl_handle handle, bool is_usable, bool has_rank
     return comm;
 }
 
+static bool may_describe(hccl_handle handle) {
+    const dying_comm *dying = dying_comms;
+    while (dying && dying->handle != handle) {
+        dying = dying->outer;
+    }
+    return handle && handle != mpi.null_comm && !dying;
+}
+
 /* ---- For others ---- */
 
 observed_comm *look_up_observed(object_kind kind, hccl_handle handle, recent_object *recent) {
@@ -195,9 +204,10 @@ observed_comm *look_up_observed(object_kind kind, hccl_handle handle, recent_obj
     const entry *found = *link_to(kind, handle);
     entry seen = found ? *found : (entry){0};
     pthread_mutex_unlock(&observed_mutex);
-    bool is_new = kind == OBJECT_COMM && !seen.is_described && handle && handle != mpi.null_comm;
-    observed_comm *comm =
-        is_new ? describe(handle, seen.is_usable, seen.comm && seen.comm->ranks) : seen.comm;
+    observed_comm *comm = seen.comm;
+    if (kind == OBJECT_COMM && !seen.is_described) {
+        comm = may_describe(handle) ? describe(handle, seen.is_usable, comm && comm->ranks) : NULL;
+    }
     if (!comm || comm->is_ignored) {
         return NULL;
     }

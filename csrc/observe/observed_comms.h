@@ -49,6 +49,14 @@ extern pthread_mutex_t observed_mutex;
 /* It spares a communicator a second attribute, which would slow MPI_Comm_dup down. */
 extern void (*_Atomic also_when_comm_is_freed)(hccl_handle handle);
 
+/* The communicators that this thread is freeing. MPI runs their attributes' callbacks meanwhile,
+   and MPICH may crash or hang if a call from one of those sets an attribute. */
+typedef struct dying_comm {
+    hccl_handle handle;
+    const struct dying_comm *outer;
+} dying_comm;
+extern _Thread_local const dying_comm *dying_comms;
+
 void observe_comms_of_job(hccl_handle comm);
 hccl_handle job_comm(void);
 

@@ -26,8 +26,16 @@ def test_under_the_launcher(mpi_job, name):
     assert_done(mpi_job(2, "-m", "hccl_mpi", LIFE, name, timeout=20))
 
 
-def test_a_collective_in_an_early_callback_of_finalize(mpi_job):
-    assert_done(mpi_job(2, LIFE, "a_collective_in_an_early_callback_of_finalize", timeout=20))
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a_collective_in_an_early_callback_of_finalize",
+        "a_call_on_a_communicator_from_a_callback_of_its_free",
+        "a_call_on_comm_self_from_a_callback_of_finalize",
+    ],
+)
+def test_calls_from_the_callbacks_of_attributes(mpi_job, name):
+    assert_done(mpi_job(2, LIFE, name, timeout=20))
 
 
 def test_only_one_rank_imports_mpi4py_after_another_library_has_started_mpi(mpi_job):

@@ -155,10 +155,13 @@ int free_comm(const mpi_call *call) {
     if (comm) {
         use_communicator(comm);
     }
+    dying_comm dying = {handle, dying_comms};
+    dying_comms = &dying;
     frees_in_progress += comm != NULL;
     int error = call->function == CALL_Comm_disconnect ? run_in_mpi(call)
                                                        : pass_on(call->function, call->arguments);
     frees_in_progress -= comm != NULL;
+    dying_comms = dying.outer;
     if (!error) {
         forget_freed_comm(handle, observed);
     }

@@ -43,6 +43,39 @@ def a_collective_in_an_early_callback_of_finalize():
     MPI.Finalize()
 
 
+def a_call_on_a_communicator_from_a_callback_of_its_free():
+    MPI, world = started()
+    import hccl_mpi
+
+    def callback(comm, *_):
+        answers.append(comm.allgather(1))
+        return 1
+
+    comm, answers = hccl_mpi.Comm(world).Dup(), []
+    comm.Set_attr(MPI.Comm.Create_keyval(callback, callback), 1)
+    comm.Dup().Free()  # The copy is older than our own attribute, so MPI deletes it afterwards.
+    comm.Free()
+    assert answers == [[1, 1]] * 3
+    print("done")
+
+
+def a_call_on_comm_self_from_a_callback_of_finalize():
+    MPI, world = started()
+    import hccl_mpi
+
+    def callback(*_):
+        answers.append([*alone.allgather(1), alone.sendrecv(1, 0)])
+
+    hccl_mpi.Comm(world)
+    alone, answers = MPI.COMM_SELF, []
+    for _ in range(2):
+        alone.Set_attr(MPI.Comm.Create_keyval(delete_fn=callback), 1)
+    alone.sendrecv(1, 0)
+    MPI.Finalize()
+    assert answers == [[1, 1]] * 2
+    print("done")
+
+
 def children_forked_during_calls():
     import multiprocessing
 
