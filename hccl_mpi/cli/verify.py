@@ -7,6 +7,7 @@ from hccl_mpi.cli import add_load_argument
 from hccl_mpi.cli._call_options import load_algorithms
 from hccl_mpi.cli._shape_options import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.executors import Call, registry
+from hccl_mpi.executors.cost import LARGE_CALL
 from hccl_mpi.formatting import format_count
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import ROOTED, Collective, collective_named
@@ -84,6 +85,14 @@ def prove(call: Call, executor: registry.Executor, recipe: registry.Recipe) -> N
         )
 
 
+def _recipes(call: Call, executor: registry.Executor) -> list[registry.Recipe]:
+    """Some are offered only for long vectors."""
+    short = executor.recipes(call, {})
+    known = {(each.levels, each.parts) for each in short}
+    long = executor.recipes(call._replace(nbytes=LARGE_CALL), {})
+    return short + [each for each in long if (each.levels, each.parts) not in known]
+
+
 def _verdicts(
     executor: registry.Executor, topologies: Sequence[Topology], root: int | None
 ) -> Iterator[str]:
@@ -95,7 +104,7 @@ def _verdicts(
         case = f"with hosts of {','.join(map(str, topology.host_partition.sizes))} ranks"
         case += f" and root {call.root}" if call.collective in ROOTED else ""
         try:
-            for recipe in executor.recipes(call, {}):
+            for recipe in _recipes(call, executor):
                 prove(call, executor, recipe)
             yield ""
         except InputError as problem:

@@ -3,7 +3,11 @@ import sys
 
 import pytest
 
-from hccl_mpi.cli import main
+from hccl_mpi.cli import main, verify
+from hccl_mpi.executors import Call
+from hccl_mpi.schedule.collectives import Collective
+from hccl_mpi.selection import select
+from hccl_mpi.topology import Topology
 
 
 @pytest.fixture
@@ -44,6 +48,15 @@ def test_verify_reports_each_executor(tool):
     lines = tool("verify scan --hosts 2,1").splitlines()
     assert "ok       Scan hierarchical: 1 case" in lines
     assert "skipped  Scan single: it cannot run on this shape" in lines
+
+
+@pytest.mark.parametrize("nbytes", [8, 32 << 20])
+def test_verify_proves_what_short_and_long_calls_run(tool, monkeypatch, nbytes):
+    proved = []
+    monkeypatch.setattr(verify, "prove", lambda *given: proved.append(given[-1]))
+    tool("verify allreduce --hosts 3x4")
+    chosen = select(Call(Collective.ALLREDUCE, Topology.from_hosts("aaaabbbbcccc"), nbytes)).recipe
+    assert (chosen.levels, chosen.parts) in [(each.levels, each.parts) for each in proved]
 
 
 @pytest.mark.parametrize(
