@@ -3,7 +3,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import cached_property
 from typing import Any, Self
 
 from mpi4py import MPI
@@ -26,7 +26,7 @@ from hccl_mpi.schedule.neighbors import Neighbors
 counterparts: dict[type, Any] = {}
 
 replace_mpi4pys_methods()
-entry.learn_comms(MPI.Intracomm, counterparts, between_jobs)
+entry.learn_comms(MPI.Intracomm, counterparts)
 
 
 def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:
@@ -191,9 +191,14 @@ class BaseComm(MPI.Intracomm):
                 return counterparts[MPI.Intracomm], (predefined,)
         return MPI.Intracomm(self).__reduce__()
 
-    Free = update_wrapper(entry.make_destructor(MPI.Comm.Free), MPI.Comm.Free)
-    Free.__doc__ = "Never waits for other ranks. Calls in flight go on to their end."
-    Disconnect = update_wrapper(entry.make_destructor(MPI.Comm.Disconnect), MPI.Comm.Disconnect)
+    def Free(self) -> None:
+        """Never waits for other ranks. Calls in flight go on to their end."""
+        super().Free()
+        self._let_go()
+
+    def Disconnect(self) -> None:
+        super().Disconnect()
+        self._let_go()
 
     def free(self) -> None:
         if not self._global_name:

@@ -25,9 +25,10 @@ def engine_threads():
 
 @pytest.fixture
 def run(mpi_job):
-    def run(program, ranks=2, succeeds=True, **env):
+    def run(program, ranks=2, succeeds=True, timeout=25, **env):
         # With -m mpi4py, an exception on one rank ends the job.
-        job = mpi_job(ranks, "-m", "mpi4py", "-c", PREAMBLE + dedent(program), env=env)
+        command = "-m", "mpi4py", "-c", PREAMBLE + dedent(program)
+        job = mpi_job(ranks, *command, env=env, timeout=timeout)
         assert (job.returncode == 0) == succeeds, job.stdout + job.stderr
         return job
 
@@ -238,7 +239,7 @@ def test_a_count_past_2_to_the_31(run):
     available = int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1]) << 10
     if available < 8 << 30:
         pytest.skip("needs 8 GiB of free memory")
-    run("""
+    program = """
         values = np.full((1 << 31) + 67, rank + 1, "i1")
         values[-1] = 10
         hccl_mpi.Comm(MPI.COMM_WORLD).Allreduce(MPI.IN_PLACE, values)
@@ -253,7 +254,8 @@ def test_a_count_past_2_to_the_31(run):
         comm.Bcast([values, 1, halves], 1)
         assert (values[run], values[2 * run]) == (40 + rank, 41)
         assert comm.stats().scratch_bytes <= 16 << 20
-    """)
+    """
+    run(program, timeout=150)  # A virtual machine may take long to find its first pages.
 
 
 def test_ranks_may_differ_in_thread_level(mpi_job):

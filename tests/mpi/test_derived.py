@@ -83,6 +83,22 @@ def test_it_keeps_its_class_and_options_and_runs_here(comm, name):
     assert ours.status == "invalid"
 
 
+def test_free_reaches_the_next_class_in_line():
+    freed = []
+
+    class Noting(MPI.Intracomm):
+        def Free(self):
+            freed.append(self.size)
+            super().Free()
+
+    class Both(hccl_mpi.Comm, Noting):
+        pass
+
+    comm = Both(plain.Dup())
+    comm.free()
+    assert freed == [size] and comm == MPI.COMM_NULL
+
+
 def test_a_subclass_survives_dup():
     class Mine(hccl_mpi.Comm):
         def Allgather(self, *buffers):
@@ -246,9 +262,9 @@ def test_regrouping_at_random_runs_no_python_of_ours():
         twin = part.Dup()
         twin.Allreduce(own, total)
         part.Bcast(told, root)
+        sys.setprofile(None)
         twin.Free()
         part.Free()
-        sys.setprofile(None)
         assert (total, told) == (sum(2.0**each for each in members), members[root])
     planning = "planner.py", "constructors.py", "base_comm.py", "comm.py", "derived.py"
     assert not [code for code in frames if code.co_filename.endswith(planning)]

@@ -11,7 +11,7 @@ static PyObject *session_name, *no_arguments;
 /* Of hccl_mpi/api/base_comm.py. */
 static PyTypeObject *intracomm_class;
 static newfunc new_mpi4py_comm;
-static PyObject *counterparts, *fabrics_between_jobs;
+static PyObject *counterparts;
 
 /* The child's session, or None for a null handle. */
 static PyObject *session_for_child(PyObject *parents_session, PyObject *parent, PyObject *child,
@@ -64,26 +64,6 @@ static PyObject *construct(method *it, PyObject *const *args, size_t count, PyOb
     return child;
 }
 
-/* Mostly the session is all that there is to let go of. */
-static PyObject *let_go(PyObject *comm) {
-    PyObject *attributes = PyObject_GenericGetDict(comm, NULL);
-    bool is_done = attributes && PyDict_Size(attributes) == 1 &&
-                   !PySet_Size(fabrics_between_jobs) && !PyDict_DelItem(attributes, session_name);
-    Py_XDECREF(attributes);
-    if (is_done) {
-        Py_RETURN_NONE;
-    }
-    PyErr_Clear();
-    return PyObject_CallMethod(comm, "_let_go", NULL);
-}
-
-static PyObject *free_and_let_go(method *it, PyObject *const *args, size_t count,
-                                 PyObject *keywords) {
-    PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
-    Py_XDECREF(result);
-    return result ? let_go(args[0]) : NULL;
-}
-
 /* mpi4py's Dup calls `__new__` with the class alone, which leaves nothing to check. */
 static PyObject *new_object(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
     bool is_blank = ARGUMENT_COUNT(count) == 1 && !keywords && PyType_Check(args[0]) &&
@@ -94,10 +74,9 @@ static PyObject *new_object(method *it, PyObject *const *args, size_t count, PyO
 
 /* ---- For Python ---- */
 
-/* (MPI.Intracomm, our class for each of mpi4py's, the set of fabrics between jobs) */
+/* (MPI.Intracomm, our class for each of mpi4py's) */
 static PyObject *learn_comms(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "O!OO!", &PyType_Type, &intracomm_class, &counterparts, &PySet_Type,
-                          &fabrics_between_jobs)) {
+    if (!PyArg_ParseTuple(args, "O!O", &PyType_Type, &intracomm_class, &counterparts)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns them, for good. */
@@ -111,20 +90,12 @@ static PyObject *make_constructor(PyObject *Py_UNUSED(module), PyObject *args) {
     return it && PyArg_ParseTuple(args, "Oi", &it->mpis_method, &it->kind) ? (PyObject *)it : NULL;
 }
 
-static PyObject *method_around(PyObject *function, method_body *body) {
-    method *it = new_method(function, body);
+static PyObject *make_new(PyObject *Py_UNUSED(module), PyObject *with_arguments) {
+    method *it = new_method(with_arguments, new_object);
     if (it) {
-        it->mpis_method = function;
+        it->mpis_method = with_arguments;
     }
     return (PyObject *)it;
-}
-
-static PyObject *make_destructor(PyObject *Py_UNUSED(module), PyObject *mpis_method) {
-    return method_around(mpis_method, free_and_let_go);
-}
-
-static PyObject *make_new(PyObject *Py_UNUSED(module), PyObject *with_arguments) {
-    return method_around(with_arguments, new_object);
 }
 
 /* (the parent's session, the parent, the child, a `constructor_kind`, whether MPI is still making
@@ -141,7 +112,6 @@ int add_constructors(PyObject *module) {
     static PyMethodDef functions[] = {
         {"learn_comms", learn_comms, METH_VARARGS, NULL},
         {"make_constructor", make_constructor, METH_VARARGS, NULL},
-        {"make_destructor", make_destructor, METH_O, NULL},
         {"make_new", make_new, METH_O, NULL},
         {"derive", derive, METH_VARARGS, NULL},
         {0},

@@ -1,4 +1,4 @@
-/* The methods that make and free communicators. In the usual case they run no Python. */
+/* The methods that make communicators. In the usual case they run no Python. */
 #pragma once
 
 #include <Python.h>
