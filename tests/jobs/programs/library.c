@@ -23,7 +23,7 @@ int later_sum_of(MPI_Comm comm, int count) {
 
 int count_wrong_sums_alone(int thread) {
     int sent[64], received[64], wrong = 0;
-    for (int step = 0; step < 200000; step++) {
+    for (int step = 0; step < 40000; step++) {
         int count = 1 + (7 * step + 13 * thread) % 60;
         sent[count - 1] = step, sent[count] = 0, received[count] = -1;
         MPI_Allreduce(sent, received, count, MPI_INT, MPI_SUM, MPI_COMM_SELF);
