@@ -417,6 +417,8 @@ def test_groups(rank, size):
             dist.broadcast(tensor := torch.tensor([rank]), size - 1, group)
             assert tensor.item() == size - 1 and dist.get_backend(group) == "hccl_mpi"
             dist.destroy_process_group(group)
+        elif local:  # torch 2.14 names later groups by a count, which must agree on all ranks.
+            dist.destroy_process_group(dist.new_group([rank], use_local_synchronization=True))
 
 
 def test_a_split_is_refused(ours):
