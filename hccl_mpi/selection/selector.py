@@ -1,6 +1,6 @@
 """Decides how a call runs: as forced, else as tuned, else by the rules, else by the cost model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -143,18 +143,23 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
             f"{call.collective.method} on {call.size} ranks",
             Result.MEMORY,
         )
-    best = _with_long_messages(ranking[0])
+    best = _with_long_messages(ranking)
     return replace(best, reason=f"the least time in the cost model{among}{note}")
 
 
-def _with_long_messages(decision: Decision) -> Decision:
+def _with_long_messages(ranking: Sequence[Decision]) -> Decision:
     """Slices overlap a plan's rounds. With one round they only add messages, and on a fast TCP
     network each of those costs more than its bytes do. Rings would be too small for long ones."""
+    decision = ranking[0]
     call, network = decision.call, decision.call.profile.between_hosts
     is_fast = network_chunk_bytes(call) * network.per_byte < network.per_message
     rounds = sum(stage.cost.rounds for stage in decision.recipe.stages)
     if not (is_fast and rounds == 1 and call.topology.host_count == call.size > 1):
         return decision
+    if call.collective is Collective.ALLREDUCE and call.nbytes >= LONG_MESSAGE:
+        # It sends no more bytes, but each rank sums only its share, and sets no input aside.
+        two_shots = (each for each in ranking if each.executor.name == "mesh_two_shot")
+        decision = next(two_shots, decision)
     choice = _as_choice(decision)._replace(slice_bytes=LONG_MESSAGE * decision.parts)
     return Decision.fitted(call, decision.executor, decision.recipe, choice)
 

@@ -69,6 +69,11 @@ def test_one_round_on_a_fast_network_has_long_messages(collective, gbits, kib):
     assert (decision := select(call)).slice_bytes == decision.parts * kib << 10
 
 
+@pytest.mark.parametrize(("kib", "executor"), [(256, "mesh_one_shot"), (8192, "mesh_two_shot")])
+def test_two_hosts_share_the_work_of_a_long_sum(kib, executor):
+    assert select(Call(C.ALLREDUCE, hosts_of(1, 2), kib << 10)).executor.name == executor
+
+
 def test_strict_mode_chains_the_hosts_unless_each_step_would_round():
     topology = hosts_of(8, 4)
     assert traffic(C.ALLREDUCE, topology, strict=True).nbytes[1] == 6 * VECTOR
