@@ -10,7 +10,7 @@ import pickle
 import signal
 import struct
 from array import array
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -188,11 +188,18 @@ def _splits_user_ops(vendor: str, size: int) -> bool:
     return vendor == "Open MPI" or (vendor == "Intel MPI" and size.bit_count() == 1)
 
 
+def _close_inherited_files() -> None:
+    """They are MPI's and the program's. Some Pythons close a range number by number, which takes
+    minutes under a container's limit of a billion."""
+    for descriptor in {*map(int, os.listdir("/proc/self/fd"))} - {0, 2}:
+        with suppress(OSError):  # One was the listing's own.
+            os.close(descriptor)
+
+
 def serve() -> None:
     """In a process of its own, for csrc/to_python/planner_process.c on the standard input."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.closerange(1, 2)
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # They are MPI's and the program's.
+    _close_inherited_files()
     unpickle = lru_cache(maxsize=16)(pickle.loads)
     with open(0, "rb") as questions, open(0, "wb", closefd=False) as answers:
 
