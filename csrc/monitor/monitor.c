@@ -20,6 +20,8 @@
 
 static const int64_t IDLE_INTERVAL = SECOND / 2, WAITING_INTERVAL = 100 * MILLISECOND;
 static const int64_t LASTING_WAIT = SECOND, NOTES_ARE_RECENT_FOR = 5 * SECOND;
+/* Until then no other reader's wishes replace it. */
+static const int64_t DUMP_IS_READ_WITHIN = SECOND;
 /* A wait of ours that has not been back for so long is busy, or has been stopped. */
 static const int64_t LONGEST_BETWEEN_POLLS = SECOND;
 
@@ -115,7 +117,8 @@ static char *as_text(byte_string answer) {
 static void take_notes(int wishes) {
     bool is_inside_mpi = monitor.quiet_ns >= LASTING_WAIT && !monitor.any_is_polled;
     bool has_dump = monitor.dump && monitor.calls_at_notes == monitor.calls;
-    if (is_inside_mpi && has_dump && !(wishes & HCCL_WANTS_PROFILE)) {
+    bool may_be_unread = now_ns() - monitor.notes_ns < DUMP_IS_READ_WITHIN;
+    if (has_dump && (is_inside_mpi || may_be_unread) && !(wishes & HCCL_WANTS_PROFILE)) {
         return;
     }
     free(monitor.notes);

@@ -34,7 +34,8 @@ def status(*arguments):
 def assert_shows_all(text, doing):
     assert re.search(rf"rank 0 +Recv\(source=2, tag=ANY_TAG\).* {at('expects')}", text), text
     assert re.search(rf"rank 1 +Barrier on MPI_COMM_WORLD.* {at('meets')}", text), text
-    assert re.search(rf"rank 2 +outside MPI +{at(doing)} .*\n +called from {at('is absent')}", text)
+    absent = rf"rank 2 +outside MPI +{at(doing)} .*\n +called from {at('is absent')}"
+    assert re.search(absent, text), text
 
 
 @pytest.mark.parametrize(
@@ -108,6 +109,25 @@ def test_status_shows_a_running_job_and_a_stopped_rank():
         other.await_output("deadlock")
         shown = status().stdout
         assert "deadlock: ranks 0-1" in shown and at("receives") in shown and at("meets") in shown
+
+
+def test_a_second_reader_does_not_erase_the_stacks_that_the_first_has_asked_for():
+    reader = """if 1:
+        import os, sys, time
+        from hccl_mpi.native import lib
+        from hccl_mpi.observe.boards import ALL_THERE_IS_TO_KNOW, take_whereabouts
+        pid = int(sys.argv[1])
+        opened = (lib.hccl_open_board(pid, int(each)) for each in os.listdir(f"/proc/{pid}/fd"))
+        board = next(filter(None, opened))
+        for wishes in ALL_THERE_IS_TO_KNOW, lib.HCCL_WANTS_STACKS:
+            ticket = lib.hccl_ask_board(board, wishes)
+            while not lib.hccl_board_has_answered(board, ticket):
+                time.sleep(0.001)
+        print(take_whereabouts(lib.hccl_read_board(board), True).stacks)
+    """
+    with started(1, "be_absent", "keep_gil") as job:
+        command = sys.executable, "-c", reader, str(job.pid_of(0))
+        assert "keep_gil" in subprocess.check_output(command, text=True, timeout=30)
 
 
 def test_status_says_when_there_is_no_such_job():
