@@ -153,6 +153,11 @@ class Topology:
     def die_count(self) -> int:
         return len(self.die_partition)
 
+    @property
+    def dies_or_hosts(self) -> Partition:
+        """The dies' groups. If each host is one die, the hosts' serve, which are known already."""
+        return self.host_partition if self.die_count == self.host_count else self.die_partition
+
     def die_of(self, rank: int) -> int:
         return self.die_partition.group_of[rank]
 
@@ -173,8 +178,7 @@ class Topology:
     @property
     def ars(self) -> bool:
         """Whether dies differ in size while pods hold equal numbers of ranks."""
-        dies = self.host_partition if self.die_count == self.host_count else self.die_partition
-        return self.pod_partition.is_even and not dies.is_even
+        return self.pod_partition.is_even and not self.dies_or_hosts.is_even
 
     @cached_property
     def _essence(self) -> bytes:
@@ -214,8 +218,7 @@ class Topology:
 def partitions_inside_hosts(topology: Topology) -> tuple[Partition, ...]:
     """Cells, which keep a rank of a large die from talking to all the others, and then dies.
     Either is left out where it would not help."""
-    is_undivided = topology.die_count == topology.host_count
-    dies, found = topology.host_partition if is_undivided else topology.die_partition, []
+    dies, found = topology.dies_or_hosts, []
     if max(dies.sizes) > LARGEST_CELL:
         cells: dict[int, tuple[int, int]] = {}
         for die, ranks in enumerate(dies.groups):
