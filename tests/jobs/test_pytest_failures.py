@@ -44,7 +44,10 @@ def test_the_suite_goes_on_and_meets_nothing_of_its_failed_tests(run_suite):
     assert report in troubles["test_deadlock_with_a_finished_rank"]
     for log in logs:
         assert "12 failed" in log and "1 xfailed" in log and "ERROR" not in log, log
-        assert log.count("E   AssertionError: boom") == len(booms) and report in log, log
+        # Where CI is set, pytest's short summary repeats each message whole.
+        failures = log.partition("short test summary info")[0]
+        assert failures.count("E   AssertionError: boom") == len(booms), log
+        assert report in failures, log
 
 
 @pytest.mark.parametrize(
