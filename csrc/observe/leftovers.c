@@ -6,7 +6,7 @@
 int hccl_list_live_comms(hccl_live_comm *comms, int room) {
     hccl_handle handles[room];
     comm_reference references[room];
-    int count = list_usable_comms(handles, references, room);
+    int count = borrow_usable_comms(handles, references, room);
     for (int i = 0; i < count; i++) {
         const observed_comm *comm = find_observed(OBJECT_COMM, handles[i]);
         comms[i] = (hccl_live_comm){.handle = handles[i]};
@@ -15,6 +15,7 @@ int hccl_list_live_comms(hccl_live_comm *comms, int room) {
             comms[i].collective_calls = comm->collective_calls;
         }
     }
+    give_comms_back(references, count);
     return count;
 }
 

@@ -1,5 +1,6 @@
 #include "observe/observed_comms.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -22,6 +23,9 @@ pthread_mutex_t observed_mutex = PTHREAD_MUTEX_INITIALIZER;
 _Thread_local recent_object recent_objects[1 << RECENT_OBJECT_BITS];
 _Atomic uint64_t removed_objects;
 _Thread_local const dying_comm *dying_comms;
+
+/* A borrower may itself be waiting, for a lock of MPI's that the freeing thread holds. */
+static const int64_t LONGEST_WAIT_FOR_BORROWERS = SECOND;
 
 static struct {
     entry *buckets[BUCKETS];
@@ -48,6 +52,7 @@ static observed_comm *new_observed(void) {
         table.unused = comm->next_unused;
         comm->id = comm->collective_calls = *comm->name = 0;
         comm->is_exact = comm->is_inter = comm->is_ignored = comm->notices_freeing = false;
+        atomic_store_explicit(&comm->is_being_freed, false, memory_order_relaxed);
     }
     return comm;
 }
@@ -322,20 +327,45 @@ bool next_observed(observed_place *place) {
     return (place->comm = place->entry ? place->entry->comm : NULL);
 }
 
-int list_usable_comms(hccl_handle *handles, comm_reference *comms, int room) {
+static bool borrow(observed_comm *comm) {
+    comm->borrowers++; /* First, so that either it sees the freeing thread or that sees it. */
+    bool is_there = !comm->is_being_freed;
+    comm->borrowers -= !is_there;
+    return is_there;
+}
+
+int borrow_usable_comms(hccl_handle *handles, comm_reference *comms, int room) {
     pthread_mutex_lock(&observed_mutex);
     const entry *jobs = *link_to(OBJECT_COMM, table.job_comm);
     int count = 0;
-    if (jobs) {
+    if (jobs && borrow(jobs->comm)) {
         handles[count] = jobs->handle;
         comms[count++] = refer_to(jobs->comm);
     }
     for (observed_place place = {0}; count < room && next_observed(&place);) {
-        if (place.entry != jobs && place.entry->is_usable) {
+        if (place.entry != jobs && place.entry->is_usable && borrow(place.entry->comm)) {
             handles[count] = place.entry->handle;
             comms[count++] = refer_to(place.comm);
         }
     }
     pthread_mutex_unlock(&observed_mutex);
     return count;
+}
+
+void give_comms_back(const comm_reference *comms, int count) {
+    for (int i = 0; i < count; i++) {
+        ((observed_comm *)comms[i].comm)->borrowers--;
+    }
+}
+
+void withdraw_comm(comm_reference reference) {
+    observed_comm *comm = (observed_comm *)follow(reference);
+    if (!comm) {
+        return;
+    }
+    comm->is_being_freed = true;
+    int64_t deadline = comm->borrowers ? now_ns() + LONGEST_WAIT_FOR_BORROWERS : 0;
+    while (comm->borrowers && now_ns() < deadline) {
+        sched_yield();
+    }
 }

@@ -29,6 +29,8 @@ typedef struct observed_comm {
     bool is_exact; /* Its whole descent from the job's communicator was seen. */
     bool is_inter, is_ignored;
     bool notices_freeing; /* Even by PMPI_Comm_free, and then calls `also_when_comm_is_freed`. */
+    _Atomic bool is_being_freed;
+    atomic_int borrowers; /* Threads that use its handle without the program's asking. */
     _Atomic uint64_t collective_calls; /* That this rank has begun in MPI. */
     rank_list *_Atomic ranks;          /* Of its peers. NULL until it is first used. */
     char name[64];
@@ -122,8 +124,12 @@ static inline int rank_in_job(const observed_comm *comm, int rank) {
     return ranks && 0 <= rank && rank < ranks->size ? ranks->in_job[rank] : OUTSIDE_JOB;
 }
 
-/* Gives the job's communicator first, and returns how many. */
-int list_usable_comms(hccl_handle *handles, comm_reference *comms, int room);
+/* Gives the job's communicator first, and returns how many. Another thread that would free one of
+   them waits until they are given back. */
+int borrow_usable_comms(hccl_handle *handles, comm_reference *comms, int room);
+void give_comms_back(const comm_reference *comms, int count);
+/* Before MPI frees it. */
+void withdraw_comm(comm_reference comm);
 
 /* It starts as zeros. */
 typedef struct {

@@ -84,7 +84,8 @@ static void probe(wait_description *wait, hccl_handle handle, int peer) {
 static void find_unreceived(wait_description *wait) {
     hccl_handle handles[MOST_PROBED_COMMS];
     comm_reference comms[MOST_PROBED_COMMS];
-    for (int i = 0, count = list_usable_comms(handles, comms, MOST_PROBED_COMMS); i < count; i++) {
+    int count = borrow_usable_comms(handles, comms, MOST_PROBED_COMMS);
+    for (int i = 0; i < count; i++) {
         bool is_safe = may_probe_all_comms || handles[i] == job_comm();
         for (int k = 0; k < smaller(wait->count, MOST_OPERATIONS); k++) {
             const operation *each = &wait->operations[k];
@@ -97,6 +98,7 @@ static void find_unreceived(wait_description *wait) {
             probe(wait, handles[i], mpi.any_source);
         }
     }
+    give_comms_back(comms, count);
 }
 
 void publish_wait(wait_description *wait) {

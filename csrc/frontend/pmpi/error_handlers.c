@@ -32,8 +32,10 @@ void compare_error_handlers(hccl_handle comm) {
     hccl_handle handles[MOST_COMPARED];
     comm_reference comms[MOST_COMPARED];
     bool any_differs = differs(mpi.comm_self, jobs);
-    for (int i = 0, count = list_usable_comms(handles, comms, MOST_COMPARED); i < count; i++) {
+    int count = borrow_usable_comms(handles, comms, MOST_COMPARED);
+    for (int i = 0; i < count; i++) {
         any_differs |= differs(handles[i], jobs);
     }
+    give_comms_back(comms, count);
     error_handlers_differ = any_differs;
 }

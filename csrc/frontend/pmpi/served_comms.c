@@ -155,6 +155,7 @@ int free_comm(const mpi_call *call) {
     if (comm) {
         use_communicator(comm);
     }
+    withdraw_comm(observed);
     dying_comm dying = {handle, dying_comms};
     dying_comms = &dying;
     frees_in_progress += comm != NULL;
