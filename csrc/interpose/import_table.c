@@ -30,22 +30,21 @@ static const void *dynamic_table(const struct dl_phdr_info *library, int tag) {
 }
 
 /* The linker has made the whole pages of one segment read-only. */
-static void write_slot(const struct dl_phdr_info *library, void **slot, void *function) {
+static bool protect_slots(const struct dl_phdr_info *library, int protection) {
     const ElfW(Phdr) *sealed = find_segment(library, PT_GNU_RELRO);
-    uintptr_t size = getpagesize(), page = (uintptr_t)slot & -size;
-    uintptr_t start = sealed ? library->dlpi_addr + sealed->p_vaddr : 0;
-    if (!sealed || page < (start & -size) || page >= ((start + sealed->p_memsz) & -size)) {
-        *slot = function;
-    } else if (!mprotect((void *)page, size, PROT_READ | PROT_WRITE)) {
-        *slot = function;
-        mprotect((void *)page, size, PROT_READ);
+    if (!sealed) {
+        return true;
     }
+    uintptr_t size = getpagesize(), start = library->dlpi_addr + sealed->p_vaddr;
+    uintptr_t first_page = start & -size, end = (start + sealed->p_memsz) & -size;
+    return !mprotect((void *)first_page, end - first_page, protection);
 }
 
 void redirect_imports(const struct dl_phdr_info *library, import_chooser *choose, void *context) {
     static const int TABLES[][2] = {{DT_JMPREL, DT_PLTRELSZ}, {DT_RELA, DT_RELASZ}};
     const ElfW(Sym) *symbols = dynamic_table(library, DT_SYMTAB);
     const char *names = dynamic_table(library, DT_STRTAB);
+    bool is_writable = false;
     for (int table = 0; table < 2; table++) {
         const ElfW(Rela) *relocations = dynamic_table(library, TABLES[table][0]);
         size_t count = dynamic_entry(library, TABLES[table][1]) / sizeof *relocations;
@@ -58,10 +57,14 @@ void redirect_imports(const struct dl_phdr_info *library, import_chooser *choose
                 void **slot = (void **)(library->dlpi_addr + relocations[i].r_offset);
                 bool is_weak = ELF64_ST_BIND(symbol->st_info) == STB_WEAK;
                 void *chosen = choose(name, *slot, is_weak, context);
-                if (chosen != *slot) {
-                    write_slot(library, slot, chosen);
+                if (chosen != *slot &&
+                    (is_writable = is_writable || protect_slots(library, PROT_READ | PROT_WRITE))) {
+                    *slot = chosen;
                 }
             }
         }
+    }
+    if (is_writable) {
+        protect_slots(library, PROT_READ);
     }
 }
