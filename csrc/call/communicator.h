@@ -67,6 +67,7 @@ typedef struct rank_group {
     bool is_on_one_host;
     /* Those of the last duplicate that was freed. The next one is likely to repeat them. */
     struct recent_call *_Atomic recent_calls;
+    atomic_int calls_without_slots; /* Until there are any. */
     int *members; /* Their ranks in the family. */
     hccl_peer peers[];
 } rank_group;

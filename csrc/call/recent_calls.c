@@ -4,6 +4,8 @@
 #include <string.h>
 
 enum { SLOT_BITS = 4, KEY_WORDS = 7 };
+/* Clearing the slots costs more than a few checks, and many groups end after a call or two. */
+enum { CALLS_BEFORE_SLOTS = 4 };
 
 typedef struct recent_call {
     uintptr_t words[KEY_WORDS];
@@ -62,7 +64,10 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
         arguments->input.has_gaps || arguments->output.has_gaps || !lie_apart(key, checked)) {
         return;
     }
-    if (comm->recent_calls || (comm->recent_calls = calloc(1 << SLOT_BITS, sizeof(recent_call)))) {
+    if (!comm->recent_calls && comm->group->calls_without_slots < CALLS_BEFORE_SLOTS) {
+        comm->group->calls_without_slots++;
+    } else if (comm->recent_calls ||
+               (comm->recent_calls = calloc(1 << SLOT_BITS, sizeof(recent_call)))) {
         recent_call *it = slot_for(comm, key);
         plan->uses++;
         release_plan(it->plan);

@@ -3,7 +3,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, update_wrapper
 from typing import Any, Self
 
 from mpi4py import MPI
@@ -22,11 +22,12 @@ from hccl_mpi.runtime.fabric import between_jobs, leave_idle_fabrics
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.neighbors import Neighbors
 
-# For each class of mpi4py's, ours. derived.py fills it.
+# derived.py fills these: for each class of mpi4py's ours, and all our subclasses of BaseComm.
 counterparts: dict[type, Any] = {}
+own_classes: set[type] = set()
 
 replace_mpi4pys_methods()
-entry.learn_comms(MPI.Intracomm, counterparts)
+entry.learn_comms(MPI.Intracomm, MPI.Intracomm.Free, counterparts, own_classes, between_jobs)
 
 
 def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:
@@ -195,6 +196,8 @@ class BaseComm(MPI.Intracomm):
         """Never waits for other ranks. Calls in flight go on to their end."""
         super().Free()
         self._let_go()
+
+    Free = update_wrapper(entry.make_free(Free), Free)
 
     def Disconnect(self) -> None:
         super().Disconnect()

@@ -8,7 +8,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hccl_mpi.api.base_comm import counterparts
+from hccl_mpi.api.base_comm import counterparts, own_classes
 from hccl_mpi.api.collectives import NEIGHBOR_COLLECTIVES
 from hccl_mpi.api.comm import Comm
 from hccl_mpi.api.constructors import constructor, skipped_without_arguments
@@ -121,7 +121,9 @@ def _fill_in() -> None:
                 setattr(ours, name, update_wrapper(entry.wrap_method(call, name, reason), call))
             elif name in makers:
                 setattr(ours, name, _passing_on_the_maker(getattr(base, name)))
-    for each in Intracomm, Topocomm, Cartcomm, Graphcomm, Distgraphcomm, Intercomm:
+    derived = Intracomm, Topocomm, Cartcomm, Graphcomm, Distgraphcomm
+    own_classes.update((Comm, *derived))
+    for each in *derived, Intercomm:
         counterparts[getattr(MPI, each.__name__)] = each
     for each in Comm, MergedIntracomm, *counterparts.values():
         each.__module__ = _ModuleName(each.__module__)

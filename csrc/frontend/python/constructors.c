@@ -11,7 +11,7 @@ static PyObject *session_name, *no_arguments;
 /* Of hccl_mpi/api/base_comm.py. */
 static PyTypeObject *intracomm_class;
 static newfunc new_mpi4py_comm;
-static PyObject *counterparts;
+static PyObject *counterparts, *own_classes, *mpi4pys_free, *fabrics_between_jobs;
 
 /* The child's session, or None for a null handle. */
 static PyObject *session_for_child(PyObject *parents_session, PyObject *parent, PyObject *child,
@@ -72,11 +72,32 @@ static PyObject *new_object(method *it, PyObject *const *args, size_t count, PyO
                     : PyObject_Vectorcall(it->mpis_method, args, count, keywords);
 }
 
+/* A program's own class may have another Free in line, so that and all else that is unusual is left
+   to the method in Python. */
+static PyObject *free_object(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    bool is_usual = ARGUMENT_COUNT(count) == 1 && !keywords && !PySet_Size(fabrics_between_jobs) &&
+                    PySet_Contains(own_classes, (PyObject *)Py_TYPE(args[0])) == 1;
+    PyObject *attributes = is_usual ? PyObject_GenericGetDict(args[0], NULL) : NULL;
+    if (is_usual && !attributes) {
+        return NULL;
+    }
+    is_usual = is_usual && PyDict_Size(attributes) == 1 && PyDict_GetItem(attributes, session_name);
+    PyObject *result =
+        PyObject_Vectorcall(is_usual ? mpi4pys_free : it->mpis_method, args, count, keywords);
+    if (result && is_usual) {
+        PyDict_Clear(attributes);
+    }
+    Py_XDECREF(attributes);
+    return result;
+}
+
 /* ---- For Python ---- */
 
-/* (MPI.Intracomm, our class for each of mpi4py's) */
+/* (MPI.Intracomm, its Free, our class for each of mpi4py's, the set of all our classes, and that of
+   the fabrics between jobs) */
 static PyObject *learn_comms(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "O!O", &PyType_Type, &intracomm_class, &counterparts)) {
+    if (!PyArg_ParseTuple(args, "O!OOOO", &PyType_Type, &intracomm_class, &mpi4pys_free,
+                          &counterparts, &own_classes, &fabrics_between_jobs)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns them, for good. */
@@ -90,12 +111,20 @@ static PyObject *make_constructor(PyObject *Py_UNUSED(module), PyObject *args) {
     return it && PyArg_ParseTuple(args, "Oi", &it->mpis_method, &it->kind) ? (PyObject *)it : NULL;
 }
 
-static PyObject *make_new(PyObject *Py_UNUSED(module), PyObject *with_arguments) {
-    method *it = new_method(with_arguments, new_object);
+static PyObject *in_front_of(PyObject *method_in_python, method_body *body) {
+    method *it = new_method(method_in_python, body);
     if (it) {
-        it->mpis_method = with_arguments;
+        it->mpis_method = method_in_python;
     }
     return (PyObject *)it;
+}
+
+static PyObject *make_new(PyObject *Py_UNUSED(module), PyObject *method_in_python) {
+    return in_front_of(method_in_python, new_object);
+}
+
+static PyObject *make_free(PyObject *Py_UNUSED(module), PyObject *method_in_python) {
+    return in_front_of(method_in_python, free_object);
 }
 
 /* (the parent's session, the parent, the child, a `constructor_kind`, whether MPI is still making
@@ -113,6 +142,7 @@ int add_constructors(PyObject *module) {
         {"learn_comms", learn_comms, METH_VARARGS, NULL},
         {"make_constructor", make_constructor, METH_VARARGS, NULL},
         {"make_new", make_new, METH_O, NULL},
+        {"make_free", make_free, METH_O, NULL},
         {"derive", derive, METH_VARARGS, NULL},
         {0},
     };
