@@ -162,21 +162,29 @@ static bool is_within(const int64_t range[2], int64_t number) {
     return range[0] <= number && number < range[1];
 }
 
+static bool has_users_op(const hccl_plan_question *call) {
+    return call->op_kind == HCCL_COMMUTES || call->op_kind == HCCL_DOES_NOT_COMMUTE;
+}
+
+static bool covers(const hccl_rule *rule, const hccl_plan_question *call, int size) {
+    return rule->collectives >> call->collective & 1 && is_within(rule->ranks, size) &&
+           is_within(rule->size_classes, call->size_class) &&
+           (!rule->needs_users_op || has_users_op(call));
+}
+
 size_t hccl_write_mesh_plan(const hccl_rule *rules, const hccl_plan_question *call, int size,
                             int64_t buffer_size, char *packed) {
     const hccl_rule *rule = rules;
-    while (rule->collectives &&
-           !(rule->collectives >> call->collective & 1 && is_within(rule->ranks, size) &&
-             is_within(rule->size_classes, call->size_class))) {
+    while (rule->collectives && !covers(rule, call, size)) {
         rule++;
     }
-    bool has_users_op = call->op_kind == HCCL_COMMUTES || call->op_kind == HCCL_DOES_NOT_COMMUTE;
-    if (rule->pattern == HCCL_LEFT_TO_PYTHON || has_users_op || size > MOST) {
+    bool is_short = call->size_class && call->size_class <= HCCL_LONGEST_WHOLE_VECTOR;
+    if (rule->pattern == HCCL_LEFT_TO_PYTHON || (has_users_op(call) && !is_short) || size > MOST) {
         return 0;
     }
     int blocks = has_single_block(call->collective) ? 1 : size;
     int64_t block = (call->size_class + blocks - 1) / blocks;
-    bool is_one_slice = block && block <= rule->slice_bytes;
+    bool is_one_slice = block && (block <= rule->slice_bytes || has_users_op(call));
     draft plan = {.head = {.slice_bytes = is_one_slice ? (int64_t)aligned(block) : rule->slice_bytes,
                            .label = rule->label,
                            .races_links = rule->races_links >> call->collective & 1,

@@ -1,5 +1,5 @@
-/* Writes the plans of small calls on a few ranks of one host, where asking Python would take as
-   long as hundreds of calls. Python's rules still choose, and the bytes are those of its plans. */
+/* Writes the plainest plans for a few ranks of one host, where asking Python would take as long as
+   hundreds of small calls. Python's rules still choose, and the bytes are those of its plans. */
 #pragma once
 
 #include <stddef.h>
@@ -8,6 +8,8 @@
 
 #define HCCL_MOST_MESH_RANKS 16
 #define HCCL_LONGEST_MESH_PLAN 4096
+/* An op may need its vector whole, so we never split it. An MPI that does wins on longer ones. */
+#define HCCL_LONGEST_WHOLE_VECTOR 131072
 
 /* As `Question` in hccl_mpi/runtime/planner.py reads it. */
 typedef struct {
@@ -16,10 +18,11 @@ typedef struct {
 
 typedef enum { HCCL_LEFT_TO_PYTHON, HCCL_MESH, HCCL_STAR } hccl_pattern;
 
-/* A `Rule` of hccl_mpi/selection/rules.py. Each range leaves out its end. */
+/* A `Rule` of hccl_mpi/rules.py. Each range leaves out its end. */
 typedef struct {
     uint32_t collectives, races_links; /* Each has a bit for each collective. */
     int64_t size_classes[2], ranks[2];
+    bool needs_users_op;
     hccl_pattern pattern;
     int64_t slice_bytes;
     int32_t lanes, link, label;

@@ -89,6 +89,12 @@ bool ask_from_python(communicator *comm, hccl_callback callback, byte_string que
         PyErr_Clear(); /* The program is near the limit, and on plain MPI would not reach it. */
         succeeded = true;
     }
+    if (!succeeded && callback == HCCL_PLAN &&
+        (PyErr_ExceptionMatches(PyExc_ImportError) ||
+         PyErr_ExceptionMatches(PyExc_RecursionError))) {
+        PyErr_Clear(); /* The selector cannot be loaded while Python ends, or deep in a stack. */
+        succeeded = plan_in_another_process(comm->group->family, question, answer);
+    }
     if (interruption) {
         raise_exception(interruption);
     }

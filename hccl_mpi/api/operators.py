@@ -67,6 +67,7 @@ class Operator:
         self._number = zlib.crc32(executor.name.encode()) >> 1 or 1
         if taken := operator_names.get(self._number):
             raise InputError(f"the name {executor.name!r} clashes with the operator {taken!r}")
+        planner.load_selector()  # No other process could plan it.
         operator_names[self._number], planner.operators[self._number] = executor.name, executor
 
     def __call__(

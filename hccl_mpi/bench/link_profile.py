@@ -7,8 +7,8 @@ import numpy as np
 from mpi4py import MPI
 
 from hccl_mpi.api.comm import Comm
-from hccl_mpi.executors.profile import Layer
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Layer
 
 LARGE_BYTES = 8 << 20
 SMALL_CALLS = 100

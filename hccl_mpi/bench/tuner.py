@@ -60,9 +60,8 @@ class Tuner:
         self._comm, self._watch = comm, watch
         session = comm._session
         self.profile = measure_profile(watch.world, session.context.topology)
-        planner = replace(
-            session.planner, profile=session.planner.profile.with_measured(self.profile)
-        )
+        profile = session.planner.profile.with_measured(self.profile)
+        planner = session.planner.numbered(profile=profile)
         self._untuned = plan_context(planner, session.members)
         self.shape = shape_of(self._untuned.topology)
 
@@ -108,7 +107,7 @@ class Tuner:
         comm, session = self._comm, self._comm._session
         # For any size: a block of one element can put a tiny call into a larger class.
         entries = (Entry(span.collective, 0, ANY_SIZE, choice),) if choice else ()
-        planner = replace(self._untuned.planner, tuning=Tuning(self.shape, entries))
+        planner = self._untuned.planner.numbered(tuning=Tuning(self.shape, entries))
 
         def prepare() -> None:
             session.use_planner(planner)

@@ -8,12 +8,12 @@ import runpy
 from hccl_mpi.cli import add_load_argument, files_to_load
 from hccl_mpi.cli._shape_options import add_shape_arguments, topology_from
 from hccl_mpi.executors import Call
-from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
-from hccl_mpi.executors.profile import Profile
 from hccl_mpi.result_codes import InputError
+from hccl_mpi.schedule.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.schedule.collectives import collective_named
 from hccl_mpi.selection import Decision, parse_algo, select
 from hccl_mpi.selection.tuning import FIGURES, UNSIZED, Tuning, load_tuning
+from hccl_mpi.topology.profile import Profile
 
 _SIZE = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?\s*", re.IGNORECASE)
 

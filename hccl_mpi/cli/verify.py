@@ -7,9 +7,9 @@ from hccl_mpi.cli import add_load_argument
 from hccl_mpi.cli._call_options import load_algorithms
 from hccl_mpi.cli._shape_options import add_shape_arguments, shape_given, topology_from
 from hccl_mpi.executors import Call, registry
-from hccl_mpi.executors.cost import LARGE_CALL
 from hccl_mpi.formatting import format_count
 from hccl_mpi.result_codes import InputError
+from hccl_mpi.rules import LARGE_CALL
 from hccl_mpi.schedule.collectives import ROOTED, Collective, collective_named
 from hccl_mpi.schedule.verifier import verify
 from hccl_mpi.topology import Topology

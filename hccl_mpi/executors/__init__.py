@@ -1,8 +1,8 @@
 """The registry of executors, each of which writes a rank's schedule from algorithms."""
 
 from hccl_mpi.executors import flat, multi_level
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import names
+from hccl_mpi.schedule.call import Call
 
 flat.register_all()
 multi_level.register_all()

@@ -6,12 +6,12 @@ from hccl_mpi.algorithms import tiered
 from hccl_mpi.algorithms.ahc import Ahc
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors import hccl_names, hierarchical
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN, all_inputs, output_all, ring_or_nhr
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.executors.tiers import Hierarchy, hierarchy_of
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import ALLGATHERS, Collective
 from hccl_mpi.topology import Topology
 

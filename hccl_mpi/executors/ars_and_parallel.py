@@ -10,11 +10,11 @@ from functools import lru_cache, partial
 
 from hccl_mpi.algorithms import tiered
 from hccl_mpi.algorithms.group import Group, join, split
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import UP_AND_DOWN, ring_or_nhr
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.topology import Topology
 
 Rows = Sequence[Sequence[int]]

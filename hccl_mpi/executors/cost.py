@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from math import inf
 
 from hccl_mpi.algorithms.catalog import Cost
-from hccl_mpi.executors.call import KIB, Call
-from hccl_mpi.executors.profile import Layer
 from hccl_mpi.executors.wiring import network_ports
 from hccl_mpi.native import lib
 from hccl_mpi.records import NamedTuple
+from hccl_mpi.schedule.call import KIB, Call
+from hccl_mpi.topology.profile import Layer
 
 BETWEEN_DIES = 3  # It follows the three levels in `layers`.
 
@@ -19,8 +19,6 @@ CONTEXT_SWITCH = 5e-6
 # For each further chunk of a message: to pack it, and to unpack or sum it at the other end.
 PER_CHUNK = 50e-9
 
-# From here on, data crosses between dies and between pods as seldom as it can.
-LARGE_CALL = 256 * KIB
 # Without a rule, a slice holds this much of the vector, or more to keep its chunks this large.
 SLICE_BYTES = 256 * KIB
 CHUNK_BYTES = 32 * KIB

@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 
 from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.executors import hccl_names
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, names, register
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule import builder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, collective_named
 from hccl_mpi.schedule.verifier import verify
 from hccl_mpi.topology import Topology

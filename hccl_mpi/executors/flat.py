@@ -8,10 +8,10 @@ from hccl_mpi.algorithms import catalog, compose
 from hccl_mpi.algorithms.catalog import Algorithm, Cost
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors import wiring
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, Restriction, multiple, register
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, ROOTED, SCANS, Collective
 from hccl_mpi.topology import Topology
 

@@ -14,13 +14,14 @@ from hccl_mpi.algorithms import catalog, compose, mesh, tiered, tree
 from hccl_mpi.algorithms.catalog import Algorithm, Cost
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.executors import cost, flat, hccl_names
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.executors.tiers import Hierarchy, hierarchy_of
 from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.native import lib
+from hccl_mpi.rules import LARGE_CALL
 from hccl_mpi.schedule.builder import ScheduleBuilder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
     REDUCE_SCATTERS,
@@ -76,7 +77,7 @@ def recipes(call: Call, pins: Pins, hierarchies: Sequence[Hierarchy] | None = No
                 # A Reduce in parts sends the sums on to the root, past the busiest link's volume.
                 resends = call.collective is _C.REDUCE and top.parts > 1
                 sends_more = top.stage.cost.volume > MOST_EXTRA_VOLUME * least or resends
-                is_wasteful = call.nbytes >= cost.LARGE_CALL and sends_more
+                is_wasteful = call.nbytes >= LARGE_CALL and sends_more
                 follows = each.follows_levels and not is_wasteful and call.collective not in _DEALT
                 found.append(_recipe(call, each, [*inner, top])._replace(follows_levels=follows))
     return found

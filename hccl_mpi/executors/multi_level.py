@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Pins, Restriction, register
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import ALLGATHERS, REDUCE_SCATTERS, SCANS, Collective
 
 MOST_AHC_PIECES = 840

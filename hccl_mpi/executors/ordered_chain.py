@@ -5,11 +5,11 @@ from functools import partial
 from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.algorithms.group import join
 from hccl_mpi.algorithms.ordered_chain import Chain
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import all_inputs, consecutive_runs
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import ScheduleBuilder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, Collective
 from hccl_mpi.topology.topology import partitions_inside_hosts
 

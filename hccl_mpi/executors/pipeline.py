@@ -6,11 +6,11 @@ from hccl_mpi.algorithms import tiered
 from hccl_mpi.algorithms.catalog import Cost
 from hccl_mpi.algorithms.group import Group
 from hccl_mpi.algorithms.pipeline import Pipeline
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.executors.hierarchical import write_tiers
 from hccl_mpi.executors.registry import Pins, Recipe, multiple
 from hccl_mpi.schedule.builder import ScheduleBuilder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import ALLGATHERS, Collective
 from hccl_mpi.topology import Topology
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from math import ceil
 
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.cost import Stage
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.schedule.builder import ScheduleBuilder
+from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import Collective
 
 # The algorithm, or family of algorithms, that is forced at each level.

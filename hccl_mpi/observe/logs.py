@@ -1,11 +1,13 @@
 """What HCCL_ENTRY_LOG_ENABLE and HCCL_DEBUG_CONFIG write, through the logger "hccl_mpi"."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hccl_mpi.native import ffi
 from hccl_mpi.observe.signatures import Signature
-from hccl_mpi.selection import Decision
+
+if TYPE_CHECKING:
+    from hccl_mpi.selection import Decision
 
 
 class _Logger:
@@ -48,7 +50,7 @@ def log_resources(topics: frozenset[str], rank: int, description: str) -> None:
         logger.info("rank %d: RESOURCE %s", rank, description)
 
 
-def log_plan(topics: frozenset[str], rank: int, decision: Decision, plan: bytes) -> None:
+def log_plan(topics: frozenset[str], rank: int, decision: "Decision", plan: bytes) -> None:
     if "alg" in topics:
         logger.info("rank %d: ALG %s", rank, decision)
     header = ffi.from_buffer("hccl_plan *", plan)
@@ -64,7 +66,7 @@ def log_plan(topics: frozenset[str], rank: int, decision: Decision, plan: bytes)
         log_resources(topics, rank, f"{name}: a plan of {len(plan)} bytes, {slots}; {peers}")
 
 
-def _describe_peers(decision: Decision, rank: int) -> str:
+def _describe_peers(decision: "Decision", rank: int) -> str:
     from hccl_mpi.topology.matcher import peers_by_link
 
     exchanges = decision.schedule(rank).exchanges

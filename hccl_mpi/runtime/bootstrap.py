@@ -5,7 +5,7 @@ import sys
 import zlib
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
@@ -13,6 +13,7 @@ from hccl_mpi.errors import BadValue, HcclError, MismatchError, as_bad_value
 from hccl_mpi.formatting import contrast, format_ranks, ranks_by_value
 from hccl_mpi.native import entry
 from hccl_mpi.observe.logs import log_resources, logger, open_logs
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError, Result
 from hccl_mpi.runtime import finalize, job, monitoring, profiling
 from hccl_mpi.runtime.config import Options, misspelt_variables, read_options

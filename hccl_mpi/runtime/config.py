@@ -5,13 +5,15 @@ import numbers
 import os
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hccl_mpi.executors.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError
+from hccl_mpi.schedule.call import DEFAULT_BUFFER_SIZE
 from hccl_mpi.schedule.program import LinkKind
-from hccl_mpi.selection import Forced, parse_algo
+
+if TYPE_CHECKING:
+    from hccl_mpi.selection import Forced
 
 SMALLEST_BUFFER = 128
 LARGEST_BUFFER = 1 << 40
@@ -51,7 +53,7 @@ class RetryLimits(NamedTuple):
 
 
 class Options(NamedTuple):
-    algo: Forced | None = None
+    algo: "Forced | None" = None
     engine: EngineSetting = ENGINE_SETTINGS["auto"]
     links: str = "auto"
     buffer_size: int = DEFAULT_BUFFER_SIZE
@@ -135,7 +137,9 @@ def _word(meanings: Mapping[str, object], value: Any) -> object:
     return meanings[word]
 
 
-def _algo(value: Any) -> Forced | None:
+def _algo(value: Any) -> "Forced | None":
+    from hccl_mpi.selection import parse_algo
+
     if not isinstance(value, str):
         raise _Expected("a string such as 'ring' or 'allreduce=level0:NA;level1:NHR'")
     return None if value.strip().lower() in ("", "auto") else parse_algo(value)

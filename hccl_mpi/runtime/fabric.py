@@ -10,17 +10,17 @@ import time
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from mpi4py import MPI
 
-from hccl_mpi.executors.profile import Profile, assumed_profile
 from hccl_mpi.native import entry, ffi, lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.runtime import interposition, job, machine
 from hccl_mpi.runtime.shared_memory import RING_SIZES, OwnFile, SegmentHandle, Segments
 from hccl_mpi.topology import Topology
 from hccl_mpi.topology.discovery import discover
 from hccl_mpi.topology.object_allgather import allgather, allgather_in_rounds
+from hccl_mpi.topology.profile import Profile, assumed_profile
 
 fabrics: list["Fabric"] = []
 between_jobs: set["Fabric"] = set()  # Those in use that have spawned or connected processes.

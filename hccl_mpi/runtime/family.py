@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
-from hccl_mpi.executors.registry import executors
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Reason
@@ -13,7 +12,7 @@ from hccl_mpi.runtime.config import EngineSetting, Options
 from hccl_mpi.runtime.fabric import Fabric
 from hccl_mpi.runtime.helper_process import python_command
 from hccl_mpi.runtime.mesh_rules import mesh_rules
-from hccl_mpi.runtime.planner import plan_context, shared_planner
+from hccl_mpi.runtime.planner import Planner, load_selector, plan_context, shared_planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.topology import Topology
 
@@ -51,6 +50,12 @@ def choose_engine(
     return Engine("aicpu", "the call goes on while the caller works")
 
 
+def _has_users_algorithms() -> bool:
+    from hccl_mpi.executors.registry import executors
+
+    return any(each.in_order is None for kind in Collective for each in executors(kind))
+
+
 class Family:
     """It fills in an `hccl_family`, from which C makes the communicators."""
 
@@ -67,7 +72,7 @@ class Family:
         self.fabric, self.members, self.options = fabric, members, options
         self.serves_compiled_code = serves_compiled_code
         actual, rank = fabric.topology.subset(members), members.index(fabric.rank)
-        self.planner = shared_planner(
+        planner = Planner(
             actual,
             table,
             options,
@@ -78,6 +83,7 @@ class Family:
             fabric.oversubscribed,
             MPI.get_vendor()[0],
         )
+        self.planner = shared_planner(planner)
         context = plan_context(self.planner, tuple(range(len(members))))
         told, host = context.topology, actual.hosts[actual.host_of(rank)]
         # A rank table can part the ranks of a host, but never join those of two.
@@ -120,19 +126,19 @@ class Family:
             "die_count": actual.die_count,
             "engines": engines,
             "planner": self.planner.number,
-            "rules": self._keep("hccl_rule[]", mesh_rules(self.planner)),
+            "rules": mesh_rules(self.planner),
             "keeps_plans": options.engine.replays,
             "logs_calls": options.logs_entries,
             "traces_calls": bool(options.trace),
             "serves_compiled_code": self.serves_compiled_code,
             "has_open_mpis_fortran": self.serves_compiled_code and fabric.has_open_mpis_fortran,
-            **(self._describe_planner_process() if self.serves_compiled_code else {}),
+            **self._describe_planner_process(),
         }
 
     def _describe_planner_process(self) -> dict[str, Any]:
         """Another process would not have the user's own algorithms."""
-        is_own = (each.in_order is None for kind in Collective for each in executors(kind))
-        if (self.options.algo or self.planner.tuning) and any(is_own):
+        if (self.options.algo or self.planner.tuning) and _has_users_algorithms():
+            load_selector()
             return {}
         words = python_command("hccl_mpi.runtime.planner", "serve")
         command = [self._keep("char[]", word) for word in words]

@@ -3,9 +3,11 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from hccl_mpi.records import NamedTuple
+
+# Not pathlib's, whose import would add to the start of every compiled program.
+Path = str | os.PathLike[str]
 
 
 class Share(NamedTuple):
@@ -35,17 +37,17 @@ def random_name() -> int:
     return int.from_bytes(os.urandom(8)) >> 2 or 1
 
 
-def own_share(root: Path = Path("/")) -> Share:
+def own_share(root: Path = "/") -> Share:
     quota, cgroup = min(_cpu_limits(root), default=(math.inf, ""))
-    kernel = read_word(root / "proc/sys/kernel/random/boot_id")
+    kernel = read_word(f"{root}/proc/sys/kernel/random/boot_id")
     return Share(kernel, frozenset(os.sched_getaffinity(0)), cgroup, quota)
 
 
-def memory_limit(root: Path = Path("/")) -> int:
+def memory_limit(root: Path = "/") -> int:
     """The bytes that this process could hold at most."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for home in _cgroups(root, "memory"):
-        word = read_word(home / "memory.max") or read_word(home / "memory.limit_in_bytes")
+        word = read_word(f"{home}/memory.max") or read_word(f"{home}/memory.limit_in_bytes")
         limits += [int(word)] if word.isdigit() else []
     return min(limits)
 
@@ -75,26 +77,27 @@ def cores_for_one_rank(own: Share, shares: Sequence[Share]) -> int:
 
 def read_word(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        with open(path) as file:
+            return file.read().strip()
     except OSError:
         return ""
 
 
-def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+def _cgroups(root: Path, controller: str) -> Iterator[str]:
     """The directories of this process's cgroup and of those above it, in either version."""
-    for line in read_word(root / "proc/self/cgroup").splitlines():
+    for line in read_word(f"{root}/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / each for each in (own, *own.parents))
+            names = [f"{root}/sys/fs/cgroup/{controllers}", *filter(None, path.split("/"))]
+            yield from ("/".join(names[:depth]) for depth in range(len(names), 0, -1))
 
 
 def _cpu_limits(root: Path) -> Iterator[tuple[float, str]]:
     for home in _cgroups(root, "cpu"):
-        words = read_word(home / "cpu.max").split() or [
-            read_word(home / "cpu.cfs_quota_us"),
-            read_word(home / "cpu.cfs_period_us"),
+        words = read_word(f"{home}/cpu.max").split() or [
+            read_word(f"{home}/cpu.cfs_quota_us"),
+            read_word(f"{home}/cpu.cfs_period_us"),
         ]
         if all(word.isdigit() for word in words):
             # Containers see their own cgroups under one path, so the inode tells them apart.
-            yield int(words[0]) / int(words[1]), str(home.stat().st_ino)
+            yield int(words[0]) / int(words[1]), str(os.stat(home).st_ino)

@@ -1,18 +1,22 @@
-"""The selector's rules as a table, from which csrc/plan/mesh_plan.c plans small calls by itself."""
+"""The selector's rules as a table, from which csrc/plan/mesh_plan.c plans calls by itself."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
-from hccl_mpi.executors.cost import LARGE_CALL
-from hccl_mpi.native import lib
+from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.signatures import label_of
+from hccl_mpi.rules import (
+    LARGE_CALL,
+    RULES,
+    STREAMING_BYTES,
+    Rule,
+    races_links,
+)
 from hccl_mpi.runtime.planner import Planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.plan import LINK_CODES
 from hccl_mpi.schedule.program import LinkKind
-from hccl_mpi.selection.decision import races_links
-from hccl_mpi.selection.rules import RULES, Rule
 
 _PATTERNS = {
     "single": lib.HCCL_MESH,
@@ -20,39 +24,44 @@ _PATTERNS = {
     "mesh_one_shot": lib.HCCL_MESH,
     "star": lib.HCCL_STAR,
 }
-_END: dict[str, Any] = {"collectives": 0}
+_NO_RULES = ffi.new("hccl_rule[1]")
 
 
-@lru_cache(maxsize=16)
-def mesh_rules(planner: Planner) -> list[dict[str, Any]]:
-    """The `hccl_rule`s of the calls that nothing but the rules decides, whatever the dies."""
+def mesh_rules(planner: Planner) -> Any:
+    """The `hccl_rule`s of the calls that nothing but the rules decides. They last for good."""
     options = planner.options
     has_other_say = options.algo or options.engine.link or planner.tuning or planner.table
     if has_other_say or options.debug_topics:
-        return [_END]
+        return _NO_RULES
     shares = not planner.why_no_segments and options.links != "p2p"
-    can_read = shares and planner.can_read_peers
+    has_dies = planner.actual.die_count > planner.actual.host_count
+    too_large = LARGE_CALL if has_dies else STREAMING_BYTES
+    return _table(shares, shares and planner.can_read_peers, planner.oversubscribed, too_large)
+
+
+@cache
+def _table(shares: bool, can_read: bool, oversubscribed: bool, too_large: int) -> Any:
     offered = {LinkKind.p2p: True, LinkKind.shared_memory: shares, LinkKind.single_copy: can_read}
     rows = [
-        _row(rule, can_read)
+        _row(rule, can_read, too_large)
         for rule in RULES
         if offered[rule.link]
-        and rule.oversubscribed in (None, planner.oversubscribed)
-        and not rule.whole_blocks
-        and rule.nbytes.start < LARGE_CALL
+        and rule.oversubscribed in (None, oversubscribed)
+        and rule.nbytes.start < too_large
         and rule.ranks.start <= lib.HCCL_MOST_MESH_RANKS
     ]
-    return [*rows, _END]
+    return ffi.new("hccl_rule[]", [*rows, {}])
 
 
-def _row(rule: Rule, can_read: bool) -> dict[str, Any]:
+def _row(rule: Rule, can_read: bool, too_large: int) -> dict[str, Any]:
     most_ranks = min(rule.ranks.stop - 1, lib.HCCL_MOST_MESH_RANKS)
     raced = (each for each in rule.collectives if races_links(each, most_ranks, rule.link))
     return {
         "collectives": _bits(rule.collectives),
         "races_links": _bits(raced) if can_read else 0,
-        "size_classes": [rule.nbytes.start, min(rule.nbytes.stop, LARGE_CALL)],
+        "size_classes": [rule.nbytes.start, min(rule.nbytes.stop, too_large)],
         "ranks": [rule.ranks.start, most_ranks + 1],
+        "needs_users_op": bool(rule.whole_blocks),
         "pattern": _PATTERNS.get(rule.executor, lib.HCCL_LEFT_TO_PYTHON),
         "slice_bytes": rule.slice_bytes,
         "lanes": rule.lanes,

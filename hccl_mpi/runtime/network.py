@@ -4,10 +4,10 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
 
-from hccl_mpi.executors.profile import FAST_GBITS
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.runtime.machine import read_word
+from hccl_mpi.topology.profile import FAST_GBITS
 
 
 class Network(NamedTuple):

@@ -3,7 +3,6 @@
 import signal
 import sys
 import threading
-from dataclasses import asdict
 from types import FrameType
 from typing import Any
 
@@ -34,7 +33,7 @@ def take_notes(with_stats: bool, with_own_thread: bool = False) -> dict[str, Any
         "thread_for_signals": threading.main_thread().native_id if _handles_signals() else None,
         "compiled_code_uses_mpi": interposition.compiled_code_uses_mpi(),
         "gpus": gpus.describe_use(stats) if stats else None,
-        "stats": asdict(stats) if stats else None,
+        "stats": vars(stats) if stats else None,
     }
 
 

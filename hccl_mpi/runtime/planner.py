@@ -10,35 +10,45 @@ import pickle
 import signal
 import struct
 from array import array
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
-from hccl_mpi.executors import Call
-from hccl_mpi.executors.profile import Profile
-from hccl_mpi.executors.registry import Executor
 from hccl_mpi.gc_pause import collection_paused
 from hccl_mpi.native import lib
 from hccl_mpi.observe.logs import log_plan
 from hccl_mpi.observe.signatures import label_of
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Fallback, InputError
+from hccl_mpi.rules import neighborhood_choice
 from hccl_mpi.runtime.config import Options
+from hccl_mpi.schedule.call import LARGE_JOB_RANKS, Call
 from hccl_mpi.schedule.collectives import CALL_KINDS, Collective, Neighborhood
 from hccl_mpi.schedule.neighbors import Neighbors
 from hccl_mpi.schedule.plan import pack
-from hccl_mpi.selection import Decision, select
-from hccl_mpi.selection.decision import LARGE_JOB_RANKS
-from hccl_mpi.selection.rules import neighborhood_choice
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Profile
 
 if TYPE_CHECKING:
+    from hccl_mpi.executors.registry import Executor
+    from hccl_mpi.selection import Decision
     from hccl_mpi.selection.tuning import Tuning
 
 # By the number that a user's operator has in place of a root.
-operators: dict[int, Executor] = {}
+operators: dict[int, "Executor"] = {}
 
+_numbers = itertools.count(1)
 _LENGTH = struct.Struct("N")
+
+
+@cache
+def load_selector() -> Callable[..., "Decision"]:
+    """With all executors and algorithms, which a job on one host may never need. Once Python is
+    ending it can import nothing, and only another process can plan."""
+    with collection_paused():
+        from hccl_mpi.selection import select
+    return select
 
 
 class Question(NamedTuple):
@@ -63,20 +73,22 @@ class Question(NamedTuple):
         return cls(*fields)
 
 
-@dataclass(frozen=True, eq=False)
-class Planner:
+class Planner(NamedTuple):
     """All that the plans of a family of communicators rest on. It is the same on every rank."""
 
     actual: Topology
     table: Topology | None  # It replaces the actual topology.
     options: Options
     tuning: "Tuning | None" = None
-    profile: Profile = Profile()  # noqa: RUF009
+    profile: Profile = Profile()
     why_no_segments: str = ""
     can_read_peers: bool = False
     oversubscribed: bool = False
     mpi_vendor: str = ""
-    number: int = field(default_factory=itertools.count(1).__next__, init=False)
+    number: int = 0  # Under which the plan table keeps its plans.
+
+    def numbered(self, **changes: Any) -> "Planner":
+        return self._replace(**changes, number=next(_numbers))
 
     def answer(self, packed: bytes) -> bytes:
         """A plan, or one byte: the `hccl_reason` why MPI runs such calls."""
@@ -146,12 +158,12 @@ class PlanContext:
             planner.profile,
         )
 
-    def decide(self, call: Call, operator: Executor | None = None) -> Decision:
+    def decide(self, call: Call, operator: "Executor | None" = None) -> "Decision":
         tuning, options = self.planner.tuning, self.planner.options
         preset, engine = tuning.preset(call) if tuning else None, options.engine
-        return select(call, options.algo, preset, operator, (engine.word, engine.link))
+        return load_selector()(call, options.algo, preset, operator, (engine.word, engine.link))
 
-    def recall(self, call: Call) -> Decision:
+    def recall(self, call: Call) -> "Decision":
         """As `decide`, but once for all roots that stand alike, in place or not."""
         # These may name a user's algorithm, which is verified for each root.
         if self.planner.options.algo or self.planner.tuning:
@@ -160,7 +172,7 @@ class PlanContext:
         kind = call.collective, call.nbytes, call.op_kind, call.root == 0, *around_root
         if kind not in self._decisions:
             self._decisions[kind] = self.decide(call)
-        return replace(self._decisions[kind], call=call)
+        return self._decisions[kind]._replace(call=call)
 
     def plan_neighbors(self, neighbors: Neighbors, kind: Neighborhood) -> bytes:
         """It holds for every size."""
@@ -179,7 +191,7 @@ class PlanContext:
 
 plan_context = lru_cache(maxsize=256)(PlanContext)
 # Families that are set up alike share their plans, so that a short-lived one starts fast.
-shared_planner = lru_cache(maxsize=16)(Planner)
+shared_planner = lru_cache(maxsize=16)(Planner.numbered)
 
 
 def _splits_user_ops(vendor: str, size: int) -> bool:

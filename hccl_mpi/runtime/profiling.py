@@ -11,7 +11,6 @@ from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime import interposition
-from hccl_mpi.runtime.clocks import agree_on_offset
 from hccl_mpi.runtime.fabric import Fabric, wishes
 from hccl_mpi.runtime.faults import watchdog
 from hccl_mpi.runtime.helper_process import python_command
@@ -38,6 +37,8 @@ def start_with_job(session: Session, comm: MPI.Intracomm, contexts: list[int]) -
     fabric = session.family.fabric
     if not any(reports := Reports(*fabric.wishes)):
         return
+    from hccl_mpi.runtime.clocks import agree_on_offset
+
     trouble = _why_unwritable(reports.profile) if reports.profile and not session.rank else ""
     if reports.profile and (trouble := allgather(comm, trouble)[0]):
         raise BadValue(f"the profile {reports.profile!r} {trouble}", Result.OPEN_FILE_FAILURE)

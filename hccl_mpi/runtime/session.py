@@ -4,7 +4,6 @@ C makes it, with no `__init__`, so each part is made when it is first needed. Co
 it too, and so that they start soon, nothing here may import NumPy.
 """
 
-import weakref
 from array import array
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -14,7 +13,7 @@ from mpi4py import MPI
 from hccl_mpi.arguments.invocation import Invocation
 from hccl_mpi.errors import BadValue, HcclError
 from hccl_mpi.native import BoundCall, entry, ffi, lib
-from hccl_mpi.observe.stats import REASONS, Counts, Stats, retire, stats_of
+from hccl_mpi.observe.stats import REASONS, Counts, Stats, stats_of
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.config import Options
 from hccl_mpi.runtime.family import Engine, Family, choose_engine
@@ -130,8 +129,7 @@ class Session(NativeSession):
 
     @cached_property
     def counts(self) -> Counts:
-        weakref.finalize(self, retire, counts := Counts()).atexit = False
-        return counts
+        return Counts()
 
     def stats(self) -> Stats:
         hand_overs = array("Q", self.packed_hand_overs)

@@ -1,37 +1,24 @@
 """The selector's answer, with the slice size that follows from the scratch cap."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from hccl_mpi.executors import cost
-from hccl_mpi.executors.call import Call
 from hccl_mpi.executors.registry import Executor, Recipe
 from hccl_mpi.formatting import format_bytes, format_count
 from hccl_mpi.native import lib
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.rules import ALIGNMENT, PACKING_ROOMS, STREAMING_BYTES, Choice, races_links
 from hccl_mpi.schedule.builder import ScheduleBuilder
-from hccl_mpi.schedule.collectives import ALLGATHERS, REDUCE_SCATTERS, ROOTED, Collective
+from hccl_mpi.schedule.call import Call
+from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
 from hccl_mpi.schedule.placement import place
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.schedule.program import LinkKind
 
-ALIGNMENT: int = lib.HCCL_ALIGNMENT
 MAX_LANES: int = lib.HCCL_MAX_LANES
 RUNNERS_UP = 3
-# A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
-PACKING_ROOMS = 2
-# Larger outputs would only push the inputs out of the cache, so they are written past it.
-STREAMING_BYTES = 8 << 20
-LARGE_JOB_RANKS = 4096
 MAX_WINDOW = 256 << 20  # Of all blocks together, so that no message comes near 2**31 bytes.
-
-
-class Choice(NamedTuple):
-    executor: str
-    link: LinkKind
-    slice_bytes: int  # The preferred window of one block.
-    lanes: int
 
 
 class RunnerUp(NamedTuple):
@@ -40,8 +27,7 @@ class RunnerUp(NamedTuple):
     seconds: float
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     call: Call
     executor: Executor
     recipe: Recipe
@@ -51,7 +37,7 @@ class Decision:
     reason: str = ""
     is_by_rule: bool = False
     # Ranks the other ways to run the call. Only explanations pay for that.
-    rivals: Callable[[], list["Decision"]] = field(default=list, compare=False, repr=False)
+    rivals: Callable[[], list["Decision"]] = list
 
     @classmethod
     def fitted(cls, call: Call, executor: Executor, recipe: Recipe, choice: Choice) -> "Decision":
@@ -156,16 +142,6 @@ class Decision:
         where = f"{format_count(call.size, 'rank')} on {format_count(hosts, 'host')}"
         lines = [f"  {label:<12}{text}" for label, text in rows]
         return "\n".join([f"{call.collective.method}{amount}, {where}{root}", *lines])
-
-
-def races_links(collective: Collective, size: int, link: LinkKind) -> bool:
-    """For blocks with one reader, whom the sender waits for anyway. A single copy would make it
-    wait, and some programs count on a root that runs ahead."""
-    if link is not LinkKind.shared_memory:
-        return False
-    if collective in ALLGATHERS:
-        return size == 2
-    return collective in (Collective.ALLTOALL, Collective.ALLTOALLV)
 
 
 def _windows(call: Call, recipe: Recipe) -> int:

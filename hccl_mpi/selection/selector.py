@@ -2,31 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from hccl_mpi.executors import hccl_names
-from hccl_mpi.executors.call import KIB, Call
-from hccl_mpi.executors.cost import CHUNK_BYTES, LARGE_CALL, SLICE_BYTES, network_chunk_bytes
+from hccl_mpi.executors.cost import CHUNK_BYTES, SLICE_BYTES, network_chunk_bytes
 from hccl_mpi.executors.multi_level import NESTED
 from hccl_mpi.executors.registry import Executor, Pins, Recipe, executors, find, names
 from hccl_mpi.executors.wiring import is_wired
 from hccl_mpi.native import lib
 from hccl_mpi.result_codes import Fallback, InputError, Reason, Result
+from hccl_mpi.rules import LARGE_CALL, RULES, Choice, Rule
+from hccl_mpi.schedule.call import KIB, LARGE_JOB_RANKS, Call
 from hccl_mpi.schedule.collectives import ALLGATHERS, PAIR_COUNTS, REDUCING, ROOTED, Collective
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection.algo_option import Forced, Request, resolve
-from hccl_mpi.selection.decision import LARGE_JOB_RANKS, MAX_LANES, Choice, Decision
-from hccl_mpi.selection.rules import RULES, Rule
+from hccl_mpi.selection.decision import MAX_LANES, Decision
 from hccl_mpi.topology.topology import LARGEST_CELL, partitions_inside_hosts
 
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
 LONG_MESSAGE = 1024 * KIB
 TUNED_EXECUTORS = 6
-# An op may need its vector whole, so we never split it. An MPI that does wins on longer ones.
-LONGEST_WHOLE_VECTOR = 128 * KIB
 # These only ever put a run of ranks to the left of the next run, so an op need not commute.
 _JOIN_NEIGHBOURS = ("recursive_doubling", "tree")
 
@@ -48,7 +45,7 @@ def select(
     if operator:
         strict = call.strict or call.op_kind == lib.HCCL_DOES_NOT_COMMUTE
         decision = _decide(call._replace(strict=strict), operator)
-        decision = replace(decision, reason="it is the operator's own schedule")
+        decision = decision._replace(reason="it is the operator's own schedule")
     elif call.whole_blocks:
         decision = _for_a_users_op(call, forced)
     else:
@@ -58,7 +55,7 @@ def select(
     if link is None or link is decision.link or is_forced or not call.offers(link):
         return decision
     reason = f"{decision.reason}; the link is that of the engine {word}"
-    return replace(decision, link=link, reason=reason)
+    return decision._replace(link=link, reason=reason)
 
 
 def _among_registered(call: Call, forced: Forced | None, preset: Choice | None) -> Decision:
@@ -77,15 +74,16 @@ def _among_registered(call: Call, forced: Forced | None, preset: Choice | None) 
         note = f"; algo {asked} does not apply to {call.collective.method} on this shape"
     if decision is None:
         decision = _automatic(call, preset)
-        decision = replace(decision, reason=decision.reason + note)
-    return replace(decision, rivals=partial(_ranking, call))
+        decision = decision._replace(reason=decision.reason + note)
+    return decision._replace(rivals=partial(_ranking, call))
 
 
 def _for_a_users_op(call: Call, forced: Forced | None) -> Decision:
     """`forced` counts only if it can run."""
     commutes = call.op_kind == lib.HCCL_COMMUTES
-    is_long = call.collective is Collective.ALLREDUCE and call.nbytes > LONGEST_WHOLE_VECTOR
-    if is_long and commutes and call.mpi_splits_user_ops and not call.strict:
+    is_long = call.nbytes > lib.HCCL_LONGEST_WHOLE_VECTOR
+    mpi_splits = call.collective is Collective.ALLREDUCE and commutes and call.mpi_splits_user_ops
+    if is_long and mpi_splits and not call.strict:
         raise Fallback(Reason.OP_IS_SPLIT)
     for wish, strict in product((forced, None), (call.strict, True)):
         with suppress(InputError):
@@ -122,7 +120,7 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
     if preset is not None:
         try:
             decision = _decide(call, find(call.collective, preset.executor), choice=preset)
-            return replace(decision, reason="the tuning file says so")
+            return decision._replace(reason="the tuning file says so")
         except InputError as problem:
             note = f"; the tuning file's choice cannot run: {problem}"
     ranking, among = [], " among those that sum in rank order" if call.needs_order else ""
@@ -135,7 +133,7 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
     for rule in () if ranking else _rules(call):
         with suppress(InputError):
             decision = _decide(call, find(call.collective, rule.executor), choice=rule.choice)
-            return replace(decision, reason=rule.reason + note, is_by_rule=True)
+            return decision._replace(reason=rule.reason + note, is_by_rule=True)
     ranking = ranking or _ranking(call)
     if not ranking:
         raise InputError(
@@ -144,7 +142,7 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
             Result.MEMORY,
         )
     best = _with_long_messages(ranking)
-    return replace(best, reason=f"the least time in the cost model{among}{note}")
+    return best._replace(reason=f"the least time in the cost model{among}{note}")
 
 
 def _with_long_messages(ranking: Sequence[Decision]) -> Decision:
@@ -231,7 +229,7 @@ def _forced(call: Call, asked: Request, request: Request, preset: Choice | None)
     reason = f"forced by algo {asked}"
     if not asked.name and asked.levels != request.levels:
         reason += f", of which {request} applies to {call.collective.method} on this shape"
-    return replace(min(decisions, key=lambda each: each.seconds), reason=reason)
+    return min(decisions, key=lambda each: each.seconds)._replace(reason=reason)
 
 
 def _pool(call: Call, request: Request) -> tuple[list[str], Pins]:

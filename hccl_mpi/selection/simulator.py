@@ -14,11 +14,12 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from hccl_mpi.executors import cost
-from hccl_mpi.executors.profile import Layer
+from hccl_mpi.rules import ALIGNMENT
 from hccl_mpi.schedule.builder import Data, ScheduleBuilder, Shape, Transfer, Value
 from hccl_mpi.schedule.program import LinkKind
-from hccl_mpi.selection.decision import ALIGNMENT, Decision
+from hccl_mpi.selection.decision import Decision
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Layer
 
 # Past this many slices the pipeline is steady, and its pace is extrapolated.
 MOST_SLICES = 16

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hccl_mpi.executors import Call, names
-from hccl_mpi.executors.profile import Layer, Profile
 from hccl_mpi.formatting import format_count
 from hccl_mpi.result_codes import InputError, Result
+from hccl_mpi.rules import Choice
 from hccl_mpi.schedule.collectives import PAIR_COUNTS, Collective
 from hccl_mpi.schedule.program import LinkKind
-from hccl_mpi.selection.decision import Choice
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Layer, Profile
 from hccl_mpi.topology.rank_table.fields import MAX_RANKS, Field, read_json
 
 FORMAT = "hccl-mpi tuning"

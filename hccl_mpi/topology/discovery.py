@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from hccl_mpi.records import NamedTuple
 from hccl_mpi.topology.object_allgather import allgather_in_rounds
 from hccl_mpi.topology.topology import Topology
 

@@ -1,20 +1,19 @@
 """A division of the ranks into groups: hosts, dies or pods."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import cast
+from typing import Final, cast
 
 Ranks = tuple[int, ...]
 
 
-@dataclass(frozen=True)
 class Partition:
     """Groups are numbered in the order of their lowest ranks, and list their ranks ascending."""
 
-    group_of: tuple[int, ...]
-    labels: tuple[Hashable, ...]
+    def __init__(self, group_of: tuple[int, ...], labels: tuple[Hashable, ...]) -> None:
+        self.group_of: Final = group_of
+        self.labels: Final = labels
 
     @classmethod
     def by_label(cls, label_per_rank: Iterable[Hashable]) -> "Partition":
@@ -25,6 +24,14 @@ class Partition:
     @classmethod
     def whole(cls, size: int) -> "Partition":
         return cls((0,) * size, (None,))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Partition):
+            return NotImplemented
+        return (self.group_of, self.labels) == (other.group_of, other.labels)
+
+    def __hash__(self) -> int:
+        return hash((self.group_of, self.labels))
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -4,11 +4,13 @@ from array import array
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from math import isqrt, lcm
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from hccl_mpi.result_codes import InputError
-from hccl_mpi.topology.connections import Connections
 from hccl_mpi.topology.partition import Partition, Ranks
+
+if TYPE_CHECKING:
+    from hccl_mpi.topology.connections import Connections
 
 LARGEST_CELL = 16
 
@@ -25,7 +27,7 @@ class Topology:
         layer_ids: Sequence[int],
         layers: Sequence[Partition],
         die_partition: Partition,
-        connections: Connections | None = None,
+        connections: "Connections | None" = None,
     ) -> None:
         depth = [len(layer) for layer in layers].index(1) + 1
         self.layer_ids: Final = tuple(layer_ids[:depth])
@@ -55,7 +57,7 @@ class Topology:
         cls,
         layers: Mapping[int, Partition],
         dies: Iterable[Hashable] | None = None,
-        connections: Connections | None = None,
+        connections: "Connections | None" = None,
     ) -> "Topology":
         """`layers` maps each layer's id to its groups; the lowest holds the hosts."""
         ids = sorted(layers)

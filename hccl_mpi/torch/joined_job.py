@@ -109,7 +109,7 @@ def _join(meeting: Meeting, hosts: Sequence[str], timeout: timedelta) -> None:
 def _mapped_files() -> set[str]:
     return {
         word
-        for word in machine.read_word(Path("/proc/self/maps")).split()
+        for word in machine.read_word("/proc/self/maps").split()
         if word.startswith("/dev/shm/mpich_")
     }
 

@@ -18,14 +18,10 @@ UNUSED = {
     "difflib",
     "fractions",
     "hashlib",
-    "hccl_mpi.algorithms.ahc",
-    "hccl_mpi.algorithms.pipeline",
-    "hccl_mpi.algorithms.tiered",
-    "hccl_mpi.executors.custom",
-    "hccl_mpi.executors.hierarchical",
-    "hccl_mpi.executors.tiers",
-    "hccl_mpi.selection.simulator",
-    "hccl_mpi.executors.ahc",
+    "dataclasses",
+    "hccl_mpi.algorithms",
+    "hccl_mpi.executors",
+    "hccl_mpi.selection",
     "hccl_mpi.schedule.verifier",
     "hccl_mpi.api.streams",
     "hccl_mpi.topology.drawing",
@@ -34,12 +30,50 @@ UNUSED = {
     "hccl_mpi.topology.matcher",
     "hccl_mpi.observe.tracing",
     "hccl_mpi.api.one_sided",
-    "hccl_mpi.selection.tuning",
     "json",
     "logging",
     "pkgutil",
     "socket",
 }
+
+FOR_SEVERAL_LEVELS = {
+    "hccl_mpi.algorithms.ahc",
+    "hccl_mpi.algorithms.pipeline",
+    "hccl_mpi.algorithms.tiered",
+    "hccl_mpi.executors.ahc",
+    "hccl_mpi.executors.hierarchical",
+    "hccl_mpi.executors.tiers",
+}
+
+# C does not plan a sum of this size, and by then Python can import nothing.
+FIRST_PLAN_AT_EXIT = """\
+import os
+import numpy as np
+from mpi4py import MPI
+import hccl_mpi
+
+class Late:
+    def __init__(self):
+        self.comm, self.data = hccl_mpi.COMM_WORLD, np.ones(1 << 17)
+
+    def __del__(self, in_place=MPI.IN_PLACE, write=os.write):
+        self.comm.Allreduce(in_place, self.data)
+        write(1, b"%d %d\\n" % (self.data[-1], self.comm.stats().calls))
+
+late = Late()
+"""
+
+FIRST_PLAN_DEEP_IN_THE_STACK = """\
+import sys
+import numpy as np
+from mpi4py import MPI
+
+data = np.ones(1 << 17)
+sys.setrecursionlimit(30)
+MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, data)
+sys.setrecursionlimit(1000)
+print(data[-1], "hccl_mpi.selection" in sys.modules)
+"""
 
 WARNING_WITHOUT_FILES = """\
 import resource
@@ -59,8 +93,25 @@ def test_a_plain_job_does_not_import_what_it_does_not_use(tmp_path):
     script = tmp_path / "app.py"
     script.write_text(PLAIN_JOB)
     added = modules_of("-m", "hccl_mpi", script) - modules_of(script)
-    assert "hccl_mpi.algorithms.mesh" in added
+    assert "hccl_mpi.rules" in added
     assert not added & UNUSED
+
+
+def test_a_large_sum_on_one_host_loads_no_executor_of_several_levels():
+    modules = modules_of("-m", "hccl_mpi", "-c", PLAIN_JOB.replace("1024", "1 << 17"))
+    assert "hccl_mpi.algorithms.mesh" in modules and not modules & FOR_SEVERAL_LEVELS
+
+
+@pytest.mark.parametrize("launcher", [(), ("-m", "hccl_mpi")], ids=["imported", "launched"])
+def test_a_destructor_at_exit_may_need_the_first_plan(launcher):
+    job = mpi_job(3, *launcher, "-c", FIRST_PLAN_AT_EXIT)
+    assert (job.returncode, job.stdout, job.stderr) == (0, "3 1\n" * 3, "")
+
+
+def test_the_first_plan_needs_no_room_on_the_stack():
+    job = mpi_job(3, "-m", "hccl_mpi", "-c", FIRST_PLAN_DEEP_IN_THE_STACK)
+    assert (job.returncode, job.stdout.count("3.0"), job.stderr) == (0, 3, "")
+    assert "True" not in job.stdout
 
 
 def test_a_warning_appears_even_if_logging_cannot_be_imported():

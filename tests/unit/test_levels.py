@@ -10,12 +10,12 @@ from rank_tables import layered
 
 from hccl_mpi.executors import Call
 from hccl_mpi.executors.cost import BETWEEN_DIES
-from hccl_mpi.executors.profile import Profile, assumed_profile
 from hccl_mpi.native import lib
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.selection import select
 from hccl_mpi.selection.simulator import simulate
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Profile, assumed_profile
 from hccl_mpi.topology.rank_table import load_rank_table
 
 VECTOR = 4 << 20

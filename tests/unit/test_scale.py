@@ -107,7 +107,12 @@ def test_doubling_between_rows_costs_few_bytes():
 @pytest.mark.parametrize("collective", sorted(ROOTED), ids=lambda each: each.method)
 def test_roots_that_stand_alike_share_a_decision(collective, monkeypatch):
     topology, selections = Topology.from_hosts("aaabbbccd"), []
-    monkeypatch.setattr(planner_module, "select", lambda *a: selections.append(a) or select(*a))
+
+    def counted(*arguments):
+        selections.append(arguments)
+        return select(*arguments)
+
+    monkeypatch.setattr(planner_module, "load_selector", lambda: counted)
     planner = planner_for(topology)
     questions = [question(collective, 9, 32 << 10, root, rank=4) for root in range(9)]
     plans = list(map(planner.answer, questions))

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from hccl_mpi.cli.verify import prove
 from hccl_mpi.executors import Call, names
 from hccl_mpi.result_codes import InputError
+from hccl_mpi.rules import RULES
 from hccl_mpi.schedule.collectives import PAIR_COUNTS
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.plan import unpack
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection import Choice, candidates, parse_algo, select
-from hccl_mpi.selection.rules import RULES
 from hccl_mpi.topology import Topology
 
 ALLREDUCE = Call(C.ALLREDUCE, Topology.single_host(6), 1 << 22)

@@ -3,13 +3,13 @@
 import pytest
 
 from hccl_mpi.executors import Call
-from hccl_mpi.executors.profile import Layer, Profile
 from hccl_mpi.native import ffi
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection import Choice, select
 from hccl_mpi.selection.simulator import simulate
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Layer, Profile
 
 VECTOR = 4 << 20
 SLOW = Profile().with_network(gbits=1)

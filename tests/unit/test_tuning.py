@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from hccl_mpi.executors import Call
-from hccl_mpi.executors.profile import Profile
 from hccl_mpi.result_codes import InputError
 from hccl_mpi.schedule.collectives import Collective as C
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.selection import Choice
 from hccl_mpi.selection.tuning import MAX_FILE_BYTES, load_tuning, tuning_text
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Profile
 
 SAMPLE = Path(__file__).parents[1] / "tuning_version_1.json"
 THREE = Topology.single_host(3)

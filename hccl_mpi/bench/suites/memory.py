@@ -10,7 +10,7 @@ from hccl_mpi.bench.comparison import Bench, Configuration, Side, calling, mpis_
 from hccl_mpi.bench.results import MPI_SIDE, Row
 from hccl_mpi.bench.stopwatch import Stopwatch
 from hccl_mpi.bench.workload import Workload
-from hccl_mpi.executors.call import MIB
+from hccl_mpi.schedule.call import MIB
 
 
 def run(bench: Bench, cases: Sequence[Case]) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from hccl_mpi.bench.comparison import Bench, running_here
 from hccl_mpi.bench.patterns.snippet import Snippet
 from hccl_mpi.bench.results import Row
 from hccl_mpi.bench.suites.patterns import measure
-from hccl_mpi.executors.call import MIB
+from hccl_mpi.schedule.call import MIB
 
 # A rank's object, and its bytes where they matter.
 OBJECTS: dict[str, tuple[Callable[[int], Any], int]] = {

@@ -8,7 +8,6 @@ import os
 import sys
 import threading
 import time
-from pathlib import Path
 
 from hccl_mpi.formatting import format_ranks
 from hccl_mpi.native import ffi, lib
@@ -36,7 +35,7 @@ def is_lost(fabric: Fabric, rank: int) -> bool:
     if not is_watching:
         return False
     if rank in fabric.place_on_host:
-        state = read_word(Path(f"/proc/{fabric.pids[rank]}/stat")).rpartition(") ")[2]
+        state = read_word(f"/proc/{fabric.pids[rank]}/stat").rpartition(") ")[2]
         return state.startswith("Z") or not os.path.exists(f"/proc/{fabric.pids[rank]}")
     if lib.hccl_has_said_farewell(rank := _rank_in_job(fabric, rank)):
         return True

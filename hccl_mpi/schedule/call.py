@@ -1,15 +1,16 @@
 """What executors and the selector know of a call."""
 
-from hccl_mpi.executors.profile import Profile
 from hccl_mpi.native import lib
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.schedule.collectives import REDUCING, Collective, block_count
 from hccl_mpi.schedule.program import LinkKind
 from hccl_mpi.topology import Topology
+from hccl_mpi.topology.profile import Profile
 
 KIB = 1 << 10
 MIB = 1 << 20
 DEFAULT_BUFFER_SIZE = 16 * MIB
+LARGE_JOB_RANKS = 4096
 
 
 class Call(NamedTuple):

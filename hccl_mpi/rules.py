@@ -1,14 +1,16 @@
 """The selector's rules for one host. The first rule that covers a call, and can run it, decides.
 
 A rule cannot run if its link is missing, if strict mode bars its executor, or if its scratch does
-not fit. When none is left, the cost model decides.
+not fit. When none is left, the cost model decides. C follows the rules too, so they lie below the
+executors and the selector, which many jobs never load.
 """
 
 from collections.abc import Collection
 from functools import partial
 
-from hccl_mpi.executors.call import KIB, MIB, Call
+from hccl_mpi.native import lib
 from hccl_mpi.records import NamedTuple
+from hccl_mpi.schedule.call import KIB, MIB, Call
 from hccl_mpi.schedule.collectives import (
     ALLGATHERS,
     REDUCE_SCATTERS,
@@ -17,9 +19,22 @@ from hccl_mpi.schedule.collectives import (
     Collective,
 )
 from hccl_mpi.schedule.program import LinkKind
-from hccl_mpi.selection.decision import ALIGNMENT, PACKING_ROOMS, Choice
 
 ENDLESS = 1 << 80
+ALIGNMENT: int = lib.HCCL_ALIGNMENT
+# A chunk with gaps needs a copy on its way through MPI: each lane has room for one each way.
+PACKING_ROOMS = 2
+# From here on, data crosses between dies and between pods as seldom as it can.
+LARGE_CALL = 256 * KIB
+# Larger outputs would only push the inputs out of the cache, so they are written past it.
+STREAMING_BYTES = 8 * MIB
+
+
+class Choice(NamedTuple):
+    executor: str
+    link: LinkKind
+    slice_bytes: int  # The preferred window of one block.
+    lanes: int
 
 
 class Rule(NamedTuple):
@@ -145,12 +160,22 @@ _POINT_TO_POINT = (
 )
 
 RULES = (
-    Rule(list(C), "single", P2P, "one rank only copies", 256 * MIB, 1, ranks=up_to(1)),
+    Rule(list(C), "single", P2P, "one rank only copies", 4 * MIB, 1, ranks=up_to(1)),
     *_for_a_users_op(SHARED),
     *_for_a_users_op(P2P),
     *_THROUGH_SHARED_MEMORY,
     *_POINT_TO_POINT,
 )
+
+
+def races_links(collective: Collective, size: int, link: LinkKind) -> bool:
+    """For blocks with one reader, whom the sender waits for anyway. A single copy would make it
+    wait, and some programs count on a root that runs ahead."""
+    if link is not LinkKind.shared_memory:
+        return False
+    if collective in ALLGATHERS:
+        return size == 2
+    return collective in (Collective.ALLTOALL, Collective.ALLTOALLV)
 
 
 def neighborhood_choice(call: Call) -> Choice:
