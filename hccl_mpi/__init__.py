@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from hccl_mpi.errors import MismatchError as MismatchError
     from hccl_mpi.executors.custom import Schedule as Schedule
     from hccl_mpi.executors.custom import algorithm as algorithm
+    from hccl_mpi.observe.counts import Usage as Usage
     from hccl_mpi.observe.stats import Stats as Stats
-    from hccl_mpi.observe.stats import Usage as Usage
     from hccl_mpi.topology.links import Endpoint as Endpoint
     from hccl_mpi.topology.links import Instance as Instance
     from hccl_mpi.topology.links import Link as Link
@@ -48,7 +48,8 @@ _NAMES_BY_MODULE = {
     "drop_in.installation": ("install",),
     "errors": ("CollectiveTimeout", "DeadlockError", "HcclError", "MismatchError"),
     "executors.custom": ("Schedule", "algorithm"),
-    "observe.stats": ("Stats", "Usage"),
+    "observe.counts": ("Usage",),
+    "observe.stats": ("Stats",),
     "topology.links": ("Endpoint", "Instance", "Link"),
     "topology.rank_graph": ("RankGraph",),
 }

@@ -369,3 +369,10 @@ void withdraw_comm(comm_reference reference) {
         sched_yield();
     }
 }
+
+void reinstate_comm(comm_reference reference) {
+    observed_comm *comm = (observed_comm *)follow(reference);
+    if (comm) {
+        comm->is_being_freed = false;
+    }
+}

@@ -128,8 +128,9 @@ static inline int rank_in_job(const observed_comm *comm, int rank) {
    them waits until they are given back. */
 int borrow_usable_comms(hccl_handle *handles, comm_reference *comms, int room);
 void give_comms_back(const comm_reference *comms, int count);
-/* Before MPI frees it. */
+/* Before MPI frees it, and after MPI has refused to. */
 void withdraw_comm(comm_reference comm);
+void reinstate_comm(comm_reference comm);
 
 /* It starts as zeros. */
 typedef struct {

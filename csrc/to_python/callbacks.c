@@ -56,6 +56,17 @@ PyObject *raise_refusal(const char *name) {
     return NULL;
 }
 
+/* The selector cannot be loaded while Python ends, or deep in a stack. */
+static bool plan_elsewhere_after_error(communicator *comm, byte_string question,
+                                       byte_string *answer) {
+    if (!PyErr_ExceptionMatches(PyExc_ImportError) &&
+        !PyErr_ExceptionMatches(PyExc_RecursionError)) {
+        return false;
+    }
+    PyErr_Clear();
+    return plan_in_another_process(comm->group->family, question, answer) || raise_refusal(NULL);
+}
+
 /* Needs the GIL. */
 static bool run_callback(communicator *comm, hccl_callback callback, byte_string question,
                          byte_string *answer) {
@@ -66,6 +77,9 @@ static bool run_callback(communicator *comm, hccl_callback callback, byte_string
     PyObject *session = comm ? take_session(use_communicator(comm)) : Py_NewRef(Py_None);
     PyObject *result = PyObject_CallFunction(PyTuple_GetItem(callbacks, callback), "Ny#", session,
                                              question.data ?: "", (Py_ssize_t)question.bytes);
+    if (!result && callback == HCCL_PLAN) {
+        return plan_elsewhere_after_error(comm, question, answer);
+    }
     if (result && answer) {
         answer->bytes = PyBytes_Size(result);
         if ((answer->data = malloc(answer->bytes))) {
@@ -88,12 +102,6 @@ bool ask_from_python(communicator *comm, hccl_callback callback, byte_string que
     if (!succeeded && callback == HCCL_ATTEND && PyErr_ExceptionMatches(PyExc_RecursionError)) {
         PyErr_Clear(); /* The program is near the limit, and on plain MPI would not reach it. */
         succeeded = true;
-    }
-    if (!succeeded && callback == HCCL_PLAN &&
-        (PyErr_ExceptionMatches(PyExc_ImportError) ||
-         PyErr_ExceptionMatches(PyExc_RecursionError))) {
-        PyErr_Clear(); /* The selector cannot be loaded while Python ends, or deep in a stack. */
-        succeeded = plan_in_another_process(comm->group->family, question, answer);
     }
     if (interruption) {
         raise_exception(interruption);

@@ -21,7 +21,7 @@ from hccl_mpi.api.objects import collectives, reductions
 from hccl_mpi.api.objects.checks import exclusive
 from hccl_mpi.errors import BadType, BadValue, HcclError
 from hccl_mpi.native import entry, lib
-from hccl_mpi.observe.stats import Stats
+from hccl_mpi.observe.stats import Stats, stats_of
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.diagnosis import Diagnosis
@@ -78,7 +78,7 @@ class Comm(BaseComm):
         """This rank's counts of the calls that ran here, and of those handed to MPI."""
         if pending := self._put_off:
             return Stats(handed_to_mpi=dict(pending.handed_to_mpi))
-        return self._session.stats()
+        return stats_of(self._session)
 
     @property
     def topology(self) -> "RankGraph":

@@ -7,6 +7,7 @@ from mpi4py import MPI
 from hccl_mpi.arguments.invocation import read_integer
 from hccl_mpi.errors import BadValue, as_bad_value
 from hccl_mpi.native import ffi, lib
+from hccl_mpi.observe.stats import stats_of
 from hccl_mpi.runtime import gpus
 from hccl_mpi.runtime.session import Session
 from hccl_mpi.schedule.collectives import ROOTED, Collective, block_count, collective_named
@@ -85,4 +86,4 @@ def _why_staged(session: Session, collective: Collective, longest_block: int) ->
     signature = {"collective": collective, "op": lib.HCCL_NO_OP}
     if why := lib.hccl_why_not_direct(session.comm, signature, longest_block):
         return str(ffi.string(why).decode())
-    return session.stats().direct_gpu_failure
+    return stats_of(session).direct_gpu_failure

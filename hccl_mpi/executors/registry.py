@@ -54,6 +54,11 @@ class Executor(NamedTuple):
 _executors: dict[Collective, dict[str, Executor]] = {collective: {} for collective in Collective}
 
 
+def clear() -> None:
+    for by_name in _executors.values():
+        by_name.clear()
+
+
 def register(executor: Executor) -> None:
     if executor.name in _executors[executor.collective]:
         raise InputError(f"{executor.collective.method} already has an algorithm {executor.name!r}")

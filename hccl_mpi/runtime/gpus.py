@@ -4,13 +4,15 @@ import ctypes
 import itertools
 import os
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
 from hccl_mpi.errors import BadValue
 from hccl_mpi.native import ffi, lib
-from hccl_mpi.observe.stats import Stats
+
+if TYPE_CHECKING:
+    from hccl_mpi.observe.stats import Stats
 
 # Of MPIs that may have no function to ask: Cray's, Intel's, ParaStation and MVAPICH.
 _SWITCHES = (
@@ -67,7 +69,7 @@ def used_devices() -> list[str]:
     return sorted(found)
 
 
-def describe_use(stats: Stats) -> dict[str, Any] | None:
+def describe_use(stats: "Stats") -> dict[str, Any] | None:
     """For the summary. `stats` are those of all communicators."""
     counts = lib.hccl_count_device_calls()
     calls = {

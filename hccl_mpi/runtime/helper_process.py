@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 
 _HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
 
@@ -9,5 +11,12 @@ _HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 3))
 def python_command(module: str, function: str, argument: str = "") -> list[bytes]:
     """It finds the modules that this Python does, and runs none of the user's start-up files."""
     code = f"import sys; sys.path[:] = sys.argv[2:]; from {module} import {function}; {function}()"
-    words = sys.executable, "-ISB", "-c", code, argument, _HOME, *map(os.path.abspath, sys.path)
+    words = sys.executable or "", "-ISB", "-c", code, argument, _HOME, *_import_path()
     return list(map(os.fsencode, words))
+
+
+def _import_path() -> Iterator[str]:
+    """Like import, it skips what is no path, or lies in a working directory that is gone."""
+    for each in sys.path:
+        with suppress(TypeError, FileNotFoundError):
+            yield os.path.abspath(each)

@@ -7,7 +7,6 @@ from types import FrameType
 from typing import Any
 
 from hccl_mpi.native import entry
-from hccl_mpi.observe.stats import retired
 from hccl_mpi.runtime import gpus, interposition
 
 DEEPEST_STACK = 64
@@ -25,16 +24,21 @@ def take_notes(with_stats: bool, with_own_thread: bool = False) -> dict[str, Any
         each for each in stacks if not getattr(threads.get(each[0]), "name", "").startswith("hccl-")
     ]
     are_known = all(ident in threads or not stack for ident, stack in programs)
-    stats = sum((each.stats() for each in entry.sessions()), retired()) if with_stats else None
     return {
         "stacks": programs,
         "python_threads": [each.native_id for each in threads.values()] if are_known else None,
         "harmless_threads": [each.native_id for each in threads.values() if _is_harmless(each)],
         "thread_for_signals": threading.main_thread().native_id if _handles_signals() else None,
         "compiled_code_uses_mpi": interposition.compiled_code_uses_mpi(),
-        "gpus": gpus.describe_use(stats) if stats else None,
-        "stats": vars(stats) if stats else None,
+        **(_counts() if with_stats else {"gpus": None, "stats": None}),
     }
+
+
+def _counts() -> dict[str, Any]:
+    from hccl_mpi.observe.stats import retired, stats_of
+
+    stats = sum(map(stats_of, entry.sessions()), retired())
+    return {"gpus": gpus.describe_use(stats), "stats": vars(stats)}
 
 
 def _is_harmless(thread: threading.Thread) -> bool:

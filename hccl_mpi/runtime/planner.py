@@ -9,10 +9,11 @@ import os
 import pickle
 import signal
 import struct
+import sys
 from array import array
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from hccl_mpi.gc_pause import collection_paused
@@ -38,17 +39,20 @@ if TYPE_CHECKING:
 # By the number that a user's operator has in place of a root.
 operators: dict[int, "Executor"] = {}
 
+_select: Callable[..., "Decision"] | None = None
 _numbers = itertools.count(1)
 _LENGTH = struct.Struct("N")
 
 
-@cache
 def load_selector() -> Callable[..., "Decision"]:
     """With all executors and algorithms, which a job on one host may never need. Once Python is
-    ending it can import nothing, and only another process can plan."""
-    with collection_paused():
-        from hccl_mpi.selection import select
-    return select
+    ending it can import nothing, and without an earlier import only another process can plan."""
+    global _select
+    if not (_select and sys.is_finalizing()):
+        with collection_paused():
+            from hccl_mpi.selection import select
+        _select = select
+    return _select
 
 
 class Question(NamedTuple):

@@ -13,7 +13,7 @@ from mpi4py import MPI
 from hccl_mpi.arguments.invocation import Invocation
 from hccl_mpi.errors import BadValue, HcclError
 from hccl_mpi.native import BoundCall, entry, ffi, lib
-from hccl_mpi.observe.stats import REASONS, Counts, Stats, stats_of
+from hccl_mpi.observe.counts import REASONS, SessionCounts
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.config import Options
 from hccl_mpi.runtime.family import Engine, Family, choose_engine
@@ -128,9 +128,5 @@ class Session(NativeSession):
         return bound
 
     @cached_property
-    def counts(self) -> Counts:
-        return Counts()
-
-    def stats(self) -> Stats:
-        hand_overs = array("Q", self.packed_hand_overs)
-        return stats_of(lib.hccl_comm_status(self.comm), hand_overs) + self.counts.stats()
+    def counts(self) -> SessionCounts:
+        return SessionCounts()

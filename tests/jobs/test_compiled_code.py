@@ -104,7 +104,7 @@ def test_settings_traces_and_own_algorithms_apply_behind_a_wrapper(build, tmp_pa
 def test_a_compiled_program_does_not_wait_for_numpy_to_load(build):
     job = mpi_job(2, *RUN, build("situations.c"), "sum", env={"PYTHONPROFILEIMPORTTIME": 1})
     assert "hccl_mpi.runtime.planner" in job.stderr
-    assert "numpy" not in job.stderr and "hccl_mpi.executors" not in job.stderr
+    assert not any(each in job.stderr for each in ("numpy", "dataclasses", "hccl_mpi.executors"))
 
 
 def test_a_thread_may_free_a_communicator_that_the_library_is_looking_at(build):

@@ -84,6 +84,20 @@ def test_a_slow_transfer_that_passes_us_by_is_no_deadlock():
     assert time.monotonic() - began > 6
 
 
+def test_a_wrong_tag_is_found_on_a_communicator_that_mpi_refused_to_free():
+    program = """if 1:
+        from contextlib import suppress
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        with suppress(MPI.Exception):
+            world.Free()
+        request = world.isend(1, 1 - world.rank, tag=1)
+        world.recv(source=1 - world.rank, tag=2)
+    """
+    job = mpi_job(2, *LAUNCHER, "-c", program, env=TIMEOUT)
+    assert job.returncode and "which asks it for tag 2" in job.stderr, job.stderr
+
+
 def test_a_long_wait_in_a_destructor_at_exit_is_harmless():
     program = """if 1:
         import os, time

@@ -1,7 +1,7 @@
 """Every rank pays for every import, so a plain job must not load what it does not use."""
 
 import pytest
-from launch import mpi_job
+from launch import EXAMPLES, mpi_job
 
 pytestmark = pytest.mark.side_by_side
 
@@ -18,7 +18,6 @@ UNUSED = {
     "difflib",
     "fractions",
     "hashlib",
-    "dataclasses",
     "hccl_mpi.algorithms",
     "hccl_mpi.executors",
     "hccl_mpi.selection",
@@ -75,6 +74,35 @@ sys.setrecursionlimit(1000)
 print(data[-1], "hccl_mpi.selection" in sys.modules)
 """
 
+AFTER_A_LOST_IMPORT = """\
+import os, runpy, sys, tempfile
+from contextlib import suppress
+from unittest import mock
+import numpy as np
+from mpi4py import MPI
+from hccl_mpi import Comm
+
+def add_up(count=1 << 17, **options):
+    Comm(MPI.COMM_WORLD, **options).Allreduce(MPI.IN_PLACE, data := np.ones(count))
+    return data[-1]
+
+def interrupt(frame, event, _):
+    if frame.f_code.co_name == "_register":
+        raise KeyboardInterrupt
+
+sys.path += [None, ""]
+with tempfile.TemporaryDirectory() as folder:
+    os.chdir(folder)
+with mock.patch.dict(sys.modules):
+    add_up()
+sys.setprofile(interrupt)
+with suppress(KeyboardInterrupt):
+    add_up(1 << 18)
+    sys.exit("the import was not interrupted")
+runpy.run_path(sys.argv[1])
+print(add_up(algo="swing"), Comm(MPI.COMM_WORLD, algo="swing").explain("Allreduce", 8))
+"""
+
 WARNING_WITHOUT_FILES = """\
 import resource
 from hccl_mpi.observe.logs import logger
@@ -112,6 +140,12 @@ def test_the_first_plan_needs_no_room_on_the_stack():
     job = mpi_job(3, "-m", "hccl_mpi", "-c", FIRST_PLAN_DEEP_IN_THE_STACK)
     assert (job.returncode, job.stdout.count("3.0"), job.stderr) == (0, 3, "")
     assert "True" not in job.stdout
+
+
+def test_the_selector_loads_again_after_its_import_was_undone_or_interrupted():
+    job = mpi_job(2, "-c", AFTER_A_LOST_IMPORT, EXAMPLES / "swing_allreduce.py")
+    assert job.returncode == 0 and job.stdout.count("2.0 Allreduce") == 2, job.stderr
+    assert job.stdout.count("executor    swing") == 2
 
 
 def test_a_warning_appears_even_if_logging_cannot_be_imported():

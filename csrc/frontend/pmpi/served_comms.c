@@ -163,7 +163,9 @@ int free_comm(const mpi_call *call) {
                                                        : pass_on(call->function, call->arguments);
     frees_in_progress -= comm != NULL;
     dying_comms = dying.outer;
-    if (!error) {
+    if (error) {
+        reinstate_comm(observed);
+    } else {
         forget_freed_comm(handle, observed);
     }
     if (comm && !error) {
