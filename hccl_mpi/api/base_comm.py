@@ -27,7 +27,7 @@ counterparts: dict[type, Any] = {}
 own_classes: set[type] = set()
 
 replace_mpi4pys_methods()
-entry.learn_comms(MPI.Intracomm, MPI.Intracomm.Free, counterparts, own_classes, between_jobs)
+entry.learn_comms(MPI.Intracomm, counterparts, own_classes, between_jobs)
 
 
 def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:

@@ -11,6 +11,7 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
+from hccl_mpi.native import entry
 
 pytestmark = pytest.mark.mpi
 
@@ -97,6 +98,18 @@ def test_free_reaches_the_next_class_in_line():
     comm = Both(plain.Dup())
     comm.free()
     assert freed == [size] and comm == MPI.COMM_NULL
+
+
+def test_free_reaches_a_method_that_has_replaced_mpi4pys(comm):
+    """The pytest plugin postpones frees so."""
+    freed, free = [], MPI.Comm.Free
+    twin = comm.Dup()
+    entry.set_class_attribute(MPI.Comm, "Free", lambda each: freed.append(each.size) or free(each))
+    try:
+        twin.Free()
+    finally:
+        entry.set_class_attribute(MPI.Comm, "Free", free)
+    assert freed == [size] and twin == MPI.COMM_NULL
 
 
 def test_a_subclass_survives_dup():

@@ -6,12 +6,12 @@
 #include "to_python/callbacks.h"
 #include "to_python/session.h"
 
-static PyObject *session_name, *no_arguments;
+static PyObject *session_name, *free_name, *no_arguments;
 
 /* Of hccl_mpi/api/base_comm.py. */
 static PyTypeObject *intracomm_class;
 static newfunc new_mpi4py_comm;
-static PyObject *counterparts, *own_classes, *mpi4pys_free, *fabrics_between_jobs;
+static PyObject *counterparts, *own_classes, *fabrics_between_jobs;
 
 /* The child's session, or None for a null handle. */
 static PyObject *session_for_child(PyObject *parents_session, PyObject *parent, PyObject *child,
@@ -82,8 +82,11 @@ static PyObject *free_object(method *it, PyObject *const *args, size_t count, Py
         return NULL;
     }
     is_usual = is_usual && PyDict_Size(attributes) == 1 && PyDict_GetItem(attributes, session_name);
-    PyObject *result =
-        PyObject_Vectorcall(is_usual ? mpi4pys_free : it->mpis_method, args, count, keywords);
+    /* It is looked up each time, since the pytest plugin replaces mpi4py's. */
+    PyObject *next = is_usual ? PyObject_GetAttr((PyObject *)intracomm_class, free_name)
+                              : Py_NewRef(it->mpis_method);
+    PyObject *result = next ? PyObject_Vectorcall(next, args, count, keywords) : NULL;
+    Py_XDECREF(next);
     if (result && is_usual) {
         PyDict_Clear(attributes);
     }
@@ -93,11 +96,11 @@ static PyObject *free_object(method *it, PyObject *const *args, size_t count, Py
 
 /* ---- For Python ---- */
 
-/* (MPI.Intracomm, its Free, our class for each of mpi4py's, the set of all our classes, and that of
-   the fabrics between jobs) */
+/* (MPI.Intracomm, our class for each of mpi4py's, the set of all our classes, and that of the
+   fabrics between jobs) */
 static PyObject *learn_comms(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "O!OOOO", &PyType_Type, &intracomm_class, &mpi4pys_free,
-                          &counterparts, &own_classes, &fabrics_between_jobs)) {
+    if (!PyArg_ParseTuple(args, "O!OOO", &PyType_Type, &intracomm_class, &counterparts,
+                          &own_classes, &fabrics_between_jobs)) {
         return NULL;
     }
     Py_INCREF(args); /* It owns them, for good. */
@@ -147,6 +150,7 @@ int add_constructors(PyObject *module) {
         {0},
     };
     session_name = PyUnicode_InternFromString("_opened");
+    free_name = PyUnicode_InternFromString("Free");
     no_arguments = PyTuple_New(0);
     return PyModule_AddFunctions(module, functions);
 }
