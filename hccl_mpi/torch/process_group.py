@@ -170,7 +170,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         with event or nullcontext(), works_made() as works:
             returned = getattr(self._plain, name)(*args, **keywords)
             if event and works and not works[-1].is_completed():
-                event._call_end_callbacks_on_future(works[-1].get_future())
+                works[-1].end_with(event)
         if len(works) != 1:
             return returned
         # What the dispatcher wraps around our work lacks `is_completed` and more.

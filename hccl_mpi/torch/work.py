@@ -168,6 +168,10 @@ class Work(dist.Work):  # type: ignore[misc]
             each._see_to_future()
         return self._future
 
+    def end_with(self, event: Any) -> None:
+        """Of the profiler. Whoever has awaited the future must find that the event has ended."""
+        self._future = event._call_end_callbacks_on_future(self.get_future())
+
     def _see_to_future(self) -> None:
         if self._unset and not self.is_completed():
             self.complete_in_background()
