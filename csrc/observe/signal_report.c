@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,11 +12,13 @@
 #include "observe/board.h"
 #include "observe/threads.h"
 
-static const int SIGNALS[] = {SIGINT, SIGTERM};
-enum { SIGNAL_COUNT = 2, LONGEST_REPORT = 16 << 10 };
+static const int SIGNALS[] = {SIGINT, SIGTERM, SIGCONT};
+enum { SIGNAL_COUNT = 3, LONGEST_REPORT = 16 << 10 };
 
 /* mpiexec drops what it has not forwarded when the ranks are gone. */
 static const int64_t TIME_FOR_OUTPUT = 100 * MILLISECOND;
+/* A rank that runs renews its text sooner. */
+static const int64_t TEXT_IS_FRESH_FOR = 3 * SECOND;
 
 static struct {
     pthread_mutex_t mutex;
@@ -26,6 +29,7 @@ static struct {
     int turn;
     char file_for_sigterm[32];
     const char *_Atomic text;
+    _Atomic int64_t text_ns;
     _Atomic bool was_printed;
 } report = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
@@ -41,18 +45,34 @@ static bool print(int descriptor) {
 
 void hccl_print_signal_report(void) { print(STDERR_FILENO); }
 
-static void print_and_pass_on(int number, siginfo_t *details, void *context) {
-    const struct sigaction *earlier = &report.earlier[number == SIGTERM];
-    int error = errno;
-    /* After an error on another rank, mpiexec sends SIGTERM too. */
-    bool prints = !(number == SIGTERM && is_job_failing());
-    int file = number == SIGTERM
-                   ? open(report.file_for_sigterm, O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK)
-                   : -1;
-    bool has_printed = prints && print(file < 0 ? STDERR_FILENO : file);
+static bool print_as_job_ends(void) {
+    /* After an error on another rank, mpiexec sends the same signals. */
+    if (is_job_failing()) {
+        return false;
+    }
+    int file = open(report.file_for_sigterm, O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK);
+    bool has_printed = print(file < 0 ? STDERR_FILENO : file);
     if (file >= 0) {
         close(file);
     }
+    return has_printed;
+}
+
+/* Open MPI follows SIGTERM with SIGKILL as soon as any rank has died, which may be before this one
+   has run. But it sends SIGCONT well ahead. One that ends a suspension finds an old text. */
+static void print_ahead_of_sigterm(int number, siginfo_t *details, void *context) {
+    (void)number, (void)context;
+    int error = errno;
+    if (details->si_pid == getppid() && now_ns() - report.text_ns < TEXT_IS_FRESH_FOR) {
+        print_as_job_ends();
+    }
+    errno = error;
+}
+
+static void print_and_pass_on(int number, siginfo_t *details, void *context) {
+    const struct sigaction *earlier = &report.earlier[number == SIGTERM];
+    int error = errno;
+    bool has_printed = number == SIGTERM ? print_as_job_ends() : print(STDERR_FILENO);
     sigaction(number, earlier, NULL);
     if (earlier->sa_handler == SIG_DFL) {
         nap(has_printed * TIME_FOR_OUTPUT);
@@ -65,16 +85,30 @@ static void print_and_pass_on(int number, siginfo_t *details, void *context) {
     errno = error;
 }
 
+typedef void signal_handler(int, siginfo_t *, void *);
+
+static signal_handler *handler_for(int number) {
+    return number == SIGCONT ? print_ahead_of_sigterm : print_and_pass_on;
+}
+
+static bool is_default(int number) {
+    struct sigaction action;
+    return !sigaction(number, NULL, &action) && action.sa_handler == SIG_DFL;
+}
+
 /* A program that handles SIGTERM itself has a use for it. */
-static void install(int index) {
-    struct sigaction *earlier = &report.earlier[index], ours;
-    sigaction(SIGNALS[index], NULL, earlier);
-    if (SIGNALS[index] == SIGINT ? earlier->sa_handler != SIG_IGN
-                                 : earlier->sa_handler == SIG_DFL) {
-        ours = *earlier;
-        ours.sa_sigaction = print_and_pass_on;
-        ours.sa_flags |= SA_SIGINFO;
-        sigaction(SIGNALS[index], &ours, NULL);
+static void install(void) {
+    bool handles[SIGNAL_COUNT] = {
+        true, is_default(SIGTERM),
+        is_default(SIGTERM) && is_default(SIGCONT) && getenv("OMPI_COMM_WORLD_SIZE")};
+    for (int i = 0; i < SIGNAL_COUNT; i++) {
+        sigaction(SIGNALS[i], NULL, &report.earlier[i]);
+        struct sigaction ours = report.earlier[i];
+        if (handles[i] && ours.sa_handler != SIG_IGN) {
+            ours.sa_sigaction = handler_for(SIGNALS[i]);
+            ours.sa_flags |= SA_SIGINFO | (SIGNALS[i] == SIGCONT ? SA_RESTART : 0);
+            sigaction(SIGNALS[i], &ours, NULL);
+        }
     }
 }
 
@@ -92,9 +126,10 @@ void hccl_report_on_signals(const char *text) {
         char *copy = report.texts[report.turn ^= 1];
         snprintf(copy, LONGEST_REPORT, "%s", text);
         report.text = copy;
-        for (int i = 0; i < SIGNAL_COUNT && !report.is_installed; i++) {
+        report.text_ns = now_ns();
+        if (!report.is_installed) {
             report.was_printed = false;
-            install(i);
+            install();
         }
         report.is_installed = true;
     }
@@ -105,7 +140,7 @@ void withdraw_signal_report(void) {
     pthread_mutex_lock(&report.mutex);
     for (int i = 0; i < SIGNAL_COUNT && report.is_installed; i++) {
         struct sigaction now;
-        if (!sigaction(SIGNALS[i], NULL, &now) && now.sa_sigaction == print_and_pass_on) {
+        if (!sigaction(SIGNALS[i], NULL, &now) && now.sa_sigaction == handler_for(SIGNALS[i])) {
             sigaction(SIGNALS[i], &report.earlier[i], NULL);
         }
     }

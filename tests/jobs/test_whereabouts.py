@@ -78,6 +78,30 @@ def test_ctrl_c_shows_all_ranks_and_ends_the_job(target):
         assert_shows_all(job.output, "sleeps")
 
 
+def test_ctrl_c_shows_all_ranks_though_they_are_killed_before_they_can_handle_sigterm():
+    slow_to_react = "env", "--block-signal=TERM", sys.executable
+    with WatchedJob(["mpiexec", "-n", 3, *slow_to_react, *HANGS, "be_absent", "sleep"]) as job:
+        job.pid_of(2)
+        time.sleep(3.5)
+        os.kill(job.process.pid, signal.SIGINT)
+        job.process.wait(20)
+        assert job.output.count("interrupted while") == 1, job.output
+
+
+def test_a_job_that_is_suspended_and_resumed_says_nothing():
+    with started(3, "be_absent", "sleep") as job:
+        pids = [job.pid_of(rank) for rank in range(3)]
+        time.sleep(2)
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        time.sleep(3.5)
+        os.kill(job.process.pid, signal.SIGCONT)  # Open MPI's mpiexec passes it on.
+        time.sleep(0.5)
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)
+        assert "interrupted while" not in job.output
+
+
 def test_the_signals_are_the_programs_again_after_a_long_wait():
     program = """if 1:
         import re, time
