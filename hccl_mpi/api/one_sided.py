@@ -24,6 +24,7 @@ from hccl_mpi.formatting import format_ranks
 from hccl_mpi.native import entry, ffi, lib
 from hccl_mpi.native.elements import Element, element_name
 from hccl_mpi.observe import tracing
+from hccl_mpi.observe.counts import Usage, add_usage
 from hccl_mpi.result_codes import Result
 from hccl_mpi.runtime.faults import recovery
 from hccl_mpi.runtime.faults.thread_timeout import CallInThread, has_time_limit
@@ -292,7 +293,7 @@ class RemoteRegion:
         for memory, _ in () if putting else batch:
             memory.deliver()
         nbytes, ended = sum(each.nbytes for each, _ in batch), time.monotonic_ns()
-        service._session.counts.count_access(name, nbytes, (ended - began) / 1e9)
+        add_usage(service._session.counts.accesses, name, Usage(1, nbytes, (ended - began) / 1e9))
         if service._session.options.trace:
             tracing.note_access(service._session.key, name, nbytes, began, ended, waited)
 

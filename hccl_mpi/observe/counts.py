@@ -1,5 +1,6 @@
 """The counts of calls that the engine does not keep."""
 
+import operator
 from collections import Counter
 
 from hccl_mpi.native import lib
@@ -20,14 +21,14 @@ class Usage(NamedTuple):
     """Their time, waiting included. It is measured only for a trace or a summary."""
 
 
+def add_usage(totals: dict[str, Usage], name: str, more: Usage) -> None:
+    totals[name] = Usage(*map(operator.add, totals.get(name, Usage()), more))
+
+
 class Counts:
     def __init__(self) -> None:
         self.handed_to_mpi: Counter[str] = Counter()
         self.accesses: dict[str, Usage] = {}  # One-sided puts and gets.
-
-    def count_access(self, name: str, nbytes: int, seconds: float, calls: int = 1) -> None:
-        old = self.accesses.get(name, Usage())
-        self.accesses[name] = Usage(old.calls + calls, old.nbytes + nbytes, old.seconds + seconds)
 
 
 class SessionCounts(Counts):
@@ -35,5 +36,5 @@ class SessionCounts(Counts):
 
     def __del__(self) -> None:
         self.retired.handed_to_mpi.update(self.handed_to_mpi)
-        for name, (calls, nbytes, seconds) in self.accesses.items():
-            self.retired.count_access(name, nbytes, seconds, calls)
+        for name, usage in self.accesses.items():
+            add_usage(self.retired.accesses, name, usage)

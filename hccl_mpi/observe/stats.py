@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hccl_mpi.native import ffi, lib
-from hccl_mpi.observe.counts import REASONS, Counts, SessionCounts, Usage
+from hccl_mpi.observe.counts import REASONS, Counts, SessionCounts, Usage, add_usage
 from hccl_mpi.schedule.collectives import CALL_KINDS
 
 
@@ -34,11 +34,8 @@ class Stats:
 
     def __add__(self, other: "Stats") -> "Stats":
         by_collective = dict(self.by_collective)
-        for name, (calls, nbytes, seconds) in other.by_collective.items():
-            old = by_collective.get(name, Usage())
-            by_collective[name] = Usage(
-                old.calls + calls, old.nbytes + nbytes, old.seconds + seconds
-            )
+        for name, usage in other.by_collective.items():
+            add_usage(by_collective, name, usage)
         return Stats(
             self.calls + other.calls,
             self.fast_launches + other.fast_launches,

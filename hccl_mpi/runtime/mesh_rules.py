@@ -6,13 +6,7 @@ from typing import Any
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.signatures import label_of
-from hccl_mpi.rules import (
-    LARGE_CALL,
-    RULES,
-    STREAMING_BYTES,
-    Rule,
-    races_links,
-)
+from hccl_mpi.rules import LARGE_CALL, RULES, STREAMING_BYTES, Rule, races_links
 from hccl_mpi.runtime.planner import Planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.plan import LINK_CODES
@@ -34,8 +28,7 @@ def mesh_rules(planner: Planner) -> Any:
     if has_other_say or options.debug_topics:
         return _NO_RULES
     shares = not planner.why_no_segments and options.links != "p2p"
-    has_dies = planner.actual.die_count > planner.actual.host_count
-    too_large = LARGE_CALL if has_dies else STREAMING_BYTES
+    too_large = LARGE_CALL if planner.actual.has_host_with_several_dies else STREAMING_BYTES
     return _table(shares, shares and planner.can_read_peers, planner.oversubscribed, too_large)
 
 

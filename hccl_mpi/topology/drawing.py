@@ -13,7 +13,7 @@ def draw(topology: Topology, *, everything: bool = False) -> str:
     """Long lists of branches and ranks lose their middle, unless `everything` is asked for."""
     tiers = [("host", topology.host_partition)]
     counts = [format_count(topology.size, "rank"), format_count(topology.host_count, "host")]
-    if topology.die_count > topology.host_count:
+    if topology.has_host_with_several_dies:
         tiers.append(("die", topology.die_partition))
         counts.insert(1, format_count(topology.die_count, "die"))
     for depth in range(1, len(topology.layers) - 1):

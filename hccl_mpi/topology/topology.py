@@ -156,9 +156,13 @@ class Topology:
         return len(self.die_partition)
 
     @property
+    def has_host_with_several_dies(self) -> bool:
+        return self.die_count > self.host_count
+
+    @property
     def dies_or_hosts(self) -> Partition:
         """The dies' groups. If each host is one die, the hosts' serve, which are known already."""
-        return self.host_partition if self.die_count == self.host_count else self.die_partition
+        return self.die_partition if self.has_host_with_several_dies else self.host_partition
 
     def die_of(self, rank: int) -> int:
         return self.die_partition.group_of[rank]

@@ -35,13 +35,16 @@ UNUSED = {
     "socket",
 }
 
-FOR_SEVERAL_LEVELS = {
+UNUSED_BY_A_PLAN_FOR_ONE_HOST = {
     "hccl_mpi.algorithms.ahc",
     "hccl_mpi.algorithms.pipeline",
     "hccl_mpi.algorithms.tiered",
     "hccl_mpi.executors.ahc",
     "hccl_mpi.executors.hierarchical",
     "hccl_mpi.executors.tiers",
+    "hccl_mpi.executors.custom",
+    "hccl_mpi.selection.simulator",
+    "hccl_mpi.selection.tuning",
 }
 
 # C does not plan a sum of this size, and by then Python can import nothing.
@@ -125,9 +128,9 @@ def test_a_plain_job_does_not_import_what_it_does_not_use(tmp_path):
     assert not added & UNUSED
 
 
-def test_a_large_sum_on_one_host_loads_no_executor_of_several_levels():
+def test_a_large_sum_on_one_host_loads_only_what_its_plan_needs():
     modules = modules_of("-m", "hccl_mpi", "-c", PLAIN_JOB.replace("1024", "1 << 17"))
-    assert "hccl_mpi.algorithms.mesh" in modules and not modules & FOR_SEVERAL_LEVELS
+    assert "hccl_mpi.algorithms.mesh" in modules and not modules & UNUSED_BY_A_PLAN_FOR_ONE_HOST
 
 
 @pytest.mark.parametrize("launcher", [(), ("-m", "hccl_mpi")], ids=["imported", "launched"])
