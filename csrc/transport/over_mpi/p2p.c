@@ -257,7 +257,7 @@ static bool start_with_tag(hccl_lane *lane, hccl_transfer *transfer, p2p_peer *p
     peer->has_had_traffic |= sending;
     bool synchronous = sending && !is_transfer(lane->run) &&
                        count_send(comm, peer, tag_of(lane, transfer), transfer->bytes);
-    if ((has_header && !start_header(lane, transfer, synchronous)) ||
+    if ((has_header && !start_header(lane, transfer, synchronous && !has_data)) ||
         (has_data && !start_data(lane, transfer, synchronous))) {
         return false;
     }

@@ -4,6 +4,10 @@
 
 _Static_assert(WINDOW_MESSAGES < HCCL_JOURNAL_LENGTH, "a mismatch is explained by the journal");
 
+/* An MPI may send even a long message without asking its receiver, which must then copy it out of
+   MPI's buffers. UCX does over TCP. From here on, that copy costs more than the question. */
+enum { ALWAYS_SYNCHRONOUS_BYTES = 512 << 10 };
+
 static bool fits(const p2p_peer *peer, size_t bytes) {
     return peer->sent.messages - peer->confirmed.messages < WINDOW_MESSAGES &&
            peer->sent.bytes + bytes - peer->confirmed.bytes <= WINDOW_BYTES;
@@ -35,7 +39,7 @@ static void keep_tag(hccl_comm *comm, p2p_peer *peer, int tag) {
 }
 
 bool count_send(hccl_comm *comm, p2p_peer *peer, int tag, size_t bytes) {
-    bool synchronous = !window_has_room(comm, peer, bytes);
+    bool synchronous = !window_has_room(comm, peer, bytes) || bytes >= ALWAYS_SYNCHRONOUS_BYTES;
     keep_tag(comm, peer, tag);
     peer->sent.bytes += bytes;
     if (synchronous) {
