@@ -23,6 +23,10 @@ from hccl_mpi.topology.topology import LARGEST_CELL, partitions_inside_hosts
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
 LONG_MESSAGE = 1024 * KIB
+# Messages of whole pages would all start at the same place in a page. Where that is a bad place for
+# the kernel's copy, as NumPy's is on Zen 3, each of them would take several times as long.
+STAGGER = 256
+SLICES_FOR_EACH_LATER_ROUND = 4
 TUNED_EXECUTORS = 6
 # These only ever put a run of ranks to the left of the next run, so an op need not commute.
 _JOIN_NEIGHBOURS = ("recursive_doubling", "tree")
@@ -146,20 +150,37 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
 
 
 def _with_long_messages(ranking: Sequence[Decision]) -> Decision:
-    """Slices overlap a plan's rounds. With one round they only add messages, and on a fast TCP
-    network each of those costs more than its bytes do. Rings would be too small for long ones."""
-    decision = ranking[0]
-    call, network = decision.call, decision.call.profile.between_hosts
+    """On a fast TCP network a short message costs more than its bytes do."""
+    usual = model = ranking[0]
+    call, network = usual.call, usual.call.profile.between_hosts
     is_fast = network_chunk_bytes(call) * network.per_byte < network.per_message
-    rounds = sum(stage.cost.rounds for stage in decision.recipe.stages)
-    if not (is_fast and rounds == 1 and call.topology.host_count == call.size > 1):
-        return decision
-    if call.collective is Collective.ALLREDUCE and call.nbytes >= LONG_MESSAGE:
+    if not is_fast or call.topology.host_count == 1:
+        return usual
+    if (
+        _rounds(usual) == 1
+        and call.collective is Collective.ALLREDUCE
+        and call.nbytes >= LONG_MESSAGE
+    ):
         # It sends no more bytes, but each rank sums only its share, and sets no input aside.
-        two_shots = (each for each in ranking if each.executor.name == "mesh_two_shot")
-        decision = next(two_shots, decision)
-    choice = _as_choice(decision)._replace(slice_bytes=LONG_MESSAGE * decision.parts)
-    return Decision.fitted(call, decision.executor, decision.recipe, choice)
+        model = next((each for each in ranking if each.executor.name == "mesh_two_shot"), usual)
+    choice = _as_choice(model)._replace(slice_bytes=(LONG_MESSAGE + STAGGER) * model.parts)
+    longer = Decision.fitted(call, model.executor, model.recipe, choice)
+    return longer if _gains_from_length(longer, _rounds(usual)) else usual
+
+
+def _rounds(decision: Decision) -> int:
+    return sum(stage.cost.rounds for stage in decision.recipe.stages)
+
+
+def _gains_from_length(longer: Decision, rounds: int) -> bool:
+    """A long message waits for its receiver's reply. That costs least where the sender waits for
+    that rank's data anyway. And slices overlap a plan's rounds, so enough of them must be left."""
+    call = longer.call
+    is_exchange = rounds == 1 and call.collective not in ROOTED
+    shortest = LONG_MESSAGE // 4 if is_exchange else LONG_MESSAGE // 2
+    slices = -(-call.block_bytes // longer.slice_bytes)
+    has_overlap = slices >= SLICES_FOR_EACH_LATER_ROUND * (rounds - 1)
+    return has_overlap and longer.slice_bytes >= shortest * longer.parts
 
 
 def _rules(call: Call) -> Iterator[Rule]:

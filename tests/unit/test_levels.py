@@ -62,11 +62,35 @@ def test_strict_sums_and_reduce_spare_the_links_between_pods(size):
     assert traffic(C.REDUCE, topology).nbytes[2] == VECTOR
 
 
+def chunk_kib(collective, topology, kib, gbits=100):
+    decision = select(Call(collective, topology, kib << 10, profile=Profile().with_network(gbits)))
+    return decision.slice_bytes // decision.parts >> 10
+
+
 @pytest.mark.parametrize(("gbits", "kib"), [(10, 60), (100, 1024)])
 @pytest.mark.parametrize("collective", [C.ALLREDUCE, C.ALLTOALL])
 def test_one_round_on_a_fast_network_has_long_messages(collective, gbits, kib):
-    call = Call(collective, hosts_of(1, 2), 32 << 20, profile=Profile().with_network(gbits))
-    assert (decision := select(call)).slice_bytes == decision.parts * kib << 10
+    assert chunk_kib(collective, hosts_of(1, 2), 32 << 10, gbits) == kib
+
+
+@pytest.mark.parametrize(
+    ("collective", "topology", "kib", "chunk"),
+    [
+        (C.ALLTOALL, hosts_of(1, 2), 256, 60),
+        (C.ALLTOALL, hosts_of(1, 2), 512, 256),
+        (C.ALLTOALL, hosts_of(2, 2), 4096, 1024),
+        (C.BCAST, hosts_of(1, 2), 256, 60),
+        (C.BCAST, hosts_of(1, 2), 512, 512),
+        (C.BCAST, hosts_of(2, 2), 1024, 60),  # Too few slices would be left for two rounds.
+        (C.BCAST, hosts_of(2, 2), 32 << 10, 682),  # As much as buffer_size allows.
+    ],
+)
+def test_messages_are_long_only_where_the_wait_for_a_reply_pays(collective, topology, kib, chunk):
+    assert chunk_kib(collective, topology, kib) == chunk
+
+
+def test_long_messages_start_at_different_places_in_a_page():
+    assert select(Call(C.ALLGATHER, hosts_of(1, 2), 32 << 20)).slice_bytes % 4096
 
 
 @pytest.mark.parametrize(("kib", "executor"), [(256, "mesh_one_shot"), (8192, "mesh_two_shot")])
