@@ -1,5 +1,6 @@
 #include "mpi/outbox.h"
 #include "state/chunks.h"
+#include "state/workspace.h"
 #include "transport/over_mpi/contexts.h"
 #include "transport/over_mpi/leftovers.h"
 #include "transport/over_mpi/notes.h"
@@ -13,7 +14,7 @@ TRANSPORT_STATE(p2p_transfer, P2P_TRANSPORT, hccl_transfer, {
     bool has_request; /* MPI is moving its data, as a message of its own. */
     bool has_packing_room, is_note;
     hccl_handle request;
-    char *copy;                /* What MPI has in place of the caller's memory, or NULL. */
+    hccl_workspace *copy;      /* What MPI has in place of the caller's memory, or NULL. */
     struct p2p_header *header; /* Until it has been tested. */
 })
 
@@ -179,12 +180,17 @@ static bool find_memory(hccl_lane *lane, hccl_transfer *transfer, char **memory)
         *memory = contiguous_home(lane, transfer);
         return true;
     }
-    if (!(*memory = p2p_transfer(transfer)->copy = malloc(transfer->bytes))) {
+    /* Leased, because malloc gives large blocks back, and every call would fault them in again. */
+    hccl_workspace *copy = p2p_transfer(transfer)->copy = workspace_lease(transfer->bytes);
+    if (!copy) {
         note_fault(lane->comm, HCCL_OUT_OF_MEMORY);
-    } else if (!is_shielded) {
+        return false;
+    }
+    if (!is_shielded) {
         count_room(lane, transfer);
     }
-    return *memory;
+    *memory = copy->room;
+    return true;
 }
 
 static bool start_in_mpi(hccl_lane *lane, const hccl_transfer *transfer, void *memory, size_t bytes,
@@ -322,7 +328,7 @@ static bool test(hccl_lane *lane, hccl_transfer *transfer) {
         return false;
     }
     if (!transfer->sending && own->copy) {
-        UNLOCKED_COPY(lane->comm, transfer->bytes, scatter_chunks(lane, transfer, own->copy));
+        UNLOCKED_COPY(lane->comm, transfer->bytes, scatter_chunks(lane, transfer, own->copy->room));
     } else if (!transfer->sending && own->has_request && !transfer->contiguous) {
         UNLOCKED_COPY(lane->comm, transfer->bytes, settle_chunks(lane, transfer));
     }
@@ -331,7 +337,9 @@ static bool test(hccl_lane *lane, hccl_transfer *transfer) {
     }
     transfer->state = TRANSFER_DONE;
     p2p_lane(lane)->packing_rooms[transfer->sending] -= own->has_packing_room;
-    free(own->copy);
+    if (own->copy) {
+        workspace_return(own->copy);
+    }
     *own = (p2p_transfer_state){0};
     return true;
 }
