@@ -23,9 +23,7 @@ from hccl_mpi.topology.topology import LARGEST_CELL, partitions_inside_hosts
 TUNED_SLICES = (32 * KIB, 128 * KIB, 512 * KIB)
 FAST_NETWORK_SLICE = 2048 * KIB
 LONG_MESSAGE = 1024 * KIB
-# Messages of whole pages would all start at the same place in a page. Where that is a bad place for
-# the kernel's copy, as NumPy's is on Zen 3, each of them would take several times as long.
-STAGGER = 256
+PAGE, STAGGER = 4 * KIB, 256
 SLICES_FOR_EACH_LATER_ROUND = 4
 TUNED_EXECUTORS = 6
 # These only ever put a run of ranks to the left of the next run, so an op need not commute.
@@ -163,9 +161,17 @@ def _with_long_messages(ranking: Sequence[Decision]) -> Decision:
     ):
         # It sends no more bytes, but each rank sums only its share, and sets no input aside.
         model = next((each for each in ranking if each.executor.name == "mesh_two_shot"), usual)
-    choice = _as_choice(model)._replace(slice_bytes=(LONG_MESSAGE + STAGGER) * model.parts)
+    choice = _as_choice(model)._replace(slice_bytes=LONG_MESSAGE * model.parts)
     longer = Decision.fitted(call, model.executor, model.recipe, choice)
-    return longer if _gains_from_length(longer, _rounds(usual)) else usual
+    return _staggered(longer) if _gains_from_length(longer, _rounds(usual)) else usual
+
+
+def _staggered(decision: Decision) -> Decision:
+    """Slices of whole pages would all start at the same place in a page. Where that is a bad place
+    for the kernel's copy, as NumPy's is on Zen 3, each of them would take several times as long."""
+    if decision.lanes == 1 or decision.slice_bytes % PAGE:
+        return decision
+    return decision._replace(slice_bytes=decision.slice_bytes - STAGGER * decision.parts)
 
 
 def _rounds(decision: Decision) -> int:

@@ -6,7 +6,7 @@ _Static_assert(WINDOW_MESSAGES < HCCL_JOURNAL_LENGTH, "a mismatch is explained b
 
 /* An MPI may send even a long message without asking its receiver, which must then copy it out of
    MPI's buffers. UCX does over TCP. From here on, that copy costs more than the question. */
-enum { ALWAYS_SYNCHRONOUS_BYTES = 512 << 10 };
+enum { ALWAYS_SYNCHRONOUS_BYTES = 384 << 10 };
 
 static bool fits(const p2p_peer *peer, size_t bytes) {
     return peer->sent.messages - peer->confirmed.messages < WINDOW_MESSAGES &&
