@@ -29,6 +29,12 @@ def place(
     return program
 
 
+def with_late_copies(program: Program) -> Program:
+    """Each round copies only once its messages have come. No receive touches what it copies."""
+    rounds = [each._replace(early=[], folds=each.early + each.folds) for each in program.rounds]
+    return program._replace(rounds=rounds)
+
+
 class _Placer:
     def __init__(self, schedule: ScheduleBuilder, in_place: bool, streaming: bool) -> None:
         self.schedule = schedule

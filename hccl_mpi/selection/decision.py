@@ -12,7 +12,7 @@ from hccl_mpi.rules import ALIGNMENT, PACKING_ROOMS, STREAMING_BYTES, Choice, ra
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
-from hccl_mpi.schedule.placement import place
+from hccl_mpi.schedule.placement import place, with_late_copies
 from hccl_mpi.schedule.plan import pack
 from hccl_mpi.schedule.program import LinkKind
 
@@ -77,6 +77,14 @@ class Decision(NamedTuple):
         return min(self.slice_bytes, self.call.block_bytes) >= cost.CHUNK_BYTES * self.parts
 
     @property
+    def copies_late(self) -> bool:
+        """A long message on a network waits for a reply, which a rank that copies cannot give.
+        With one peer and one lane, nothing else would be under way meanwhile."""
+        call = self.call
+        is_long = self.slice_bytes > cost.network_chunk_bytes(call) * self.parts
+        return is_long and self.lanes == 1 and call.size == call.topology.host_count == 2
+
+    @property
     def seconds(self) -> float:
         """The cost model's estimate."""
         call, stages = self.call, self.recipe.stages
@@ -110,6 +118,8 @@ class Decision(NamedTuple):
         streaming = is_large and self.link is not LinkKind.p2p and not in_place
         slicing = self.parts, self.link, self.slice_bytes, self.lanes
         program = place(self.schedule(rank), in_place, streaming, self.separates_chunks)
+        if self.copies_late:
+            program = with_late_copies(program)
         return pack(program, *slicing, label, streaming, self.races_links)
 
     @property

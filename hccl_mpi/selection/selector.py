@@ -148,22 +148,32 @@ def _automatic(call: Call, preset: Choice | None) -> Decision:
 
 
 def _with_long_messages(ranking: Sequence[Decision]) -> Decision:
-    """On a fast TCP network a short message costs more than its bytes do."""
-    usual = model = ranking[0]
+    """On a fast TCP network a short message costs more than its bytes do. But a long one waits for
+    its receiver's reply, which costs least where the ranks wait for each other anyway."""
+    usual = best = ranking[0]
     call, network = usual.call, usual.call.profile.between_hosts
     is_fast = network_chunk_bytes(call) * network.per_byte < network.per_message
     if not is_fast or call.topology.host_count == 1:
         return usual
-    if (
-        _rounds(usual) == 1
-        and call.collective is Collective.ALLREDUCE
-        and call.nbytes >= LONG_MESSAGE
-    ):
+    later_rounds = sum(stage.cost.rounds for stage in usual.recipe.stages) - 1
+    is_exchange = not later_rounds and call.collective not in ROOTED
+    if is_exchange and call.collective is Collective.ALLREDUCE and call.nbytes >= LONG_MESSAGE:
         # It sends no more bytes, but each rank sums only its share, and sets no input aside.
-        model = next((each for each in ranking if each.executor.name == "mesh_two_shot"), usual)
-    choice = _as_choice(model)._replace(slice_bytes=LONG_MESSAGE * model.parts)
-    longer = Decision.fitted(call, model.executor, model.recipe, choice)
-    return _staggered(longer) if _gains_from_length(longer, _rounds(usual)) else usual
+        best = next((each for each in ranking if each.executor.name == "mesh_two_shot"), usual)
+    if is_exchange and call.size == 2:
+        # On their one connection, the reply for a second lane would queue behind the first's data.
+        longer = _with_chunks(best, LONG_MESSAGE * MAX_LANES, lanes=1)
+    else:
+        longer = _with_chunks(best, LONG_MESSAGE, best.lanes)
+    is_long = longer.slice_bytes >= LONG_MESSAGE // (4 if is_exchange else 2) * longer.parts
+    slices = -(-call.block_bytes // longer.slice_bytes)
+    rounds_overlap = slices >= SLICES_FOR_EACH_LATER_ROUND * later_rounds
+    return _staggered(longer) if is_long and rounds_overlap else usual
+
+
+def _with_chunks(decision: Decision, chunk_bytes: int, lanes: int) -> Decision:
+    choice = _as_choice(decision)._replace(slice_bytes=chunk_bytes * decision.parts, lanes=lanes)
+    return Decision.fitted(decision.call, decision.executor, decision.recipe, choice)
 
 
 def _staggered(decision: Decision) -> Decision:
@@ -172,21 +182,6 @@ def _staggered(decision: Decision) -> Decision:
     if decision.lanes == 1 or decision.slice_bytes % PAGE:
         return decision
     return decision._replace(slice_bytes=decision.slice_bytes - STAGGER * decision.parts)
-
-
-def _rounds(decision: Decision) -> int:
-    return sum(stage.cost.rounds for stage in decision.recipe.stages)
-
-
-def _gains_from_length(longer: Decision, rounds: int) -> bool:
-    """A long message waits for its receiver's reply. That costs least where the sender waits for
-    that rank's data anyway. And slices overlap a plan's rounds, so enough of them must be left."""
-    call = longer.call
-    is_exchange = rounds == 1 and call.collective not in ROOTED
-    shortest = LONG_MESSAGE // 4 if is_exchange else LONG_MESSAGE // 2
-    slices = -(-call.block_bytes // longer.slice_bytes)
-    has_overlap = slices >= SLICES_FOR_EACH_LATER_ROUND * (rounds - 1)
-    return has_overlap and longer.slice_bytes >= shortest * longer.parts
 
 
 def _rules(call: Call) -> Iterator[Rule]:

@@ -15,6 +15,8 @@ CHECKS = {
     "2,2,2 cyclic": COMMON,
     "3,2,1": (*COMMON, "peers", "shared_plans", "clocks"),
     "1,1,1,1,1": ("clocks",),
+    "1,1 fast": ("long_messages",),
+    "2,1 fast": ("long_messages",),
 }
 
 
@@ -25,7 +27,7 @@ def on_hosts(tmp_path_factory):
         arguments = placement.split()[0], *ON_HOSTS, tmp_path_factory.mktemp("tables")
         options = {
             "cyclic": "cyclic" in placement,
-            "env": {"HCCL_MPI_LINKS": "auto"},
+            "env": {"HCCL_MPI_LINKS": "auto", "RATE": "100gbit" if "fast" in placement else ""},
             "timeout": 120,
         }
         return play(lambda names: cluster_job(*arguments, *names, **options), CHECKS[placement])

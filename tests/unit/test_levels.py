@@ -12,6 +12,7 @@ from hccl_mpi.executors import Call
 from hccl_mpi.executors.cost import BETWEEN_DIES
 from hccl_mpi.native import lib
 from hccl_mpi.schedule.collectives import Collective as C
+from hccl_mpi.schedule.plan import unpack
 from hccl_mpi.selection import select
 from hccl_mpi.selection.simulator import simulate
 from hccl_mpi.topology import Topology
@@ -67,7 +68,7 @@ def chunk_kib(collective, topology, kib, gbits=100):
     return decision.slice_bytes // decision.parts >> 10
 
 
-@pytest.mark.parametrize(("gbits", "kib"), [(10, 60), (100, 1024)])
+@pytest.mark.parametrize(("gbits", "kib"), [(10, 60), (100, 4096)])
 @pytest.mark.parametrize("collective", [C.ALLREDUCE, C.ALLTOALL])
 def test_one_round_on_a_fast_network_has_long_messages(collective, gbits, kib):
     assert chunk_kib(collective, hosts_of(1, 2), 32 << 10, gbits) == kib
@@ -89,8 +90,17 @@ def test_messages_are_long_only_where_the_wait_for_a_reply_pays(collective, topo
     assert chunk_kib(collective, topology, kib) == chunk
 
 
-def test_long_messages_start_at_different_places_in_a_page():
-    assert select(Call(C.ALLGATHER, hosts_of(1, 2), 32 << 20)).slice_bytes % 4096
+@pytest.mark.parametrize("collective", [C.SCATTER, C.ALLGATHER])
+def test_long_messages_in_several_lanes_start_at_different_places_in_a_page(collective):
+    decision = select(Call(collective, hosts_of(1, 4), 32 << 20))
+    assert decision.lanes > 1 and decision.slice_bytes > 512 << 10 and decision.slice_bytes % 4096
+
+
+@pytest.mark.parametrize(("kib", "early"), [(64, 1), (8192, 0)])
+def test_two_hosts_copy_their_own_block_after_a_long_exchange(kib, early):
+    decision = select(Call(C.ALLTOALL, hosts_of(1, 2), kib << 10))
+    (only,) = unpack(decision.plan(0)).rounds
+    assert (len(only.early), len(only.folds)) == (early, 1 - early)
 
 
 @pytest.mark.parametrize(("kib", "executor"), [(256, "mesh_one_shot"), (8192, "mesh_two_shot")])

@@ -43,6 +43,22 @@ def results():
     assert len(comm.stats().by_collective) == len(Collective)
 
 
+def long_messages():
+    """On a fast network. With a timeout, MPI gets copies."""
+    block = 1_200_011  # Of int32, for several slices.
+    for timeout in None, 100:
+        comm = hccl_mpi.Comm(world, timeout=timeout)
+        assert comm.explain("alltoall", 4 * size * block).slice_bytes >= 512 << 10
+        check_collectives(comm, block, size - 1)
+        mine = np.arange(size * block, dtype=np.int32).reshape(size, block) * size + rank
+        expected = mine[rank] - rank + np.arange(size)[:, None]
+        comm.Alltoall(MPI.IN_PLACE, in_place := mine.copy())
+        assert_array_equal(in_place, expected)
+        comm.Alltoall(mine, with_gaps := np.zeros((size, block, 2), np.int32)[..., rank % 2])
+        assert_array_equal(with_gaps, expected)
+        assert not comm.stats().handed_to_mpi
+
+
 def own_plans():
     """Communicators that differ in their options or their hosts share no plan."""
     parents = [hccl_mpi.Comm(world, timeout=60 + each) for each in range(4)]
