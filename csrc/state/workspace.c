@@ -38,18 +38,21 @@ hccl_workspace *workspace_lease(size_t bytes) {
     return allocate(bytes);
 }
 
+/* A full pool gives up its smallest, which costs least to make again. */
 void workspace_return(hccl_workspace *workspace) {
-    if (pool.spare_count == MOST_SPARES) {
-        free(workspace);
-        return;
-    }
     hccl_workspace **link = &pool.spares;
     while (*link && (*link)->bytes < workspace->bytes) {
         link = &(*link)->next;
     }
     workspace->next = *link;
     *link = workspace;
-    pool.spare_count++;
+    if (pool.spare_count < MOST_SPARES) {
+        pool.spare_count++;
+    } else {
+        hccl_workspace *smallest = pool.spares;
+        pool.spares = smallest->next;
+        free(smallest);
+    }
 }
 
 void workspace_retain(hccl_comm *comm, hccl_workspace *workspace) {

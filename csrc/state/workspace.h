@@ -1,4 +1,4 @@
-/* Scratch belongs to the process, and a run leases it. These need the engine lock. */
+/* The process owns scratch and MPI's copies, and runs lease them. These need the engine lock. */
 #pragma once
 
 #include "device/copier.h"

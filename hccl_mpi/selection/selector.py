@@ -178,7 +178,7 @@ def _with_chunks(decision: Decision, chunk_bytes: int, lanes: int) -> Decision:
 
 def _staggered(decision: Decision) -> Decision:
     """Slices of whole pages would all start at the same place in a page. Where that is a bad place
-    for the kernel's copy, as NumPy's is on Zen 3, each of them would take several times as long."""
+    for the kernel's copy, as the start of a large NumPy array is on Zen 3, all would be slow."""
     if decision.lanes == 1 or decision.slice_bytes % PAGE:
         return decision
     return decision._replace(slice_bytes=decision.slice_bytes - STAGGER * decision.parts)
