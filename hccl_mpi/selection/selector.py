@@ -162,17 +162,17 @@ def _with_long_messages(ranking: Sequence[Decision]) -> Decision:
         best = next((each for each in ranking if each.executor.name == "mesh_two_shot"), usual)
     if is_exchange and call.size == 2:
         # On their one connection, the reply for a second lane would queue behind the first's data.
-        longer = _with_chunks(best, LONG_MESSAGE * MAX_LANES, lanes=1)
+        longer = _resliced(best, LONG_MESSAGE * MAX_LANES * best.parts, lanes=1)
     else:
-        longer = _with_chunks(best, LONG_MESSAGE, best.lanes)
+        longer = _resliced(best, LONG_MESSAGE * best.parts, best.lanes)
     is_long = longer.slice_bytes >= LONG_MESSAGE // (4 if is_exchange else 2) * longer.parts
     slices = -(-call.block_bytes // longer.slice_bytes)
     rounds_overlap = slices >= SLICES_FOR_EACH_LATER_ROUND * later_rounds
     return _staggered(longer) if is_long and rounds_overlap else usual
 
 
-def _with_chunks(decision: Decision, chunk_bytes: int, lanes: int) -> Decision:
-    choice = _as_choice(decision)._replace(slice_bytes=chunk_bytes * decision.parts, lanes=lanes)
+def _resliced(decision: Decision, slice_bytes: int, lanes: int) -> Decision:
+    choice = _as_choice(decision)._replace(slice_bytes=slice_bytes, lanes=lanes)
     return Decision.fitted(decision.call, decision.executor, decision.recipe, choice)
 
 
@@ -329,9 +329,7 @@ def _with_best_lanes(decision: Decision) -> Decision:
     call = decision.call
     if decision.lanes == 1 or call.size < LARGE_JOB_RANKS or not call.nbytes:
         return decision
-    window = decision.slice_bytes * decision.lanes
-    alone = _as_choice(decision)._replace(slice_bytes=window, lanes=1)
-    single = Decision.fitted(call, decision.executor, decision.recipe, alone)
+    single = _resliced(decision, decision.slice_bytes * decision.lanes, lanes=1)
     return min(decision, single, key=lambda each: each.seconds)
 
 
