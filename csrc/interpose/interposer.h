@@ -129,7 +129,8 @@ typedef enum { BLOCKING_FORM, NONBLOCKING_FORM, PERSISTENT_FORM, FORM_COUNT } ca
     FUNCTION(Dist_graph_create_adjacent, 10) FUNCTION(Comm_free, 1) FUNCTION(Comm_disconnect, 1) \
     FUNCTION(Comm_set_errhandler, 2)                                                            \
                                                                                                 \
-    MESSAGE_FUNCTIONS CALLS_IN_MPI(NAME_AND_ARITY) FUNCTION(Comm_set_name, 2) FUNCTION(Abort, 2) \
+    MESSAGE_FUNCTIONS CALLS_IN_MPI(NAME_AND_ARITY) WITH_LARGE_COUNT(Type_create_struct, 5)      \
+    FUNCTION(Comm_set_name, 2) FUNCTION(Abort, 2)                                               \
     WITH_LARGE_COUNT(Imrecv, 5) HOST_ONLY_CALLS(NAME_AND_ARITY)
 
 #define ALL_FUNCTIONS \

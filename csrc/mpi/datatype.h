@@ -23,6 +23,16 @@ void hccl_release_datatype(const hccl_datatype *datatype);
 /* 0 for a derived one. */
 int64_t hccl_size_of_predefined(hccl_handle handle);
 
+typedef struct {
+    int64_t count;
+    const void *lengths, *displacements, *types;
+    bool has_large_counts;
+} hccl_struct_arguments;
+
+/* Call it once MPI has made the struct. To ask MPI for the parts later costs more than all the
+   rest of a first use, so a program that keeps using new structs has them flattened now. */
+void hccl_note_new_struct(hccl_handle handle, const hccl_struct_arguments *given);
+
 /* MPI's constants, and the codes of elements.py. */
 typedef struct {
     int named, dup, contiguous, vector, hvector, indexed, hindexed, indexed_block, hindexed_block;

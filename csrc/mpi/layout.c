@@ -270,25 +270,35 @@ static piece merge_and_join(const piece *pieces, int64_t count) {
     return joined;
 }
 
-piece join_pieces(piece *pieces, int64_t count) {
+/* Only borrows the pieces, and leaves those that are not empty in the first `*count` places. */
+static piece compact_and_join(piece *pieces, int64_t *count) {
     int64_t kept = 0;
     bool failed = false, only_runs = true;
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0, given = *count; i < given; i++) {
         failed |= pieces[i].size < 0;
         only_runs &= !pieces[i].inner;
         if (pieces[i].size > 0) {
             kept = append(pieces, kept, pieces[i]);
         }
     }
-    if (only_runs && kept && !failed) {
+    *count = kept;
+    if (failed || !kept) {
+        return failed ? FAILED_PIECE : run_piece(0, 0);
+    }
+    if (only_runs) {
         return join_merged(pieces, kept);
     }
-    piece joined = failed ? FAILED_PIECE : run_piece(0, 0);
-    if (kept && !failed) {
-        bool repeats_a_layout = pieces[0].inner && are_all_alike(pieces, kept);
-        joined = repeats_a_layout ? index_alike(pieces, kept) : merge_and_join(pieces, kept);
-    }
-    for (int64_t i = 0; i < kept; i++) {
+    bool repeats_a_layout = pieces[0].inner && are_all_alike(pieces, kept);
+    return repeats_a_layout ? index_alike(pieces, kept) : merge_and_join(pieces, kept);
+}
+
+piece join_borrowed_pieces(piece *pieces, int64_t count) {
+    return compact_and_join(pieces, &count);
+}
+
+piece join_pieces(piece *pieces, int64_t count) {
+    piece joined = compact_and_join(pieces, &count);
+    for (int64_t i = 0; i < count; i++) {
         hccl_free_layout(pieces[i].inner);
     }
     return joined;

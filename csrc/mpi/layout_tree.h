@@ -67,7 +67,8 @@ static inline piece share_piece(piece it) {
 }
 
 piece repeat_piece(piece each, int64_t count, int64_t stride);
-/* Overwrites `pieces`. */
+/* Both overwrite `pieces`. */
 piece join_pieces(piece *pieces, int64_t count);
+piece join_borrowed_pieces(piece *pieces, int64_t count);
 /* A strided layout, as views need it. NULL if `instance` has failed, or without memory. */
 hccl_layout *repeat_without_end(piece instance, int64_t extent);

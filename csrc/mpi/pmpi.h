@@ -15,7 +15,7 @@
     X(Op_commutative) X(Op_free) X(Pack) X(Pack_size) X(Reduce_local) X(Request_free) \
     X(Status_set_cancelled) X(Status_set_elements) X(Get_elements_x) X(Test) \
     X(Topo_test) X(Type_contiguous) X(Type_create_keyval) X(Type_free) \
-    X(Type_get_attr) X(Type_get_contents) X(Type_get_envelope) X(Type_get_extent_x) \
+    X(Type_get_contents) X(Type_get_envelope) X(Type_get_extent_x) \
     X(Type_get_name) X(Type_get_true_extent_x) X(Type_set_attr) X(Type_size_x) \
     X(Comm_rank) X(Comm_remote_size) X(Error_class) X(Request_get_status) X(Test_cancelled)
 #define OPTIONAL_MPI_FUNCTIONS(X) X(Type_get_envelope_c) X(Type_get_contents_c)

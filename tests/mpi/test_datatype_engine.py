@@ -16,6 +16,7 @@ import pytest
 from mpi4py import MPI
 from numpy.lib.stride_tricks import as_strided
 
+from hccl_mpi.bench.plain import unobserved
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.native.elements import element_name
 from hccl_mpi.runtime.mpi_loader import load_mpi
@@ -377,6 +378,38 @@ def test_long_lists_of_blocks(kind, count):
         view = view_of(memory, origin, record.layout)
         check_copies(random.Random(count), view, memory, offsets + origin)
     datatype.Free()
+
+
+@pytest.mark.parametrize("has_large_counts", [False, True])
+def test_each_long_struct_that_is_used_lets_one_be_flattened_when_it_is_made(has_large_counts):
+    """The arguments are given with a shift, which shows whether they or MPI were asked."""
+    lengths, starts, shift = [1, 2, 0, 3] * 5, np.arange(20) * 1000, 64
+    parts = [MPI.INT, *(MPI.SHORT.Create_vector(1 + i % 3, 1, 2) for i in range(19))]
+    arrays = (
+        np.array(lengths, np.int64 if has_large_counts else np.intc),
+        starts + shift,
+        np.array([part.handle for part in parts], "u8").astype(f"u{MPI._sizeof(MPI.Datatype)}"),
+    )
+    given = ffi.new("hccl_struct_arguments *", (20, *map(pointer, arrays), has_large_counts))
+
+    def noted():
+        datatype = MPI.Datatype.Create_struct(lengths, starts, parts)
+        lib.hccl_note_new_struct(datatype.handle, given)
+        return datatype
+
+    with unobserved():
+        for _ in range(1000):  # Uses up what other tests have earned.
+            noted().Free()
+        found = []
+        for count in 1, 2, 3, 3:
+            for datatype in [noted() for _ in range(count)]:
+                with acquired(datatype) as record:
+                    found.append(record.true_start // shift)
+                    assert record.true_end - record.true_start == datatype.true_extent
+                datatype.Free()
+    assert found == [0, 1, 0, 1, 1, 0, 1, 1, 1]
+    for part in parts:
+        part.free()
 
 
 def test_absolute_addresses():

@@ -167,3 +167,25 @@ def test_a_datatype_nested_10000_deep():
     request.Wait()
     made.Free()
     assert_same(ours, theirs, "Iallgather")
+
+
+def test_new_long_structs_of_old_and_new_parts():
+    """All but the first are flattened when they are made. Their parts' handles keep coming back."""
+    comm, random = comm_with(), np.random.default_rng(RANK)
+    parts = [random_datatype(random) for _ in range(30)]
+    for turn in range(12):
+        lengths = [BLOCK * 8 // part.size for part in parts * 2]
+        ends = np.cumsum([n * part.extent for n, part in zip(lengths, parts * 2, strict=True)])
+        datatype = MPI.Datatype.Create_struct(lengths, [0, *ends[:-1]], parts * 2)
+        for place in random.permutation(len(parts))[:10]:
+            parts[place].free()
+            parts[place] = random_datatype(random)
+        values = np.arange(datatype.Commit().size / 8) + turn
+        expected = np.full(ends[-1] // 8, -1.0)
+        datatype.Unpack(values, 0, expected, MPI.COMM_SELF)
+        found = expected.copy() if turn % SIZE == RANK else np.full_like(expected, -1.0)
+        comm.Bcast([found, 1, datatype], turn % SIZE)
+        assert_same(found, expected, turn)
+        datatype.Free()
+    for part in parts:
+        part.free()

@@ -10,6 +10,8 @@
 #include "frontend/pmpi/served_comms.h"
 #include "frontend/pmpi/usual_calls.h"
 #include "frontend/pmpi/waits.h"
+#include "mpi/datatype.h"
+#include "mpi/pmpi.h"
 
 _Thread_local python_context from_python;
 interposer *the_interposer;
@@ -27,6 +29,18 @@ mpi_function_id function_named(const char *name) {
         function++;
     }
     return function;
+}
+
+static int create_struct(mpi_function_id function, const word *arguments) {
+    int error = pass_on(function, arguments);
+    if (!error) {
+        bool is_large = function == CALL_Type_create_struct_c;
+        hccl_struct_arguments given = {is_large ? (int64_t)arguments[0] : (int)arguments[0],
+                                       (void *)arguments[1], (void *)arguments[2],
+                                       (void *)arguments[3], is_large};
+        hccl_note_new_struct(read_handle((void *)arguments[4], 0), &given);
+    }
+    return error;
 }
 
 static int handle(mpi_function_id function, const word *arguments) {
@@ -71,6 +85,8 @@ void hccl_take_mpi_calls(uintptr_t interposer, bool takes_collectives, const uin
     mpi4py_bounds[1] = bounds[1];
     set_all_handlers(the_interposer, handle);
     set_usual_handlers(the_interposer);
+    the_interposer->handlers[CALL_Type_create_struct] = create_struct;
+    the_interposer->handlers[CALL_Type_create_struct_c] = create_struct;
     if (takes_collectives) {
         serves_communicators = true;
         the_interposer->hand_over = hand_over_for_fortran;
