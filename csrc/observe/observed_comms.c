@@ -158,11 +158,9 @@ static rank_list *ranks_of_comm(hccl_handle handle, bool is_inter) {
 
 void (*_Atomic also_when_comm_is_freed)(hccl_handle handle);
 
-static void forget_comm(hccl_handle handle) { forget_object(OBJECT_COMM, handle); }
-
-static void forget_child(hccl_handle handle) {
-    forget_comm(handle);
-    if (also_when_comm_is_freed) {
+static void forget_comm(hccl_handle handle) {
+    forget_object(OBJECT_COMM, handle);
+    if (also_when_comm_is_freed && handle != table.job_comm) {
         also_when_comm_is_freed(handle);
     }
 }
@@ -265,7 +263,7 @@ void observe_child(observed_comm *parent, uint64_t sequence, bool has_same_ranks
     if (child == mpi.null_comm) {
         return;
     }
-    bool is_usable = !is_pending && !hccl_when_freed(child, &table.keyval, forget_child);
+    bool is_usable = !is_pending && !hccl_when_freed(child, &table.keyval, forget_comm);
     pthread_mutex_lock(&observed_mutex);
     entry *added = add_entry(OBJECT_COMM, child, new_observed());
     if (added) {

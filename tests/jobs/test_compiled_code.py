@@ -207,6 +207,34 @@ def test_handles_keep_their_meaning(build, situation):
     assert job.returncode == 0 and job.stdout.count("right") == 2, job.stderr
 
 
+FREED_BEHIND_PYTHONS_BACK = """\
+import ctypes
+import numpy as np
+from mpi4py import MPI
+import hccl_mpi
+
+mpi = ctypes.CDLL(MPI.__file__)
+
+def directly_duplicated(comm):
+    made = MPI.Intracomm()
+    mpi.PMPI_Comm_dup(ctypes.c_void_p(comm.handle), ctypes.c_void_p(MPI._addressof(made)))
+    return made
+
+old, total = {make}, np.ones(1)
+mpi.PMPI_Comm_free(ctypes.c_void_p(MPI._addressof(old)))
+directly_duplicated(MPI.COMM_SELF).Allreduce(MPI.IN_PLACE, total)
+print(total[0])
+"""
+
+
+@pytest.mark.parametrize(
+    "make", ["MPI.COMM_WORLD.Dup()", "hccl_mpi.Comm(directly_duplicated(MPI.COMM_WORLD))"]
+)
+def test_the_handle_of_a_communicator_from_python_may_come_back_for_other_ranks(make):
+    job = mpi_job(2, *LAUNCHER, "-c", FREED_BEHIND_PYTHONS_BACK.format(make=make))
+    assert (job.returncode, job.stdout.count("1.0")) == (0, 2), job.stdout + job.stderr
+
+
 def test_all_front_ends_meet(build):
     job = mpi_job(3, *LAUNCHER, PROGRAMS / "three_front_ends.py", build("situations.c", *SHARED))
     assert job.returncode == 0 and job.stdout.count("all met") == 3, job.stderr

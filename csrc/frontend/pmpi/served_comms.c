@@ -70,9 +70,21 @@ static void replace(hccl_handle handle, const communicator *expected, communicat
     }
 }
 
+static _Thread_local int frees_in_progress;
+
+/* After PMPI_Comm_free the handle may come back as that of other ranks. */
+static void notice_freeing(hccl_handle handle) {
+    if (!frees_in_progress) {
+        replace(handle, NULL, NULL);
+    }
+}
+
 void serve(communicator *comm, hccl_handle handle) {
     comm->observed = refer_to_handle(handle);
     if (comm->group->family->serves_compiled_code) {
+        if (!also_when_comm_is_freed) {
+            also_when_comm_is_freed = notice_freeing;
+        }
         replace(handle, NULL, comm);
     }
 }
@@ -99,22 +111,12 @@ void follow_renaming(hccl_handle handle) {
     }
 }
 
-static _Thread_local int frees_in_progress;
-
-/* After PMPI_Comm_free the handle may come back as that of other ranks. */
-static void notice_freeing(hccl_handle handle) {
-    if (!frees_in_progress) {
-        replace(handle, NULL, NULL);
-    }
-}
-
+/* Where calls are not observed, nothing else notices it. */
 static void watch_for_freeing(const communicator *comm, hccl_handle handle) {
     static _Thread_local int keyval;
     const observed_comm *observed = follow(comm->observed);
     if (!observed || !observed->notices_freeing) {
         hccl_when_freed(handle, &keyval, notice_freeing);
-    } else if (!also_when_comm_is_freed) {
-        also_when_comm_is_freed = notice_freeing;
     }
 }
 
