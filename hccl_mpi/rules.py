@@ -81,7 +81,8 @@ ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
 SUMS = (C.ALLREDUCE, C.REDUCE)
 DEALS = (C.SCATTER, C.GATHER, C.ALLTOALL)  # Each block has one reader, who only copies it.
 PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
-MIDDLING = range(256 * KIB, 8 * MIB)
+FULL_RINGS = up_to(33)  # On larger hosts they are smaller than 1 MiB.
+MIDDLING, LARGE = range(256 * KIB, 8 * MIB), at_least(256 * KIB)
 
 ONE_ROUND = "one round, straight to the reader"
 OVERLAP = "one round in short slices, so that the reader starts while the writer goes on"
@@ -112,12 +113,15 @@ _THROUGH_SHARED_MEMORY = (
     Rule(
         [C.REDUCE, C.BCAST], "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 4, up_to(256 * KIB), PAIR
     ),
-    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 64 * KIB, ranks=PAIR),
+    Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 128 * KIB, ranks=PAIR),
     Rule(
         ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True
     ),
-    # Ranks that share cores share their caches too, so their rings must stay small.
-    Rule(REDUCE, "mesh_one_shot", SHARED, FEW_TURNS, 64 * KIB, 1, ranks=FEW, oversubscribed=True),
+    # Where ranks share cores, each slice costs every rank a turn, so the slices fill the rings.
+    Rule(REDUCE, "mesh_one_shot", SHARED, FEW_TURNS, 256 * KIB, 1, ranks=FEW, oversubscribed=True),
+    Rule(
+        SUMS, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, LARGE, FULL_RINGS, oversubscribed=True
+    ),
     Rule(SUMS, "mesh_two_shot", SHARED, SHARED_WORK, 256 * KIB, 1, MIDDLING, oversubscribed=True),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, nbytes=up_to(4 * KIB), ranks=FEW),
     Rule(ALLREDUCE, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(4 * KIB)),
@@ -132,10 +136,10 @@ _THROUGH_SHARED_MEMORY = (
     Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, 2, at_least(512 * KIB), at_least(3)),
     Rule([C.SCATTER, C.GATHER], "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 256 * KIB, 1, ranks=PAIR),
-    # What a rank stages in one round must fit its ring of 1 MiB.
+    # What a rank stages in one round must fit its ring. In an Allgather that is only one block.
+    Rule(ALLGATHERS, "mesh", SHARED, ONE_ROUND, 256 * KIB, ranks=FULL_RINGS),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=up_to(9)),
-    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=up_to(33)),
-    # On larger hosts the rings are smaller.
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=FULL_RINGS),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 8 * KIB, ranks=up_to(72)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 3 * KIB, ranks=up_to(128)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, KIB),
