@@ -101,8 +101,9 @@ static void copy_by(copy_kind kind, char *to, const char *from, size_t bytes) {
 /* ---- Choosing ---- */
 
 /* Primes, so that the samples fall on every step of a plan in turn. */
-enum { COPIES_BETWEEN_SAMPLES = 3, COPIES_BETWEEN_TRIALS = 61 };
-enum { LONGEST_SAMPLE = 256 << 10 };
+enum { COPIES_BETWEEN_SAMPLES = 3, SHORT_COPIES_BETWEEN_SAMPLES = 29, COPIES_BETWEEN_TRIALS = 61 };
+/* A look at the clock waits for the copy's loads, which costs a short copy several percent. */
+enum { SHORT_COPY = 64 << 10, LONGEST_SAMPLE = 256 << 10 };
 
 /* What a kind's time counts for, in percent; 0 rules it out. Streaming sends a reader to memory, so
    it must win by more the sooner one comes. */
@@ -143,7 +144,9 @@ static void copy_as_chosen(copy_chooser *chooser, const handicaps weights, char 
         return;
     }
     copy_kind kind = choose(chooser, weights);
-    bool is_timed = kind != chooser->best || chooser->copies % COPIES_BETWEEN_SAMPLES == 0;
+    bool is_sample = bytes < SHORT_COPY ? chooser->copies % SHORT_COPIES_BETWEEN_SAMPLES == 0
+                                        : chooser->copies % COPIES_BETWEEN_SAMPLES == 0;
+    bool is_timed = is_sample || kind != chooser->best;
     int64_t began = is_timed ? now_ns() : 0;
     copy_by(kind, to, from, bytes);
     if (is_timed) {
