@@ -184,7 +184,7 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
         direct_start(comm);
         return false;
     }
-    if (shm_is_short(call->plan, &call->arguments)) {
+    if (shm_is_short(call)) {
         return short_start(comm, call);
     }
     comm->running = call;
@@ -445,8 +445,8 @@ static void enqueue(hccl_call *call) {
 
 bool hccl_submit_small(hccl_call *call) {
     hccl_comm *comm = call->comm;
-    if (!shm_is_short(call->plan, &call->arguments) || call->arguments.in_other_order ||
-        call->engine == HCCL_AICPU || calls_are_timed || !engine_try_lock()) {
+    if (!shm_is_short(call) || call->arguments.in_other_order || call->engine == HCCL_AICPU ||
+        calls_are_timed || !engine_try_lock()) {
         return false;
     }
     bool is_idle = !is_busy(comm) && !comm->is_claimed && !comm->status.fault &&

@@ -94,7 +94,8 @@ static bool sends_at_once(const hccl_call *call) {
     const hccl_arguments *arguments = &call->arguments;
     if (!call->plan || !arguments->longest_block || has_lengths(arguments->signature.collective) ||
         arguments->input.offsets || arguments->output.offsets || arguments->in_other_order ||
-        !shm_is_short(call->plan, arguments) || tries_direct_path(call->comm, arguments)) {
+        arguments->input.has_gaps || arguments->output.has_gaps || !shm_is_short(call) ||
+        tries_direct_path(call->comm, arguments)) {
         return false;
     }
     int later_sends = 0;

@@ -2,15 +2,27 @@
 
 import time
 
+import numpy as np
 import pytest
-from cases import ALL_METHODS, LAST, RANK, SHARES_MEMORY, SIZE, Case, comm_with, counting, few_ranks
+from cases import (
+    ALL_METHODS,
+    LAST,
+    RANK,
+    SHARES_MEMORY,
+    SIZE,
+    Case,
+    assert_same,
+    comm_with,
+    counting,
+    few_ranks,
+)
 from mpi4py import MPI
 
 pytestmark = pytest.mark.mpi
 shares_memory = pytest.mark.skipif(not SHARES_MEMORY, reason="needs shared memory")
 
 # In bytes: around what a descriptor holds, and around the longest block of such a call.
-EDGES = 48, 49, 2047, 4096, 4097
+EDGES = 48, 49, 2047, 2048, 9001, 32767, 32768, 32769
 OTHERS = [rank for rank in range(SIZE) if rank != RANK]
 SHORT_CALLS = "short_calls", "short_calls_taken_over"
 
@@ -27,10 +39,50 @@ def test_blocks_at_the_limits(method, in_place):
 @pytest.mark.parametrize("method", ["Allreduce", "Bcast", "Gather", "Scatter", "Alltoall"])
 @pytest.mark.parametrize("count", EDGES)
 def test_the_short_way_is_taken_up_to_its_limit(method, count):
-    comm = comm_with(algo="mesh")
+    comm = comm_with(algo="mesh_one_shot" if method in ("Allreduce", "Bcast") else "mesh").Dup()
     with counting(comm, *SHORT_CALLS) as counts:
         Case(method, count, dtype="i1").run(comm)
-    assert sum(counts) == (SIZE if count <= 4096 else 0)
+    comm.Free()
+    assert sum(counts) == (SIZE if count <= 32768 else 0)
+
+
+@shares_memory
+@few_ranks
+@pytest.mark.parametrize("count", [1, 6, 7, 255, 256, 2000])
+@pytest.mark.parametrize(("send_step", "receive_step"), [(1, 2), (3, 1), (2, 3)])
+def test_blocks_with_gaps_take_the_short_way(count, send_step, receive_step):
+    def data(rank):
+        return np.arange(SIZE * count * send_step) + 10**6 * rank
+
+    comm = comm_with()
+    received, expected = np.full((2, SIZE * count * receive_step), -1)
+    blocks = [data(rank)[::send_step].reshape(SIZE, count)[RANK] for rank in range(SIZE)]
+    expected[::receive_step] = np.concatenate(blocks)
+    spaced = MPI.INT64_T.Create_resized(0, 8 * receive_step).Commit()
+    with counting(comm, *SHORT_CALLS) as counts:
+        comm.Alltoall(data(RANK)[::send_step], [received, count, spaced])
+    spaced.Free()
+    assert_same(received, expected)
+    assert sum(counts) == SIZE
+
+
+@shares_memory
+@few_ranks
+@pytest.mark.parametrize("count", [1, 100])
+@pytest.mark.parametrize("edges", [2, 7, 32])
+def test_many_edges_to_one_peer_keep_their_order_when_the_queue_fills(edges, count):
+    line = comm_with().Create_dist_graph_adjacent(
+        [0] * edges * (RANK == 1), [1] * edges * (RANK == 0)
+    )
+    sent = np.arange(40 * edges * count).reshape(40, -1)
+    received = np.full_like(sent, -1)
+    time.sleep(0.01 * (RANK == 1))
+    with counting(line, *SHORT_CALLS) as counts:
+        for source, target in zip(sent, received, strict=True):
+            line.Neighbor_alltoall([source, count, MPI.INT64_T], [target, count, MPI.INT64_T])
+    line.Free()
+    assert_same(received, sent if RANK == 1 else np.full_like(sent, -1))
+    assert counts[0] > 40 * (SIZE - 2)
 
 
 @shares_memory

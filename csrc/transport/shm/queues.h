@@ -13,11 +13,11 @@ static inline void collect_acks(shm_channel *channel) {
     }
 }
 
-static inline bool has_free_descriptor(shm_channel *channel) {
-    if (channel->sends_announced - channel->sends_confirmed == HCCL_QUEUE_DEPTH) {
+static inline bool has_free_descriptors(shm_channel *channel, uint32_t count) {
+    if (channel->sends_announced - channel->sends_confirmed + count > HCCL_QUEUE_DEPTH) {
         collect_acks(channel);
     }
-    return channel->sends_announced - channel->sends_confirmed < HCCL_QUEUE_DEPTH;
+    return channel->sends_announced - channel->sends_confirmed + count <= HCCL_QUEUE_DEPTH;
 }
 
 static inline shm_descriptor *next_descriptor(const shm_channel *channel) {

@@ -5,14 +5,12 @@
 #include "state/chunks.h"
 #include "transport/shm/messages.h"
 
-enum { LARGEST_PREPARED_REPLY = 2 << 10 };
-
 /* What was received is often answered in kind, so the lines for that are fetched meanwhile. */
 static void prepare_reply(hccl_lane *lane, const hccl_transfer *transfer, shm_channel *channel) {
     hccl_shm *shm = shm_of(lane->comm);
     size_t bytes = transfer->bytes;
     claim_lines(next_descriptor(channel), 1);
-    if (bytes > INLINE_BYTES && bytes <= LARGEST_PREPARED_REPLY && lane->comm->settings.size == 2) {
+    if (bytes > INLINE_BYTES && lane->comm->settings.size == 2) {
         shm_claim_next_room(shm, &shm->rings[lane->number], bytes);
     }
 }

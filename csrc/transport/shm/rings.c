@@ -48,6 +48,9 @@ room_state shm_reserve(hccl_shm *shm, shm_ring *ring, size_t bytes, uint64_t own
     return ROOM_FREE;
 }
 
+/* A longer copy may overwrite its lines without fetching them, which is faster still. */
 void shm_claim_next_room(const hccl_shm *shm, const shm_ring *ring, size_t bytes) {
-    claim_lines(own_address(shm, offset_of(shm, ring, next_position(shm, ring, bytes))), bytes);
+    if (bytes < SMALLEST_CHOSEN_COPY) {
+        claim_lines(own_address(shm, offset_of(shm, ring, next_position(shm, ring, bytes))), bytes);
+    }
 }

@@ -170,7 +170,7 @@ static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
 
 /* `blocked_streams` stays set for as long as overflows may be under way. */
 static bool has_room_in_queue(shm_channel *channel) {
-    return has_free_descriptor(channel) &&
+    return has_free_descriptors(channel, 1) &&
            !(channel->blocked_streams && overflows_under_way(channel->ours, channel->theirs));
 }
 

@@ -27,7 +27,7 @@ bool hccl_read_process(int pid, void *destination, uintptr_t source, size_t byte
 
 extern const hccl_transport shm_transport;
 
-bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments);
+bool shm_is_short(const hccl_call *call);
 /* Takes a small call that the journal has entered as far as its peers allow, and moves the
    communicator's `short_round` and `short_stage` on. It looks for their messages up to `looks`
    times. Returns false if the slice loop must do the rest. */

@@ -7,6 +7,9 @@
 #include "transport/shm/messages.h"
 
 enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10 };
+_Static_assert(MOST_MESSAGES <= HCCL_QUEUE_DEPTH, "all of a round's messages may go to one peer");
+/* The engine lock is held throughout, so a round may copy only for a few microseconds. */
+enum { LONGEST_BLOCK = 32 << 10, MOST_BYTES_IN_A_ROUND = 128 << 10 };
 enum { LARGEST_PREFETCH = 2 * CACHE_LINE }; /* More would hold up the writer. */
 
 typedef struct {
@@ -54,35 +57,58 @@ static char *address_at(short_call *it, const hccl_place *place) {
     }
 }
 
-/* The scratch lies on the stack, so it holds nothing while a later round waits. */
-static bool needs_lasting_scratch(const hccl_plan *plan) {
-    bool writes_scratch = false;
-    for (int i = 0; i < plan->message_count; i++) {
-        writes_scratch |= places_in(plan)[messages_of(plan)[i].first_place].space == HCCL_SCRATCH;
-    }
-    for (int i = 0; i < plan->fold_count; i++) {
-        writes_scratch |= places_in(plan)[folds_of(plan)[i].first_place].space == HCCL_SCRATCH;
-    }
-    return writes_scratch;
+static bool has_gaps_at(const short_call *it, const hccl_place *place) {
+    return place->space <= HCCL_OUTPUT && block_has_gaps(blocks_at(it, place), place->block);
 }
 
+static hccl_view view_at(short_call *it, const hccl_place *place) {
+    return has_gaps_at(it, place) ? block_view(blocks_at(it, place), place->block)
+                                  : (hccl_view){.base = address_at(it, place)};
+}
+
+static bool writes_scratch(const hccl_plan *plan) {
+    bool writes = false;
+    for (int i = 0; i < plan->message_count; i++) {
+        writes |= places_in(plan)[messages_of(plan)[i].first_place].space == HCCL_SCRATCH;
+    }
+    for (int i = 0; i < plan->fold_count; i++) {
+        writes |= places_in(plan)[folds_of(plan)[i].first_place].space == HCCL_SCRATCH;
+    }
+    return writes;
+}
+
+/* The scratch lies on the stack, so it holds nothing while a later round waits. */
 static bool has_short_rounds(const hccl_plan *plan, int collective) {
     const hccl_round *first = rounds_of(plan);
     return plan->round_count && plan->widest_round <= MOST_MESSAGES &&
            (plan->message_count == first->receive_count + first->send_count ||
-            !(allows_spare_room(collective) || needs_lasting_scratch(plan)));
+            !(allows_spare_room(collective) || writes_scratch(plan)));
 }
 
-/* The engine lock is held throughout, so no copy may be a long one. */
-bool shm_is_short(const hccl_plan *plan, const hccl_arguments *arguments) {
-    int64_t longest = arguments->longest_block;
-    return longest <= smaller(LONG_COPY_BYTES, plan->slice_bytes) && plan->parts == 1 &&
+/* Only the slice loop can send without a copy. */
+static bool may_skip_ring(const hccl_comm *comm, const hccl_plan *plan, int64_t longest) {
+    return longest >= SMALLEST_ZERO_COPY &&
+           (plan->link == HCCL_SINGLE_COPY || shm_comm(comm->owner)->region_count ||
+            (plan->races_links && longest >= SMALLEST_RACED));
+}
+
+static bool has_short_blocks(const hccl_comm *comm, const hccl_plan *plan, int64_t longest) {
+    return longest <= smaller(LONGEST_BLOCK, plan->slice_bytes) && plan->parts == 1 &&
+           longest * plan->widest_round <= MOST_BYTES_IN_A_ROUND &&
+           !may_skip_ring(comm, plan, longest) &&
+           (plan->slots * aligned(longest) <= SCRATCH_BYTES || !writes_scratch(plan));
+}
+
+bool shm_is_short(const hccl_call *call) {
+    const hccl_plan *plan = call->plan;
+    const hccl_arguments *arguments = &call->arguments;
+    bool has_gaps = arguments->input.has_gaps || arguments->output.has_gaps;
+    return has_short_blocks(call->comm, plan, arguments->longest_block) &&
            (plan->link != HCCL_P2P || !plan->message_count) &&
            plan->widest_fold <= MOST_MESSAGES && plan->slots <= MOST_SLOTS &&
-           plan->slots * aligned(longest) <= SCRATCH_BYTES && !arguments->input.has_gaps &&
-           !arguments->output.has_gaps && !arguments->user_op && !arguments->moves_to_front &&
-           !arguments->input_meets_output && !arguments->device_work &&
-           arguments->signature.op != HCCL_AVERAGE &&
+           !(has_gaps && arguments->signature.op != HCCL_NO_OP) && !arguments->user_op &&
+           !arguments->moves_to_front && !arguments->input_meets_output &&
+           !arguments->device_work && arguments->signature.op != HCCL_AVERAGE &&
            has_short_rounds(plan, arguments->signature.collective);
 }
 
@@ -95,12 +121,12 @@ static bool has_unexpected(const shm_channel *channel, uint64_t stream) {
     return message;
 }
 
-/* Returns whether each message has a queue to itself, with nothing set aside. */
+/* Returns whether each message is one block for a local peer, and nothing is set aside. */
 static bool find_channels(short_call *it) {
     for (int i = 0; i < it->message_count; i++) {
         const hccl_message *message = it->messages + i;
         int local_rank = it->comm->settings.peers[message->peer].local_rank;
-        if (local_rank < 0 || message->p2p_only || message->place_count != 1 || message->ordinal) {
+        if (local_rank < 0 || message->p2p_only || message->place_count != 1) {
             return false;
         }
         shm_channel *channel = channel_to(it->shm, local_rank, 0);
@@ -124,7 +150,7 @@ static int first_with_same_data(const short_call *it, int index) {
 /* Returns whether the queues have room now, and the first ring for all that does not fit them. */
 static bool reserve_room(short_call *it) {
     for (int i = it->receive_count; i < it->message_count; i++) {
-        if (!has_free_descriptor(it->transfers[i].channel)) {
+        if (!has_free_descriptors(it->transfers[i].channel, 1 + it->messages[i].ordinal)) {
             return false;
         }
         if (it->transfers[i].bytes > INLINE_BYTES && first_with_same_data(it, i) == i) {
@@ -136,6 +162,15 @@ static bool reserve_room(short_call *it) {
            (it->staging_bytes <= it->shm->ring_bytes &&
             shm_reserve(it->shm, it->shm->rings, it->staging_bytes, room_owner(it->stream, 0),
                         &it->staging_position) == ROOM_FREE);
+}
+
+static void stage_block(short_call *it, const short_transfer *send, char *to) {
+    if (has_gaps_at(it, send->place)) {
+        hccl_view from = view_at(it, send->place);
+        hccl_gather_for_another_core(&from, 0, to, send->bytes);
+    } else {
+        copy_for_another_core(to, address_at(it, send->place), send->bytes);
+    }
 }
 
 static void send_block(short_call *it, int index) {
@@ -150,11 +185,12 @@ static void send_block(short_call *it, int index) {
         size_t offset = offset_of(it->shm, it->shm->rings, it->staging_position) +
                         it->transfers[first].staging_offset;
         if (first == index) {
-            copy_for_another_core(own_address(it->shm, offset), address_at(it, send->place),
-                                  send->bytes);
+            stage_block(it, send, own_address(it->shm, offset));
         }
         held = (shm_holding){it->shm->rings, it->staging_position, room_owner(it->stream, 0)};
         descriptor->offset = offset;
+    } else if (has_gaps_at(it, send->place)) {
+        stage_block(it, send, descriptor->payload);
     } else if (send->bytes) {
         memcpy(descriptor->payload, address_at(it, send->place), send->bytes);
     }
@@ -184,8 +220,10 @@ static void prefetch_data(const short_call *it, int index) {
    first that the peer has not written. */
 static bool has_come(short_call *it, int index, int *looks) {
     short_transfer *receive = &it->transfers[index];
-    uint64_t label;
-    for (receive->ticket = receive->channel->first_untaken;;) {
+    int previous = it->messages[index].previous;
+    receive->ticket =
+        previous < 0 ? receive->channel->first_untaken : it->transfers[previous].ticket + 1;
+    for (uint64_t label;;) {
         prefetch_data(it, index);
         for (; find_untaken(receive->channel, &receive->ticket, &label); receive->ticket++) {
             if (stream_in(label) == it->stream) {
@@ -219,6 +257,9 @@ static void receive_block(short_call *it, int index) {
     }
     if (receive->place->space == HCCL_BORROWED) {
         it->borrowed[receive->place->slot] = data;
+    } else if (has_gaps_at(it, receive->place)) {
+        hccl_view to = view_at(it, receive->place);
+        hccl_scatter(&to, 0, data, receive->bytes);
     } else if (receive->bytes) {
         copy_cached(address_at(it, receive->place), data, receive->bytes);
     }
@@ -231,6 +272,15 @@ static void acknowledge(shm_channel *channel, uint32_t ticket) {
 }
 
 /* ---- The call ---- */
+
+static void copy_block(short_call *it, const hccl_place *result, size_t bytes) {
+    if (has_gaps_at(it, result) || has_gaps_at(it, result + 1)) {
+        hccl_view to = view_at(it, result), from = view_at(it, result + 1);
+        hccl_copy_between(&to, 0, &from, 0, bytes);
+    } else {
+        copy_cached(address_at(it, result), address_at(it, result + 1), bytes);
+    }
+}
 
 static void fold(short_call *it, int first, int count) {
     const hccl_arguments *arguments = it->arguments;
@@ -245,7 +295,7 @@ static void fold(short_call *it, int first, int count) {
             bytes = smaller(bytes, bytes_at(it, result + 1));
         }
         if (bytes && each->source_count == 1) {
-            memmove(address_at(it, result), address_at(it, result + 1), bytes);
+            copy_block(it, result, bytes);
         } else if (bytes) {
             hccl_signature signature = arguments->signature;
             hccl_kernel kernel = hccl_find_kernel(signature.dtype, signature.op);
