@@ -297,7 +297,11 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
             checked->reason = HCCL_ON_FOREIGN_DEVICE;
             return buffer->memory.is_foreign;
         }
-        checked->bytes[side] = forms[side].role ? buffer->total : 0;
+        if (forms[side].role && buffer->total) {
+            const user_memory *memory = &buffer->memory;
+            checked->bytes[side] = buffer->reach.high;
+            checked->leaves_view |= memory->has_length && buffer->reach.high > memory->bytes;
+        }
     }
     /* Without one of the two, the other stands for both. */
     checked->input = forms[SENT].role ? SENT : RECEIVED;

@@ -35,9 +35,10 @@ typedef struct given_call {
 
 typedef struct {
     bool in_place, has_derived_type;
+    bool leaves_view; /* It fits only the array that a buffer views. */
     hccl_reason reason; /* If only MPI can run it. */
-    /* For a call with no tables and no gaps: each buffer's bytes, and the sides of its input and
-       its output. */
+    /* For a call with no tables and no gaps: how far it reaches into each buffer, and the sides of
+       its input and its output. */
     int64_t bytes[2];
     int input, output;
 } checked_call;

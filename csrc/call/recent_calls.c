@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SLOT_BITS = 4, KEY_WORDS = 7 };
+enum { SLOT_BITS = 4 };
 /* Clearing the slots costs more than a few checks, and many groups end after a call or two. */
 enum { CALLS_BEFORE_SLOTS = 4 };
 
@@ -61,7 +61,8 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     /* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
     if (comm->settings->size == 1 || !family->keeps_plans || family->logs_calls ||
         arguments->user_op || arguments->device_work || checked->has_derived_type || has_lists ||
-        arguments->input.has_gaps || arguments->output.has_gaps || !lie_apart(key, checked)) {
+        arguments->input.has_gaps || arguments->output.has_gaps || checked->leaves_view ||
+        !lie_apart(key, checked)) {
         return;
     }
     if (!comm->recent_calls && comm->group->calls_without_slots < CALLS_BEFORE_SLOTS) {

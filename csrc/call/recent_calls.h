@@ -6,9 +6,11 @@
 #include "call/checker.h"
 #include "call/plan_table.h"
 
+enum { KEY_WORDS = 10 };
+
 /* All that a plain call rests on, in any words of the front end's, and where its buffers are. */
 typedef struct {
-    uintptr_t words[7];
+    uintptr_t words[KEY_WORDS];
     char *addresses[2];
 } call_key;
 

@@ -11,6 +11,7 @@ from hccl_mpi.arguments.serialization import (
     HEADER,
     HEADER_BYTES,
     INLINE,
+    INT,
     PICKLE,
     deserialize,
     loads,
@@ -63,7 +64,8 @@ class ObjectBuffers:
         words = memoryview(self.all).cast("q")
         self.forms, self.lengths = words[::_WORDS], words[1::_WORDS]
         self.floats = memoryview(self.all).cast("d")[_METADATA_WORD::_WORDS]
-        self.all_floats = [FLOAT] * size
+        self.ints = words[_METADATA_WORD::_WORDS]
+        self.all_floats, self.all_ints = [FLOAT] * size, [INT] * size
         self.float_header = bytearray(HEADER.pack(FLOAT, 0, b""))
         self.own_float = memoryview(self.float_header).cast("d")[_METADATA_WORD:]
         self.nothing = np.empty(0, np.uint8)

@@ -3,6 +3,7 @@
 import array
 import ctypes
 import mmap
+import weakref
 from contextlib import suppress
 from functools import partial
 
@@ -126,6 +127,68 @@ def test_a_call_like_the_last_is_still_checked(comm):
     repeat()
     comm.Allreduce(values[:4], values[4:], MPI.MAX)
     assert (values[4:] == SIZE).all()
+
+
+def test_a_call_with_lists_like_the_last_is_still_checked(comm):
+    values = np.full(8, RANK + 1.0)
+
+    def add_up(count=4, datatype=MPI.DOUBLE, sent=values[:4]):
+        total = np.zeros(4)
+        comm.Allreduce([sent, count, datatype], (total, count, datatype))
+        return total
+
+    def repeat():
+        for _ in range(6):
+            assert add_up().tolist() == [TOTAL + SIZE] * 4
+
+    for change, complaint in [
+        ({"count": 5}, "too small"),
+        ({"count": -1}, "count -1"),
+        ({"count": 2**32 + 4}, "too small"),
+        ({"sent": values[:3]}, "too small"),
+        ({"datatype": MPI.DATATYPE_NULL}, "null datatype"),
+    ]:
+        repeat()
+        with pytest.raises(ValueError, match=complaint):
+            add_up(**change)
+    repeat()
+    assert add_up(2).tolist() == [TOTAL + SIZE] * 2 + [0] * 2
+    repeat()
+    assert add_up(0).tolist() == [0] * 4
+    repeat()
+    assert add_up(4, MPI.INT64_T, np.ones(4, int).view(float)).view(int).tolist() == [SIZE] * 4
+
+
+def test_a_repeated_call_holds_the_array_and_not_its_list(comm):
+    for _ in range(6):
+        sent, total = [np.full(4, RANK + 1.0), MPI.DOUBLE], np.zeros(4)
+        request, array = comm.Iallreduce(sent, total), weakref.ref(sent[0])
+        sent.clear()
+        assert array() is not None
+        request.Wait()
+        assert (total == TOTAL + SIZE).all()
+
+
+def test_a_repeated_call_keeps_a_bytearray_from_moving(comm):
+    for turn in range(6):
+        room = bytearray(3 * SIZE)
+        request = comm.Iallgather(bytes([turn, RANK, 7]), room)
+        with pytest.raises(BufferError):
+            room.extend(bytes(1000))
+        request.Wait()
+        assert list(room) == [each for rank in RANKS for each in (turn, rank, 7)]
+    with pytest.raises((ValueError, BufferError), match="read-only"):
+        comm.Allgather(bytes(3), bytes(3 * SIZE))
+
+
+def test_a_view_that_a_halo_leaves_is_checked_each_time(comm):
+    ring, whole = comm.Create_cart([SIZE], [True]), np.zeros(4)
+    for _ in range(6):
+        ring.Neighbor_allgather(np.ones(2), [whole[:2], 2, MPI.DOUBLE])
+    with pytest.raises(ValueError, match="too small"):
+        ring.Neighbor_allgather(np.ones(2), [np.zeros(2), 2, MPI.DOUBLE])
+    ring.Free()
+    assert whole.tolist() == [1] * 4
 
 
 def test_scalars_and_zero_dimensions(comm):

@@ -9,7 +9,7 @@
 
 _Static_assert((int)SEND == SENT && (int)RECEIVE == RECEIVED, "either indexes a call's buffers");
 
-/* ---- Collectives ---- */
+/* ---- What the checker calls back ---- */
 
 static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
                         held_resources *held) {
@@ -23,23 +23,76 @@ static bool hold_user_op(given_call *given, hccl_arguments *arguments, held_reso
     return hold_python_op(((python_call *)given)->values[OP], arguments, held);
 }
 
-/* Returns whether the buffer is a plain array, or none at all. */
-static bool add_to_key(PyObject *buffer, int side, call_key *key) {
-    const numpy_array *array = buffer ? as_array(buffer) : NULL;
-    if (!array) {
-        return !buffer || buffer == Py_None || buffer == known.in_place;
+/* ---- The key of a recent call ---- */
+
+/* Of the first three, each side has one. The last word is never 0, unlike that of compiled code's key. */
+enum { LENGTH_WORD = 2, FORM_WORD = 4, DATATYPE_WORD = 6, COUNTS_WORD = 8, OPERATOR_WORD = 9 };
+enum { IS_ARRAY = 1 << 16, IS_BYTES = 1 << 17 };
+
+/* These return whether the buffer is plain. */
+
+static bool add_memory_to_key(PyObject *memory, int side, call_key *key) {
+    const numpy_array *array = as_array(memory);
+    if (array) {
+        const element_type *elements = describe_dtype(array->dtype);
+        if (!elements || *elements->name || !(array->flags & C_ORDER) ||
+            is_array_with_stream(memory)) {
+            PyErr_Clear();
+            return false;
+        }
+        key->addresses[side] = array->data;
+        key->words[LENGTH_WORD + side] = element_count(array);
+        key->words[FORM_WORD + side] = (uintptr_t)elements->type.size << 20 | IS_ARRAY |
+                                       (array->flags & WRITABLE) | elements->type.element;
+        return true;
     }
-    const element_type *elements = describe_dtype(array->dtype);
-    if (!elements || *elements->name || !(array->flags & C_ORDER) || is_array_with_stream(buffer)) {
-        PyErr_Clear();
+    bool is_writable = PyByteArray_CheckExact(memory);
+    if (!is_writable && !PyBytes_CheckExact(memory)) {
         return false;
     }
-    key->addresses[side] = array->data;
-    key->words[2 + side] = element_count(array);
-    key->words[4 + side] =
-        elements->type.size << 16 | (array->flags & WRITABLE) | elements->type.element << 1 | true;
+    key->addresses[side] = is_writable ? PyByteArray_AsString(memory) : PyBytes_AsString(memory);
+    key->words[LENGTH_WORD + side] = Py_SIZE(memory);
+    key->words[FORM_WORD + side] = IS_BYTES | (is_writable ? WRITABLE : 0);
     return true;
 }
+
+/* [memory, datatype] or [memory, count, datatype]. */
+static bool add_list_to_key(PyObject *list, Py_ssize_t size, int side, call_key *key) {
+    if ((size != 2 && size != 3) || !Py_IS_TYPE(item(list, size - 1), known.datatype_type)) {
+        return false;
+    }
+    if (size == 3) {
+        int64_t count;
+        if (!PyLong_CheckExact(item(list, 1)) || !read_integer(item(list, 1), &count) ||
+            count < 0 || count > INT32_MAX) {
+            return false;
+        }
+        key->words[COUNTS_WORD] |= (uint64_t)(count + 1) << 32 * side;
+    }
+    key->words[DATATYPE_WORD + side] = handle_of(item(list, size - 1));
+    return true;
+}
+
+/* `*memory` becomes the object that has the data, if there is one. */
+static bool add_to_key(PyObject *buffer, int side, call_key *key, PyObject **memory) {
+    if (!buffer || buffer == Py_None || buffer == known.in_place) {
+        return true;
+    }
+    Py_ssize_t size = Py_IS_TYPE(buffer, known.array_type) ? -1 : sequence_size(buffer);
+    if (size >= 0 && !add_list_to_key(buffer, size, side, key)) {
+        return false;
+    }
+    *memory = size >= 0 ? item(buffer, 0) : buffer;
+    return add_memory_to_key(*memory, side, key);
+}
+
+/* A view keeps a bytearray from being resized. */
+static bool hold_recalled(PyObject *memory, held_resources *held) {
+    return !memory || (PyByteArray_CheckExact(memory) ? !!hold_view(memory, PyBUF_SIMPLE, held)
+                                                      : !!hold_object(held, Py_NewRef(memory)));
+}
+
+/* ---- Preparing a collective ---- */
 
 static bool read_root_and_op(python_call *call) {
     given_call *given = &call->given;
@@ -63,16 +116,13 @@ bool prepare_call(request *it, python_call *call) {
     if (!read_root_and_op(call)) {
         return false;
     }
-    /* The last word tells it from a key of compiled code's. */
     call_key key = {.words = {(uint64_t)given->root << 8 | given->collective, given->op,
-                              [6] = 1 + (uint64_t)given->operator_number}};
-    bool is_plain =
-        add_to_key(values[SEND], SEND, &key) && add_to_key(values[RECEIVE], RECEIVE, &key);
+                              [OPERATOR_WORD] = 1 + (uint64_t)given->operator_number}};
+    PyObject *memory[2] = {0};
+    bool is_plain = add_to_key(values[SEND], SEND, &key, &memory[SEND]) &&
+                    add_to_key(values[RECEIVE], RECEIVE, &key, &memory[RECEIVE]);
     if (is_plain && recall_call(it->comm, &key, &it->call, &it->held)) {
-        /* Only the plan is held yet, so there is room. */
-        hold_object(&it->held, Py_XNewRef(values[SEND]));
-        hold_object(&it->held, Py_XNewRef(values[RECEIVE]));
-        return true;
+        return hold_recalled(memory[SEND], &it->held) && hold_recalled(memory[RECEIVE], &it->held);
     }
     PyObject *omissible = values[omissible_buffer(given->collective)];
     given->omits_a_buffer = omissible && is_in_place(omissible);

@@ -72,10 +72,16 @@ static bool read_array(const numpy_array *array, bool writable, call_buffer *buf
 
 static void release_view(void *view) { PyBuffer_Release(view); }
 
-static bool read_view(PyObject *object, bool writable, call_buffer *buffer, held_resources *held) {
+const Py_buffer *hold_view(PyObject *object, int wanted, held_resources *held) {
     Py_buffer *view = hold_memory(held, sizeof *view);
+    bool is_given = view && !PyObject_GetBuffer(object, view, wanted);
+    return is_given ? hold(held, release_view, view) : NULL;
+}
+
+static bool read_view(PyObject *object, bool writable, call_buffer *buffer, held_resources *held) {
     int wanted = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (writable ? PyBUF_WRITABLE : 0);
-    if (!view || PyObject_GetBuffer(object, view, wanted) || !hold(held, release_view, view)) {
+    const Py_buffer *view = hold_view(object, wanted, held);
+    if (!view) {
         return false;
     }
     buffer->memory.address = view->buf;

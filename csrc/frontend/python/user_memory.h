@@ -44,6 +44,9 @@ static inline int64_t element_count(const numpy_array *array) {
     return count;
 }
 
+/* Through the buffer protocol, with its flags. NULL if the object declines. */
+const Py_buffer *hold_view(PyObject *object, int wanted, held_resources *held);
+
 /* Sets the buffer's `memory`, and its `elements`, whose size is 0 if they have no known type. */
 bool read_memory(PyObject *object, bool writable, call_buffer *buffer, held_resources *held);
 

@@ -52,6 +52,8 @@ def allreduce(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
         forms = buffers.forms.tolist()
         if forms == buffers.all_floats:
             return _fold(buffers, buffers.floats.tolist(), op)
+        if forms == buffers.all_ints:
+            return _fold(buffers, buffers.ints.tolist(), op)
         if max(forms) <= FLOAT:
             return _fold(buffers, _inline_operands(buffers), op)
         if _suits_kernels(buffers, header, sendobj, op):
