@@ -20,7 +20,7 @@ static inline hccl_reason reason_for_all(const communicator *comm, call_mode mod
 }
 
 /* Checks the call and finds its plan, or else the request's `reason`. With a `key` the call is
-   remembered for `recall_call`. It may be called with the GIL. */
+   remembered for `recall_request`. It may be called with the GIL. */
 bool prepare_request(request *it, given_call *given, const call_key *key, python_access *ask);
 
 /* Runs, starts or lists a prepared request. If it has a `reason`, the ranks only compare their

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "observe/threads.h"
+
 enum { SLOT_BITS = 4 };
 /* Clearing the slots costs more than a few checks, and many groups end after a call or two. */
 enum { CALLS_BEFORE_SLOTS = 4 };
@@ -14,6 +16,11 @@ typedef struct recent_call {
     checked_call checked;
     hccl_arguments arguments;
 } recent_call;
+
+/* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
+static bool may_use_slots(const communicator *comm) {
+    return comm->settings->size > 1 || is_main_thread();
+}
 
 static recent_call *slot_for(const communicator *comm, const call_key *key) {
     uint64_t hash = 0;
@@ -30,25 +37,23 @@ static bool lie_apart(const call_key *key, const checked_call *checked) {
            sent + checked->bytes[SENT] <= received || received + checked->bytes[RECEIVED] <= sent;
 }
 
-bool recall_call(const communicator *comm, const call_key *key, hccl_call *call,
-                 held_resources *held) {
-    const recent_call *it = comm->recent_calls ? slot_for(comm, key) : NULL;
+plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call) {
+    const recent_call *it = may_use_slots(comm) && comm->recent_calls ? slot_for(comm, key) : NULL;
     if (!it || !it->plan) {
-        return false;
+        return NULL;
     }
     uintptr_t differences = it->shape ^ comm->shape;
     for (int i = 0; i < KEY_WORDS; i++) {
         differences |= it->words[i] ^ key->words[i];
     }
     if (differences || !lie_apart(key, &it->checked)) {
-        return false;
+        return NULL;
     }
     call->plan = (const hccl_plan *)it->plan->plan;
     call->arguments = it->arguments;
     call->arguments.input.base = key->addresses[it->checked.input];
     call->arguments.output.base = key->addresses[it->checked.output];
-    it->plan->uses++;
-    return hold(held, release_plan, it->plan);
+    return it->plan;
 }
 
 void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
@@ -58,8 +63,7 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     int collective = arguments->signature.collective;
     bool has_lists = has_lengths(collective) && collective != HCCL_NEIGHBOR_ALLGATHER &&
                      collective != HCCL_NEIGHBOR_ALLTOALL;
-    /* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
-    if (comm->settings->size == 1 || !family->keeps_plans || family->logs_calls ||
+    if (!may_use_slots(comm) || !family->keeps_plans || family->logs_calls ||
         arguments->user_op || arguments->device_work || checked->has_derived_type || has_lists ||
         arguments->input.has_gaps || arguments->output.has_gaps || checked->leaves_view ||
         !lie_apart(key, checked)) {

@@ -14,9 +14,9 @@ typedef struct {
     char *addresses[2];
 } call_key;
 
-/* Fills in the arguments and the plan, if such a call was made lately. `held` is still empty. */
-bool recall_call(const communicator *comm, const call_key *key, hccl_call *call,
-                 held_resources *held);
+/* Fills in the arguments and the plan, if such a call was made lately. The plan is only borrowed,
+   until the next call on this communicator. */
+plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call);
 void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
                    const checked_call *checked, plan_entry *plan);
 void forget_recent_calls(struct recent_call *calls);

@@ -146,6 +146,7 @@ request *new_request(communicator *comm, bool needs_gil) {
     memset(&it->uses, 0, sizeof *it - offsetof(request, uses));
     it->key = 0;
     begin_blocking_request(it, use_communicator(comm), needs_gil);
+    it->may_borrow_plan = false;
     it->uses = 1;
     it->is_kept_by_handle = !needs_gil;
     return it;
@@ -268,7 +269,31 @@ static hccl_call *address_call(request *it, bool nonblocking) {
     return call;
 }
 
-bool submit_if_small(request *it) { return hccl_submit_small(address_call(it, false)); }
+/* There is room for it, since a recalled call holds only its two buffers. */
+static void hold_borrowed_plan(request *it) {
+    if (it->borrowed_plan) {
+        it->borrowed_plan->uses++;
+        hold(&it->held, release_plan, it->borrowed_plan);
+        it->borrowed_plan = NULL;
+    }
+}
+
+bool recall_request(request *it, const call_key *key) {
+    bool is_recalled = (it->borrowed_plan = recall_call(it->comm, key, &it->call));
+    if (!it->may_borrow_plan) {
+        hold_borrowed_plan(it);
+    }
+    return is_recalled;
+}
+
+bool submit_if_small(request *it) {
+    hccl_call *call = address_call(it, false);
+    bool is_started = call->plan && hccl_submit_small(call);
+    if (!is_started || call->outcome != CALL_DONE) {
+        hold_borrowed_plan(it);
+    }
+    return is_started;
+}
 
 static void profile_request(const request *it) {
     if (profile_is_on && !it->reason) {
@@ -284,10 +309,10 @@ static void mark_device_work(const hccl_call *call) {
 }
 
 bool run_request(request *it, python_access *ask) {
-    hccl_call *call = address_call(it, false);
+    hccl_call *call = &it->call;
     profile_request(it);
     mark_device_work(call);
-    if (!call->plan || !hccl_submit_small(call)) {
+    if (!submit_if_small(it)) {
         hccl_submit(&call, 1, NULL);
     }
     return call->outcome == CALL_DONE || (await_request(it, ask) && has_succeeded(it, ask));

@@ -4,6 +4,7 @@
 
 #include "call/held_resources.h"
 #include "call/python_callbacks.h"
+#include "call/recent_calls.h"
 
 typedef struct request {
     hccl_call call;
@@ -12,6 +13,10 @@ typedef struct request {
     bool needs_gil;     /* To release what it holds. */
     uint64_t key;       /* The communicator's at the start. Resuming changes it. */
     held_resources held;
+    /* Counting a use of the plan takes an atomic exchange, which waits until the call's messages
+       have reached the other cores. A small call that ends at once does without. */
+    bool may_borrow_plan;
+    plan_entry *borrowed_plan;
     /* The rest is not set in a blocking call's, which lies on the stack. */
     int uses; /* The table's mutex guards it. */
     bool is_persistent, is_active;
@@ -32,7 +37,8 @@ static inline void begin_blocking_request(request *it, communicator *comm, bool 
     it->needs_gil = needs_gil;
     it->call.event = NULL;
     atomic_init(&it->call.outcome, CALL_IDLE);
-    it->call.fast = true;
+    it->call.fast = it->may_borrow_plan = true;
+    it->borrowed_plan = NULL;
     hold_nothing(&it->held);
 }
 
@@ -48,6 +54,9 @@ void release_requests(request **requests, int count);
 static inline void release_request(request *it) { release_requests(&it, 1); }
 /* Frees the requests that have no user and have ended. */
 void release_ended_requests(void);
+
+/* Fills in the call, if one like it was made lately. The request holds nothing yet. */
+bool recall_request(request *it, const call_key *key);
 
 /* Starts a small blocking collective with no need to let go of the GIL, which takes a tenth of its
    time. Returns whether it has. Unless it is done at once, `await_request` must follow. */

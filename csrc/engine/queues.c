@@ -171,7 +171,7 @@ static bool is_empty(const hccl_arguments *arguments) {
 }
 
 /* Returns whether it is complete already. Else it is running, or there is a fault. */
-static bool begin_collective(hccl_comm *comm, hccl_call *call) {
+static inline bool begin_collective(hccl_comm *comm, hccl_call *call, bool is_short) {
     if (!journal_enter(comm, call)) {
         note_fault(comm, HCCL_OUT_OF_MEMORY);
         return false;
@@ -184,7 +184,7 @@ static bool begin_collective(hccl_comm *comm, hccl_call *call) {
         direct_start(comm);
         return false;
     }
-    if (shm_is_short(call)) {
+    if (is_short) {
         return short_start(comm, call);
     }
     comm->running = call;
@@ -207,7 +207,7 @@ static bool advance_direct(hccl_comm *comm, hccl_call *call, bool *complete) {
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
     uint64_t progress = comm->journal.progress;
     if (!comm->running) {
-        *complete = begin_collective(comm, call);
+        *complete = begin_collective(comm, call, shm_is_short(call));
     } else if (comm->short_steps_left) {
         *complete = short_advance(comm, call);
     }
@@ -453,7 +453,7 @@ bool hccl_submit_small(hccl_call *call) {
                    comm->status.state == HCCL_READY;
     call->grequest = NULL;
     call->was_sent_ahead = false;
-    if (is_idle && begin_collective(comm, call) && keep_indices(comm, call)) {
+    if (is_idle && begin_collective(comm, call, true) && keep_indices(comm, call)) {
         comm->journal.submitted++;
         count_call(comm, call);
         atomic_store_explicit(&call->outcome, CALL_DONE, memory_order_relaxed);

@@ -92,9 +92,10 @@ static bool meet(span one, span other) { return one.start < other.end && other.s
    neither overtakes nor is overtaken. */
 static bool sends_at_once(const hccl_call *call) {
     const hccl_arguments *arguments = &call->arguments;
-    if (!call->plan || !arguments->longest_block || has_lengths(arguments->signature.collective) ||
-        arguments->input.offsets || arguments->output.offsets || arguments->in_other_order ||
-        arguments->input.has_gaps || arguments->output.has_gaps || !shm_is_short(call) ||
+    if (!call->plan || !call->plan->round_count || !arguments->longest_block ||
+        has_lengths(arguments->signature.collective) || arguments->input.offsets ||
+        arguments->output.offsets || arguments->input.has_gaps || arguments->output.has_gaps ||
+        arguments->in_other_order || !shm_is_short(call) ||
         tries_direct_path(call->comm, arguments)) {
         return false;
     }

@@ -208,7 +208,7 @@ bool prepare_compiled_call(request *made, const mpi_call *call) {
     }
     bool is_on_host =
         !device_holding(key.addresses[SENT]) && !device_holding(key.addresses[RECEIVED]);
-    if (is_on_host && recall_call(made->comm, &key, &made->call, &made->held)) {
+    if (is_on_host && recall_request(made, &key)) {
         return true;
     }
     compiled_call it = read_call(call, made->comm->settings->rank);

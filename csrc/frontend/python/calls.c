@@ -25,7 +25,8 @@ static bool hold_user_op(given_call *given, hccl_arguments *arguments, held_reso
 
 /* ---- The key of a recent call ---- */
 
-/* Of the first three, each side has one. The last word is never 0, unlike that of compiled code's key. */
+/* Each side has a word for its length, its form and its datatype, and half of one for its count.
+   The last word is never 0, which tells the key from those of compiled code. */
 enum { LENGTH_WORD = 2, FORM_WORD = 4, DATATYPE_WORD = 6, COUNTS_WORD = 8, OPERATOR_WORD = 9 };
 enum { IS_ARRAY = 1 << 16, IS_BYTES = 1 << 17 };
 
@@ -121,7 +122,7 @@ bool prepare_call(request *it, python_call *call) {
     PyObject *memory[2] = {0};
     bool is_plain = add_to_key(values[SEND], SEND, &key, &memory[SEND]) &&
                     add_to_key(values[RECEIVE], RECEIVE, &key, &memory[RECEIVE]);
-    if (is_plain && recall_call(it->comm, &key, &it->call, &it->held)) {
+    if (is_plain && recall_request(it, &key)) {
         return hold_recalled(memory[SEND], &it->held) && hold_recalled(memory[RECEIVE], &it->held);
     }
     PyObject *omissible = values[omissible_buffer(given->collective)];

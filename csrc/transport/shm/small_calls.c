@@ -80,8 +80,8 @@ static bool writes_scratch(const hccl_plan *plan) {
 /* The scratch lies on the stack, so it holds nothing while a later round waits. */
 static bool has_short_rounds(const hccl_plan *plan, int collective) {
     const hccl_round *first = rounds_of(plan);
-    return plan->round_count && plan->widest_round <= MOST_MESSAGES &&
-           (plan->message_count == first->receive_count + first->send_count ||
+    return plan->widest_round <= MOST_MESSAGES &&
+           (!plan->round_count || plan->message_count == first->receive_count + first->send_count ||
             !(allows_spare_room(collective) || writes_scratch(plan)));
 }
 
@@ -122,7 +122,7 @@ static bool has_unexpected(const shm_channel *channel, uint64_t stream) {
 }
 
 /* Returns whether each message is one block for a local peer, and nothing is set aside. */
-static bool find_channels(short_call *it) {
+static inline bool find_channels(short_call *it) {
     for (int i = 0; i < it->message_count; i++) {
         const hccl_message *message = it->messages + i;
         int local_rank = it->comm->settings.peers[message->peer].local_rank;
@@ -148,7 +148,7 @@ static int first_with_same_data(const short_call *it, int index) {
 }
 
 /* Returns whether the queues have room now, and the first ring for all that does not fit them. */
-static bool reserve_room(short_call *it) {
+static inline bool reserve_room(short_call *it) {
     for (int i = it->receive_count; i < it->message_count; i++) {
         if (!has_free_descriptors(it->transfers[i].channel, 1 + it->messages[i].ordinal)) {
             return false;
@@ -309,7 +309,9 @@ static void finish_round(short_call *it) {
     for (int i = 0; i < it->receive_count; i++) {
         receive_block(it, i);
     }
-    fold(it, it->round->first_fold + it->round->early_count, it->round->fold_count);
+    if (it->round->fold_count) {
+        fold(it, it->round->first_fold + it->round->early_count, it->round->fold_count);
+    }
     for (int i = 0; i < it->receive_count; i++) {
         acknowledge(it->transfers[i].channel, it->transfers[i].ticket);
     }
@@ -352,10 +354,10 @@ static inline round_outcome advance_round(short_call *it, int *looks) {
         /* The slice loop knows the other rings. */
         return has_channels && !it->staging_bytes ? ROUND_WAITS : ROUND_DECLINED;
     }
-    if (comm->short_stage != SHORT_POSTED) {
+    if (comm->short_stage != SHORT_POSTED && it->round->early_count) {
         fold(it, it->round->first_fold, it->round->early_count);
-        comm->short_stage = SHORT_POSTED;
     }
+    comm->short_stage = SHORT_POSTED;
     if (!has_channels) {
         return ROUND_DECLINED;
     }
