@@ -9,10 +9,10 @@ enum {
     MOST_FIELDS = 16,
     FIELD_TILE = 32,
     LONGEST_FIELD = 64,
-    TILE_INSTANCES = 32,
-    TILE_RUNS = 8, /* As many streams as that cache has ways, should all fall on one set. */
-    WORTH_A_SEEK = 512,  /* Bytes that take about as long to copy again as a position to find. */
+    TILE = 8,           /* As many streams as that cache has ways, should all fall on one set. */
+    WORTH_A_SEEK = 512, /* Bytes that take about as long to copy again as a position to find. */
     RELAY_BYTES = 4096,
+    TRANSPOSED_BYTES = 64 << 10,
     ASSEMBLED_BYTES = 16 << 10,
     SHORTEST_LONG_RUN = 4096,
 };
@@ -92,10 +92,10 @@ static void move_rows(bool gathers, uintptr_t packed, const places *at, const pi
         return;
     }
     /* A transpose: neighbouring instances share cache lines, so they are copied together. */
-    for (int64_t first = 0; first < at->count; first += TILE_INSTANCES) {
-        across.count = least(TILE_INSTANCES, at->count - first);
-        for (int64_t i = 0; i < row->count; i += TILE_RUNS) {
-            along.count = least(TILE_RUNS, row->count - i);
+    for (int64_t first = 0; first < at->count; first += TILE) {
+        across.count = least(TILE, at->count - first);
+        for (int64_t i = 0; i < row->count; i += TILE) {
+            along.count = least(TILE, row->count - i);
             move_grid(gathers, packed + first * each->size + i * run,
                       spread + first * at->stride + i * row->stride, run,
                       gathers ? &across : &along, gathers ? &along : &across);
@@ -338,13 +338,45 @@ static int64_t copy_series(const run_series *to, const run_series *from, int64_t
     return bytes;
 }
 
+/* Whether the next series is the next column, which would fetch the same cache lines again. */
+static bool is_column(const hccl_view *view, int64_t position, const run_series *it, int64_t left) {
+    if (llabs(it->stride) < STREAM_LINE || it->left_in_series <= TILE ||
+        it->left_in_series >= quotient(left, it->run)) {
+        return false;
+    }
+    run_series next = find_in_view(view, position + it->left_in_series * it->run);
+    return llabs((int64_t)(next.address - it->address)) < STREAM_LINE;
+}
+
+/* Only a copy from or to packed data takes neighbouring columns together. Returns false without
+   memory. */
+static bool copy_through_packed(const hccl_view *to, int64_t to_position, const hccl_view *from,
+                                int64_t from_position, int64_t bytes) {
+    char *packed = malloc(least(TRANSPOSED_BYTES, bytes));
+    for (int64_t done = 0, step; packed && done < bytes; done += step) {
+        step = least(TRANSPOSED_BYTES, bytes - done);
+        hccl_gather(from, from_position + done, packed, step);
+        hccl_scatter(to, to_position + done, packed, step);
+    }
+    bool is_copied = packed;
+    free(packed);
+    return is_copied;
+}
+
 void hccl_copy_between(const hccl_view *to, int64_t to_position, const hccl_view *from,
                        int64_t from_position, size_t bytes) {
     _Alignas(STREAM_LINE) char relay[RELAY_BYTES];
     int64_t left = bytes, step;
+    int64_t looks_for_columns = 2; /* The first step may begin in the middle of one. */
     for (; left; left -= step, to_position += step, from_position += step) {
         run_series target = find_in_view(to, to_position),
                    source = find_in_view(from, from_position);
+        if (looks_for_columns-- > 0 &&
+            (is_column(to, to_position, &target, left) ||
+             is_column(from, from_position, &source, left)) &&
+            copy_through_packed(to, to_position, from, from_position, left)) {
+            return;
+        }
         if ((step = copy_series(&target, &source, left))) {
             continue;
         }

@@ -335,6 +335,21 @@ def test_copies_between_layouts():
         datatype.free()
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+@pytest.mark.parametrize("shape", [(9, 70), (101, 67), (300, 259)])
+def test_transposing_copies(shape, dtype):
+    source = NOISE.repeat(2)[: math.prod(shape) * np.dtype(dtype).itemsize].view(dtype)
+    for turned in source.reshape(shape).T, source.reshape(shape)[::-1, ::-1].T:
+        target = np.zeros((shape[1], shape[0] + 3), dtype)[:, 3:]
+        back = np.zeros(shape, dtype).T
+        for to, origin in (target, turned), (back, target):
+            layouts = [layout_of(each) for each in (to, origin)]
+            views = view_of(to, array=layouts[0]), view_of(origin, array=layouts[1])
+            for start, size in cuts(random.Random(shape[0]), to.nbytes):
+                lib.hccl_copy_between(views[0], start, views[1], start, size)
+            assert to.tobytes() == turned.tobytes()
+
+
 def test_runs_of_each_length():
     for run in [*range(1, 140), 255, 256, 257, 600, 2100]:
         rng = random.Random(run)
