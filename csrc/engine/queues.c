@@ -207,7 +207,8 @@ static bool advance_direct(hccl_comm *comm, hccl_call *call, bool *complete) {
 static bool advance_collective(hccl_comm *comm, hccl_call *call, bool *complete) {
     uint64_t progress = comm->journal.progress;
     if (!comm->running) {
-        *complete = begin_collective(comm, call, shm_is_short(call));
+        /* Memory that has been registered meanwhile must not make it send again. */
+        *complete = begin_collective(comm, call, call->was_sent_ahead || shm_is_short(call));
     } else if (comm->short_steps_left) {
         *complete = short_advance(comm, call);
     }

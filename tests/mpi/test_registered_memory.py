@@ -53,6 +53,22 @@ def test_every_collective_on_views(users):
         Case(method, count, LAST, in_place, empty=empty if RANK in users else np.empty).run(comm)
 
 
+def test_the_first_array_may_be_made_while_calls_are_in_flight():
+    comm, cases = comm_with().Dup(), [Case("Allgather", 4096) for _ in range(5)]
+    stream = comm.stream(independent=True)
+    if RANK:
+        comm.empty(10)
+    for case in cases[:-1]:
+        stream.Allgather(*case.arguments)
+    if not RANK:  # It has sent ahead by now.
+        comm.empty(10)
+    stream.Allgather(*cases[-1].arguments)
+    stream.synchronize()
+    for case in cases:
+        case.check()
+    comm.Free()
+
+
 def test_an_array_of_another_communicator():
     Case("Allreduce", 50_000, empty=registered(comm_with())).run(comm_with(engine="aicpu"))
 

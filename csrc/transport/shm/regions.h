@@ -16,7 +16,7 @@ typedef struct hccl_region {
 /* A second queue uses those of its owner. */
 TRANSPORT_STATE(shm_comm, SHM_TRANSPORT, hccl_comm, {
     hccl_region *regions;
-    int region_count;
+    _Atomic int region_count; /* It is also read without the lock. */
 })
 
 static inline char *region_base(const hccl_comm *comm, int region, int rank) {
