@@ -15,7 +15,7 @@ typedef struct entry {
     hccl_handle handle;
     observed_comm *comm;
     bool is_usable; /* MPI has finished making it, and will tell us when it is freed. */
-    bool is_described;
+    bool is_described, has_attribute;
     struct entry *next;
 } entry;
 
@@ -165,14 +165,28 @@ static void forget_comm(hccl_handle handle) {
     }
 }
 
-static observed_comm *describe(hccl_handle handle, bool is_usable, bool has_ranks) {
+/* Only one thread may set it: MPI would delete the first, as if the communicator were freed. */
+static void set_attribute_once(hccl_handle handle) {
+    pthread_mutex_lock(&observed_mutex);
+    entry *found = entry_of_comm(handle);
+    bool is_first = found && !found->has_attribute;
+    if (is_first) {
+        found->has_attribute = true;
+    }
+    pthread_mutex_unlock(&observed_mutex);
+    if (is_first) {
+        hccl_when_freed(handle, &table.keyval, forget_comm);
+    }
+}
+
+static observed_comm *describe(hccl_handle handle, bool has_ranks) {
     char name[LONGEST_MPI_NAME] = "";
     int is_inter = 0, length;
     if (PMPI(Comm_test_inter, handle, &is_inter)) {
         return NULL;
     }
-    if (!is_usable && handle != mpi.comm_self) { /* MPI_Finalize may be freeing that one. */
-        hccl_when_freed(handle, &table.keyval, forget_comm);
+    if (handle != mpi.comm_self) { /* MPI_Finalize may be freeing that one. */
+        set_attribute_once(handle);
     }
     PMPI(Comm_get_name, handle, name, &length);
     rank_list *ranks = has_ranks ? NULL : ranks_of_comm(handle, is_inter);
@@ -209,7 +223,7 @@ observed_comm *look_up_observed(object_kind kind, hccl_handle handle, recent_obj
     pthread_mutex_unlock(&observed_mutex);
     observed_comm *comm = seen.comm;
     if (kind == OBJECT_COMM && !seen.is_described) {
-        comm = may_describe(handle) ? describe(handle, seen.is_usable, comm && comm->ranks) : NULL;
+        comm = may_describe(handle) ? describe(handle, comm && comm->ranks) : NULL;
     }
     if (!comm || comm->is_ignored) {
         return NULL;
@@ -268,7 +282,7 @@ void observe_child(observed_comm *parent, uint64_t sequence, bool has_same_ranks
     entry *added = add_entry(OBJECT_COMM, child, new_observed());
     if (added) {
         observed_comm *comm = added->comm;
-        added->is_usable = comm->notices_freeing = is_usable;
+        added->is_usable = added->has_attribute = comm->notices_freeing = is_usable;
         comm->is_exact = parent->is_exact && sequence;
         comm->id = comm->is_exact   ? mix(mix(0, parent->id), sequence)
                    : has_same_ranks ? parent->id

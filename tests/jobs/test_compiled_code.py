@@ -201,7 +201,7 @@ def test_a_wrapper_may_set_up_another_python(build):
     assert counts_in(mpi_job(2, *RUN, "--summary", "sh", "-c", script)) == (1, 0)
 
 
-@pytest.mark.parametrize("situation", ["reused requests", "freed directly", "pairs"])
+@pytest.mark.parametrize("situation", ["reused requests", "freed directly", "first calls", "pairs"])
 def test_handles_keep_their_meaning(build, situation):
     job = mpi_job(2, *RUN, build("handles.c", "-pthread"), situation)
     assert job.returncode == 0 and job.stdout.count("right") == 2, job.stderr

@@ -89,6 +89,15 @@ void serve(communicator *comm, hccl_handle handle) {
     }
 }
 
+/* Where calls are not observed, nothing else notices it. */
+static void watch_for_freeing(const communicator *comm, hccl_handle handle) {
+    static _Thread_local int keyval;
+    const observed_comm *observed = follow(comm->observed);
+    if (!observed || !observed->notices_freeing) {
+        hccl_when_freed(handle, &keyval, notice_freeing);
+    }
+}
+
 bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle parents_handle,
                         hccl_handle handle, bool is_pending, python_access *ask,
                         communicator **child) {
@@ -97,6 +106,9 @@ bool follow_constructor(communicator *parent, constructor_kind kind, hccl_handle
     }
     if (*child) {
         serve(*child, handle);
+    }
+    if (*child && !is_pending && parent->group->family->serves_compiled_code) {
+        watch_for_freeing(*child, handle);
     }
     byte_string named = {(char *)&handle, is_pending ? 0 : sizeof handle};
     return !*child || !parent->group->family->traces_calls ||
@@ -108,15 +120,6 @@ void follow_renaming(hccl_handle handle) {
     if (comm && comm->group->family->traces_calls) {
         ask_from_compiled_code(comm, HCCL_NAME_COMM, (byte_string){(char *)&handle, sizeof handle},
                                NULL);
-    }
-}
-
-/* Where calls are not observed, nothing else notices it. */
-static void watch_for_freeing(const communicator *comm, hccl_handle handle) {
-    static _Thread_local int keyval;
-    const observed_comm *observed = follow(comm->observed);
-    if (!observed || !observed->notices_freeing) {
-        hccl_when_freed(handle, &keyval, notice_freeing);
     }
 }
 
@@ -137,9 +140,6 @@ int construct_comm(const mpi_call *call) {
     if (!follow_constructor(parent, kind, parents_handle, handle, is_pending,
                             ask_from_compiled_code, &child)) {
         return report_refusal(call, parent);
-    }
-    if (child && !is_pending) {
-        watch_for_freeing(child, handle);
     }
     if (child) {
         release_communicator(child);

@@ -1,9 +1,11 @@
 /* Handles that MPI reuses, or that mpi4py does not know. The argument names the situation. */
 #include <mpi.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { REQUESTS = 32 };
 
@@ -46,6 +48,42 @@ static int a_handle_comes_back_for_other_ranks(void) {
     return sum == 1;
 }
 
+static atomic_int threads_ready;
+
+static void *exchange_with_self(void *comm) {
+    int tag = threads_ready++;
+    while (threads_ready < 2) {
+        sched_yield();
+    }
+    MPI_Sendrecv(NULL, 0, MPI_INT, rank, tag, NULL, 0, MPI_INT, rank, tag, *(MPI_Comm *)comm,
+                 MPI_STATUS_IGNORE);
+    return NULL;
+}
+
+static int two_threads_make_the_first_calls(void) {
+    int is_right = 1;
+    for (int turn = 0; turn < 1000; turn++) {
+        MPI_Comm comm;
+        MPI_Request request;
+        MPI_Comm_idup(MPI_COMM_WORLD, &comm, &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        if (rank == 0) {
+            pthread_t other;
+            threads_ready = 0;
+            pthread_create(&other, NULL, exchange_with_self, &comm);
+            exchange_with_self(&comm);
+            pthread_join(other, NULL);
+        } else {
+            usleep(500); /* It leaves its core to them. */
+        }
+        int sum = 1;
+        MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, comm);
+        is_right &= sum == 2;
+        MPI_Comm_free(&comm);
+    }
+    return is_right;
+}
+
 static int pairs_meet_their_halves(void) {
     MPI_Datatype pairs[] = {MPI_2INTEGER, MPI_2REAL, MPI_2DOUBLE_PRECISION};
     MPI_Datatype halves[] = {MPI_INTEGER, MPI_REAL, MPI_DOUBLE_PRECISION};
@@ -64,6 +102,7 @@ int main(int argc, char **argv) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     int is_right = !strcmp(argv[1], "reused requests")  ? another_thread_reuses_requests()
                    : !strcmp(argv[1], "freed directly") ? a_handle_comes_back_for_other_ranks()
+                   : !strcmp(argv[1], "first calls")    ? two_threads_make_the_first_calls()
                                                         : pairs_meet_their_halves();
     puts(is_right ? "right" : "wrong");
     return MPI_Finalize();
