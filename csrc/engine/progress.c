@@ -42,7 +42,8 @@ void hccl_poll_mpi(void) {
 bool progress_until_over(hccl_waiter *waiter, int64_t timeout_ns) {
     hccl_comm *own = waiter->call ? waiter->call->comm : NULL;
     int64_t began = now_ns(), last_move = began;
-    bool moved = false, polled = false;
+    /* Where ranks share cores, the first rest lets the peer run, and mostly ends the wait. */
+    bool moved = false, polled = !wait_policy.yield_after_ns;
     for (int64_t now = began; now - began <= timeout_ns; now = now_ns()) {
         int64_t idle = moved ? 0 : now - last_move;
         waiter->longest_idle_ns = larger(waiter->longest_idle_ns, idle);
