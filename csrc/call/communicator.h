@@ -66,7 +66,7 @@ typedef struct rank_group {
     uint64_t shape; /* All that its plans depend on, as a hash. */
     bool is_on_one_host;
     /* Those of the last duplicate that was freed. The next one is likely to repeat them. */
-    struct recent_call *_Atomic recent_calls;
+    struct recent_calls *_Atomic recent_calls;
     atomic_int calls_without_slots; /* Until there are any. */
     int *members; /* Their ranks in the family. */
     hccl_peer peers[];
@@ -86,7 +86,7 @@ typedef struct communicator {
     rank_group *group;
     uint64_t shape; /* Its group's, unless the tuner has given it another planner. */
     uint64_t first_key; /* Resuming changes the key of its queue, but not this. */
-    struct recent_call *recent_calls;
+    struct recent_calls *recent_calls;
     neighborhood *neighborhood;
     struct communicator *parent; /* Of a further queue on the same communicator. */
     uint64_t constructor_calls, queues_made;

@@ -5,7 +5,7 @@
 
 #include "observe/threads.h"
 
-enum { SLOT_BITS = 4 };
+enum { SLOTS = 16 };
 /* Clearing the slots costs more than a few checks, and many groups end after a call or two. */
 enum { CALLS_BEFORE_SLOTS = 4 };
 
@@ -17,17 +17,41 @@ typedef struct recent_call {
     hccl_arguments arguments;
 } recent_call;
 
+/* A call may take any slot, so that no two calls of a short loop keep replacing each other. */
+typedef struct recent_calls {
+    uint32_t hashes[SLOTS]; /* 0 for an empty slot. */
+    uint64_t replacements;
+    recent_call slots[SLOTS];
+} recent_calls;
+
 /* Threads share MPI_COMM_SELF, though the standard forbids it, and the slots have no lock. */
 static bool may_use_slots(const communicator *comm) {
     return comm->settings->size > 1 || is_main_thread();
 }
 
-static recent_call *slot_for(const communicator *comm, const call_key *key) {
-    uint64_t hash = 0;
+static uint32_t hash_of(const call_key *key) {
+    uint64_t sum = 0;
     for (int i = 0; i < KEY_WORDS; i++) {
-        hash += key->words[i] << 3 * i;
+        sum += key->words[i] << 3 * i;
     }
-    return &comm->recent_calls[hash * UINT64_C(0x9E3779B97F4A7C15) >> (64 - SLOT_BITS)];
+    return sum * UINT64_C(0x9E3779B97F4A7C15) >> 32 | 1;
+}
+
+static recent_call *find_slot(recent_calls *calls, uint32_t hash) {
+    for (int i = 0; i < SLOTS; i++) {
+        if (calls->hashes[i] == hash) {
+            return &calls->slots[i];
+        }
+    }
+    return NULL;
+}
+
+/* Replacing the oldest would leave nothing to recall in a loop of more calls than there are slots. */
+static recent_call *take_slot(recent_calls *calls, uint32_t hash) {
+    recent_call *it = find_slot(calls, hash) ?: find_slot(calls, 0);
+    it = it ?: &calls->slots[mix(0, ++calls->replacements) % SLOTS];
+    calls->hashes[it - calls->slots] = hash;
+    return it;
 }
 
 static bool lie_apart(const call_key *key, const checked_call *checked) {
@@ -38,8 +62,9 @@ static bool lie_apart(const call_key *key, const checked_call *checked) {
 }
 
 plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call) {
-    const recent_call *it = may_use_slots(comm) && comm->recent_calls ? slot_for(comm, key) : NULL;
-    if (!it || !it->plan) {
+    bool has_slots = may_use_slots(comm) && comm->recent_calls;
+    const recent_call *it = has_slots ? find_slot(comm->recent_calls, hash_of(key)) : NULL;
+    if (!it) {
         return NULL;
     }
     uintptr_t differences = it->shape ^ comm->shape;
@@ -71,9 +96,8 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     }
     if (!comm->recent_calls && comm->group->calls_without_slots < CALLS_BEFORE_SLOTS) {
         comm->group->calls_without_slots++;
-    } else if (comm->recent_calls ||
-               (comm->recent_calls = calloc(1 << SLOT_BITS, sizeof(recent_call)))) {
-        recent_call *it = slot_for(comm, key);
+    } else if (comm->recent_calls || (comm->recent_calls = calloc(1, sizeof(recent_calls)))) {
+        recent_call *it = take_slot(comm->recent_calls, hash_of(key));
         plan->uses++;
         release_plan(it->plan);
         memcpy(it->words, key->words, sizeof it->words);
@@ -84,9 +108,9 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     }
 }
 
-void forget_recent_calls(recent_call *calls) {
-    for (int i = 0; calls && i < 1 << SLOT_BITS; i++) {
-        release_plan(calls[i].plan);
+void forget_recent_calls(recent_calls *calls) {
+    for (int i = 0; calls && i < SLOTS; i++) {
+        release_plan(calls->slots[i].plan);
     }
     free(calls);
 }

@@ -19,4 +19,4 @@ typedef struct {
 plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call);
 void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
                    const checked_call *checked, plan_entry *plan);
-void forget_recent_calls(struct recent_call *calls);
+void forget_recent_calls(struct recent_calls *calls);
