@@ -46,7 +46,7 @@ static recent_call *find_slot(recent_calls *calls, uint32_t hash) {
     return NULL;
 }
 
-/* Replacing the oldest would leave nothing to recall in a loop of more calls than there are slots. */
+/* Replacing the oldest would leave nothing to recall in a loop of more calls than slots. */
 static recent_call *take_slot(recent_calls *calls, uint32_t hash) {
     recent_call *it = find_slot(calls, hash) ?: find_slot(calls, 0);
     it = it ?: &calls->slots[mix(0, ++calls->replacements) % SLOTS];
