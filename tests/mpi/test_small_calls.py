@@ -136,3 +136,20 @@ def test_a_root_that_runs_ahead_overwrites_nothing_unread(method):
 @pytest.mark.parametrize("method", ["Allreduce", "Allgather", "Alltoall"])
 def test_a_small_buffer_cuts_small_blocks_too(method):
     Case(method, 1000).run(comm_with(buffer_size=4096 * SIZE))
+
+
+@pytest.mark.parametrize("different_calls", [15, 16, 17, 48])
+def test_a_loop_may_have_more_different_calls_than_are_remembered(different_calls):
+    comm = comm_with()
+    calls = [
+        (count, dtype, op, fold)
+        for count in range(1, 13)
+        for dtype in ("i8", "f8")
+        for op, fold in ((MPI.SUM, np.sum), (MPI.MAX, np.max))
+    ][:different_calls]
+    for turn in range(4):
+        for count, dtype, op, fold in calls:
+            inputs = np.arange(SIZE * count, dtype=dtype).reshape(SIZE, count) + turn
+            result = np.full(count, -1, dtype)
+            comm.Allreduce(inputs[RANK], result, op)
+            assert_same(result, fold(inputs, axis=0))
