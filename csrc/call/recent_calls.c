@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "mpi/library.h"
 #include "observe/threads.h"
 
 enum { SLOTS = 16 };
@@ -34,7 +35,7 @@ static uint32_t hash_of(const call_key *key) {
     for (int i = 0; i < KEY_WORDS; i++) {
         sum += key->words[i] << 3 * i;
     }
-    return sum * UINT64_C(0x9E3779B97F4A7C15) >> 32 | 1;
+    return index_of_handle(sum, 32) | 1;
 }
 
 static recent_call *find_slot(recent_calls *calls, uint32_t hash) {
