@@ -61,14 +61,14 @@ class OwnFile:
             self.descriptor = -1
 
 
-def map_peers_file(pid: int, descriptor: int, inode: int) -> Mapping:
+def map_peers_file(pid: int, descriptor: int, inode: int, writable: bool = False) -> Mapping:
     path = f"/proc/{pid}/fd/{descriptor}"
     # In another PID namespace that path leads to some other process's file.
     if os.stat(path).st_ino != inode:
         raise OSError(f"{path} is not the neighbour's: are the ranks in separate containers?")
-    opened = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    opened = os.open(path, (os.O_RDWR if writable else os.O_RDONLY) | os.O_CLOEXEC)
     try:
-        return _map(opened, writable=False)
+        return _map(opened, writable)
     finally:
         os.close(opened)
 
@@ -110,9 +110,10 @@ class Segments:
         for pid, handle in zip(pids, handles, strict=True):
             mapping = self._file.mapping
             if handle != self.handle:
-                self._mappings.append(
-                    mapping := map_peers_file(pid, handle.descriptor, handle.inode)
-                )
+                # We never write to it. But through a read-only mapping, a core of AMD's leaves the
+                # writer a copy of each line, and writing that line again then takes twice as long.
+                mapping = map_peers_file(pid, handle.descriptor, handle.inode, writable=True)
+                self._mappings.append(mapping)
             if _token(mapping)[0] != handle.token:
                 raise OSError(f"the segment of process {pid} is not the one that it offered")
             addresses.append(mapping.address)

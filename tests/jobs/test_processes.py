@@ -208,7 +208,8 @@ def test_a_killed_job_leaves_no_memory_behind(run):
         succeeds=False,
     )
     # Both ranks' rings and arrays, and a board. They end with the last process that has them.
-    assert len(re.findall(r" /memfd:hccl_mpi \(deleted\)", job.stdout)) == 5
+    rights = re.findall(r" (r.)-s .* /memfd:hccl_mpi \(deleted\)", job.stdout)
+    assert sorted(rights) == ["r-"] + 4 * ["rw"]  # The peer's array can only be read.
     deadline = time.monotonic() + 10
     for pid in re.search(r"pids (\d+) (\d+)", job.stdout).groups():
         while "memfd:hccl_mpi" in mappings_of(pid):
