@@ -62,7 +62,7 @@ static bool will_be_read_in_place(const hccl_lane *lane, hccl_chunk target) {
 
 /* Its stores are chosen as those of staging are. */
 static void reduce_for_another_core(const hccl_run *run, hccl_chunk target, int source_count) {
-    static _Thread_local copy_chooser chooser;
+    static _Thread_local copy_chooser chooser = {.best = COPY_BY_VECTORS};
     hccl_signature signature = run->arguments->signature;
     copy_kind stores = choose_stores(&chooser);
     hccl_kernel kernel = stores == COPY_STREAMING

@@ -17,9 +17,9 @@ static inline size_t bytes_before_line(const void *start, size_t bytes) {
 /* The best way to copy depends on the processor, and on whether the reader shares a cache with the
    writer. A virtual machine's cores move, so a chooser never stops comparing. */
 typedef enum {
+    COPY_BY_STRING, /* `rep movsb`, which need not fetch the lines that it overwrites. */
     COPY_BY_VECTORS,
     COPY_STREAMING, /* Past the cache. */
-    COPY_BY_STRING, /* `rep movsb`, which need not fetch the lines that it overwrites. */
     COPY_KINDS
 } copy_kind;
 
@@ -45,7 +45,8 @@ static inline void copy_cached(char *to, const char *from, size_t bytes) {
 void copy_to_memory(char *to, const char *from, size_t bytes);
 void copy_for_another_core(char *to, const char *from, size_t bytes);
 
-/* For other stores that another core will read. They are either vectors or streaming. */
+/* For other stores that another core will read. They are either vectors or streaming, so their
+   chooser must start with one of those. */
 copy_kind choose_stores(copy_chooser *chooser);
 void learn_from_stores(copy_chooser *chooser, copy_kind kind, int64_t began_ns, size_t bytes);
 
