@@ -101,7 +101,7 @@ def test_a_root_runs_ahead_as_on_intel_mpi(method, kib, times):
 
 @pytest.mark.parametrize("engine", ["auto", "CCU_SCHED"])
 def test_memory_that_the_kernel_may_not_read_goes_through_the_ring(engine):
-    memfd_secret, count = 447, 4096
+    memfd_secret, count = 447, 5003
     file = ctypes.CDLL(None).syscall(memfd_secret, 0)
     if file < 0:
         pytest.skip("this kernel has no secret memory")

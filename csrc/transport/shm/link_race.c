@@ -11,7 +11,7 @@ enum { PERIOD = 128, TRIAL_START = 4, TRIAL_END = 8, MESSAGES_BETWEEN_VERDICTS =
 enum { KERNEL_WINS_BELOW = 90, KERNEL_LOSES_ABOVE = 105 };
 
 static int bucket_of_size(const hccl_transfer *transfer) {
-    int doublings = 63 - __builtin_clzll(transfer->bytes / SMALLEST_RACED);
+    int doublings = 63 - __builtin_clzll(transfer->bytes / LONGEST_UNRACED);
     return smaller(doublings, RACED_SIZES - 1);
 }
 

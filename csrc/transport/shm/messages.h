@@ -49,13 +49,13 @@ shm_unexpected *shm_take_overflow(const hccl_comm *comm, int peer, shm_channel *
 
 /* ---- Choosing between a ring and the kernel's copy (link_race.c) ---- */
 
-/* Below this, the system call alone costs about as much as both copies through a ring. */
-enum { SMALLEST_RACED = 32 << 10 };
+/* Up to this, the system call alone costs about as much as both copies through a ring. */
+enum { LONGEST_UNRACED = 32 << 10 };
 
 /* Only a copy out of the ring can scatter. A rank with gaps assumes that its peers have too. */
 static inline bool is_raced(const hccl_lane *lane, const hccl_transfer *transfer) {
     const hccl_run *run = lane->run;
-    return transfer->bytes >= SMALLEST_RACED && run->plan->races_links && transfer->contiguous &&
+    return transfer->bytes > LONGEST_UNRACED && run->plan->races_links && transfer->contiguous &&
            !run->input.has_gaps && !run->arguments->output.has_gaps;
 }
 

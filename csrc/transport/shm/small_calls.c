@@ -88,8 +88,7 @@ static bool has_short_rounds(const hccl_plan *plan, int collective) {
 /* Only the slice loop can send without a copy. */
 static bool may_skip_ring(const hccl_comm *comm, const hccl_plan *plan, int64_t longest) {
     return longest >= SMALLEST_ZERO_COPY &&
-           (plan->link == HCCL_SINGLE_COPY || shm_comm(comm->owner)->region_count ||
-            (plan->races_links && longest >= SMALLEST_RACED));
+           (plan->link == HCCL_SINGLE_COPY || shm_comm(comm->owner)->region_count);
 }
 
 static bool has_short_blocks(const hccl_comm *comm, const hccl_plan *plan, int64_t longest) {
