@@ -75,13 +75,15 @@ def at_least(lowest: int) -> range:
 
 
 C = Collective
-SHARED, DIRECT, P2P = LinkKind.shared_memory, LinkKind.single_copy, LinkKind.p2p
+SHARED, P2P = LinkKind.shared_memory, LinkKind.p2p
 BLOCKWISE = frozenset(C) - SINGLE_BLOCK
 ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
 SUMS = (C.ALLREDUCE, C.REDUCE)
-DEALS = (C.SCATTER, C.GATHER, C.ALLTOALL)  # Each block has one reader, who only copies it.
+SCATTERS, GATHERS = (C.SCATTER, C.SCATTERV), (C.GATHER, C.GATHERV)
+ALLTOALLS = (C.ALLTOALL, C.ALLTOALLV)
 PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
 FULL_RINGS = up_to(33)  # On larger hosts they are smaller than 1 MiB.
+LONG_SLICES = up_to(9)  # A ring holds 128 KiB for each peer.
 MIDDLING, LARGE = range(256 * KIB, 8 * MIB), at_least(256 * KIB)
 
 ONE_ROUND = "one round, straight to the reader"
@@ -89,7 +91,6 @@ OVERLAP = "one round in short slices, so that the reader starts while the writer
 FEW_MESSAGES = "small data, so the fewest messages"
 FEW_TURNS = "ranks share cores, so one of them does all the work in one turn"
 SHARED_WORK = "every rank sums one slice of the vector"
-READ_ONCE = "large blocks with one reader each, who copies them once"
 PIPELINE = "a pipeline with one sum for each rank"
 FEW_OPS = "a user's op is slow, so the fewest calls of it"
 
@@ -133,12 +134,11 @@ _THROUGH_SHARED_MEMORY = (
     Rule(SCANS, "recursive_doubling", SHARED, FEW_MESSAGES, nbytes=up_to(8 * KIB)),
     Rule(SCANS, "ring", SHARED, PIPELINE, 64 * KIB, 4),
     Rule(BARRIER, "star", SHARED, FEW_TURNS, ranks=MANY, oversubscribed=True),
-    Rule(DEALS, "mesh", DIRECT, READ_ONCE, 16 * MIB, 2, at_least(512 * KIB), at_least(3)),
-    Rule([C.SCATTER, C.GATHER], "mesh", DIRECT, READ_ONCE, 16 * MIB, nbytes=at_least(8 * MIB)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 256 * KIB, 1, ranks=PAIR),
-    # What a rank stages in one round must fit its ring. In an Allgather that is only one block.
+    # What a rank stages in one round must fit its ring. In a gather that is only one block.
+    Rule(GATHERS, "mesh", SHARED, ONE_ROUND, 256 * KIB),
     Rule(ALLGATHERS, "mesh", SHARED, ONE_ROUND, 256 * KIB, ranks=FULL_RINGS),
-    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=up_to(9)),
+    Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 128 * KIB, ranks=LONG_SLICES),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 32 * KIB, ranks=FULL_RINGS),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 8 * KIB, ranks=up_to(72)),
     Rule([*BLOCKWISE, C.BARRIER], "mesh", SHARED, ONE_ROUND, 3 * KIB, ranks=up_to(128)),
@@ -179,7 +179,22 @@ def races_links(collective: Collective, size: int, link: LinkKind) -> bool:
         return False
     if collective in ALLGATHERS:
         return size == 2
-    return collective in (Collective.ALLTOALL, Collective.ALLTOALLV)
+    return collective in ALLTOALLS
+
+
+def unsliced_from(collective: Collective, size: int, oversubscribed: bool) -> int:
+    """The bytes of a call from which each block's one reader takes it in one go, or 0 for never.
+
+    The kernel's copy wins once the data outgrows the caches. It wins earlier where slices are
+    short, or where it spares a root from staging for readers that have cores of their own. The
+    root of a Gather reads all blocks itself, and a ring is faster to read than another process.
+    """
+    if size == 2 and collective in (*ALLTOALLS, *ALLGATHERS):
+        return 16 * MIB
+    if collective not in (*ALLTOALLS, *SCATTERS):
+        return 0
+    spares_root = collective in SCATTERS and size > 2 and not oversubscribed
+    return 512 * KIB if spares_root or size not in LONG_SLICES else STREAMING_BYTES
 
 
 def neighborhood_choice(call: Call) -> Choice:

@@ -9,6 +9,12 @@
 /* Operands with gaps are gathered in pieces that stay in the first-level cache. */
 enum { GATHERED_BYTES = 16 << 10 };
 
+static void copy_between(const hccl_run *run, const hccl_view *to, int64_t to_position,
+                         const hccl_view *from, int64_t from_position, size_t bytes) {
+    (run->outgrows_cache ? hccl_copy_long_runs_to_memory : hccl_copy_between)(to, to_position, from,
+                                                                              from_position, bytes);
+}
+
 static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk target) {
     hccl_chunk source = locate(lane, result + 1);
     if (source.address) {
@@ -16,9 +22,23 @@ static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk tar
     } else {
         hccl_view to = chunk_view(lane, result, target),
                   from = chunk_view(lane, result + 1, source);
-        (lane->run->outgrows_cache ? hccl_copy_long_runs_to_memory : hccl_copy_between)(
-            &to, target.position, &from, source.position, target.bytes);
+        copy_between(lane->run, &to, target.position, &from, source.position, target.bytes);
     }
+}
+
+bool copy_own_block_ahead(hccl_lane *lane) {
+    hccl_run *run = lane->run;
+    const hccl_place *result = run->places + run->folds[lane->round->first_fold].first_place;
+    int64_t start = larger(run->copied_ahead, lane->window);
+    int64_t bytes = smaller(LONGEST_STEP, block_length(&run->output, result->block) - start);
+    if (bytes <= 0) {
+        return false;
+    }
+    hccl_view to = block_view(&run->output, result->block),
+              from = block_view(&run->input, result[1].block);
+    UNLOCKED(lane->comm, copy_between(run, &to, start, &from, start, bytes));
+    run->copied_ahead = start + bytes;
+    return true;
 }
 
 /* `gathered` is how many of the sources have gaps. */

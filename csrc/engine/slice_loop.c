@@ -46,7 +46,8 @@ static void post_round(hccl_lane *lane) {
             transfer->previous = previous->transport ? previous : previous->previous;
         }
         /* The first slice sends empty messages too: they carry the call's hash. */
-        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->was_posted)) {
+        if ((!transfer->bytes && lane->offset) || (transfer->sending && run->was_posted) ||
+            moves_whole(lane, transfer)) {
             continue;
         }
         if (!is_transfer(run)) {
@@ -124,7 +125,8 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
     if (lane->phase == LANE_POSTING) {
         post_round(lane);
         start_sends(lane, moved);
-        if (!lane->run->was_posted) {
+        if (!lane->run->was_posted &&
+            lane->offset + lane->run->slice_bytes > lane->run->copied_ahead) {
             run_folds(lane, round->first_fold, round->early_count);
         }
         lane->run->was_posted = false;
@@ -142,7 +144,14 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
             }
         }
     }
-    return lane->phase == LANE_SENDING && !is_stopped(lane->comm) && sends_are_done(lane, moved);
+    if (lane->phase != LANE_SENDING || is_stopped(lane->comm)) {
+        return false;
+    }
+    bool is_over = sends_are_done(lane, moved);
+    if (!is_over && lane->run->open_offers && round->early_count) {
+        *moved |= copy_own_block_ahead(lane);
+    }
+    return is_over;
 }
 
 /* ---- In-place Reduce_scatter ---- */
@@ -258,7 +267,8 @@ static void advance_lane(hccl_lane *lane, bool *moved) {
 bool slices_advance(hccl_run *run) {
     bool moved = false;
     for (int i = 0; i < run->lane_count && !is_stopped(run->comm); i++) {
-        if (run->lanes[i].phase < LANE_DONE && (!i || !run->untold_lengths)) {
+        bool is_held_back = i && (run->untold_lengths || run->open_offers);
+        if (run->lanes[i].phase < LANE_DONE && !is_held_back) {
             advance_lane(&run->lanes[i], &moved);
         }
     }
@@ -277,11 +287,14 @@ static bool open_lanes(hccl_run *run) {
     run->slot_bytes = aligned(piece_of(run, smaller(run->slice_bytes, longest)));
     size_t headers = is_transfer(run) ? aligned(2 * sizeof *run->headers) : 0;
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
+    bool may_move_whole = plan->unsliced_from && plan->round_count == 1;
+    size_t moved = may_move_whole ? aligned(plan->widest_round * sizeof *run->moved_whole) : 0;
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
     size_t borrowed = aligned(plan->slots * sizeof(char *));
     size_t aside = room_aside(run);
     size_t scratch = plan->slots * run->slot_bytes + aside;
-    run->workspace = workspace_lease(headers + sources + count * (transfers + borrowed + scratch));
+    run->workspace =
+        workspace_lease(headers + sources + moved + count * (transfers + borrowed + scratch));
     if (!run->workspace) {
         return false;
     }
@@ -290,7 +303,8 @@ static bool open_lanes(hccl_run *run) {
     char *room = run->workspace->room;
     run->headers = headers ? (hccl_transfer_header *)room : NULL;
     run->sources = (const void **)(room + headers);
-    room += headers + sources;
+    run->moved_whole = moved ? memset(room + headers + sources, 0, moved) : NULL;
+    room += headers + sources + moved;
     for (int i = 0; i < count; i++, room += transfers + borrowed + scratch) {
         hccl_lane *lane = &run->lanes[i];
         lane->comm = run->comm;
@@ -333,7 +347,8 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->arguments = arguments;
     run->input = arguments->input;
     run->output = arguments->output;
-    run->untold_lengths = 0;
+    run->untold_lengths = run->open_offers = 0;
+    run->copied_ahead = 0;
     run->allows_spare_room =
         allows_spare_room(arguments->signature.collective) && !arguments->handed_over;
     if (run->allows_spare_room) {

@@ -72,6 +72,10 @@ struct hccl_run {
     hccl_blocks output; /* That of the arguments, less the spare room that is known so far. */
     bool allows_spare_room;
     int untold_lengths; /* Until there are none, only the first slice runs. */
+    /* A transport may offer a block whole with its first slice (transport/shm/unsliced.c). */
+    int open_offers;      /* They hold the later slices back too. */
+    int64_t *moved_whole; /* By message: if not 0, later slices leave it out. It may be NULL. */
+    int64_t copied_ahead; /* Bytes of this rank's own block, while the offers were open. */
     hccl_traffic traffic;
     bool was_posted; /* The sends and early copies of the round that comes next are done. */
     hccl_transfer_header *headers; /* Of a transfer: its own and its peer's. Else NULL. */
@@ -86,6 +90,17 @@ struct hccl_run {
     int lane_count, lanes_left;
     hccl_lane lanes[HCCL_MAX_LANES];
 };
+
+/* Of a copy that is not cut into slices: a wait must get to look at its signals and deadline. */
+enum { LONGEST_STEP = 4 << 20 };
+
+static inline int64_t *moved_whole(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return &lane->run->moved_whole[transfer - lane->transfers];
+}
+
+static inline bool moves_whole(const hccl_lane *lane, const hccl_transfer *transfer) {
+    return lane->run->moved_whole && *moved_whole(lane, transfer);
+}
 
 static inline bool is_transfer(const hccl_run *run) {
     return run->traffic != HCCL_COLLECTIVE_TRAFFIC;

@@ -44,6 +44,7 @@ typedef struct {
     uint64_t fast_launches, aicpu_calls, scratch_bytes;
     uint64_t short_calls, short_calls_taken_over; /* Without the slice loop, or begun so. */
     uint64_t raced_by_ring, raced_by_kernel;      /* Sends whose link was chosen by its speed. */
+    uint64_t unsliced_sends;                      /* Sends that were read in one go. */
     uint64_t direct_calls; /* Their data stayed on the GPUs. */
     char direct_failure[HCCL_DIRECT_FAILURE_BYTES]; /* Why no more are tried, or empty. */
     uint64_t submitted; /* As in the journal. */

@@ -6,7 +6,7 @@ from typing import Any
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.signatures import label_of
-from hccl_mpi.rules import LARGE_CALL, RULES, STREAMING_BYTES, Rule, races_links
+from hccl_mpi.rules import LARGE_CALL, RULES, STREAMING_BYTES, Rule, races_links, unsliced_from
 from hccl_mpi.runtime.planner import Planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.plan import LINK_CODES
@@ -34,11 +34,10 @@ def mesh_rules(planner: Planner) -> Any:
 
 @cache
 def _table(shares: bool, can_read: bool, oversubscribed: bool, too_large: int) -> Any:
-    offered = {LinkKind.p2p: True, LinkKind.shared_memory: shares, LinkKind.single_copy: can_read}
     rows = [
-        _row(rule, can_read, too_large)
+        _row(rule, can_read, oversubscribed, too_large)
         for rule in RULES
-        if offered[rule.link]
+        if (shares or rule.link is LinkKind.p2p)
         and rule.oversubscribed in (None, oversubscribed)
         and rule.nbytes.start < too_large
         and rule.ranks.start <= lib.HCCL_MOST_MESH_RANKS
@@ -46,9 +45,12 @@ def _table(shares: bool, can_read: bool, oversubscribed: bool, too_large: int) -
     return ffi.new("hccl_rule[]", [*rows, {}])
 
 
-def _row(rule: Rule, can_read: bool, too_large: int) -> dict[str, Any]:
+def _row(rule: Rule, can_read: bool, oversubscribed: bool, too_large: int) -> dict[str, Any]:
     most_ranks = min(rule.ranks.stop - 1, lib.HCCL_MOST_MESH_RANKS)
     raced = (each for each in rule.collectives if races_links(each, most_ranks, rule.link))
+    unsliced = [0] * lib.HCCL_COLLECTIVE_COUNT
+    for each in rule.collectives if can_read and rule.link is not LinkKind.p2p else ():
+        unsliced[each] = unsliced_from(each, most_ranks, oversubscribed)
     return {
         "collectives": _bits(rule.collectives),
         "races_links": _bits(raced) if can_read else 0,
@@ -57,6 +59,7 @@ def _row(rule: Rule, can_read: bool, too_large: int) -> dict[str, Any]:
         "needs_users_op": bool(rule.whole_blocks),
         "pattern": _PATTERNS.get(rule.executor, lib.HCCL_LEFT_TO_PYTHON),
         "slice_bytes": rule.slice_bytes,
+        "unsliced_from": unsliced,
         "lanes": rule.lanes,
         "link": LINK_CODES[rule.link],
         "label": label_of(rule.executor, (rule.executor,), rule.link),

@@ -8,7 +8,14 @@ from hccl_mpi.formatting import format_bytes, format_count
 from hccl_mpi.native import lib
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import InputError, Result
-from hccl_mpi.rules import ALIGNMENT, PACKING_ROOMS, STREAMING_BYTES, Choice, races_links
+from hccl_mpi.rules import (
+    ALIGNMENT,
+    PACKING_ROOMS,
+    STREAMING_BYTES,
+    Choice,
+    races_links,
+    unsliced_from,
+)
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.call import Call
 from hccl_mpi.schedule.collectives import REDUCE_SCATTERS, ROOTED
@@ -120,13 +127,20 @@ class Decision(NamedTuple):
         program = place(self.schedule(rank), in_place, streaming, self.separates_chunks)
         if self.copies_late:
             program = with_late_copies(program)
-        return pack(program, *slicing, label, streaming, self.races_links)
+        return pack(program, *slicing, label, streaming, self.races_links, self.unsliced_from)
 
     @property
     def races_links(self) -> bool:
         call = self.call
         may_race = self.is_by_rule and call.single_copy
         return may_race and races_links(call.collective, call.size, self.link)
+
+    @property
+    def unsliced_from(self) -> int:
+        call = self.call
+        if not (self.is_by_rule and call.single_copy and self.link is not LinkKind.p2p):
+            return 0
+        return unsliced_from(call.collective, call.size, call.oversubscribed)
 
     def __str__(self) -> str:
         call, hosts = self.call, self.call.topology.host_count

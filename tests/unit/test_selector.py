@@ -114,3 +114,22 @@ def test_which_calls_may_try_the_kernels_copy(collective, size, nbytes, races):
     call = Call(collective, Topology.single_host(size), nbytes, single_copy=True)
     assert select(call).races_links == races
     assert not select(call._replace(single_copy=False)).races_links
+
+
+@pytest.mark.parametrize(
+    ("collective", "size", "oversubscribed", "kib"),
+    [
+        (C.SCATTERV, 2, False, 8192),
+        (C.SCATTERV, 3, False, 512),
+        (C.SCATTERV, 3, True, 8192),
+        (C.ALLTOALLV, 9, False, 8192),
+        (C.ALLTOALLV, 64, False, 512),
+        (C.ALLGATHER, 3, False, 0),
+        (C.GATHERV, 64, False, 0),
+    ],
+)
+def test_which_calls_have_their_blocks_read_in_one_go(collective, size, oversubscribed, kib):
+    topology = Topology.single_host(size)
+    call = Call(collective, topology, 0, single_copy=True, oversubscribed=oversubscribed)
+    assert select(call).unsliced_from == kib << 10
+    assert not select(call._replace(single_copy=False)).unsliced_from

@@ -19,6 +19,7 @@ TRANSPORT_STATE(shm_transfer, SHM_TRANSPORT, hccl_transfer, {
     /* Kept by the first of the sends that have the same data. */
     enum { STAGING_NONE, STAGING_PLANNED, STAGING_DONE } staging;
     uint32_t staging_offset;
+    int64_t offered_rest; /* Of its block, or 0. */
 })
 
 /* ---- Sending (send.c) ---- */
@@ -62,6 +63,18 @@ static inline bool is_raced(const hccl_lane *lane, const hccl_transfer *transfer
 bool shm_race_picks_kernel(const hccl_lane *lane, const hccl_transfer *transfer);
 /* This rank has just staged or read the data of a raced message. */
 void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t began_ns);
+
+/* ---- Reading a block in one go (unsliced.c) ---- */
+
+/* The length of a contiguous send's block, if the peer should read all of it now. Else 0. */
+size_t shm_block_to_lend(const hccl_lane *lane, const hccl_transfer *send);
+/* Makes an offer with a zero-copy send, if it can. That is closed once the send has its ack. */
+void shm_offer_block(hccl_lane *lane, hccl_transfer *send);
+void shm_close_offer(hccl_lane *lane, hccl_transfer *send);
+/* For a zero-copy receive that has read its slice. If it returns true, the receive stays pending,
+   and each `shm_continue_block` takes it a step further. */
+bool shm_take_block(hccl_lane *lane, hccl_transfer *receive, const shm_descriptor *descriptor);
+void shm_continue_block(hccl_lane *lane, hccl_transfer *receive);
 
 /* ---- Messages that come before their receive (unexpected.c) ---- */
 

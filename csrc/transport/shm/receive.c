@@ -80,7 +80,9 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
     if (began) {
         shm_time_copy(channel, transfer, began);
     }
-    shm_release(lane, transfer);
+    if (!is_zero_copy(own->protocol) || !shm_take_block(lane, transfer, descriptor)) {
+        shm_release(lane, transfer);
+    }
 }
 
 static bool receive_unexpected(hccl_lane *lane, hccl_transfer *transfer, shm_unexpected **link) {
@@ -99,6 +101,10 @@ static bool receive_unexpected(hccl_lane *lane, hccl_transfer *transfer, shm_une
 }
 
 bool shm_start_receive(hccl_lane *lane, hccl_transfer *transfer) {
+    if (moves_whole(lane, transfer)) {
+        shm_continue_block(lane, transfer);
+        return true;
+    }
     shm_channel *channel = channel_of(lane, transfer);
     uint64_t stream = stream_of_lane(lane), label;
     for (shm_unexpected **link = &channel->unexpected; *link; link = &(*link)->next) {

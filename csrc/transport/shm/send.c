@@ -55,6 +55,26 @@ static bool kernel_can_read(const hccl_lane *lane, const hccl_transfer *transfer
     return *known == start;
 }
 
+/* For contiguous data. Returns SHM_STAGED if the reader should not take it where it lies. */
+static shm_protocol choose_zero_copy(hccl_lane *lane, hccl_transfer *transfer) {
+    size_t whole = shm_block_to_lend(lane, transfer), bytes = whole ?: transfer->bytes;
+    if (bytes < SMALLEST_ZERO_COPY) {
+        return SHM_STAGED;
+    }
+    if (find_region(lane->comm, transfer->address, bytes, &shm_transfer(transfer)->region)) {
+        return SHM_REGISTERED;
+    }
+    bool is_forced = whole || lane->run->plan->link == HCCL_SINGLE_COPY;
+    bool races = !is_forced && is_raced(lane, transfer);
+    if ((is_forced || (races && shm_race_picks_kernel(lane, transfer))) &&
+        kernel_can_read(lane, transfer)) {
+        lane->comm->status.raced_by_kernel += races;
+        return SHM_SINGLE_COPY;
+    }
+    lane->comm->status.raced_by_ring += races;
+    return SHM_STAGED;
+}
+
 static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
     shm_lane_state *room = shm_lane(lane);
     const hccl_shm *shm = shm_of(lane->comm);
@@ -65,18 +85,10 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
     if (bytes <= INLINE_BYTES) {
         return SHM_INLINE;
     }
-    if (transfer->contiguous && bytes >= SMALLEST_ZERO_COPY) {
-        if (find_region(lane->comm, transfer->address, bytes, &shm_transfer(transfer)->region)) {
-            return SHM_REGISTERED;
-        }
-        bool is_forced = lane->run->plan->link == HCCL_SINGLE_COPY;
-        bool races = !is_forced && is_raced(lane, transfer);
-        if ((is_forced || (races && shm_race_picks_kernel(lane, transfer))) &&
-            kernel_can_read(lane, transfer)) {
-            lane->comm->status.raced_by_kernel += races;
-            return SHM_SINGLE_COPY;
-        }
-        lane->comm->status.raced_by_ring += races;
+    shm_protocol protocol = transfer->contiguous ? choose_zero_copy(lane, transfer) : SHM_STAGED;
+    if (is_zero_copy(protocol)) {
+        shm_offer_block(lane, transfer);
+        return protocol;
     }
     shm_transfer_state *first = first_with_same_data(lane, transfer);
     if (first->staging == STAGING_NONE) {
@@ -150,6 +162,7 @@ static void send_descriptor(hccl_lane *lane, hccl_transfer *transfer, shm_channe
         held = (shm_holding){room->ring, room->staging_position, owner_of(lane)};
     } else if (is_zero_copy(own->protocol)) {
         descriptor->region = own->region;
+        descriptor->offers_rest = own->offered_rest;
         descriptor->offset = (uintptr_t)transfer->address;
         if (own->protocol == SHM_REGISTERED) {
             descriptor->offset -= (uintptr_t)region_base(comm, own->region, comm->settings.rank);
@@ -158,6 +171,7 @@ static void send_descriptor(hccl_lane *lane, hccl_transfer *transfer, shm_channe
         transfer->state = TRANSFER_IN_FLIGHT;
     }
     hccl_envelope envelope = envelope_of(lane, transfer);
+    envelope.rest = own->offered_rest ?: (int64_t)envelope.rest;
     own->ticket = announce(channel, stream_of_lane(lane), own->protocol, envelope, held);
 }
 
@@ -227,6 +241,9 @@ bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer) {
                     ? outbox_has_delivered(transfer)
                     : has_ack(channel_of(lane, transfer)->theirs, own->ticket);
     transfer->state = done ? TRANSFER_DONE : TRANSFER_IN_FLIGHT;
+    if (done && own->offered_rest) {
+        shm_close_offer(lane, transfer);
+    }
     return done;
 }
 

@@ -7,7 +7,9 @@ static bool start(hccl_lane *lane, hccl_transfer *transfer) {
 static void abandon(hccl_lane *lane) {
     for (int i = 0; i < lane->round->receive_count; i++) {
         const hccl_transfer *transfer = &lane->transfers[i];
-        if (transfer->state == TRANSFER_BORROWED) {
+        bool is_in_block =
+            transfer->state == TRANSFER_PENDING && !lane->offset && moves_whole(lane, transfer);
+        if (transfer->state == TRANSFER_BORROWED || is_in_block) {
             write_ack(channel_of(lane, transfer), shm_transfer(transfer)->ticket);
         }
     }

@@ -190,6 +190,19 @@ def test_results_have_the_bits_of_those_on_the_host(protocol, dtype):
     assert array.get().tobytes() == values.tobytes()
 
 
+@pytest.mark.parametrize("on_gpu", ["sent", "received"])
+def test_blocks_that_hosts_would_read_in_one_go_reach_a_gpu_in_slices(on_gpu):
+    block = np.arange((1 << 20) + 5)
+    buffers = {"sent": block + 1e7 * RANK + 1e8 * RANKS[:, None]}
+    buffers["received"] = np.zeros_like(buffers["sent"])
+    if RANK == 0:
+        buffers[on_gpu] = late(buffers[on_gpu])
+    comm_with().Alltoall(*buffers.values())
+    received = buffers["received"]
+    received = received.get() if isinstance(received, GpuArray) else received
+    assert (received == block + 1e7 * RANKS[:, None] + 1e8 * RANK).all()
+
+
 def test_bare_addresses():
     own, total = late(np.ones(3)), late(np.zeros(3))
     absolute = MPI.DOUBLE.Create_hindexed([3], [total.address]).Commit()

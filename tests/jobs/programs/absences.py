@@ -70,6 +70,22 @@ def ranks_stuck_in_a_ring_are_not_missing(blocking):
 
 
 @scenario
+def a_late_reader_never_takes_a_block_that_its_sender_has_got_back(blocking):
+    comm, count = timed_comm(blocking), LARGE + 1
+    sent, received = np.full((4, count), RANK + 1.0), np.zeros((4, count))
+    if RANK == 2:
+        stay_away(comm)
+    with raises(CollectiveTimeout, "rank 2 did not come"):
+        comm.Alltoall(sent, received)
+    sent *= -1
+    recover(comm)
+    assert (received >= 0).all()
+    for _ in range(2):
+        comm.Alltoall(sent, received)
+        assert (-1 - np.arange(4) == received.T).all()
+
+
+@scenario
 def ranks_stuck_in_an_earlier_call_are_not_missing(blocking):
     comm = timed_comm(blocking)
     if RANK == 3:
