@@ -205,7 +205,10 @@ static void race_patterns(FILE *table) {
 int main(int count, char **words) {
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &size);
-    input = calloc(1, ROOM), output = calloc(1, ROOM);
+    input = malloc(ROOM), output = malloc(ROOM);
+    for (size_t i = 0; i < ROOM / sizeof *input; i++) {
+        input[i] = output[i] = 1; /* Pages that were never written would all be one page. */
+    }
     FILE *table = rank ? fopen("/dev/null", "w") : stdout;
     const char *suite = count > 1 ? words[1] : "collectives";
     if (!strcmp(suite, "collectives")) {
