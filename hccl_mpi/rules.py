@@ -182,19 +182,22 @@ def races_links(collective: Collective, size: int, link: LinkKind) -> bool:
     return collective in ALLTOALLS
 
 
-def unsliced_from(collective: Collective, size: int, oversubscribed: bool) -> int:
-    """The bytes of a call from which each block's one reader takes it in one go, or 0 for never.
+def unsliced_past(collective: Collective, size: int, oversubscribed: bool) -> int:
+    """If a rank has more bytes for its peers, each reads its block in one go. 0 means never.
 
     The kernel's copy wins once the data outgrows the caches. It wins earlier where slices are
     short, or where it spares a root from staging for readers that have cores of their own. The
     root of a Gather reads all blocks itself, and a ring is faster to read than another process.
     """
+    has_short_slices = size not in LONG_SLICES
     if size == 2 and collective in (*ALLTOALLS, *ALLGATHERS):
-        return 16 * MIB
-    if collective not in (*ALLTOALLS, *SCATTERS):
-        return 0
-    spares_root = collective in SCATTERS and size > 2 and not oversubscribed
-    return 512 * KIB if spares_root or size not in LONG_SLICES else STREAMING_BYTES
+        return 6 * MIB
+    if collective in ALLTOALLS:
+        return 256 * KIB if has_short_slices else 4 * MIB
+    if collective is C.SCATTER and (has_short_slices or (size > 2 and not oversubscribed)):
+        return 256 * KIB
+    # The rings of two lanes hold this much, so a root that could run ahead still does.
+    return 2 * MIB if collective in SCATTERS else 0
 
 
 def neighborhood_choice(call: Call) -> Choice:

@@ -148,8 +148,9 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
         return false;
     }
     bool is_over = sends_are_done(lane, moved);
-    if (!is_over && lane->run->open_offers && round->early_count) {
-        *moved |= copy_own_block_ahead(lane);
+    if (lane->run->has_offered && round->early_count && copy_own_block_ahead(lane)) {
+        *moved = true;
+        return false;
     }
     return is_over;
 }
@@ -232,10 +233,22 @@ static inline bool advance_rounds(hccl_lane *lane, bool *moved) {
 static bool enter_next_slice(hccl_lane *lane) {
     const hccl_run *run = lane->run;
     int64_t next = lane->offset + run->plan->lanes * run->slice_bytes;
-    if (next < run->arguments->longest_block) {
+    if (next < run->sliced_bytes) {
         enter_slice(lane, next);
     }
-    return next < run->arguments->longest_block;
+    return next < run->sliced_bytes;
+}
+
+/* After a first slice with offers, in which this rank has also copied all of its own block. */
+static void leave_out_whole_blocks(hccl_lane *lane) {
+    hccl_run *run = lane->run;
+    run->has_offered = false;
+    run->sliced_bytes = 0;
+    for (int i = 0; i < run->plan->message_count; i++) {
+        const hccl_place *place = places_of(lane, &lane->transfers[i]);
+        int64_t left = run->moved_whole[i] ? 0 : block_length(blocks_of(lane, place), place->block);
+        run->sliced_bytes = larger(run->sliced_bytes, left);
+    }
 }
 
 /* With a device, a slice waits for its data to come, and the last one for its result to leave. */
@@ -247,6 +260,9 @@ static void advance_lane(hccl_lane *lane, bool *moved) {
     if (!lane->has_only_to_store) {
         if (!advance_rounds(lane, moved)) {
             return;
+        }
+        if (run->has_offered) {
+            leave_out_whole_blocks(lane);
         }
         if (run->arguments->signature.op == HCCL_AVERAGE) {
             divide_slice(lane);
@@ -267,7 +283,7 @@ static void advance_lane(hccl_lane *lane, bool *moved) {
 bool slices_advance(hccl_run *run) {
     bool moved = false;
     for (int i = 0; i < run->lane_count && !is_stopped(run->comm); i++) {
-        bool is_held_back = i && (run->untold_lengths || run->open_offers);
+        bool is_held_back = i && (run->untold_lengths || run->has_offered);
         if (run->lanes[i].phase < LANE_DONE && !is_held_back) {
             advance_lane(&run->lanes[i], &moved);
         }
@@ -287,7 +303,7 @@ static bool open_lanes(hccl_run *run) {
     run->slot_bytes = aligned(piece_of(run, smaller(run->slice_bytes, longest)));
     size_t headers = is_transfer(run) ? aligned(2 * sizeof *run->headers) : 0;
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
-    bool may_move_whole = plan->unsliced_from && plan->round_count == 1;
+    bool may_move_whole = plan->unsliced_past && plan->round_count == 1;
     size_t moved = may_move_whole ? aligned(plan->widest_round * sizeof *run->moved_whole) : 0;
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
     size_t borrowed = aligned(plan->slots * sizeof(char *));
@@ -347,8 +363,10 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->arguments = arguments;
     run->input = arguments->input;
     run->output = arguments->output;
-    run->untold_lengths = run->open_offers = 0;
+    run->untold_lengths = 0;
+    run->has_offered = false;
     run->copied_ahead = 0;
+    run->sliced_bytes = arguments->longest_block;
     run->allows_spare_room =
         allows_spare_room(arguments->signature.collective) && !arguments->handed_over;
     if (run->allows_spare_room) {

@@ -186,7 +186,7 @@ size_t hccl_write_mesh_plan(const hccl_rule *rules, const hccl_plan_question *ca
     int64_t block = (call->size_class + blocks - 1) / blocks;
     bool is_one_slice = block && (block <= rule->slice_bytes || has_users_op(call));
     draft plan = {.head = {.slice_bytes = is_one_slice ? (int64_t)aligned(block) : rule->slice_bytes,
-                           .unsliced_from = rule->unsliced_from[call->collective],
+                           .unsliced_past = rule->unsliced_past[call->collective],
                            .label = rule->label,
                            .races_links = rule->races_links >> call->collective & 1,
                            .link = rule->link,

@@ -24,7 +24,7 @@ typedef struct {
     int64_t size_classes[2], ranks[2];
     bool needs_users_op;
     hccl_pattern pattern;
-    int64_t slice_bytes, unsliced_from[HCCL_COLLECTIVE_COUNT];
+    int64_t slice_bytes, unsliced_past[HCCL_COLLECTIVE_COUNT];
     int32_t lanes, link, label;
 } hccl_rule;
 

@@ -35,7 +35,7 @@ typedef struct {
 
 typedef struct {
     int64_t slice_bytes;
-    int64_t unsliced_from; /* In a call of this size, local peers read whole blocks. Or 0. */
+    int64_t unsliced_past; /* Blocks are read in one go if peers get more than this. Or 0. */
     int32_t label; /* Names the decision in a trace. */
     int32_t races_links; /* Single copies replace shared memory where they are faster. */
     int32_t link, streaming, parts, lanes, slots;

@@ -6,7 +6,7 @@ from typing import Any
 
 from hccl_mpi.native import ffi, lib
 from hccl_mpi.observe.signatures import label_of
-from hccl_mpi.rules import LARGE_CALL, RULES, STREAMING_BYTES, Rule, races_links, unsliced_from
+from hccl_mpi.rules import LARGE_CALL, RULES, STREAMING_BYTES, Rule, races_links, unsliced_past
 from hccl_mpi.runtime.planner import Planner
 from hccl_mpi.schedule.collectives import Collective
 from hccl_mpi.schedule.plan import LINK_CODES
@@ -50,7 +50,7 @@ def _row(rule: Rule, can_read: bool, oversubscribed: bool, too_large: int) -> di
     raced = (each for each in rule.collectives if races_links(each, most_ranks, rule.link))
     unsliced = [0] * lib.HCCL_COLLECTIVE_COUNT
     for each in rule.collectives if can_read and rule.link is not LinkKind.p2p else ():
-        unsliced[each] = unsliced_from(each, most_ranks, oversubscribed)
+        unsliced[each] = unsliced_past(each, most_ranks, oversubscribed)
     return {
         "collectives": _bits(rule.collectives),
         "races_links": _bits(raced) if can_read else 0,
@@ -59,7 +59,7 @@ def _row(rule: Rule, can_read: bool, oversubscribed: bool, too_large: int) -> di
         "needs_users_op": bool(rule.whole_blocks),
         "pattern": _PATTERNS.get(rule.executor, lib.HCCL_LEFT_TO_PYTHON),
         "slice_bytes": rule.slice_bytes,
-        "unsliced_from": unsliced,
+        "unsliced_past": unsliced,
         "lanes": rule.lanes,
         "link": LINK_CODES[rule.link],
         "label": label_of(rule.executor, (rule.executor,), rule.link),

@@ -26,14 +26,14 @@ def pack(
     label: int = 0,
     streaming: bool = False,
     races_links: bool = False,
-    unsliced_from: int = 0,
+    unsliced_past: int = 0,
 ) -> bytes:
     tables = _Tables(parts, program.slots)
     for round_ in program.rounds:
         tables.add_round(round_)
     header = {
         "slice_bytes": slice_bytes,
-        "unsliced_from": unsliced_from,
+        "unsliced_past": unsliced_past,
         "label": label,
         "link": LINK_CODES[link],
         "streaming": streaming,

@@ -14,7 +14,7 @@ from hccl_mpi.rules import (
     STREAMING_BYTES,
     Choice,
     races_links,
-    unsliced_from,
+    unsliced_past,
 )
 from hccl_mpi.schedule.builder import ScheduleBuilder
 from hccl_mpi.schedule.call import Call
@@ -127,7 +127,7 @@ class Decision(NamedTuple):
         program = place(self.schedule(rank), in_place, streaming, self.separates_chunks)
         if self.copies_late:
             program = with_late_copies(program)
-        return pack(program, *slicing, label, streaming, self.races_links, self.unsliced_from)
+        return pack(program, *slicing, label, streaming, self.races_links, self.unsliced_past)
 
     @property
     def races_links(self) -> bool:
@@ -136,11 +136,11 @@ class Decision(NamedTuple):
         return may_race and races_links(call.collective, call.size, self.link)
 
     @property
-    def unsliced_from(self) -> int:
+    def unsliced_past(self) -> int:
         call = self.call
         if not (self.is_by_rule and call.single_copy and self.link is not LinkKind.p2p):
             return 0
-        return unsliced_from(call.collective, call.size, call.oversubscribed)
+        return unsliced_past(call.collective, call.size, call.oversubscribed)
 
     def __str__(self) -> str:
         call, hosts = self.call, self.call.topology.host_count

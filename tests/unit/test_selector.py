@@ -119,11 +119,11 @@ def test_which_calls_may_try_the_kernels_copy(collective, size, nbytes, races):
 @pytest.mark.parametrize(
     ("collective", "size", "oversubscribed", "kib"),
     [
-        (C.SCATTERV, 2, False, 8192),
-        (C.SCATTERV, 3, False, 512),
-        (C.SCATTERV, 3, True, 8192),
-        (C.ALLTOALLV, 9, False, 8192),
-        (C.ALLTOALLV, 64, False, 512),
+        (C.SCATTER, 3, False, 256),
+        (C.SCATTER, 3, True, 2048),
+        (C.SCATTERV, 16, False, 2048),  # Its root runs ahead with blocks of 128 KiB.
+        (C.ALLTOALLV, 9, False, 4096),
+        (C.ALLTOALLV, 64, False, 256),
         (C.ALLGATHER, 3, False, 0),
         (C.GATHERV, 64, False, 0),
     ],
@@ -131,5 +131,5 @@ def test_which_calls_may_try_the_kernels_copy(collective, size, nbytes, races):
 def test_which_calls_have_their_blocks_read_in_one_go(collective, size, oversubscribed, kib):
     topology = Topology.single_host(size)
     call = Call(collective, topology, 0, single_copy=True, oversubscribed=oversubscribed)
-    assert select(call).unsliced_from == kib << 10
-    assert not select(call._replace(single_copy=False)).unsliced_from
+    assert select(call).unsliced_past == kib << 10
+    assert not select(call._replace(single_copy=False)).unsliced_past

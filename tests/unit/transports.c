@@ -221,6 +221,64 @@ static void contexts_have_tags_of_their_own(void) {
     }
 }
 
+/* ---- Unsliced blocks ---- */
+
+enum { STEPS = 3, BLOCK = LONGEST + STEPS * LONGEST_STEP };
+static char blocks[2][BLOCK];
+
+typedef struct {
+    hccl_run run;
+    hccl_transfer transfer;
+    hccl_message message;
+    int64_t moved;
+} first_slice;
+
+/* Posts a rank's end of a block that lies in registered memory. */
+static hccl_lane *post_block(first_slice *it, int rank, int key) {
+    static const hccl_plan plan = {.unsliced_past = 1, .link = HCCL_SHARED_MEMORY, .parts = 1};
+    static const hccl_arguments arguments = {.longest_block = BLOCK, .bytes = 2 * BLOCK};
+    static const hccl_place places[] = {{HCCL_INPUT}, {HCCL_OUTPUT}};
+    static const hccl_round rounds[] = {{.send_count = 1}, {.receive_count = 1}};
+    hccl_blocks own = {.base = blocks[rank], .length = BLOCK};
+    CHECK(hccl_set_region(&comms[rank][key], 0, (char *[]){blocks[0], blocks[1]}, BLOCK));
+    *it = (first_slice){
+        .run = {.plan = &plan, .arguments = &arguments, .places = places + rank, .input = own,
+                .output = own, .moved_whole = &it->moved},
+        .transfer = {.message = &it->message, .state = TRANSFER_PENDING, .sending = rank == SENDER,
+                     .contiguous = true, .address = own.base, .bytes = LONGEST},
+        .message = {.peer = !rank, .place_count = 1}};
+    hccl_lane *lane = it->run.lanes;
+    *lane = (hccl_lane){.comm = &comms[rank][key], .run = &it->run, .window = LONGEST,
+                        .piece = LONGEST, .round = rounds + rank,
+                        .blocks = {&it->run.input, &it->run.output}, .transfers = &it->transfer};
+    shm_post(lane, &it->transfer);
+    CHECK(shm_transport.start(lane, &it->transfer));
+    return lane;
+}
+
+static void each_step_of_a_reader_is_progress_for_its_sender(void) {
+    first_slice sent, received;
+    memset(blocks[SENDER], 1, BLOCK);
+    hccl_lane *from = post_block(&sent, SENDER, 0), *to = post_block(&received, RECEIVER, 0);
+    for (unsigned step = 1; step <= STEPS; step++) {
+        CHECK(!shm_test_send(from, from->transfers) && from->comm->journal.progress == step - 1);
+        CHECK(shm_start_receive(to, to->transfers));
+    }
+    CHECK(shm_test_send(from, from->transfers) && sent.moved);
+    CHECK(to->transfers->state == TRANSFER_DONE && !memcmp(blocks[0], blocks[1], BLOCK));
+}
+
+static void a_withdrawn_offer_is_the_last_until_its_reader_has_stopped(void) {
+    first_slice sent, received, other;
+    memset(blocks[SENDER], 1, BLOCK);
+    hccl_lane *from = post_block(&sent, SENDER, 0), *to = post_block(&received, RECEIVER, 0);
+    shm_withdraw(from);
+    CHECK(!post_block(&other, SENDER, 1)->run->has_offered);
+    CHECK(shm_start_receive(to, to->transfers) && to->phase == LANE_CORRUPTED);
+    CHECK(!blocks[RECEIVER][LONGEST]);
+    CHECK(post_block(&other, SENDER, 2)->run->has_offered);
+}
+
 #define TEST(name)                 \
     if (!strcmp(argv[1], #name)) { \
         set_up();                  \
@@ -237,6 +295,8 @@ int main(int argc, char **argv) {
     TEST(unexpected_messages_make_way)
     TEST(a_message_of_another_call_stays_until_it_is_discarded)
     TEST(overflows_keep_their_order)
+    TEST(each_step_of_a_reader_is_progress_for_its_sender)
+    TEST(a_withdrawn_offer_is_the_last_until_its_reader_has_stopped)
     TEST(contexts_have_tags_of_their_own)
     return 2;
 }

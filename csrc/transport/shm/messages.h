@@ -68,9 +68,9 @@ void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t 
 
 /* The length of a contiguous send's block, if the peer should read all of it now. Else 0. */
 size_t shm_block_to_lend(const hccl_lane *lane, const hccl_transfer *send);
-/* Makes an offer with a zero-copy send, if it can. That is closed once the send has its ack. */
+/* Makes an offer with a zero-copy send, if it can. The second follows each test of it. */
 void shm_offer_block(hccl_lane *lane, hccl_transfer *send);
-void shm_close_offer(hccl_lane *lane, hccl_transfer *send);
+void shm_follow_offer(hccl_lane *lane, hccl_transfer *send);
 /* For a zero-copy receive that has read its slice. If it returns true, the receive stays pending,
    and each `shm_continue_block` takes it a step further. */
 bool shm_take_block(hccl_lane *lane, hccl_transfer *receive, const shm_descriptor *descriptor);

@@ -46,7 +46,7 @@ static void open_channel(hccl_shm *shm, int other, int lane) {
     shm_channel *channel = channel_to(shm, other, lane);
     channel->ours = &shm->peers[shm->own].segment->mailboxes[lane * shm->count + other];
     channel->theirs = &shm->peers[other].segment->mailboxes[lane * shm->count + shm->own];
-    channel->sends_announced = channel->sends_confirmed = TICKET_BEFORE_FIRST;
+    channel->sends_announced = channel->sends_confirmed = channel->last_offer = TICKET_BEFORE_FIRST;
     channel->first_untaken = TICKET_BEFORE_FIRST + 1;
     channel->unexpected_end = &channel->unexpected;
     for (int entry = 0; entry < HCCL_QUEUE_DEPTH; entry++) {

@@ -87,7 +87,7 @@ typedef struct {
     _Alignas(HCCL_ALIGNMENT) _Atomic uint64_t blocked_streams;
     _Atomic uint8_t winners[RACED_SIZES]; /* Protocols for our sends; 0 before a verdict. */
     _Alignas(CACHE_LINE) _Atomic uint32_t overflows_sent, overflows_taken;
-    _Atomic uint32_t offers_taken; /* Of the peer's whole blocks. It rises before the ack. */
+    _Atomic uint32_t unsliced_steps; /* Of reading the peer's blocks. It rises before the ack. */
     _Alignas(CACHE_LINE) shm_reading_times reading_times[RACED_SIZES]; /* Of the peer's data. */
 } shm_mailbox;
 
@@ -131,8 +131,8 @@ typedef struct {
     shm_link_race races[RACED_SIZES];
     int64_t blocked_since, catching_up_since; /* For overflow.c, as is the next. */
     uint32_t overflows_seen_taken;
-    bool has_open_offer; /* For unsliced.c, as is the next. */
-    uint32_t offers_seen_taken;
+    bool has_open_offer; /* For unsliced.c, as are the next. */
+    uint32_t last_offer, steps_seen;
 } shm_channel;
 
 typedef struct {

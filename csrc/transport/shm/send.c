@@ -173,6 +173,9 @@ static void send_descriptor(hccl_lane *lane, hccl_transfer *transfer, shm_channe
     hccl_envelope envelope = envelope_of(lane, transfer);
     envelope.rest = own->offered_rest ?: (int64_t)envelope.rest;
     own->ticket = announce(channel, stream_of_lane(lane), own->protocol, envelope, held);
+    if (own->offered_rest) {
+        channel->last_offer = own->ticket;
+    }
 }
 
 static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
@@ -241,8 +244,8 @@ bool shm_test_send(hccl_lane *lane, hccl_transfer *transfer) {
                     ? outbox_has_delivered(transfer)
                     : has_ack(channel_of(lane, transfer)->theirs, own->ticket);
     transfer->state = done ? TRANSFER_DONE : TRANSFER_IN_FLIGHT;
-    if (done && own->offered_rest) {
-        shm_close_offer(lane, transfer);
+    if (own->offered_rest) {
+        shm_follow_offer(lane, transfer);
     }
     return done;
 }
@@ -254,6 +257,9 @@ void shm_withdraw(hccl_lane *lane) {
     }
     for (int i = lane->round->receive_count; i < transfer_count(lane); i++) {
         const hccl_transfer *transfer = &lane->transfers[i];
+        if (shm_transfer(transfer)->offered_rest && transfer->state != TRANSFER_DONE) {
+            channel_of(lane, transfer)->has_open_offer = false;
+        }
         if (!is_zero_copy(shm_transfer(transfer)->protocol) ||
             transfer->state != TRANSFER_IN_FLIGHT) {
             continue;

@@ -14,34 +14,53 @@ static int64_t length_of(const hccl_lane *lane, const hccl_transfer *transfer) {
 
 size_t shm_block_to_lend(const hccl_lane *lane, const hccl_transfer *send) {
     const hccl_run *run = lane->run;
-    bool lends = run->moved_whole && run->arguments->bytes >= run->plan->unsliced_from &&
-                 !run->staging && !lane->offset;
-    return lends ? length_of(lane, send) : 0;
+    if (!run->moved_whole || run->staging || lane->offset) {
+        return 0;
+    }
+    int64_t own_block = own_length(&run->input, lane->comm->settings.rank);
+    return run->arguments->bytes - own_block > run->plan->unsliced_past ? length_of(lane, send) : 0;
 }
 
-/* The answer is a count, so a channel can have only one open offer. That of a call which fails is
-   never closed: the channel then keeps to slices. */
+/* The receiver answers by counting its steps, so a channel can have only one offer at a time. One
+   that was withdrawn may be answered until its ack has come. */
+static bool has_room_for_offer(shm_channel *channel) {
+    collect_acks(channel);
+    uint32_t unconfirmed = channel->sends_announced - channel->sends_confirmed;
+    uint32_t since_last_offer = channel->sends_announced - channel->last_offer;
+    return !channel->has_open_offer && since_last_offer >= unconfirmed;
+}
+
+static uint32_t readers_steps(const shm_channel *channel) {
+    return atomic_load_explicit(&channel->theirs->unsliced_steps, memory_order_relaxed);
+}
+
 void shm_offer_block(hccl_lane *lane, hccl_transfer *send) {
     shm_channel *channel = channel_of(lane, send);
     int64_t rest = (int64_t)shm_block_to_lend(lane, send) - (int64_t)send->bytes;
-    if (rest > 0 && !channel->has_open_offer) {
-        channel->has_open_offer = true;
+    if (rest > 0 && has_room_for_offer(channel)) {
+        channel->has_open_offer = lane->run->has_offered = true;
+        channel->steps_seen = readers_steps(channel);
         shm_transfer(send)->offered_rest = rest;
-        lane->run->open_offers++;
     }
 }
 
-void shm_close_offer(hccl_lane *lane, hccl_transfer *send) {
+/* A reader's step counts as this rank's progress, or a long read would pass for a stall. */
+void shm_follow_offer(hccl_lane *lane, hccl_transfer *send) {
     shm_channel *channel = channel_of(lane, send);
-    uint32_t taken = atomic_load_explicit(&channel->theirs->offers_taken, memory_order_relaxed);
-    if (taken != channel->offers_seen_taken) {
-        channel->offers_seen_taken = taken;
+    uint32_t steps = readers_steps(channel);
+    if (steps != channel->steps_seen) {
+        channel->steps_seen = steps;
         *moved_whole(lane, send) = length_of(lane, send);
+        lane->comm->journal.progress++;
+    }
+    if (send->state != TRANSFER_DONE) {
+        return;
+    }
+    channel->has_open_offer = false;
+    if (moves_whole(lane, send)) {
         count_bytes_sent(lane->comm, send->message->peer, shm_transfer(send)->offered_rest);
         lane->comm->status.unsliced_sends++;
     }
-    channel->has_open_offer = false;
-    lane->run->open_offers--;
 }
 
 /* ---- Receiving ---- */
@@ -57,21 +76,19 @@ bool shm_take_block(hccl_lane *lane, hccl_transfer *receive, const shm_descripto
     return takes;
 }
 
-static void read_piece(hccl_lane *lane, const hccl_transfer *receive, int64_t start, size_t bytes) {
-    const shm_transfer_state *own = shm_transfer(receive);
+static void read_step(hccl_lane *lane, const hccl_transfer *receive, shm_descriptor *descriptor,
+                      hccl_chunk step) {
     const shm_peer *owner = &shm_of(lane->comm)->peers[local_rank_of(lane, receive)];
-    shm_descriptor *descriptor = descriptor_of(channel_of(lane, receive), own->ticket);
-    char *to = receive->address + start;
-    if (own->protocol == SHM_REGISTERED) {
+    if (shm_transfer(receive)->protocol == SHM_REGISTERED) {
         const char *block =
-            mapped_data(owner, descriptor, own->protocol, lane->comm, receive->message->peer);
-        UNLOCKED(lane->comm, copy_to(lane, places_of(lane, receive),
-                                     (hccl_chunk){to, bytes, start}, block + start));
+            mapped_data(owner, descriptor, SHM_REGISTERED, lane->comm, receive->message->peer);
+        UNLOCKED(lane->comm, copy_to(lane, places_of(lane, receive), step, block + step.position));
         return;
     }
     bool was_read;
-    UNLOCKED(lane->comm,
-             was_read = hccl_read_process(owner->pid, to, descriptor->offset + start, bytes));
+    UNLOCKED(lane->comm, was_read = hccl_read_process(owner->pid, step.address,
+                                                      descriptor->offset + step.position,
+                                                      step.bytes));
     if (!was_read && !descriptor->withdrawn) {
         note_fault(lane->comm, HCCL_PEER_UNREADABLE);
     }
@@ -82,12 +99,15 @@ void shm_continue_block(hccl_lane *lane, hccl_transfer *receive) {
         receive->state = TRANSFER_DONE;
         return;
     }
+    shm_channel *channel = channel_of(lane, receive);
+    shm_descriptor *descriptor = descriptor_of(channel, shm_transfer(receive)->ticket);
     int64_t *moved = moved_whole(lane, receive), length = length_of(lane, receive);
-    size_t bytes = smaller(LONGEST_STEP, length - *moved);
-    read_piece(lane, receive, *moved, bytes);
-    if ((*moved += bytes) == length) {
-        atomic_fetch_add_explicit(&channel_of(lane, receive)->ours->offers_taken, 1,
-                                  memory_order_relaxed);
+    hccl_chunk step = {receive->address + *moved, smaller(LONGEST_STEP, length - *moved), *moved};
+    if (!descriptor->withdrawn) {
+        read_step(lane, receive, descriptor, step);
+        atomic_fetch_add_explicit(&channel->ours->unsliced_steps, 1, memory_order_relaxed);
+    }
+    if ((*moved += step.bytes) == length || descriptor->withdrawn) {
         shm_release(lane, receive);
     }
 }

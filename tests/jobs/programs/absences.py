@@ -80,9 +80,10 @@ def a_late_reader_never_takes_a_block_that_its_sender_has_got_back(blocking):
     sent *= -1
     recover(comm)
     assert (received >= 0).all()
-    for _ in range(2):
-        comm.Alltoall(sent, received)
-        assert (-1 - np.arange(4) == received.T).all()
+    comm.Alltoall(sent, received)
+    assert (-1 - np.arange(4) == received.T).all()
+    status = lib.hccl_comm_status(comm._session.comm)
+    assert status.unsliced_sends >= 3 * comm._session.context.single_copy
 
 
 @scenario
