@@ -78,7 +78,7 @@ C = Collective
 SHARED, P2P = LinkKind.shared_memory, LinkKind.p2p
 BLOCKWISE = frozenset(C) - SINGLE_BLOCK
 ALLREDUCE, REDUCE, BARRIER = [C.ALLREDUCE], [C.REDUCE], [C.BARRIER]
-SUMS = (C.ALLREDUCE, C.REDUCE)
+SUMS, ONE_WAY = (C.ALLREDUCE, C.REDUCE), (C.REDUCE, C.BCAST)
 SCATTERS, GATHERS = (C.SCATTER, C.SCATTERV), (C.GATHER, C.GATHERV)
 ALLTOALLS = (C.ALLTOALL, C.ALLTOALLV)
 PAIR, FEW, MANY = up_to(2), up_to(16), at_least(17)
@@ -111,9 +111,8 @@ def _for_a_users_op(link: LinkKind) -> tuple[Rule, ...]:
 
 _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
-    Rule(
-        [C.REDUCE, C.BCAST], "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 4, up_to(256 * KIB), PAIR
-    ),
+    Rule(ONE_WAY, "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 4, up_to(128 * KIB), PAIR),
+    Rule(ONE_WAY, "mesh_one_shot", SHARED, OVERLAP, 64 * KIB, 2, up_to(512 * KIB), PAIR),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 128 * KIB, ranks=PAIR),
     Rule(
         ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True
