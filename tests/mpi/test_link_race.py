@@ -17,7 +17,7 @@ pytestmark = [
 ]
 
 # More than a period of the race, so that each way gets its trial whichever leads.
-CALLS = 140
+CALLS = 520
 LEFT, RIGHT = (RANK - 1) % SIZE, (RANK + 1) % SIZE
 
 

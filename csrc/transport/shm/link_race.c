@@ -4,7 +4,10 @@
 #include "transport/shm/messages.h"
 
 /* In each period a few messages in a row take the way that is losing: the first finds it cold. */
-enum { PERIOD = 128, TRIAL_START = 4, TRIAL_END = 8, MESSAGES_BETWEEN_VERDICTS = 8 };
+enum { FIRST_PERIODS = 128, PERIOD = 512, TRIAL_START = 4, TRIAL_END = 8 };
+/* After the trial only some are timed, since the clock makes a copy wait for its end. It is odd, so
+   that each of a call's messages gets its turn. */
+enum { MESSAGES_BETWEEN_SAMPLES = 7 };
 
 /* In percent of the ring's time. The kernel must win clearly, since its sender has to wait for the
    reader. The gap keeps a close race from changing hands all the time. */
@@ -33,14 +36,16 @@ static void judge(shm_channel *channel, int bucket) {
 
 /* Two ranks that differ leave one of them with both a staging and a kernel's copy to make. So the
    higher one follows the lower one, if that sends such messages too. */
-bool shm_race_picks_kernel(const hccl_lane *lane, const hccl_transfer *transfer) {
+bool shm_race_picks_kernel(const hccl_lane *lane, hccl_transfer *transfer) {
     shm_channel *channel = channel_of(lane, transfer);
     int bucket = bucket_of_size(transfer);
-    unsigned turn = channel->races[bucket].messages++ % PERIOD;
+    unsigned number = channel->races[bucket].messages++;
+    unsigned turn = number % (number < PERIOD ? FIRST_PERIODS : PERIOD);
+    shm_transfer(transfer)->is_timed = turn < TRIAL_END || turn % MESSAGES_BETWEEN_SAMPLES == 0;
     bool is_higher = shm_of(lane->comm)->own > local_rank_of(lane, transfer);
     const shm_mailbox *leader =
         is_higher && channel->theirs->winners[bucket] ? channel->theirs : channel->ours;
-    if (leader == channel->ours && turn % MESSAGES_BETWEEN_VERDICTS == 0) {
+    if (leader == channel->ours && turn % MESSAGES_BETWEEN_SAMPLES == 1) {
         judge(channel, bucket);
     }
     bool kernel_leads = leader->winners[bucket] == SHM_SINGLE_COPY;

@@ -19,6 +19,7 @@ TRANSPORT_STATE(shm_transfer, SHM_TRANSPORT, hccl_transfer, {
     /* Kept by the first of the sends that have the same data. */
     enum { STAGING_NONE, STAGING_PLANNED, STAGING_DONE } staging;
     uint32_t staging_offset;
+    bool is_timed;
     int64_t offered_rest; /* Of its block, or 0. */
 })
 
@@ -60,8 +61,9 @@ static inline bool is_raced(const hccl_lane *lane, const hccl_transfer *transfer
            !run->input.has_gaps && !run->arguments->output.has_gaps;
 }
 
-bool shm_race_picks_kernel(const hccl_lane *lane, const hccl_transfer *transfer);
-/* This rank has just staged or read the data of a raced message. */
+/* It also says whether the message `is_timed`. */
+bool shm_race_picks_kernel(const hccl_lane *lane, hccl_transfer *transfer);
+/* This rank has just staged or read the data of such a message. */
 void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t began_ns);
 
 /* ---- Reading a block in one go (unsliced.c) ---- */

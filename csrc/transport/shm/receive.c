@@ -58,7 +58,7 @@ static void receive_announced(hccl_lane *lane, hccl_transfer *transfer, shm_chan
         pass_to_p2p(lane, transfer);
         return;
     }
-    int64_t began = is_raced(lane, transfer) && own->protocol != SHM_REGISTERED ? now_ns() : 0;
+    int64_t began = is_raced(lane, transfer) && descriptor->is_timed ? now_ns() : 0;
     if (own->protocol == SHM_SINGLE_COPY) {
         bool was_read;
         UNLOCKED(lane->comm,

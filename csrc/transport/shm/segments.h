@@ -53,6 +53,7 @@ typedef struct {
             uint64_t region, offset, rest;
             /* Set when the sender fails: its caller may then reuse the memory. */
             _Atomic bool withdrawn;
+            bool is_timed;    /* For the race between a ring and the kernel. */
             bool offers_rest; /* The receiver may read the block's `rest` too. */
         };
     };

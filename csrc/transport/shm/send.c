@@ -134,7 +134,7 @@ static void stage(hccl_lane *lane, hccl_transfer *transfer) {
     shm_transfer_state *first = first_with_same_data(lane, transfer);
     if (shm_lane(lane)->ring && first->staging == STAGING_PLANNED) {
         char *room = own_address(shm_of(lane->comm), staged_offset(lane, transfer));
-        int64_t began = is_raced(lane, transfer) ? now_ns() : 0;
+        int64_t began = shm_transfer(transfer)->is_timed ? now_ns() : 0;
         UNLOCKED_COPY(lane->comm, transfer->bytes, stage_chunks(lane, transfer, room));
         if (began) {
             shm_time_copy(channel_of(lane, transfer), transfer, began);
@@ -154,6 +154,7 @@ static void send_descriptor(hccl_lane *lane, hccl_transfer *transfer, shm_channe
         room->unstaged_sends--;
         own->protocol = room->ring ? SHM_STAGED : SHM_BY_MPI;
     }
+    descriptor->is_timed = own->is_timed;
     if (own->protocol == SHM_INLINE) {
         gather_chunks(lane, transfer, descriptor->payload);
     } else if (own->protocol == SHM_STAGED) {
