@@ -28,6 +28,8 @@ PACKING_ROOMS = 2
 LARGE_CALL = 256 * KIB
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 * MIB
+# A rank that sends more than this in an exchange has each peer read its block in one go.
+UNSLICED_EXCHANGE = 4 * MIB
 
 
 class Choice(NamedTuple):
@@ -192,7 +194,7 @@ def unsliced_past(collective: Collective, size: int, oversubscribed: bool) -> in
     if size == 2 and collective in (*ALLTOALLS, *ALLGATHERS):
         return 6 * MIB
     if collective in ALLTOALLS:
-        return 256 * KIB if has_short_slices else 4 * MIB
+        return 256 * KIB if has_short_slices else UNSLICED_EXCHANGE
     if collective is C.SCATTER and (has_short_slices or (size > 2 and not oversubscribed)):
         return 256 * KIB
     # The rings of two lanes hold this much, so a root that could run ahead still does.

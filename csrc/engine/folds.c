@@ -26,19 +26,21 @@ static void copy_chunk(hccl_lane *lane, const hccl_place *result, hccl_chunk tar
     }
 }
 
-bool copy_own_block_ahead(hccl_lane *lane) {
+bool copy_own_blocks_ahead(hccl_lane *lane) {
     hccl_run *run = lane->run;
-    const hccl_place *result = run->places + run->folds[lane->round->first_fold].first_place;
-    int64_t start = larger(run->copied_ahead, lane->window);
-    int64_t bytes = smaller(LONGEST_STEP, block_length(&run->output, result->block) - start);
-    if (bytes <= 0) {
-        return false;
+    int64_t start = larger(run->copied_ahead, lane->window), longest = 0;
+    for (int i = 0; i < lane->round->early_count; i++) {
+        const hccl_place *result = run->places + run->folds[i].first_place;
+        int64_t bytes = smaller(LONGEST_STEP, block_length(&run->output, result->block) - start);
+        if (bytes > 0) {
+            hccl_view to = block_view(&run->output, result->block),
+                      from = block_view(&run->input, result[1].block);
+            UNLOCKED(lane->comm, copy_between(run, &to, start, &from, start, bytes));
+            longest = larger(longest, bytes);
+        }
     }
-    hccl_view to = block_view(&run->output, result->block),
-              from = block_view(&run->input, result[1].block);
-    UNLOCKED(lane->comm, copy_between(run, &to, start, &from, start, bytes));
-    run->copied_ahead = start + bytes;
-    return true;
+    run->copied_ahead = start + longest;
+    return longest;
 }
 
 /* `gathered` is how many of the sources have gaps. */

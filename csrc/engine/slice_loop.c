@@ -148,7 +148,7 @@ static bool advance_round(hccl_lane *lane, bool *moved) {
         return false;
     }
     bool is_over = sends_are_done(lane, moved);
-    if (lane->run->has_offered && round->early_count && copy_own_block_ahead(lane)) {
+    if (lane->run->has_offered && copy_own_blocks_ahead(lane)) {
         *moved = true;
         return false;
     }
@@ -239,7 +239,7 @@ static bool enter_next_slice(hccl_lane *lane) {
     return next < run->sliced_bytes;
 }
 
-/* After a first slice with offers, in which this rank has also copied all of its own block. */
+/* After a first slice with offers, in which this rank has also copied all of its own blocks. */
 static void leave_out_whole_blocks(hccl_lane *lane) {
     hccl_run *run = lane->run;
     run->has_offered = false;
@@ -293,6 +293,21 @@ bool slices_advance(hccl_run *run) {
 
 /* ---- The whole run ---- */
 
+static bool may_move_whole(const hccl_plan *plan) {
+    return plan->unsliced_past && plan->round_count == 1;
+}
+
+static bool lends_blocks(const hccl_run *run) {
+    if (!may_move_whole(run->plan) || run->input.device || run->output.device) {
+        return false;
+    }
+    int64_t for_peers = 0;
+    for (int i = run->rounds->receive_count; i < run->plan->message_count; i++) {
+        for_peers += block_length(&run->input, run->places[run->messages[i].first_place].block);
+    }
+    return for_peers > run->plan->unsliced_past;
+}
+
 static bool open_lanes(hccl_run *run) {
     const hccl_plan *plan = run->plan;
     int64_t longest = run->arguments->longest_block;
@@ -303,8 +318,7 @@ static bool open_lanes(hccl_run *run) {
     run->slot_bytes = aligned(piece_of(run, smaller(run->slice_bytes, longest)));
     size_t headers = is_transfer(run) ? aligned(2 * sizeof *run->headers) : 0;
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
-    bool may_move_whole = plan->unsliced_past && plan->round_count == 1;
-    size_t moved = may_move_whole ? aligned(plan->widest_round * sizeof *run->moved_whole) : 0;
+    size_t moved = may_move_whole(plan) ? aligned(plan->widest_round * sizeof(int64_t)) : 0;
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
     size_t borrowed = aligned(plan->slots * sizeof(char *));
     size_t aside = room_aside(run);
@@ -381,6 +395,7 @@ void slices_start(hccl_run *run, hccl_comm *comm, const hccl_plan *plan,
     run->messages = messages_of(plan);
     run->folds = folds_of(plan);
     run->places = places_in(plan);
+    run->lends_blocks = lends_blocks(run);
     run->workspace = run->input_copy = NULL;
     run->staging = NULL;
     run->slice_bytes = plan->slice_bytes;

@@ -73,9 +73,10 @@ struct hccl_run {
     bool allows_spare_room;
     int untold_lengths; /* Until there are none, only the first slice runs. */
     /* A transport may offer a block whole with its first slice (transport/shm/unsliced.c). */
+    bool lends_blocks;    /* The call is large enough for that, and its input lies on the host. */
     bool has_offered;     /* Until that slice is over, no other runs. */
     int64_t *moved_whole; /* By message: if not 0, later slices leave it out. It may be NULL. */
-    int64_t copied_ahead; /* Bytes of this rank's own block, with that slice. */
+    int64_t copied_ahead; /* How far the blocks for this rank itself went with that slice. */
     int64_t sliced_bytes; /* Of the longest block that later slices have to move. */
     hccl_traffic traffic;
     bool was_posted; /* The sends and early copies of the round that comes next are done. */

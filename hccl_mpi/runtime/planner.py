@@ -22,7 +22,7 @@ from hccl_mpi.observe.logs import log_plan
 from hccl_mpi.observe.signatures import label_of
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Fallback, InputError
-from hccl_mpi.rules import neighborhood_choice
+from hccl_mpi.rules import UNSLICED_EXCHANGE, neighborhood_choice
 from hccl_mpi.runtime.config import Options
 from hccl_mpi.schedule.call import LARGE_JOB_RANKS, Call
 from hccl_mpi.schedule.collectives import CALL_KINDS, Collective, Neighborhood
@@ -183,6 +183,8 @@ class PlanContext:
         executor, link, slice_bytes, lanes = neighborhood_choice(self.call(Collective.ALLTOALLV))
         # A single copy makes a rank wait for its reader, which is safe if it waits for it anyway.
         is_two_way = {peer for peer in neighbors.destinations if peer >= 0} <= {*neighbors.sources}
+        # Between hosts, the network would stand idle while the local blocks are read.
+        is_on_one_host = self.topology.host_count == 1
         return pack(
             neighbors.program(kind.gathers),
             link=link,
@@ -190,6 +192,7 @@ class PlanContext:
             lanes=lanes,
             label=label_of(executor, (executor,), link),
             races_links=self.single_copy and is_two_way and not kind.gathers,
+            unsliced_past=UNSLICED_EXCHANGE if self.single_copy and is_on_one_host else 0,
         )
 
 

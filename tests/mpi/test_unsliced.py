@@ -104,6 +104,18 @@ def test_a_root_copies_its_own_block_into_gaps_while_a_reader_is_late():
     assert_same(received, blocks_from(0, [RANK])[0])
 
 
+@pytest.mark.parametrize("method", ["Neighbor_alltoall", "Neighbor_allgather"])
+def test_a_torus_with_edges_to_the_rank_itself(method):
+    torus, is_gather = comm_with().Create_cart([SIZE, 1], [True, True]), "gather" in method
+    sources = (RANK - 1) % SIZE, (RANK + 1) % SIZE, RANK, RANK
+    received = np.zeros((4, COUNT))
+    with unsliced(torus, PAIRS):  # Of two blocks for one peer, the second goes in slices.
+        getattr(torus, method)(blocks_from(RANK, [0] if is_gather else range(4)), received)
+    for block, source in enumerate(sources):
+        assert_same(received[block], blocks_from(source, [0 if is_gather else block ^ 1])[0])
+    torus.Free()
+
+
 def test_spare_room_stays_untouched():
     received = np.full(COUNT + 300_000, float(UNTOUCHED))
     with unsliced(comm_with(), SIZE - 1):

@@ -235,15 +235,15 @@ typedef struct {
 
 /* Posts a rank's end of a block that lies in registered memory. */
 static hccl_lane *post_block(first_slice *it, int rank, int key) {
-    static const hccl_plan plan = {.unsliced_past = 1, .link = HCCL_SHARED_MEMORY, .parts = 1};
-    static const hccl_arguments arguments = {.longest_block = BLOCK, .bytes = 2 * BLOCK};
+    static const hccl_plan plan = {.link = HCCL_SHARED_MEMORY, .parts = 1};
+    static const hccl_arguments arguments = {.longest_block = BLOCK};
     static const hccl_place places[] = {{HCCL_INPUT}, {HCCL_OUTPUT}};
     static const hccl_round rounds[] = {{.send_count = 1}, {.receive_count = 1}};
     hccl_blocks own = {.base = blocks[rank], .length = BLOCK};
     CHECK(hccl_set_region(&comms[rank][key], 0, (char *[]){blocks[0], blocks[1]}, BLOCK));
     *it = (first_slice){
         .run = {.plan = &plan, .arguments = &arguments, .places = places + rank, .input = own,
-                .output = own, .moved_whole = &it->moved},
+                .output = own, .lends_blocks = true, .moved_whole = &it->moved},
         .transfer = {.message = &it->message, .state = TRANSFER_PENDING, .sending = rank == SENDER,
                      .contiguous = true, .address = own.base, .bytes = LONGEST},
         .message = {.peer = !rank, .place_count = 1}};

@@ -13,12 +13,7 @@ static int64_t length_of(const hccl_lane *lane, const hccl_transfer *transfer) {
 /* ---- Sending ---- */
 
 size_t shm_block_to_lend(const hccl_lane *lane, const hccl_transfer *send) {
-    const hccl_run *run = lane->run;
-    if (!run->moved_whole || run->staging || lane->offset) {
-        return 0;
-    }
-    int64_t own_block = own_length(&run->input, lane->comm->settings.rank);
-    return run->arguments->bytes - own_block > run->plan->unsliced_past ? length_of(lane, send) : 0;
+    return lane->run->lends_blocks && !lane->offset ? length_of(lane, send) : 0;
 }
 
 /* The receiver answers by counting its steps, so a channel can have only one offer at a time. One
