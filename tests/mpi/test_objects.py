@@ -174,7 +174,7 @@ def test_all_ranks_get_one_result_of_a_users_op(comm, operand):
 
 
 @pytest.mark.skipif(MPI.Query_thread() < MPI.THREAD_MULTIPLE, reason="needs threads")
-@pytest.mark.parametrize("length", [1, 1000])
+@pytest.mark.parametrize("length", [1, 100_000])
 def test_threads_may_make_their_first_scans_in_any_order(comm, length):
     comms = [comm.Dup() for _ in range(2)]
 
@@ -195,7 +195,7 @@ def test_a_scan_does_not_meet_a_batch_of_another_thread(comm):
     with ThreadPoolExecutor(1) as pool:
         early = rank == 0 and pool.submit(comm.batch_send_recv, [send], [receive])
         time.sleep(0.02)
-        assert (comm.scan(GRID) == GRID * (rank + 1)).all()
+        assert (comm.scan(np.ones(10_000)) == rank + 1).all()  # Long enough for the tree.
         early.result() if early else comm.batch_send_recv([send], [receive])
     assert received.all()
 

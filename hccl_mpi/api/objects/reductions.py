@@ -9,7 +9,7 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.objects import collectives
 from hccl_mpi.api.objects.checks import compare_ops, with_op
-from hccl_mpi.arguments.object_buffers import ObjectBuffers, give_back, receive_objects
+from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
     FLOAT,
@@ -30,6 +30,8 @@ MOST_RANKS_TO_FOLD = 32
 MOST_BYTES_TO_FOLD = 64 << 20
 # Up to here `reduce` gathers without asking, so that only its root waits.
 MOST_RANKS_TO_GATHER = 8
+# On as few ranks, each gets all operands of a small scan: that is one call, and a tree is several.
+MOST_BYTES_TO_SCAN_ALONE = 64 << 10
 
 _Op, _SUM = MPI.Op, MPI.SUM
 _INTEGERS = "?bhilqBHILQ"
@@ -94,10 +96,17 @@ def exscan(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
 def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
     buffers = comm._object_buffers or comm._make_object_buffers()
     header, payload = _share_headers(comm, buffers, sendobj, op, "scan" if inclusive else "exscan")
-    if any(buffers.lengths) or _is_too_much(buffers):
+    lengths, rank = buffers.lengths.tolist(), buffers.rank
+    total = sum(lengths)
+    is_few = buffers.size <= MOST_RANKS_TO_GATHER and total <= MOST_BYTES_TO_SCAN_ALONE
+    if (total and not is_few) or _is_too_much(buffers):
         return Tree(comm, op).scan(deserialize(header, payload), inclusive)
+    if total:
+        comm._Allgatherv(payload, [room := borrow(total), lengths])
+        operands = buffers.deserialize_all(room, lengths)
+    else:
+        operands = _inline_operands(buffers)
     # The tree's result: each set bit of the rank stands for a block of the ranks before it.
-    operands, rank = _inline_operands(buffers), buffers.rank
     for left, right in buffers.pairs:
         if 2 * right - left <= rank:
             operands[left] = op(operands[left], operands[right])
