@@ -109,7 +109,7 @@ def test_a_torus_with_edges_to_the_rank_itself(method):
     torus, is_gather = comm_with().Create_cart([SIZE, 1], [True, True]), "gather" in method
     sources = (RANK - 1) % SIZE, (RANK + 1) % SIZE, RANK, RANK
     received = np.zeros((4, COUNT))
-    with unsliced(torus, PAIRS):  # Of two blocks for one peer, the second goes in slices.
+    with unsliced(torus, 2 * SIZE):
         getattr(torus, method)(blocks_from(RANK, [0] if is_gather else range(4)), received)
     for block, source in enumerate(sources):
         assert_same(received[block], blocks_from(source, [0 if is_gather else block ^ 1])[0])

@@ -273,10 +273,10 @@ static void a_withdrawn_offer_is_the_last_until_its_reader_has_stopped(void) {
     memset(blocks[SENDER], 1, BLOCK);
     hccl_lane *from = post_block(&sent, SENDER, 0), *to = post_block(&received, RECEIVER, 0);
     shm_withdraw(from);
-    CHECK(!post_block(&other, SENDER, 1)->run->has_offered);
+    CHECK(!has_open_offer(post_block(&other, SENDER, 1)->transfers));
     CHECK(shm_start_receive(to, to->transfers) && to->phase == LANE_CORRUPTED);
     CHECK(!blocks[RECEIVER][LONGEST]);
-    CHECK(post_block(&other, SENDER, 2)->run->has_offered);
+    CHECK(has_open_offer(post_block(&other, SENDER, 2)->transfers));
 }
 
 #define TEST(name)                 \

@@ -70,9 +70,16 @@ void shm_time_copy(shm_channel *channel, const hccl_transfer *transfer, int64_t 
 
 /* The length of a contiguous send's block, if the peer should read all of it now. Else 0. */
 size_t shm_block_to_lend(const hccl_lane *lane, const hccl_transfer *send);
-/* Makes an offer with a zero-copy send, if it can. The second follows each test of it. */
-void shm_offer_block(hccl_lane *lane, hccl_transfer *send);
+/* For a zero-copy send, when it is posted. If that has given it an `offered_rest`, the second comes
+   just before its descriptor and may return false to wait, and the third follows each test. */
+void shm_plan_offer(hccl_lane *lane, hccl_transfer *send);
+bool shm_open_offer(hccl_lane *lane, hccl_transfer *send);
 void shm_follow_offer(hccl_lane *lane, hccl_transfer *send);
+
+static inline bool has_open_offer(const hccl_transfer *send) {
+    return shm_transfer(send)->offered_rest && send->state == TRANSFER_IN_FLIGHT;
+}
+
 /* For a zero-copy receive that has read its slice. If it returns true, the receive stays pending,
    and each `shm_continue_block` takes it a step further. */
 bool shm_take_block(hccl_lane *lane, hccl_transfer *receive, const shm_descriptor *descriptor);

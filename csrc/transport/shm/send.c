@@ -87,7 +87,7 @@ static shm_protocol choose_protocol(hccl_lane *lane, hccl_transfer *transfer) {
     }
     shm_protocol protocol = transfer->contiguous ? choose_zero_copy(lane, transfer) : SHM_STAGED;
     if (is_zero_copy(protocol)) {
-        shm_offer_block(lane, transfer);
+        shm_plan_offer(lane, transfer);
         return protocol;
     }
     shm_transfer_state *first = first_with_same_data(lane, transfer);
@@ -174,9 +174,6 @@ static void send_descriptor(hccl_lane *lane, hccl_transfer *transfer, shm_channe
     hccl_envelope envelope = envelope_of(lane, transfer);
     envelope.rest = own->offered_rest ?: (int64_t)envelope.rest;
     own->ticket = announce(channel, stream_of_lane(lane), own->protocol, envelope, held);
-    if (own->offered_rest) {
-        channel->last_offer = own->ticket;
-    }
 }
 
 static void publish_blocked_streams(shm_channel *channel, uint64_t bits) {
@@ -228,6 +225,9 @@ bool shm_start_send(hccl_lane *lane, hccl_transfer *transfer) {
     if (!has_room_in_queue(channel)) {
         return wait_or_overflow(lane, transfer, channel);
     }
+    if (shm_transfer(transfer)->offered_rest && !shm_open_offer(lane, transfer)) {
+        return false;
+    }
     if (channel->blocked_streams) {
         publish_blocked_streams(channel, 0); /* Those that still wait will say so again. */
         channel->blocked_since = 0;
@@ -258,7 +258,7 @@ void shm_withdraw(hccl_lane *lane) {
     }
     for (int i = lane->round->receive_count; i < transfer_count(lane); i++) {
         const hccl_transfer *transfer = &lane->transfers[i];
-        if (shm_transfer(transfer)->offered_rest && transfer->state != TRANSFER_DONE) {
+        if (has_open_offer(transfer)) {
             channel_of(lane, transfer)->has_open_offer = false;
         }
         if (!is_zero_copy(shm_transfer(transfer)->protocol) ||

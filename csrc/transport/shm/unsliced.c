@@ -29,14 +29,29 @@ static uint32_t readers_steps(const shm_channel *channel) {
     return atomic_load_explicit(&channel->theirs->unsliced_steps, memory_order_relaxed);
 }
 
-void shm_offer_block(hccl_lane *lane, hccl_transfer *send) {
-    shm_channel *channel = channel_of(lane, send);
+void shm_plan_offer(hccl_lane *lane, hccl_transfer *send) {
     int64_t rest = (int64_t)shm_block_to_lend(lane, send) - (int64_t)send->bytes;
-    if (rest > 0 && has_room_for_offer(channel)) {
-        channel->has_open_offer = lane->run->has_offered = true;
-        channel->steps_seen = readers_steps(channel);
+    if (rest > 0) {
         shm_transfer(send)->offered_rest = rest;
+        lane->run->has_offered = true;
     }
+}
+
+/* The peer reads its blocks in turn, so a second one loses nothing by waiting for the first. */
+bool shm_open_offer(hccl_lane *lane, hccl_transfer *send) {
+    hccl_transfer *first = (hccl_transfer *)send->previous;
+    if (first && has_open_offer(first) && !shm_test_send(lane, first)) {
+        return false;
+    }
+    shm_channel *channel = channel_of(lane, send);
+    if (!has_room_for_offer(channel)) {
+        shm_transfer(send)->offered_rest = 0;
+        return true;
+    }
+    channel->has_open_offer = true;
+    channel->last_offer = channel->sends_announced + 1;
+    channel->steps_seen = readers_steps(channel);
+    return true;
 }
 
 /* A reader's step counts as this rank's progress, or a long read would pass for a stall. */
