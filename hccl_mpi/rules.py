@@ -28,8 +28,6 @@ PACKING_ROOMS = 2
 LARGE_CALL = 256 * KIB
 # Larger outputs would only push the inputs out of the cache, so they are written past it.
 STREAMING_BYTES = 8 * MIB
-# A rank that sends more than this in an exchange has each peer read its block in one go.
-UNSLICED_EXCHANGE = 4 * MIB
 
 
 class Choice(NamedTuple):
@@ -194,7 +192,7 @@ def unsliced_past(collective: Collective, size: int, oversubscribed: bool) -> in
     if size == 2 and collective in (*ALLTOALLS, *ALLGATHERS):
         return 6 * MIB
     if collective in ALLTOALLS:
-        return 256 * KIB if has_short_slices else UNSLICED_EXCHANGE
+        return 256 * KIB if has_short_slices else 4 * MIB
     if collective is C.SCATTER and (has_short_slices or (size > 2 and not oversubscribed)):
         return 256 * KIB
     # The rings of two lanes hold this much, so a root that could run ahead still does.
@@ -209,3 +207,11 @@ def neighborhood_choice(call: Call) -> Choice:
         link, wanted, lanes = SHARED, 128 * KIB, 4 if call.topology.host_count > 1 else 1
     fitting = call.buffer_size // (PACKING_ROOMS * lanes)
     return Choice("mesh", link, max(1, min(wanted, fitting) // ALIGNMENT) * ALIGNMENT, lanes)
+
+
+def neighborhood_unsliced_past(call: Call, gathers: bool) -> int:
+    """As `unsliced_past`. Between hosts, the network would stand idle during the reads."""
+    if not call.single_copy or call.topology.host_count > 1:
+        return 0
+    # On shared cores each slice costs a turn. But in a gather, one staging serves all readers.
+    return MIB if call.oversubscribed and not gathers else 4 * MIB

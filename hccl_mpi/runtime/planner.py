@@ -22,7 +22,7 @@ from hccl_mpi.observe.logs import log_plan
 from hccl_mpi.observe.signatures import label_of
 from hccl_mpi.records import NamedTuple
 from hccl_mpi.result_codes import Fallback, InputError
-from hccl_mpi.rules import UNSLICED_EXCHANGE, neighborhood_choice
+from hccl_mpi.rules import neighborhood_choice, neighborhood_unsliced_past
 from hccl_mpi.runtime.config import Options
 from hccl_mpi.schedule.call import LARGE_JOB_RANKS, Call
 from hccl_mpi.schedule.collectives import CALL_KINDS, Collective, Neighborhood
@@ -180,11 +180,10 @@ class PlanContext:
 
     def plan_neighbors(self, neighbors: Neighbors, kind: Neighborhood) -> bytes:
         """It holds for every size."""
-        executor, link, slice_bytes, lanes = neighborhood_choice(self.call(Collective.ALLTOALLV))
+        call = self.call(Collective.ALLTOALLV)
+        executor, link, slice_bytes, lanes = neighborhood_choice(call)
         # A single copy makes a rank wait for its reader, which is safe if it waits for it anyway.
         is_two_way = {peer for peer in neighbors.destinations if peer >= 0} <= {*neighbors.sources}
-        # Between hosts, the network would stand idle while the local blocks are read.
-        is_on_one_host = self.topology.host_count == 1
         return pack(
             neighbors.program(kind.gathers),
             link=link,
@@ -192,7 +191,7 @@ class PlanContext:
             lanes=lanes,
             label=label_of(executor, (executor,), link),
             races_links=self.single_copy and is_two_way and not kind.gathers,
-            unsliced_past=UNSLICED_EXCHANGE if self.single_copy and is_on_one_host else 0,
+            unsliced_past=neighborhood_unsliced_past(call, kind.gathers),
         )
 
 
