@@ -9,8 +9,9 @@
 #include "state/workspace.h"
 #include "transport/transports.h"
 
-/* From here on it is worth measuring whether the output should bypass the cache. */
-enum { LARGE_OUTPUT_BYTES = 2 << 20 };
+/* From here on it is worth measuring whether the output should bypass the cache. A smaller one fits
+   a core's share of it, and the program's next step would lose more than the call gains. */
+enum { LARGE_OUTPUT_BYTES = 4 << 20 };
 
 /* ---- One round ---- */
 
