@@ -11,7 +11,7 @@
 #include "state/lock.h"
 #include "state/workspace.h"
 
-enum { SHARED_SLICE_BYTES = 128 << 10, P2P_SLICE_BYTES = 2 << 20 };
+enum { SHARED_SLICE_BYTES = 128 << 10, P2P_SLICE_BYTES = 2 << 20, UNSLICED_PAST = 1 << 20 };
 enum { OWN_HEADER, PEERS_HEADER, DATA };
 
 /* Room for the longer plan, which is the receiver's. */
@@ -44,11 +44,13 @@ static void write_plan(hccl_plan *plan, const hccl_call *call, const hccl_batch_
     const hccl_comm *comm = call->comm;
     bool shared = comm->settings.peers[item->peer].local_rank >= 0;
     int64_t fitting = larger(HCCL_ALIGNMENT, comm->settings.buffer_size / 2);
+    /* If data goes one way only, a ring puts both cores to work on it. */
+    bool may_skip_ring = comm->settings.single_copy && call->batch->sends && call->batch->receives;
     *plan = (hccl_plan){
         .slice_bytes = smaller(shared ? SHARED_SLICE_BYTES : P2P_SLICE_BYTES, fitting),
         .link = HCCL_SHARED_MEMORY,
-        /* If data goes one way only, a ring puts both cores to work on it. */
-        .races_links = comm->settings.single_copy && call->batch->sends && call->batch->receives,
+        .races_links = may_skip_ring,
+        .unsliced_past = may_skip_ring && item->data.length > UNSLICED_PAST ? UNSLICED_PAST : 0,
         .parts = 1,
         .lanes = 1,
         .round_count = item->sending ? 1 : 2,

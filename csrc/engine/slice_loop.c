@@ -246,9 +246,11 @@ static void leave_out_whole_blocks(hccl_lane *lane) {
     run->has_offered = false;
     run->sliced_bytes = 0;
     for (int i = 0; i < run->plan->message_count; i++) {
-        const hccl_place *place = places_of(lane, &lane->transfers[i]);
-        int64_t left = run->moved_whole[i] ? 0 : block_length(blocks_of(lane, place), place->block);
-        run->sliced_bytes = larger(run->sliced_bytes, left);
+        const hccl_place *place = run->places + run->messages[i].first_place;
+        if (!run->moved_whole[i] && place->space != HCCL_HEADER) {
+            int64_t length = block_length(blocks_of(lane, place), place->block);
+            run->sliced_bytes = larger(run->sliced_bytes, length);
+        }
     }
 }
 
@@ -294,17 +296,19 @@ bool slices_advance(hccl_run *run) {
 
 /* ---- The whole run ---- */
 
-static bool may_move_whole(const hccl_plan *plan) {
-    return plan->unsliced_past && plan->round_count == 1;
+/* A collective's second round means that it works in place, which only slices can. */
+static bool may_move_whole(const hccl_run *run) {
+    return run->plan->unsliced_past && (run->plan->round_count == 1 || is_transfer(run));
 }
 
 static bool lends_blocks(const hccl_run *run) {
-    if (!may_move_whole(run->plan) || run->input.device || run->output.device) {
+    if (!may_move_whole(run) || run->input.device || run->output.device) {
         return false;
     }
     int64_t for_peers = 0;
-    for (int i = run->rounds->receive_count; i < run->plan->message_count; i++) {
-        for_peers += block_length(&run->input, run->places[run->messages[i].first_place].block);
+    for (int i = 0; i < run->plan->message_count; i++) {
+        const hccl_place *place = run->places + run->messages[i].first_place;
+        for_peers += place->space == HCCL_INPUT ? block_length(&run->input, place->block) : 0;
     }
     return for_peers > run->plan->unsliced_past;
 }
@@ -319,7 +323,7 @@ static bool open_lanes(hccl_run *run) {
     run->slot_bytes = aligned(piece_of(run, smaller(run->slice_bytes, longest)));
     size_t headers = is_transfer(run) ? aligned(2 * sizeof *run->headers) : 0;
     size_t sources = aligned((plan->widest_fold + 1) * sizeof(void *));
-    size_t moved = may_move_whole(plan) ? aligned(plan->widest_round * sizeof(int64_t)) : 0;
+    size_t moved = may_move_whole(run) ? aligned(plan->message_count * sizeof(int64_t)) : 0;
     size_t transfers = aligned(plan->widest_round * sizeof(hccl_transfer));
     size_t borrowed = aligned(plan->slots * sizeof(char *));
     size_t aside = room_aside(run);

@@ -97,7 +97,7 @@ struct hccl_run {
 enum { LONGEST_STEP = 4 << 20 };
 
 static inline int64_t *moved_whole(const hccl_lane *lane, const hccl_transfer *transfer) {
-    return &lane->run->moved_whole[transfer - lane->transfers];
+    return &lane->run->moved_whole[transfer->message - lane->run->messages];
 }
 
 static inline bool moves_whole(const hccl_lane *lane, const hccl_transfer *transfer) {

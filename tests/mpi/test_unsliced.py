@@ -116,6 +116,18 @@ def test_a_torus_with_edges_to_the_rank_itself(method):
     torus.Free()
 
 
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_a_batch_in_both_directions(has_gaps):
+    left, right = (RANK - 1) % SIZE, (RANK + 1) % SIZE
+    sent, received = blocks_from(RANK, [0, 1]), np.zeros((2, COUNT))
+    received = with_gaps(received) if has_gaps and RANK == LAST else received
+    with unsliced(comm_with(), 2 * (SIZE - has_gaps)):
+        comm_with().batch_send_recv(
+            [(sent[0], left), (sent[1], right)], [(received[0], right), (received[1], left)]
+        )
+    assert_same(received, np.concatenate([blocks_from(right, [0]), blocks_from(left, [1])]))
+
+
 def test_spare_room_stays_untouched():
     received = np.full(COUNT + 300_000, float(UNTOUCHED))
     with unsliced(comm_with(), SIZE - 1):

@@ -243,7 +243,8 @@ static hccl_lane *post_block(first_slice *it, int rank, int key) {
     CHECK(hccl_set_region(&comms[rank][key], 0, (char *[]){blocks[0], blocks[1]}, BLOCK));
     *it = (first_slice){
         .run = {.plan = &plan, .arguments = &arguments, .places = places + rank, .input = own,
-                .output = own, .lends_blocks = true, .moved_whole = &it->moved},
+                .output = own, .messages = &it->message, .lends_blocks = true,
+                .moved_whole = &it->moved},
         .transfer = {.message = &it->message, .state = TRANSFER_PENDING, .sending = rank == SENDER,
                      .contiguous = true, .address = own.base, .bytes = LONGEST},
         .message = {.peer = !rank, .place_count = 1}};

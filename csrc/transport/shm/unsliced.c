@@ -61,7 +61,7 @@ void shm_follow_offer(hccl_lane *lane, hccl_transfer *send) {
     if (steps != channel->steps_seen) {
         channel->steps_seen = steps;
         *moved_whole(lane, send) = length_of(lane, send);
-        lane->comm->journal.progress++;
+        is_transfer(lane->run) ? lane->comm->batch_progress++ : lane->comm->journal.progress++;
     }
     if (send->state != TRANSFER_DONE) {
         return;
