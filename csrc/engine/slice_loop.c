@@ -4,6 +4,7 @@
 
 #include "engine/folds.h"
 #include "engine/staging.h"
+#include "engine/unsliced_blocks.h"
 #include "state/chunks.h"
 #include "state/journal.h"
 #include "state/workspace.h"
@@ -240,20 +241,6 @@ static bool enter_next_slice(hccl_lane *lane) {
     return next < run->sliced_bytes;
 }
 
-/* After a first slice with offers, in which this rank has also copied all of its own blocks. */
-static void leave_out_whole_blocks(hccl_lane *lane) {
-    hccl_run *run = lane->run;
-    run->has_offered = false;
-    run->sliced_bytes = 0;
-    for (int i = 0; i < run->plan->message_count; i++) {
-        const hccl_place *place = run->places + run->messages[i].first_place;
-        if (!run->moved_whole[i] && place->space != HCCL_HEADER) {
-            int64_t length = block_length(blocks_of(lane, place), place->block);
-            run->sliced_bytes = larger(run->sliced_bytes, length);
-        }
-    }
-}
-
 /* With a device, a slice waits for its data to come, and the last one for its result to leave. */
 static void advance_lane(hccl_lane *lane, bool *moved) {
     hccl_run *run = lane->run;
@@ -295,23 +282,6 @@ bool slices_advance(hccl_run *run) {
 }
 
 /* ---- The whole run ---- */
-
-/* A collective's second round means that it works in place, which only slices can. */
-static bool may_move_whole(const hccl_run *run) {
-    return run->plan->unsliced_past && (run->plan->round_count == 1 || is_transfer(run));
-}
-
-static bool lends_blocks(const hccl_run *run) {
-    if (!may_move_whole(run) || run->input.device || run->output.device) {
-        return false;
-    }
-    int64_t for_peers = 0;
-    for (int i = 0; i < run->plan->message_count; i++) {
-        const hccl_place *place = run->places + run->messages[i].first_place;
-        for_peers += place->space == HCCL_INPUT ? block_length(&run->input, place->block) : 0;
-    }
-    return for_peers > run->plan->unsliced_past;
-}
 
 static bool open_lanes(hccl_run *run) {
     const hccl_plan *plan = run->plan;

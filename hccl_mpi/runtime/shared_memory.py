@@ -110,8 +110,8 @@ class Segments:
         for pid, handle in zip(pids, handles, strict=True):
             mapping = self._file.mapping
             if handle != self.handle:
-                # We never write to it. But through a read-only mapping, a core of AMD's leaves the
-                # writer a copy of each line, and writing that line again then takes twice as long.
+                # We never write to it. But through a read-only mapping, a reader on Zen leaves the
+                # writer a copy of each line, and the next write to it takes up to twice as long.
                 mapping = map_peers_file(pid, handle.descriptor, handle.inode, writable=True)
                 self._mappings.append(mapping)
             if _token(mapping)[0] != handle.token:
