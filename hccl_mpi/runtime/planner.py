@@ -191,7 +191,7 @@ class PlanContext:
             lanes=lanes,
             label=label_of(executor, (executor,), link),
             races_links=self.single_copy and is_two_way and not kind.gathers,
-            unsliced_past=neighborhood_unsliced_past(call, kind.gathers),
+            unsliced_past=neighborhood_unsliced_past(call, kind.gathers) if is_two_way else 0,
         )
 
 

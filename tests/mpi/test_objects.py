@@ -159,6 +159,14 @@ def test_reductions(comm, monkeypatch, limits):
     assert not comm.stats().handed_to_mpi
 
 
+def test_a_scan_whose_op_changes_its_operand(comm):
+    def add_in_place(left, right):
+        return left.__iadd__(right)
+
+    own = np.full(100, rank + 1)
+    assert (comm.scan(own.copy(), add_in_place) == plain.scan(own.copy(), add_in_place)).all()
+
+
 def test_like_arrays_reach_the_kernels():
     comm = hccl_mpi.Comm(plain)
     comm.allreduce(GRID)

@@ -99,7 +99,9 @@ def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
     lengths, rank = buffers.lengths.tolist(), buffers.rank
     total = sum(lengths)
     is_few = buffers.size <= MOST_RANKS_TO_GATHER and total <= MOST_BYTES_TO_SCAN_ALONE
-    if (total and not is_few) or _is_too_much(buffers):
+    # A user's op may change its operands, and must then do so as it does in mpi4py's tree.
+    is_plain = type(op) is _Op and op.is_predefined
+    if (total and not (is_few and is_plain)) or _is_too_much(buffers):
         return Tree(comm, op).scan(deserialize(header, payload), inclusive)
     if total:
         comm._Allgatherv(payload, [room := borrow(total), lengths])
