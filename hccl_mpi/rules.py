@@ -181,13 +181,15 @@ def races_links(collective: Collective, size: int, link: LinkKind) -> bool:
     return collective in ALLTOALLS
 
 
-def unsliced_past(collective: Collective, size: int, oversubscribed: bool) -> int:
+def unsliced_past(collective: Collective, size: int, link: LinkKind, oversubscribed: bool) -> int:
     """If a rank has more bytes for its peers, each reads its block in one go. 0 means never.
 
     The kernel's copy wins once the data outgrows the caches. It wins earlier where slices are
     short, or where it spares a root from staging for readers that have cores of their own. The
     root of a Gather reads all blocks itself, and a ring is faster to read than another process.
     """
+    if link is LinkKind.p2p:
+        return 0
     has_short_slices = size not in LONG_SLICES
     if size == 2 and collective in (*ALLTOALLS, *ALLGATHERS):
         return 6 * MIB

@@ -49,8 +49,8 @@ def _row(rule: Rule, can_read: bool, oversubscribed: bool, too_large: int) -> di
     most_ranks = min(rule.ranks.stop - 1, lib.HCCL_MOST_MESH_RANKS)
     raced = (each for each in rule.collectives if races_links(each, most_ranks, rule.link))
     unsliced = [0] * lib.HCCL_COLLECTIVE_COUNT
-    for each in rule.collectives if can_read and rule.link is not LinkKind.p2p else ():
-        unsliced[each] = unsliced_past(each, most_ranks, oversubscribed)
+    for each in rule.collectives if can_read else ():
+        unsliced[each] = unsliced_past(each, most_ranks, rule.link, oversubscribed)
     return {
         "collectives": _bits(rule.collectives),
         "races_links": _bits(raced) if can_read else 0,

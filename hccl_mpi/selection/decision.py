@@ -138,9 +138,9 @@ class Decision(NamedTuple):
     @property
     def unsliced_past(self) -> int:
         call = self.call
-        if not (self.is_by_rule and call.single_copy and self.link is not LinkKind.p2p):
+        if not (self.is_by_rule and call.single_copy):
             return 0
-        return unsliced_past(call.collective, call.size, call.oversubscribed)
+        return unsliced_past(call.collective, call.size, self.link, call.oversubscribed)
 
     def __str__(self) -> str:
         call, hosts = self.call, self.call.topology.host_count

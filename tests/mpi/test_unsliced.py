@@ -26,9 +26,8 @@ pytestmark = [
     few_ranks,
 ]
 
-COUNT = (
-    1 << 20
-) + 4099  # Doubles in a block: over two steps of a copy, and no multiple of a slice.
+# Doubles in a block: over two steps of a copy, and no multiple of a slice.
+COUNT = (1 << 20) + 4099
 PAIRS = SIZE * (SIZE - 1)
 
 
@@ -139,11 +138,17 @@ def test_spare_room_stays_untouched():
 def test_calls_of_two_communicators_started_in_either_order():
     comms = comm_with(), comm_with().Dup()
     cases = [Case("Alltoall", COUNT, dtype="f8") for _ in comms]
-    with unsliced(comms[0], range(PAIRS + 1)):
+    with (
+        unsliced(comms[0], range(PAIRS + 1)),
+        counting(comms[0], "unsliced_sends") as first,
+        counting(comms[1], "unsliced_sends") as second,
+    ):
         order = slice(None, None, -1 if RANK % 2 else 1)
         MPI.Request.Waitall(
             [case.start(comm) for case, comm in [*zip(cases, comms, strict=True)][order]]
         )
+    # Whichever call comes first gets each pair's offer.
+    assert first[0] + second[0] >= PAIRS * comms[0]._session.context.single_copy
     for case in cases:
         case.check()
     comms[1].Free()

@@ -109,9 +109,14 @@ def allgather(self: BaseComm, sendobj: Any) -> list[Any]:
     inlined = buffers.read_inline(buffers.all)
     if all(inlined):
         return [*map(loads, inlined)]
+    return share_payloads(self, buffers, payload)
+
+
+def share_payloads(comm: BaseComm, buffers: ObjectBuffers, payload: Any) -> list[Any]:
+    """Returns all ranks' objects. Every rank has all the headers already."""
     lengths = buffers.lengths.tolist()
     room = borrow(sum(lengths))
-    self._Allgatherv(payload, [room, lengths])
+    comm._Allgatherv(payload, [room, lengths])
     return buffers.deserialize_all(room, lengths)
 
 

@@ -9,7 +9,7 @@ from mpi4py import MPI
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.objects import collectives
 from hccl_mpi.api.objects.checks import compare_ops, with_op
-from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back, receive_objects
+from hccl_mpi.arguments.object_buffers import ObjectBuffers, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
     FLOAT,
@@ -96,16 +96,14 @@ def exscan(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
 def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
     buffers = comm._object_buffers or comm._make_object_buffers()
     header, payload = _share_headers(comm, buffers, sendobj, op, "scan" if inclusive else "exscan")
-    lengths, rank = buffers.lengths.tolist(), buffers.rank
-    total = sum(lengths)
+    total, rank = sum(buffers.lengths), buffers.rank
     is_few = buffers.size <= MOST_RANKS_TO_GATHER and total <= MOST_BYTES_TO_SCAN_ALONE
     # A user's op may change its operands, and must then do so as it does in mpi4py's tree.
     is_plain = type(op) is _Op and op.is_predefined
     if (total and not (is_few and is_plain)) or _is_too_much(buffers):
         return Tree(comm, op).scan(deserialize(header, payload), inclusive)
     if total:
-        comm._Allgatherv(payload, [room := borrow(total), lengths])
-        operands = buffers.deserialize_all(room, lengths)
+        operands = collectives.share_payloads(comm, buffers, payload)
     else:
         operands = _inline_operands(buffers)
     # The tree's result: each set bit of the rank stands for a block of the ranks before it.
