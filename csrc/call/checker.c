@@ -297,10 +297,14 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
             checked->reason = HCCL_ON_FOREIGN_DEVICE;
             return buffer->memory.is_foreign;
         }
+        if (forms[side].role && !buffer->type->predefined) {
+            checked->derived_types[side] = buffer->type;
+        }
         if (forms[side].role && buffer->total) {
             const user_memory *memory = &buffer->memory;
             checked->bytes[side] = buffer->reach.high;
-            checked->leaves_view |= memory->has_length && buffer->reach.high > memory->bytes;
+            checked->leaves_view |= !memory->address || buffer->reach.low < 0 ||
+                                    (memory->has_length && buffer->reach.high > memory->bytes);
         }
     }
     /* Without one of the two, the other stands for both. */
@@ -314,7 +318,6 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
     bool has_any = forms[checked->input].role;
     const call_buffer *input = has_any ? &buffers[checked->input] : &NOTHING;
     const call_buffer *output = has_any ? &buffers[checked->output] : &NOTHING;
-    checked->has_derived_type = !input->type->predefined || !output->type->predefined;
     bool has_order = input->memory.dimensions || output->memory.dimensions;
     if (has_order && !align_orders(&buffers[checked->input], &buffers[checked->output], held)) {
         return false;

@@ -34,12 +34,13 @@ typedef struct given_call {
 } given_call;
 
 typedef struct {
-    bool in_place, has_derived_type;
-    bool leaves_view; /* It fits only the array that a buffer views. */
+    bool in_place;
+    bool leaves_view; /* Its data does not lie between a buffer's address and its end. */
     hccl_reason reason; /* If only MPI can run it. */
-    /* For a call with no tables and no gaps: how far it reaches into each buffer, and the sides of
-       its input and its output. */
+    /* For a call with no tables: how far it reaches into each buffer, their datatypes if those are
+       derived, and the sides of its input and its output. */
     int64_t bytes[2];
+    const hccl_datatype *derived_types[2];
     int input, output;
 } checked_call;
 

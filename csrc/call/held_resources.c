@@ -40,6 +40,11 @@ const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle) {
     return datatype->predefined ? datatype : hold(held, release_datatype, (void *)datatype);
 }
 
+void hold_datatype_again(held_resources *held, const hccl_datatype *derived) {
+    hccl_acquire_datatype_again(derived);
+    hold(held, release_datatype, (void *)derived);
+}
+
 static void free_keeper(void *datatype) {
     if (!hccl_has_finalized()) {
         PMPI(Type_free, narrow(&(hccl_handle){(hccl_handle)datatype}));

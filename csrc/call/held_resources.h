@@ -40,6 +40,7 @@ static inline void *hold(held_resources *held, void (*release)(void *), void *re
 }
 void *hold_memory(held_resources *held, size_t bytes);
 const hccl_datatype *hold_datatype(held_resources *held, hccl_handle handle);
+void hold_datatype_again(held_resources *held, const hccl_datatype *derived);
 /* The handles of those that it holds stay valid even if the program frees them. */
 bool keep_datatypes_in_mpi(held_resources *held);
 

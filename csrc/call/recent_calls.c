@@ -13,6 +13,7 @@ enum { CALLS_BEFORE_SLOTS = 4 };
 typedef struct recent_call {
     uintptr_t words[KEY_WORDS];
     uint64_t shape;
+    uint64_t datatypes_freed; /* After one more, its derived ones may be gone. */
     plan_entry *plan;
     checked_call checked;
     hccl_arguments arguments;
@@ -62,7 +63,21 @@ static bool lie_apart(const call_key *key, const checked_call *checked) {
            sent + checked->bytes[SENT] <= received || received + checked->bytes[RECEIVED] <= sent;
 }
 
-plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call) {
+static bool hold_derived_types(const recent_call *it, held_resources *held) {
+    const hccl_datatype *const *types = it->checked.derived_types;
+    if ((types[SENT] || types[RECEIVED]) && it->datatypes_freed != hccl_datatypes_freed) {
+        return false;
+    }
+    for (int side = SENT; side <= RECEIVED; side++) {
+        if (types[side]) {
+            hold_datatype_again(held, types[side]);
+        }
+    }
+    return true;
+}
+
+plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call,
+                        held_resources *held) {
     bool has_slots = may_use_slots(comm) && comm->recent_calls;
     const recent_call *it = has_slots ? find_slot(comm->recent_calls, hash_of(key)) : NULL;
     if (!it) {
@@ -72,7 +87,7 @@ plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call
     for (int i = 0; i < KEY_WORDS; i++) {
         differences |= it->words[i] ^ key->words[i];
     }
-    if (differences || !lie_apart(key, &it->checked)) {
+    if (differences || !lie_apart(key, &it->checked) || !hold_derived_types(it, held)) {
         return NULL;
     }
     call->plan = (const hccl_plan *)it->plan->plan;
@@ -90,8 +105,7 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     bool has_lists = has_lengths(collective) && collective != HCCL_NEIGHBOR_ALLGATHER &&
                      collective != HCCL_NEIGHBOR_ALLTOALL;
     if (!may_use_slots(comm) || !family->keeps_plans || family->logs_calls ||
-        arguments->user_op || arguments->device_work || checked->has_derived_type || has_lists ||
-        arguments->input.has_gaps || arguments->output.has_gaps || checked->leaves_view ||
+        arguments->user_op || arguments->device_work || has_lists || checked->leaves_view ||
         !lie_apart(key, checked)) {
         return;
     }
@@ -103,6 +117,7 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
         release_plan(it->plan);
         memcpy(it->words, key->words, sizeof it->words);
         it->shape = comm->shape;
+        it->datatypes_freed = hccl_datatypes_freed;
         it->plan = plan;
         it->checked = *checked;
         it->arguments = *arguments;

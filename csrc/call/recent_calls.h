@@ -1,5 +1,5 @@
-/* A loop makes the same calls again and again, but for where their buffers lie. Those with plain
-   buffers are not checked a second time, which saves up to a third of a small call. MPI forbids two
+/* A loop makes the same calls again and again, but for where their buffers lie. Those with no
+   lists are not checked a second time, which saves up to a third of a small call. MPI forbids two
    threads to start calls on one communicator at once, so there is no lock. */
 #pragma once
 
@@ -15,8 +15,9 @@ typedef struct {
 } call_key;
 
 /* Fills in the arguments and the plan, if such a call was made lately. The plan is only borrowed,
-   until the next call on this communicator. */
-plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call);
+   until the next call on this communicator. `held` must have room for two datatypes. */
+plan_entry *recall_call(const communicator *comm, const call_key *key, hccl_call *call,
+                        held_resources *held);
 void remember_call(communicator *comm, const call_key *key, const hccl_call *call,
                    const checked_call *checked, plan_entry *plan);
 void forget_recent_calls(struct recent_calls *calls);

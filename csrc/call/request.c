@@ -269,7 +269,7 @@ static hccl_call *address_call(request *it, bool nonblocking) {
     return call;
 }
 
-/* There is room for it, since a recalled call holds only its two buffers. */
+/* There is room for it, since a recalled call holds only its two buffers and datatypes. */
 static void hold_borrowed_plan(request *it) {
     if (it->borrowed_plan) {
         it->borrowed_plan->uses++;
@@ -279,7 +279,7 @@ static void hold_borrowed_plan(request *it) {
 }
 
 bool recall_request(request *it, const call_key *key) {
-    bool is_recalled = (it->borrowed_plan = recall_call(it->comm, key, &it->call));
+    bool is_recalled = (it->borrowed_plan = recall_call(it->comm, key, &it->call, &it->held));
     if (!it->may_borrow_plan) {
         hold_borrowed_plan(it);
     }

@@ -9,6 +9,7 @@
 enum { BUCKET_BITS = 8, FEWEST_PARTS_OF_LONG_STRUCT = 16 };
 
 hccl_datatype_facts facts;
+_Atomic uint64_t hccl_datatypes_freed;
 
 static struct {
     pthread_mutex_t mutex; /* Recursive, since MPI may call an error handler under it. */
@@ -238,11 +239,13 @@ static record *make_record(decoding *from) {
     it = new_record(
         (hccl_named_datatype){from->handle, facts.structured_element, 1, HCCL_NOT_A_PAIR});
     bool is_cached = !is_predefined(from->sizes.combiner) && !is_private_copy(from);
+    if (it) {
+        it->is_unused_long_struct = from->sizes.types >= FEWEST_PARTS_OF_LONG_STRUCT;
+    }
     if (!it || !describe(it, from) || (is_cached && !add_derived(it))) {
         hccl_release_datatype((hccl_datatype *)it);
         return NULL;
     }
-    it->is_unused_long_struct = from->sizes.types >= FEWEST_PARTS_OF_LONG_STRUCT;
     if (it->public.predefined) {
         add_predefined(it);
     }
@@ -276,9 +279,14 @@ static bool skip_described_parts(decoding *it) {
     bool are_copies = has_copied_parts(it);
     int64_t i = it->described;
     pthread_mutex_lock(&cache.derived_mutex);
-    while (i < it->sizes.types &&
-           (it->given.parts[i] = find_described(read_handle(it->given.types, i), are_copies))) {
-        i++;
+    for (; i < it->sizes.types; i++) {
+        if (cache.derived.count && i + 2 * PARTS_AHEAD < it->sizes.types) {
+            prefetch_bucket(&cache.derived, read_handle(it->given.types, i + 2 * PARTS_AHEAD));
+            prefetch_entry(&cache.derived, read_handle(it->given.types, i + PARTS_AHEAD));
+        }
+        if (!(it->given.parts[i] = find_described(read_handle(it->given.types, i), are_copies))) {
+            break;
+        }
     }
     pthread_mutex_unlock(&cache.derived_mutex);
     return (it->described = i) < it->sizes.types;
@@ -306,29 +314,35 @@ static record *decode(decoding *top) {
     return it;
 }
 
-static record *find_or_decode(hccl_handle handle) {
+/* NULL if it has no record yet. */
+static record *acquire_described(hccl_handle handle) {
     pthread_mutex_lock(&cache.derived_mutex);
     record *it = find_described(handle, false);
-    pthread_mutex_unlock(&cache.derived_mutex);
-    return it ?: decode(begin_decoding(handle, NULL));
-}
-
-const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {
-    record *it = find_predefined(handle);
-    if (it && it->described) {
-        return &it->public;
-    }
-    pthread_mutex_lock(&cache.mutex);
-    if ((it = find_or_decode(handle)) && !it->public.predefined) {
+    if (it && !it->public.predefined) {
         it->owners++;
         if (it->is_unused_long_struct) {
             it->is_unused_long_struct = false;
             cache.structs_to_flatten_early++;
         }
     }
+    pthread_mutex_unlock(&cache.derived_mutex);
+    return it;
+}
+
+const hccl_datatype *hccl_acquire_datatype(hccl_handle handle) {
+    record *it = find_predefined(handle);
+    if ((it && it->described) || (it = acquire_described(handle))) {
+        return &it->public;
+    }
+    pthread_mutex_lock(&cache.mutex);
+    if (!(it = acquire_described(handle)) && decode(begin_decoding(handle, NULL))) {
+        it = acquire_described(handle);
+    }
     pthread_mutex_unlock(&cache.mutex);
     return (hccl_datatype *)it;
 }
+
+void hccl_acquire_datatype_again(const hccl_datatype *derived) { ((record *)derived)->owners++; }
 
 void hccl_note_new_struct(hccl_handle handle, const hccl_struct_arguments *given) {
     if (given->count >= FEWEST_PARTS_OF_LONG_STRUCT && cache.structs_to_flatten_early > 0 &&
@@ -357,6 +371,7 @@ void hccl_release_datatype(const hccl_datatype *datatype) {
 
 static int release_attribute(hccl_handle type, int keyval, void *attribute, void *extra) {
     (void)type, (void)keyval, (void)extra;
+    hccl_datatypes_freed++;
     remove_derived(attribute);
     hccl_release_datatype(attribute);
     return 0;

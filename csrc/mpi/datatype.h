@@ -50,3 +50,9 @@ typedef struct {
 /* Call once, after hccl_load_mpi. Returns false if MPI lacks a function, or without memory. */
 bool hccl_learn_datatypes(const hccl_datatype_facts *facts, const hccl_named_datatype *named,
                           int count);
+
+/* ---- From here on for C only ---- */
+
+/* Counts those with a record. While it stands still, a record that was acquired once still exists. */
+extern _Atomic uint64_t hccl_datatypes_freed;
+void hccl_acquire_datatype_again(const hccl_datatype *derived);

@@ -45,6 +45,12 @@ static piece flatten_blocks(contents *it, int combiner) {
         int64_t end = smaller(first + room, count), last_length = 0, made_count = 0;
         for (int64_t i = first; i < end; i++) {
             const record *part = it->parts[combiner == facts.structure ? i : 0];
+            if (combiner == facts.structure && i + PARTS_AHEAD < count) {
+                __builtin_prefetch(&it->parts[i + PARTS_AHEAD]->public.extent);
+                __builtin_prefetch(&it->parts[i + PARTS_AHEAD]->instance.inner);
+                __builtin_prefetch(part->instance.inner);
+                __builtin_prefetch(&part->instance.inner->inners);
+            }
             int64_t length = number(lengths, one_length ? 0 : i);
             if (is_dense(part)) {
                 block = run_piece(part->instance.offset, length * part->instance.size);
@@ -173,6 +179,8 @@ void find_element(hccl_datatype *it, int combiner, const contents *given, int64_
     bool is_first = true;
     for (int64_t i = 0; i < parts; i++) {
         const hccl_datatype *part = &given->parts[i]->public;
+        __builtin_prefetch(&given->parts[smaller(i + PARTS_AHEAD, parts - 1)]->public.size);
+        __builtin_prefetch(&given->parts[smaller(i + PARTS_AHEAD, parts - 1)]->public.element);
         bool is_unused = combiner == facts.structure && it->size && !number(*given->counts, 1 + i);
         if (!part->size || is_unused) {
             continue;

@@ -19,6 +19,9 @@ typedef struct record {
     handle_entry entry;  /* In `derived`. */
 } record;
 
+/* The records of a long struct's parts lie all over memory, so loops ask for them this early. */
+enum { PARTS_AHEAD = 12 };
+
 /* An array of int or of int64_t. */
 typedef struct {
     char *next;

@@ -29,3 +29,12 @@ static inline handle_entry *find_handle_entry(const handle_table *table, hccl_ha
     }
     return it;
 }
+
+/* For a loop over many handles: ask for a bucket well ahead, and for its first entry less so. */
+static inline void prefetch_bucket(const handle_table *table, hccl_handle handle) {
+    __builtin_prefetch(&table->buckets[index_of_handle(handle, table->bits)]);
+}
+
+static inline void prefetch_entry(const handle_table *table, hccl_handle handle) {
+    __builtin_prefetch(table->buckets[index_of_handle(handle, table->bits)]);
+}

@@ -153,3 +153,40 @@ def test_a_loop_may_have_more_different_calls_than_are_remembered(different_call
             result = np.full(count, -1, dtype)
             comm.Allreduce(inputs[RANK], result, op)
             assert_same(result, fold(inputs, axis=0))
+
+
+@shares_memory
+@few_ranks
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("count", [1, 5, 50, 700])
+def test_reductions_with_gaps_take_the_short_way_while_they_are_short(count, in_place):
+    pairs = np.zeros((SIZE, count), np.dtype([("value", "f8"), ("rank", "i4")], align=True))
+    pairs["value"] = np.random.default_rng(count).random(pairs.shape)
+    pairs["rank"] = np.arange(SIZE)[:, None]
+    comm = comm_with(algo="mesh_one_shot")
+    for _ in range(8):  # The later ones are remembered calls.
+        best = pairs[RANK].copy() if in_place else np.zeros_like(pairs[RANK])
+        padding = best.view("i4")[3::4]
+        padding[:] = 77
+        sent = MPI.IN_PLACE if in_place else [pairs[RANK], MPI.DOUBLE_INT]
+        with counting(comm, *SHORT_CALLS) as counts:
+            comm.Allreduce(sent, [best, MPI.DOUBLE_INT], MPI.MAXLOC)
+        assert_same(best["value"], pairs["value"].max(axis=0))
+        assert best["rank"].tolist() == pairs["value"].argmax(axis=0).tolist()
+        assert (padding == 77).all() and sum(counts) == (SIZE if count < 700 else 0)
+
+
+@pytest.mark.parametrize("waits_later", [False, True])
+def test_a_remembered_call_sees_that_its_handle_is_another_datatype_now(waits_later):
+    comm = comm_with()
+    for stride in 2, 3, 1, -2, 2:
+        column = MPI.INT64_T.Create_vector(4, 1, stride).Commit()
+        for turn in range(8):
+            expected = np.full(24, -1)
+            expected[12 + stride * np.arange(4)] = turn + np.arange(4)
+            found = expected.copy() if RANK == 0 else np.full(24, -1)
+            request = (comm.Ibcast if waits_later else comm.Bcast)([found[12:], 1, column])
+            if turn == 7:
+                column.Free()
+            assert not request or request.Wait()
+            assert_same(found, expected)

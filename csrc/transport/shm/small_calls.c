@@ -10,6 +10,7 @@ enum { MOST_MESSAGES = 32, MOST_SLOTS = 32, SCRATCH_BYTES = 16 << 10 };
 _Static_assert(MOST_MESSAGES <= HCCL_QUEUE_DEPTH, "all of a round's messages may go to one peer");
 /* The engine lock is held throughout, so a round may copy only for a few microseconds. */
 enum { LONGEST_BLOCK = 32 << 10, MOST_BYTES_IN_A_ROUND = 128 << 10 };
+enum { PACKED_OPERAND_BYTES = 8 << 10 }; /* For those with gaps, such as MAXLOC's pairs. */
 enum { LARGEST_PREFETCH = 2 * CACHE_LINE }; /* More would hold up the writer. */
 
 typedef struct {
@@ -98,14 +99,19 @@ static bool has_short_blocks(const hccl_comm *comm, const hccl_plan *plan, int64
            (plan->slots * aligned(longest) <= SCRATCH_BYTES || !writes_scratch(plan));
 }
 
+static bool has_any_gaps(const hccl_arguments *arguments) {
+    return arguments->input.has_gaps || arguments->output.has_gaps;
+}
+
 bool shm_is_short(const hccl_call *call) {
     const hccl_plan *plan = call->plan;
     const hccl_arguments *arguments = &call->arguments;
-    bool has_gaps = arguments->input.has_gaps || arguments->output.has_gaps;
+    bool packs_too_much = has_any_gaps(arguments) && arguments->signature.op != HCCL_NO_OP &&
+                          arguments->longest_block * plan->widest_fold > PACKED_OPERAND_BYTES;
     return has_short_blocks(call->comm, plan, arguments->longest_block) &&
            (plan->link != HCCL_P2P || !plan->message_count) &&
            plan->widest_fold <= MOST_MESSAGES && plan->slots <= MOST_SLOTS &&
-           !(has_gaps && arguments->signature.op != HCCL_NO_OP) && !arguments->user_op &&
+           !packs_too_much && !arguments->user_op &&
            !arguments->moves_to_front && !arguments->input_meets_output &&
            !arguments->device_work && arguments->signature.op != HCCL_AVERAGE &&
            has_short_rounds(plan, arguments->signature.collective);
@@ -281,6 +287,28 @@ static void copy_block(short_call *it, const hccl_place *result, size_t bytes) {
     }
 }
 
+static void run_kernel(const hccl_arguments *arguments, char *result, const void **sources,
+                       int count, size_t bytes) {
+    hccl_kernel kernel = hccl_find_kernel(arguments->signature.dtype, arguments->signature.op);
+    kernel(result, sources, count, (uint32_t)bytes / (uint32_t)arguments->operand_bytes);
+}
+
+__attribute__((noinline)) static void fold_with_gaps(short_call *it, const hccl_place *result,
+                                                     const void **sources, int count,
+                                                     size_t bytes) {
+    _Alignas(HCCL_ALIGNMENT) char packed[PACKED_OPERAND_BYTES];
+    for (int i = 0; i < count; i++) {
+        if (has_gaps_at(it, result + 1 + i)) {
+            hccl_view from = view_at(it, result + 1 + i);
+            hccl_gather(&from, 0, packed + i * bytes, bytes);
+            sources[i] = packed + i * bytes;
+        }
+    }
+    hccl_view to = view_at(it, result);
+    run_kernel(it->arguments, packed, sources, count, bytes);
+    hccl_scatter(&to, 0, packed, bytes);
+}
+
 static void fold(short_call *it, int first, int count) {
     const hccl_arguments *arguments = it->arguments;
     for (const hccl_fold *each = folds_of(it->plan) + first; count--; each++) {
@@ -295,11 +323,10 @@ static void fold(short_call *it, int first, int count) {
         }
         if (bytes && each->source_count == 1) {
             copy_block(it, result, bytes);
+        } else if (bytes && has_any_gaps(arguments)) {
+            fold_with_gaps(it, result, sources, each->source_count, bytes);
         } else if (bytes) {
-            hccl_signature signature = arguments->signature;
-            hccl_kernel kernel = hccl_find_kernel(signature.dtype, signature.op);
-            kernel(address_at(it, result), sources, each->source_count,
-                   (uint32_t)bytes / (uint32_t)arguments->operand_bytes);
+            run_kernel(arguments, address_at(it, result), sources, each->source_count, bytes);
         }
     }
 }
