@@ -52,6 +52,7 @@ EXPORTED_HEADERS = [
     "frontend/pmpi/entry.h",
     "frontend/mirrors/entry.h",
     "frontend/python/entry.h",
+    "frontend/python/object_header.h",
 ]
 FOR_C_ONLY = "/* ---- From here on for C only"
 
@@ -75,6 +76,7 @@ builder.set_source(
         "-O3",
         "-ffp-contract=off",
         "-fvisibility=hidden",
+        "-fno-plt",  # A small call makes dozens of calls into Python's library.
         "-ftls-model=local-dynamic",  # One look-up for all of a function's thread-locals.
         "-pthread",
     ],

@@ -6,19 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hccl_mpi.arguments.serialization import (
-    FLOAT,
-    HEADER,
-    HEADER_BYTES,
-    INLINE,
-    INT,
-    PICKLE,
-    deserialize,
-    loads,
-)
-
-_WORDS = HEADER_BYTES // 8
-_METADATA_WORD = 3
+from hccl_mpi.arguments.serialization import FORM, HEADER_BYTES, PAYLOAD_BYTES, deserialize
 
 # Fresh memory costs more than the transfer into it, so the process keeps one buffer up to this.
 LARGEST_SPARE = 16 << 20
@@ -42,12 +30,12 @@ def give_back(room: memoryview) -> None:
 
 def receive_objects(headers: bytearray, fill: Callable[[memoryview, list[int]], None]) -> list[Any]:
     """`fill` puts payloads of these lengths in a row. A header that nobody wrote gives None."""
-    lengths = [length for _, length, _ in HEADER.iter_unpack(headers)]
+    lengths = [length for (length,) in PAYLOAD_BYTES.iter_unpack(headers)]
     fill(room := borrow(sum(lengths)), lengths)
     objects, end = [], 0
     for start, length in zip(range(0, len(headers), HEADER_BYTES), lengths, strict=True):
         header, payload = headers[start : start + HEADER_BYTES], room[end : (end := end + length)]
-        objects.append(deserialize(header, payload) if any(header) else None)
+        objects.append(deserialize(header, payload))
     give_back(room)
     return objects
 
@@ -55,19 +43,11 @@ def receive_objects(headers: bytearray, fill: Callable[[memoryview, list[int]], 
 class ObjectBuffers:
     def __init__(self, rank: int, size: int) -> None:
         self.rank, self.size = rank, size
-        self.in_use = False
         self.one = bytearray(HEADER_BYTES)
         self.all = bytearray(HEADER_BYTES * size)
-        self.read_inline = Struct(INLINE.format * size).unpack
-        self.write_inline = Struct(INLINE.format * size).pack
         self.read_headers = Struct(f"{HEADER_BYTES}s" * size).unpack
-        words = memoryview(self.all).cast("q")
-        self.forms, self.lengths = words[::_WORDS], words[1::_WORDS]
-        self.floats = memoryview(self.all).cast("d")[_METADATA_WORD::_WORDS]
-        self.ints = words[_METADATA_WORD::_WORDS]
-        self.all_floats, self.all_ints = [FLOAT] * size, [INT] * size
-        self.float_header = bytearray(HEADER.pack(FLOAT, 0, b""))
-        self.own_float = memoryview(self.float_header).cast("d")[_METADATA_WORD:]
+        self.forms = memoryview(self.all)[FORM::HEADER_BYTES]
+        self.lengths = memoryview(self.all).cast("q")[:: HEADER_BYTES // 8]
         self.nothing = np.empty(0, np.uint8)
         self.no_payloads = [self.nothing, [0] * size]
         # (left, right) in the order of mpi4py's binomial tree, so that floats round alike.
@@ -77,12 +57,8 @@ class ObjectBuffers:
     def deserialize_all(self, room: memoryview, lengths: list[int], own: Any = b"") -> list[Any]:
         """The payloads lie in a row in `room`, which is given back. `own` did not travel."""
         objects, start = [], 0
-        forms, headers = self.forms.tolist(), self.read_headers(self.all)
-        for rank, length in enumerate(lengths):
-            payload = room[start : start + length] if length else own
+        for header, length in zip(self.read_headers(self.all), lengths):  # noqa: B905
+            objects.append(deserialize(header, room[start : start + length] if length else own))
             start += length
-            objects.append(
-                loads(payload) if forms[rank] == PICKLE else deserialize(headers[rank], payload)
-            )
         give_back(room)
         return objects

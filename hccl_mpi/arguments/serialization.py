@@ -1,87 +1,36 @@
-"""How an object travels: in a header of fixed size, and what does not fit as a payload after it.
+"""The headers and payloads of lower-case collectives. See csrc/frontend/python/object_header.h."""
 
-Each rank chooses the form of its own object, and the header says which it chose.
-"""
-
-import marshal
+from collections.abc import Callable
 from struct import Struct
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
-HEADER_BYTES = 256
-LONGEST_INLINE = HEADER_BYTES - 18
+from hccl_mpi.native import entry, ffi, lib
 
-# Two readings of a header. A short pickle lies inline, and its form and length are 0.
-# In all other forms the inline field is empty. The last byte is left for a reduction's op.
-INLINE = Struct(f"16x{LONGEST_INLINE + 1}px")
-HEADER = Struct(f"=qq8x{HEADER_BYTES - 25}sx")  # The form, the payload's length and the metadata.
+Header = bytes | bytearray
 
-PICKLE, ARRAY, FLOAT, INT = -1, -2, -3, -4
-_NUMBERS: dict[int, tuple[type, Struct]] = {
-    FLOAT: (float, Struct("=24xd")),
-    INT: (int, Struct("=24xq")),
-    -5: (bool, Struct("=24x?")),
-    -6: (np.float64, Struct("=24xd")),
-    -7: (np.int64, Struct("=24xq")),
-}
-_NUMBER_FORMS = {kind: (form, Struct(each.format[-1])) for form, (kind, each) in _NUMBERS.items()}
-_MOST_DIMENSIONS = 16  # So that the shape fits in the metadata.
+HEADER_BYTES: int = ffi.sizeof("hccl_object_header")
+FORM, OP, PAYLOADS_FOLLOW = (
+    int(ffi.offsetof("hccl_object_header", field)) for field in ("form", "op", "payloads_follow")
+)
+PAYLOAD_BYTES = Struct(f"q{HEADER_BYTES - 8}x")
 
-dumps, loads = MPI.pickle.dumps, MPI.pickle.loads
-_pack, _pack_inline, _ndarray = HEADER.pack, INLINE.pack, np.ndarray
+ARRAY: int = lib.HCCL_PLAIN_ARRAY
+FIRST_NUMBER: int = lib.HCCL_PYTHON_FLOAT
 
-
-def serialize(obj: Any, longest_inline: int = LONGEST_INLINE) -> tuple[bytes, Any]:
-    """Returns the header and the payload."""
-    if type(obj) is _ndarray and _is_plain(obj):
-        metadata = marshal.dumps((obj.dtype.char, obj.shape, not obj.flags.c_contiguous), 2)
-        return _pack(ARRAY, obj.nbytes, metadata), bytes_of(obj)
-    data = dumps(obj)
-    if len(data) <= longest_inline:
-        return _pack_inline(data), b""
-    return _pack(PICKLE, len(data), b""), data
-
-
-def serialize_operand(obj: Any) -> tuple[bytes, Any]:
-    """As `serialize`, with numbers in a form that shows every rank that they are numbers."""
-    known = _NUMBER_FORMS.get(type(obj))
-    if known is None or (known[0] == INT and obj.bit_length() > 63):
-        return serialize(obj)
-    return _pack(known[0], 0, known[1].pack(obj)), b""
-
-
-def _is_plain(array: np.ndarray[Any, Any]) -> bool:
-    """Whether a pickle would keep nothing but the type code, the shape, the order and the bytes."""
-    dtype, flags = array.dtype, array.flags
-    return bool(
-        dtype.isbuiltin == 1
-        and dtype.kind in "biufc"
-        and flags.forc
-        and flags.writeable
-        and array.size
-        and 0 < array.ndim <= _MOST_DIMENSIONS
-    )
+# csrc/frontend/python/object_methods.c describes these.
+serialize: Callable[..., tuple[bytes, Any]] = entry.serialize
+deserialize: Callable[[Header, Any], Any] = entry.deserialize
+array_for: Callable[[Header], np.ndarray[Any, Any]] = entry.array_for
+read_inline: Callable[[Header], list[Any]] = entry.read_inline
+read_unless_payloads_follow: Callable[[Header], list[Any]] = entry.read_unless_payloads_follow
+read_numbers_of_one_op: Callable[[Header], list[Any]] = entry.read_numbers_of_one_op
 
 
 def bytes_of(array: np.ndarray[Any, Any]) -> memoryview:
     return array.ravel("A").view(np.uint8).data
 
 
-def array_for(metadata: bytes, memory: Any = None) -> np.ndarray[Any, Any]:
-    code, shape, fortran = marshal.loads(metadata)
-    return np.ndarray(shape, code, memory, order="F" if fortran else "C")
-
-
-def deserialize(header: bytes | bytearray, payload: Any) -> Any:
-    """The object shares no memory with the payload."""
-    form, _, metadata = HEADER.unpack(header)
-    if form == PICKLE:
-        return loads(payload)
-    if form == ARRAY:
-        return array_for(metadata, payload).copy("A")
-    if form == 0:
-        return loads(INLINE.unpack(header)[0])
-    kind, number = _NUMBERS[form]
-    return kind(*number.unpack_from(header))
+_PLAIN_DTYPES = [np.dtype(code) for code in "dlfi?DFbBhHILqQegG"]  # The most frequent come first.
+entry.learn_serialization(np.float64, np.int64, np.empty, _PLAIN_DTYPES, bytes_of)

@@ -3,6 +3,7 @@
 import json
 import operator
 import time
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
@@ -35,7 +36,8 @@ def comm():
 def describe(value):
     if isinstance(value, np.ndarray):
         flags = value.flags.writeable, value.flags.f_contiguous
-        return type(value), value.dtype, value.shape, flags, value.tolist()
+        dtype = value.dtype, value.dtype.metadata
+        return type(value), dtype, value.shape, flags, value.tolist()
     if isinstance(value, list | tuple):
         return type(value), [describe(each) for each in value]
     return type(value), repr(value)
@@ -52,8 +54,20 @@ OBJECTS = [
     0.1,
     "text",
     GRID,
-    b"x" * 221,  # With its pickle's own bytes, either side of what an envelope holds.
-    b"x" * 225,
+    b"x" * 236,  # With marshal's own bytes, either side of what a header holds.
+    b"x" * 237,
+    bytearray(200),
+    np.arange(29.0),  # The same with its shape.
+    np.arange(30.0),
+    GRID[:2, :3].copy("F"),
+    np.ones((1,) * 31, "q"),
+    np.array([1 + 2j], "F"),
+    np.arange(4, dtype=np.dtype("i4", metadata={"unit": "m"})),
+    {"name": "é\udc80", 2: [(True, None), -(2**70)], (): b""},
+    "\U0001f600" * 100,
+    [Celsius(1), np.float64(2)],
+    OrderedDict(a=1),
+    *(True, 2**63 - 1, 2**63, np.float64("-inf"), np.int64(-(2**63)), np.longlong(3)),
     np.asfortranarray(GRID),
     GRID[:, ::3],
     -0.0,
@@ -88,6 +102,14 @@ def test_moves(comm, mixed):
         received = comm.alltoall([of(number + to, rank) for to in range(size)])
         assert describe(received)[1] == [travelled(of(number + rank, by)) for by in range(size)]
     assert not comm.stats().handed_to_mpi
+
+
+def test_a_part_that_occurs_twice_is_still_one_object(comm):
+    row, loop = [rank], {}
+    loop["self"] = loop
+    first, (second,) = comm.bcast([row, (row,)])
+    assert first is second and first is not row and first == [0]
+    assert all(each["self"] is each for each in comm.allgather(loop))
 
 
 def test_results_share_no_memory(comm):

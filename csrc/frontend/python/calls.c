@@ -79,7 +79,7 @@ static bool add_to_key(PyObject *buffer, int side, call_key *key, PyObject **mem
     if (!buffer || buffer == Py_None || buffer == known.in_place) {
         return true;
     }
-    Py_ssize_t size = Py_IS_TYPE(buffer, known.array_type) ? -1 : sequence_size(buffer);
+    Py_ssize_t size = sequence_size(buffer);
     if (size >= 0 && !add_list_to_key(buffer, size, side, key)) {
         return false;
     }

@@ -19,6 +19,32 @@ extern known_objects known;
 
 PyObject *learn_objects(PyObject *module, PyObject *objects);
 
+/* As PyList_GET_ITEM reads it. The limited API would take a call for each item. */
+typedef struct {
+    PyVarObject base;
+    PyObject **items;
+} python_list;
+
+static inline bool is_list(PyObject *object) {
+    return PyList_CheckExact(object) || (!PyTuple_CheckExact(object) && PyList_Check(object));
+}
+
+/* Of a list or a tuple; else -1. */
+static inline Py_ssize_t sequence_size(PyObject *object) {
+    bool is_sequence = PyList_CheckExact(object) || PyTuple_CheckExact(object) ||
+                       (!Py_IS_TYPE(object, known.array_type) &&
+                        PyType_FastSubclass(Py_TYPE(object), Py_TPFLAGS_LIST_SUBCLASS |
+                                                                 Py_TPFLAGS_TUPLE_SUBCLASS));
+    return is_sequence ? Py_SIZE(object) : -1;
+}
+
+/* Borrowed. None if Python code that ran meanwhile has shortened the list. */
+static inline PyObject *item(PyObject *sequence, Py_ssize_t index) {
+    return index >= Py_SIZE(sequence) ? Py_None
+           : is_list(sequence)        ? ((python_list *)sequence)->items[index]
+                                      : PyTuple_GetItem(sequence, index);
+}
+
 /* In an object of mpi4py's, as its C API lays that out. */
 static inline hccl_handle handle_of(PyObject *object) { return read_handle(object + 1, 0); }
 static inline void set_handle(PyObject *object, hccl_handle handle) {

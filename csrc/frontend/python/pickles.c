@@ -99,6 +99,12 @@ PyObject *dump_pickle(PyObject *object) {
 
 bool loads_as_usual(void) { return current_settings().has_standard_loads; }
 
+bool pickles_as_usual(void) {
+    pickler_settings settings = current_settings();
+    return settings.has_standard_dumps && settings.has_standard_loads;
+}
+
 PyObject *load_pickle(PyObject *bytes) {
-    return PyObject_Vectorcall(standard_loads, &bytes, 1, NULL);
+    return loads_as_usual() ? PyObject_Vectorcall(standard_loads, &bytes, 1, NULL)
+                            : PyObject_CallMethod(pickler, "loads", "(O)", bytes);
 }

@@ -1,4 +1,4 @@
-/* The pickles of lower-case messages, byte for byte as `MPI.pickle` would make them. */
+/* The pickles of lower-case calls, byte for byte as `MPI.pickle` would make them. */
 #pragma once
 
 #include <Python.h>
@@ -12,4 +12,6 @@ PyObject *dump_pickle(PyObject *object);
 
 /* A function of the program's may count on getting an MPI.buffer. */
 bool loads_as_usual(void);
+/* Whether the program has replaced neither function. */
+bool pickles_as_usual(void);
 PyObject *load_pickle(PyObject *bytes);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "call/request.h"
 #include "frontend/python/buffer_spec.h"
 #include "frontend/python/direct_calls.h"
 #include "mpi/calls.h"
@@ -43,7 +44,7 @@ static PyObject *run_on_one(method *it, PyObject *const *args, size_t count, PyO
 /* ---- Lists ---- */
 
 typedef struct {
-    int count, flag;
+    int first, count, flag; /* It may be only a part of the program's list. */
     int outcome; /* The index, or how many have ended. */
     PyObject **requests; /* With references: the program's list could change during the call. */
     void *handles; /* In MPI's width, as are the statuses. */
@@ -76,12 +77,25 @@ static request_list empty_list_in(word *memory, size_t room) {
                           .statuses = (char *)(memory + 3 * room)};
 }
 
-static bool read_requests(PyObject *given, request_list *list) {
-    PyObject *(*get_item)(PyObject *, Py_ssize_t) =
-        PyList_CheckExact(given) ? PyList_GetItem : PyTuple_GetItem;
+/* A program that drains a long list calls Waitany once for each request. If the first that is left
+   is ours and has ended, the others need not be read. Returns its index, or -1. */
+static int find_ended_at_front(PyObject *given) {
+    for (int i = 0; the_interposer->request_count && i < Py_SIZE(given); i++) {
+        PyObject *request = item(given, i);
+        if (!PyObject_TypeCheck(request, (PyTypeObject *)known.request_types[0])) {
+            break;
+        }
+        if (handle_of(request) != hccl_constants.null_request) {
+            return find_ended_request(request + 1, 1) ? -1 : i;
+        }
+    }
+    return -1;
+}
+
+static bool read_requests(PyObject *given, int count, request_list *list) {
     PyTypeObject *usual = (PyTypeObject *)known.request_types[0];
-    for (int i = 0, count = Py_SIZE(given); i < count; list->count = ++i) {
-        PyObject *request = get_item(given, i);
+    for (int i = 0; i < count; list->count = ++i) {
+        PyObject *request = item(given, list->first + i);
         if (!Py_IS_TYPE(request, usual)) {
             if (!PyObject_TypeCheck(request, (PyTypeObject *)known.request_types[0])) {
                 return false;
@@ -173,6 +187,7 @@ static PyObject *complete_list(method *it, request_list *list, PyObject *given, 
     }
     if (succeeded && has_outcome && takes_one_status(function)) {
         write_request(list, list->outcome);
+        list->outcome += list->first;
         return result_of(function, list);
     }
     for (int i = 0; i < list->count; i++) {
@@ -190,14 +205,16 @@ static PyObject *run_on_list(method *it, PyObject *const *args, size_t count, Py
         !is_plain_sequence(values[REQUESTS]) || Py_SIZE(values[REQUESTS]) > INT_MAX) {
         return run_wrapped(it, args, count, keywords);
     }
-    size_t length = Py_SIZE(values[REQUESTS]);
+    int ended = takes_one_status(it->function) ? find_ended_at_front(values[REQUESTS]) : -1;
+    size_t length = ended < 0 ? Py_SIZE(values[REQUESTS]) : 1;
     word room[LIST_ON_STACK * WORDS_FOR_EACH_REQUEST], statuses, *memory = room;
     if (length > LIST_ON_STACK &&
         !(memory = malloc(length * WORDS_FOR_EACH_REQUEST * sizeof(word)))) {
         return PyErr_NoMemory();
     }
     request_list list = empty_list_in(memory, length);
-    bool is_read = read_requests(values[REQUESTS], &list) &&
+    list.first = larger(ended, 0);
+    bool is_read = read_requests(values[REQUESTS], length, &list) &&
                    (takes_one_status(it->function)
                         ? read_status(values[STATUSES], &statuses)
                         : read_statuses(values[STATUSES], &list, &statuses));

@@ -5,15 +5,26 @@
 
 #include "call/ops.h"
 #include "engine/engine.h"
+#include "frontend/python/method.h"
 
 static struct {
     PyObject *reduce_op, *make_buffer;
     PyObject *functions; /* Its list of the ops that exist, if this MPI holds any lock in them. */
 } mpi4py;
 
+/* Takes over the references to the first two arguments. The third may be left out. */
+static PyObject *call_with(PyObject *function, PyObject *first, PyObject *second, PyObject *third) {
+    PyObject *args[] = {first, second, third};
+    PyObject *result =
+        first && second ? PyObject_Vectorcall(function, args, third ? 3 : 2, NULL) : NULL;
+    Py_XDECREF(first);
+    Py_XDECREF(second);
+    return result;
+}
+
 static PyObject *buffer_at(void *address, int64_t bytes) {
-    return PyObject_CallFunction(mpi4py.make_buffer, "NL", PyLong_FromVoidPtr(address),
-                                 (long long)bytes);
+    return call_with(mpi4py.make_buffer, PyLong_FromVoidPtr(address), PyLong_FromLongLong(bytes),
+                     NULL);
 }
 
 /* With the arguments that mpi4py would give it. */
@@ -25,8 +36,8 @@ static bool call_function(PyObject *function, void *left, void *right, int64_t c
     }
     int64_t bytes = count * type->extent;
     set_handle(datatype, type->handle);
-    PyObject *result = PyObject_CallFunction(function, "NNO", buffer_at(left, bytes),
-                                             buffer_at(right, bytes), datatype);
+    PyObject *result =
+        call_with(function, buffer_at(left, bytes), buffer_at(right, bytes), datatype);
     set_handle(datatype, hccl_constants.null_datatype);
     Py_DECREF(datatype);
     Py_XDECREF(result);
@@ -61,13 +72,7 @@ bool hold_python_op(PyObject *op, hccl_arguments *arguments, held_resources *hel
 
 /* ---- Ops in MPI's own nonblocking calls ---- */
 
-/* Every message asks, so the items are read as PyList_GET_ITEM would. */
-typedef struct {
-    PyVarObject base;
-    PyObject **items;
-} python_list;
-
-/* The list never changes its length. */
+/* Every message asks. The list never changes its length. */
 bool ops_may_hold_lock(void) {
     const python_list *list = (python_list *)mpi4py.functions;
     uintptr_t differences = 0;

@@ -3,29 +3,23 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from mpi4py.MPI import SUM
-from numpy import ndarray
-
 from hccl_mpi.api.base_comm import BaseComm
-from hccl_mpi.api.objects.checks import compare_ops, with_op
+from hccl_mpi.api.objects.checks import compare_ops
 from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
-    HEADER,
+    FORM,
     HEADER_BYTES,
-    INLINE,
-    LONGEST_INLINE,
-    PICKLE,
+    PAYLOAD_BYTES,
+    PAYLOADS_FOLLOW,
     array_for,
     bytes_of,
     deserialize,
-    dumps,
-    loads,
+    read_inline,
+    read_unless_payloads_follow,
     serialize,
 )
 from hccl_mpi.errors import BadValue
-
-_read_inline = INLINE.unpack
 
 
 def barrier(self: BaseComm) -> None:
@@ -39,24 +33,23 @@ def bcast(self: BaseComm, obj: Any, root: int = 0) -> Any:
     if root == buffers.rank:
         header, payload = serialize(obj)
         self._Bcast(header, root)
-        if not payload:
-            return loads(_read_inline(header)[0])
-        self._Bcast(payload, root)
+        if payload:
+            self._Bcast(payload, root)
         return deserialize(header, payload)
     self._Bcast(buffers.one, root)
-    if inline := _read_inline(buffers.one)[0]:
-        return loads(inline)
+    if found := read_inline(buffers.one):
+        return found[0]
     return _receive(buffers.one, lambda room: self._Bcast(room, root))
 
 
 def _receive(header: bytearray, fill: Callable[[memoryview], None]) -> Any:
-    form, length, metadata = HEADER.unpack(header)
-    if form == ARRAY:
-        fill(bytes_of(array := array_for(metadata)))
+    (length,) = PAYLOAD_BYTES.unpack(header)
+    if length and header[FORM] == ARRAY:
+        fill(bytes_of(array := array_for(header)))
         return array
     room = borrow(length)
     fill(payload := room[:length])
-    obj = loads(payload)
+    obj = deserialize(header, payload)
     give_back(room)
     return obj
 
@@ -68,12 +61,8 @@ def gather(self: BaseComm, sendobj: Any, root: int = 0) -> list[Any] | None:
 
 def gather_operands(self: BaseComm, sendobj: Any, root: int, op: Any) -> list[Any] | None:
     buffers = self._object_buffers or self._make_object_buffers()
-    header: bytes | bytearray
-    if type(sendobj) is float:
-        buffers.own_float[0], header, payload = sendobj, buffers.float_header, b""
-    else:
-        header, payload = serialize(sendobj)
-    self._Gather(header if op is None or op is SUM else with_op(header, op), buffers.all, root)
+    header, payload = serialize(sendobj, op)
+    self._Gather(header, buffers.all, root)
     # Only the root knows whether anyone has a payload, unless there is just one other rank.
     if root != buffers.rank:
         if payload or buffers.size > 2:
@@ -81,11 +70,10 @@ def gather_operands(self: BaseComm, sendobj: Any, root: int, op: Any) -> list[An
         return None
     if op is not None:
         compare_ops(self, buffers.all, "reduce")
-    floats = type(sendobj) is float and buffers.forms.tolist() == buffers.all_floats
-    if floats or all(inlined := buffers.read_inline(buffers.all)):
+    if not any(buffers.lengths):
         if buffers.size > 2:
             self._Gatherv(buffers.nothing, buffers.no_payloads, root)
-        return buffers.floats.tolist() if floats else [*map(loads, inlined)]
+        return read_inline(buffers.all)
     return buffers.deserialize_all(*collect_payloads(self, buffers, buffers.size > 2), payload)
 
 
@@ -106,10 +94,7 @@ def allgather(self: BaseComm, sendobj: Any) -> list[Any]:
     buffers = self._object_buffers or self._make_object_buffers()
     header, payload = serialize(sendobj)
     self._Allgather(header, buffers.all)
-    inlined = buffers.read_inline(buffers.all)
-    if all(inlined):
-        return [*map(loads, inlined)]
-    return share_payloads(self, buffers, payload)
+    return read_inline(buffers.all) or share_payloads(self, buffers, payload)
 
 
 def share_payloads(comm: BaseComm, buffers: ObjectBuffers, payload: Any) -> list[Any]:
@@ -125,13 +110,13 @@ def scatter(self: BaseComm, sendobj: Iterable[Any] | None, root: int = 0) -> Any
     buffers = self._object_buffers or self._make_object_buffers()
     if root != buffers.rank:
         self._Scatter(None, buffers.one, root)
-        if inline := _read_inline(buffers.one)[0]:
-            return loads(inline)
+        if found := read_unless_payloads_follow(buffers.one):
+            return found[0]
         return _receive(buffers.one, lambda room: self._Scatterv(None, room, root))
     headers, payloads = _serialize_each(buffers, sendobj)
     self._Scatter(headers, buffers.one, root)
     if payloads is None:
-        return loads(_read_inline(buffers.one)[0])
+        return read_inline(buffers.one)[0]
     own, room, lengths = _line_up(payloads, root)
     self._Scatterv([room, lengths], buffers.nothing, root)
     return deserialize(buffers.one, own)
@@ -142,9 +127,8 @@ def alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
     buffers = self._object_buffers or self._make_object_buffers()
     headers, payloads = _serialize_each(buffers, sendobj)
     self._Alltoall(headers, buffers.all)
-    inlined = buffers.read_inline(buffers.all)
-    if all(inlined):
-        return [*map(loads, inlined)]
+    if found := read_unless_payloads_follow(buffers.all):
+        return found
     own, *outgoing = _line_up(payloads, buffers.rank) if payloads else (b"", *buffers.no_payloads)
     lengths = buffers.lengths.tolist()
     lengths[buffers.rank] = 0
@@ -184,27 +168,17 @@ def _one_for_each(given: Iterable[Any] | None, count: int) -> list[Any]:
 
 def _serialize_each(
     buffers: ObjectBuffers, given: Iterable[Any] | None
-) -> tuple[bytes, list[Any] | None]:
-    """All lie inline or none does. So each receiver sees whether a call for payloads follows."""
-    objects = _one_for_each(given, buffers.size)
-    pickles: list[bytes] = []
-    for obj in objects:
-        if type(obj) is ndarray:
-            return _serialize_as_payloads(objects, pickles)
-        pickles.append(data := dumps(obj))
-        if len(data) > LONGEST_INLINE:
-            return _serialize_as_payloads(objects, pickles)
-    return buffers.write_inline(*pickles), None
-
-
-def _serialize_as_payloads(objects: list[Any], pickles: list[Any]) -> tuple[bytes, list[Any]]:
-    """`pickles` are those of the first objects."""
-    headers = [HEADER.pack(PICKLE, len(each), b"") for each in pickles]
-    for obj in objects[len(pickles) :]:
-        header, payload = serialize(obj, longest_inline=-1)
-        headers.append(header)
-        pickles.append(payload)
-    return b"".join(headers), pickles
+) -> tuple[bytearray, list[Any] | None]:
+    """Each receiver sees only one header, so all of them say whether any object has a payload."""
+    headers, payloads = bytearray(), []
+    for obj in _one_for_each(given, buffers.size):
+        header, payload = serialize(obj)
+        headers += header
+        payloads.append(payload)
+    if not any(payloads):
+        return headers, None
+    headers[PAYLOADS_FOLLOW::HEADER_BYTES] = [True] * buffers.size
+    return headers, payloads
 
 
 def _line_up(payloads: list[Any], rank: int) -> tuple[Any, Any, list[int]]:

@@ -8,17 +8,16 @@ from mpi4py import MPI
 
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.objects import collectives
-from hccl_mpi.api.objects.checks import compare_ops, with_op
+from hccl_mpi.api.objects.checks import compare_ops
 from hccl_mpi.arguments.object_buffers import ObjectBuffers, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
-    FLOAT,
-    HEADER,
+    FIRST_NUMBER,
     HEADER_BYTES,
-    array_for,
     deserialize,
+    read_inline,
+    read_numbers_of_one_op,
     serialize,
-    serialize_operand,
 )
 from hccl_mpi.native import entry
 from hccl_mpi.schedule.collectives import Batch
@@ -48,20 +47,17 @@ _ARRAY_OPS: dict[int, tuple[np.ufunc, str]] = {
 def allreduce(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
     """Reduce to All."""
     buffers = self._object_buffers or self._make_object_buffers()
-    header, payload = _share_headers(self, buffers, sendobj, op, "allreduce")
+    header, payload = serialize(sendobj, op)
+    self._Allgather(header, buffers.all)
     # A user's op may answer differently on each rank, so the ranks must not each call it.
-    if type(op) is _Op and op.is_predefined:
-        forms = buffers.forms.tolist()
-        if forms == buffers.all_floats:
-            return _fold(buffers, buffers.floats.tolist(), op)
-        if forms == buffers.all_ints:
-            return _fold(buffers, buffers.ints.tolist(), op)
-        if max(forms) <= FLOAT:
-            return _fold(buffers, _inline_operands(buffers), op)
-        if _suits_kernels(buffers, header, sendobj, op):
-            result = np.empty_like(sendobj)
-            self._Allreduce(sendobj.ravel("A"), result.ravel("A"), op)
-            return result
+    is_predefined = op is _SUM or (type(op) is _Op and op.is_predefined)
+    if is_predefined and (numbers := read_numbers_of_one_op(buffers.all)):
+        return _fold(buffers, numbers, op)
+    compare_ops(self, buffers.all, "allreduce")
+    if type(op) is _Op and _suits_kernels(buffers, header, sendobj, op):
+        result = np.empty_like(sendobj)
+        self._Allreduce(sendobj.ravel("A"), result.ravel("A"), op)
+        return result
     return collectives.bcast(self, _fold_at(self, buffers, header, payload, op, 0))
 
 
@@ -105,7 +101,7 @@ def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
     if total:
         operands = collectives.share_payloads(comm, buffers, payload)
     else:
-        operands = _inline_operands(buffers)
+        operands = read_inline(buffers.all)
     # The tree's result: each set bit of the rank stands for a block of the ranks before it.
     for left, right in buffers.pairs:
         if 2 * right - left <= rank:
@@ -119,22 +115,12 @@ def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
 
 def _share_headers(
     comm: BaseComm, buffers: ObjectBuffers, sendobj: Any, op: Operator, name: str
-) -> tuple[bytes | bytearray, Any]:
+) -> tuple[bytes, Any]:
     """Returns this rank's header and payload."""
-    header: bytes | bytearray
-    if type(sendobj) is float:
-        buffers.own_float[0], header, payload = sendobj, buffers.float_header, b""
-    else:
-        header, payload = serialize_operand(sendobj)
-    if op is not _SUM:
-        header = with_op(header, op)
+    header, payload = serialize(sendobj, op)
     comm._Allgather(header, buffers.all)
     compare_ops(comm, buffers.all, name)
     return header, payload
-
-
-def _inline_operands(buffers: ObjectBuffers) -> list[Any]:
-    return [deserialize(each, b"") for each in buffers.read_headers(buffers.all)]
 
 
 def _fold(buffers: ObjectBuffers, operands: list[Any], op: Operator) -> Any:
@@ -143,9 +129,7 @@ def _fold(buffers: ObjectBuffers, operands: list[Any], op: Operator) -> Any:
     return operands[0]
 
 
-def _suits_kernels(
-    buffers: ObjectBuffers, header: bytes | bytearray, sendobj: Any, op: MPI.Op
-) -> bool:
+def _suits_kernels(buffers: ObjectBuffers, header: bytes, sendobj: Any, op: MPI.Op) -> bool:
     return (
         buffers.forms[0] == ARRAY
         and buffers.all == header * buffers.size
@@ -155,7 +139,7 @@ def _suits_kernels(
 
 
 def _is_too_much(buffers: ObjectBuffers) -> bool:
-    many = buffers.size > MOST_RANKS_TO_FOLD and max(buffers.forms) > FLOAT
+    many = buffers.size > MOST_RANKS_TO_FOLD and min(buffers.forms) < FIRST_NUMBER
     return many or sum(buffers.lengths) > MOST_BYTES_TO_FOLD
 
 
@@ -175,15 +159,18 @@ def _fold_at(
 
 def _gather_and_fold_array(comm: BaseComm, buffers: ObjectBuffers, own: Any, op: Operator) -> Any:
     """The root's side of `gather`."""
-    serialized, payload = serialize(own)
-    comm._Gather(header := with_op(serialized, op), buffers.all, buffers.rank)
+    header, payload = serialize(own, op)
+    comm._Gather(header, buffers.all, buffers.rank)
     compare_ops(comm, buffers.all, "reduce")
     room, lengths = collectives.collect_payloads(comm, buffers, buffers.size > 2)
     if not (type(op) is _Op and _suits_kernels(buffers, header, own, op)):
         return _fold(buffers, buffers.deserialize_all(room, lengths, payload), op)
     # It works where the others' arrays arrived, with no array in between.
-    metadata, ufunc = HEADER.unpack_from(buffers.all)[2], _ARRAY_OPS[op.handle][0]
-    arrays = [array_for(metadata, room[other * own.nbytes :]) for other in range(buffers.size - 1)]
+    ufunc = _ARRAY_OPS[op.handle][0]
+    arrays = [
+        np.ndarray(own.shape, own.dtype, room, other * own.nbytes, own.strides)
+        for other in range(buffers.size - 1)
+    ]
     arrays.insert(buffers.rank, own.copy("A"))
     result = arrays[buffers.rank]
     for left, right in buffers.pairs:
