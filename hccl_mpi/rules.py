@@ -90,6 +90,7 @@ ONE_ROUND = "one round, straight to the reader"
 OVERLAP = "one round in short slices, so that the reader starts while the writer goes on"
 FEW_MESSAGES = "small data, so the fewest messages"
 FEW_TURNS = "ranks share cores, so one of them does all the work in one turn"
+ONE_TURN = "ranks share cores, and one round takes only one turn of each"
 SHARED_WORK = "every rank sums one slice of the vector"
 PIPELINE = "a pipeline with one sum for each rank"
 FEW_OPS = "a user's op is slow, so the fewest calls of it"
@@ -109,11 +110,15 @@ def _for_a_users_op(link: LinkKind) -> tuple[Rule, ...]:
     )
 
 
+_in_one_turn = partial(Rule, ALLREDUCE, "mesh_one_shot", SHARED, ONE_TURN, oversubscribed=True)
+
 _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
     Rule(ONE_WAY, "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 4, up_to(128 * KIB), PAIR),
     Rule(ONE_WAY, "mesh_one_shot", SHARED, OVERLAP, 64 * KIB, 2, up_to(512 * KIB), PAIR),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 128 * KIB, ranks=PAIR),
+    _in_one_turn(nbytes=up_to(32 * KIB), ranks=up_to(4)),
+    _in_one_turn(nbytes=up_to(KIB), ranks=up_to(8)),
     Rule(
         ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True
     ),

@@ -81,14 +81,21 @@ static PyObject *free_object(method *it, PyObject *const *args, size_t count, Py
     if (is_usual && !attributes) {
         return NULL;
     }
-    is_usual = is_usual && PyDict_Size(attributes) == 1 && PyDict_GetItem(attributes, session_name);
+    PyObject *own = is_usual && PyDict_Size(attributes) == 1
+                        ? PyDict_GetItem(attributes, session_name)
+                        : NULL;
+    /* mpi4py frees without the GIL. A last use that ended there would need a deferred call. */
+    communicator *comm = own && own != Py_None ? use_communicator(comm_of(own)) : NULL;
     /* It is looked up each time, since the pytest plugin replaces mpi4py's. */
-    PyObject *next = is_usual ? PyObject_GetAttr((PyObject *)intracomm_class, free_name)
-                              : Py_NewRef(it->mpis_method);
+    PyObject *next = comm ? PyObject_GetAttr((PyObject *)intracomm_class, free_name)
+                          : Py_NewRef(it->mpis_method);
     PyObject *result = next ? PyObject_Vectorcall(next, args, count, keywords) : NULL;
     Py_XDECREF(next);
-    if (result && is_usual) {
+    if (result && comm) {
         PyDict_Clear(attributes);
+    }
+    if (comm) {
+        release_communicator(comm);
     }
     Py_XDECREF(attributes);
     return result;
