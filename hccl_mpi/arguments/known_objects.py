@@ -18,6 +18,16 @@ from hccl_mpi.native.elements import BFLOAT16, DATETIME, KERNEL_TYPES, Element, 
 Description = tuple[int, int, int, int, bool, str]
 
 _UNKNOWN = 0, 0, 0, 0, False, ""
+# Even where MPICH lets go of its global lock for an op, it keeps one that every test needs.
+_OPS_HOLD_A_LOCK = MPI.get_vendor()[0] != "Open MPI"
+
+# If mpi4py was imported just now, its list of ops is among these. A search of all objects would
+# cost a large program more than the rest of the set-up.
+_young_tables = [
+    each
+    for each in (gc.get_objects(0) if _OPS_HOLD_A_LOCK else ())
+    if type(each) is list and len(each) in range(8, 1000) and each[0] is each[-1] is None
+]
 
 
 @cache
@@ -28,8 +38,7 @@ def register_objects() -> None:
         *(MPI.IN_PLACE, MPI.BOTTOM, MPI.Exception, _describe, as_array),
         *(viewed_memory, arrays_at, stream_of),
     )
-    # Even where MPICH lets go of its global lock for an op, it keeps one that every test needs.
-    functions = None if MPI.get_vendor()[0] == "Open MPI" else _list_of_python_ops()
+    functions = _list_of_python_ops() if _OPS_HOLD_A_LOCK else None
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)
 
 
@@ -43,7 +52,8 @@ def _list_of_python_ops() -> list[Any] | None:
         op = MPI.Op.Create(marker)
     except RuntimeError:  # The list is full.
         return [marker]
-    found = [each for each in gc.get_referrers(marker) if isinstance(each, list)]
+    found = [each for each in _young_tables if id(marker) in map(id, each)]
+    found = found or [each for each in gc.get_referrers(marker) if isinstance(each, list)]
     op.Free()
     return found[0] if found else None
 

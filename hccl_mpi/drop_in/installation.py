@@ -108,6 +108,7 @@ class _ImportWatcher:
         was_started = ctypes.c_int()
         ctypes.CDLL(module.__spec__.origin).MPI_Initialized(ctypes.byref(was_started))
         self.is_importing = True
-        self._loader.exec_module(module)
-        sys.meta_path.remove(self)
-        _take_over(sets_up_now=not was_started.value)
+        with collection_paused():  # Set-up also looks for one of its objects among the youngest.
+            self._loader.exec_module(module)
+            sys.meta_path.remove(self)
+            _take_over(sets_up_now=not was_started.value)

@@ -154,3 +154,23 @@ def test_the_selector_loads_again_after_its_import_was_undone_or_interrupted():
 def test_a_warning_appears_even_if_logging_cannot_be_imported():
     job = mpi_job(1, "-c", WARNING_WITHOUT_FILES)
     assert (job.returncode, job.stderr) == (0, "rank 7: no room\n")
+
+
+LATE_INIT = """\
+import gc, sys
+import mpi4py
+mpi4py.rc.initialize = False
+searches = []
+sys.addaudithook(lambda event, _: event == "gc.get_referrers" and searches.append(event))
+from mpi4py import MPI
+gc.collect()
+MPI.Init()
+if found := MPI.COMM_WORLD.gather((searches, gc.isenabled())):
+    print(*found)
+MPI.Finalize()
+"""
+
+
+def test_set_up_does_not_search_all_of_the_programs_objects():
+    job = mpi_job(2, "-m", "hccl_mpi", "-c", LATE_INIT)
+    assert job.stdout == "([], True) ([], True)\n", job.stderr
