@@ -286,7 +286,8 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
     arguments->signature = (hccl_signature){0, given->root, collective, HCCL_UINT8, op, HCCL_UINT8};
     buffer_form forms[2];
     call_buffer buffers[2];
-    *checked = (checked_call){.in_place = choose_forms(comm, given, forms)};
+    *checked = (checked_call){.in_place = choose_forms(comm, given, forms),
+                              .datatypes_freed = hccl_datatypes_freed};
     for (int side = SENT; side <= RECEIVED; side++) {
         call_buffer *buffer = &buffers[side];
         buffer->name = collective == HCCL_BCAST ? "buf" : side == SENT ? "sendbuf" : "recvbuf";
@@ -303,8 +304,8 @@ bool check_call(communicator *comm, given_call *given, hccl_arguments *arguments
         if (forms[side].role && buffer->total) {
             const user_memory *memory = &buffer->memory;
             checked->bytes[side] = buffer->reach.high;
-            checked->leaves_view |= !memory->address || buffer->reach.low < 0 ||
-                                    (memory->has_length && buffer->reach.high > memory->bytes);
+            checked->reaches_outside |= !memory->address || buffer->reach.low < 0 ||
+                                        (memory->has_length && buffer->reach.high > memory->bytes);
         }
     }
     /* Without one of the two, the other stands for both. */

@@ -35,12 +35,13 @@ typedef struct given_call {
 
 typedef struct {
     bool in_place;
-    bool leaves_view; /* Its data does not lie between a buffer's address and its end. */
+    bool reaches_outside; /* Some data does not lie between its buffer's address and end. */
     hccl_reason reason; /* If only MPI can run it. */
     /* For a call with no tables: how far it reaches into each buffer, their datatypes if those are
        derived, and the sides of its input and its output. */
     int64_t bytes[2];
     const hccl_datatype *derived_types[2];
+    uint64_t datatypes_freed; /* Before the check. After one more, those two may be gone. */
     int input, output;
 } checked_call;
 

@@ -13,7 +13,6 @@ enum { CALLS_BEFORE_SLOTS = 4 };
 typedef struct recent_call {
     uintptr_t words[KEY_WORDS];
     uint64_t shape;
-    uint64_t datatypes_freed; /* After one more, its derived ones may be gone. */
     plan_entry *plan;
     checked_call checked;
     hccl_arguments arguments;
@@ -65,7 +64,7 @@ static bool lie_apart(const call_key *key, const checked_call *checked) {
 
 static bool hold_derived_types(const recent_call *it, held_resources *held) {
     const hccl_datatype *const *types = it->checked.derived_types;
-    if ((types[SENT] || types[RECEIVED]) && it->datatypes_freed != hccl_datatypes_freed) {
+    if ((types[SENT] || types[RECEIVED]) && it->checked.datatypes_freed != hccl_datatypes_freed) {
         return false;
     }
     for (int side = SENT; side <= RECEIVED; side++) {
@@ -105,7 +104,7 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
     bool has_lists = has_lengths(collective) && collective != HCCL_NEIGHBOR_ALLGATHER &&
                      collective != HCCL_NEIGHBOR_ALLTOALL;
     if (!may_use_slots(comm) || !family->keeps_plans || family->logs_calls ||
-        arguments->user_op || arguments->device_work || has_lists || checked->leaves_view ||
+        arguments->user_op || arguments->device_work || has_lists || checked->reaches_outside ||
         !lie_apart(key, checked)) {
         return;
     }
@@ -117,7 +116,6 @@ void remember_call(communicator *comm, const call_key *key, const hccl_call *cal
         release_plan(it->plan);
         memcpy(it->words, key->words, sizeof it->words);
         it->shape = comm->shape;
-        it->datatypes_freed = hccl_datatypes_freed;
         it->plan = plan;
         it->checked = *checked;
         it->arguments = *arguments;

@@ -1,6 +1,6 @@
-/* A loop makes the same calls again and again, but for where their buffers lie. Those with no
-   lists are not checked a second time, which saves up to a third of a small call. MPI forbids two
-   threads to start calls on one communicator at once, so there is no lock. */
+/* A loop makes the same calls again and again, but for where their buffers lie. The usual ones are
+   not checked a second time, which saves up to a third of a small call. MPI forbids two threads to
+   start calls on one communicator at once, so there is no lock. */
 #pragma once
 
 #include "call/checker.h"

@@ -53,6 +53,6 @@ bool hccl_learn_datatypes(const hccl_datatype_facts *facts, const hccl_named_dat
 
 /* ---- From here on for C only ---- */
 
-/* Counts those with a record. While it stands still, a record that was acquired once still exists. */
+/* While it stands still, a record that was acquired once still exists. */
 extern _Atomic uint64_t hccl_datatypes_freed;
 void hccl_acquire_datatype_again(const hccl_datatype *derived);

@@ -6,6 +6,7 @@
 #include "engine/lifecycle.h"
 #include "to_python/gil.h"
 
+PyObject *session_name;
 static PyTypeObject *session_class;
 
 PyObject *session_of(communicator *comm) {
@@ -145,6 +146,7 @@ int add_session(PyObject *module) {
         {Py_tp_dealloc, deallocate}, {Py_tp_methods, methods}, {Py_tp_getset, properties}, {0}};
     PyType_Spec spec = {"hccl_mpi.NativeSession", sizeof(session), 0,
                         Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
+    session_name = PyUnicode_InternFromString("_opened");
     PyObject *type = PyType_FromSpec(&spec);
     return !type || PyModule_AddObject(module, "NativeSession", type) ||
            PyModule_AddFunctions(module, functions);

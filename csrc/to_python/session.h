@@ -11,6 +11,9 @@ typedef struct {
     communicator *comm;
 } session;
 
+/* The attribute in which a communicator's object keeps its session, or None. */
+extern PyObject *session_name;
+
 static inline communicator *comm_of(PyObject *object) { return ((session *)object)->comm; }
 
 /* The caller has a use of the communicator. The session then lives until all such uses end. */

@@ -39,6 +39,7 @@ def register_objects() -> None:
         *(viewed_memory, arrays_at, stream_of),
     )
     functions = _list_of_python_ops() if _OPS_HOLD_A_LOCK else None
+    _young_tables.clear()  # Some may be the program's.
     entry.learn_ops(MPI.Op.__reduce__, MPI.buffer.fromaddress, functions)
 
 

@@ -14,7 +14,7 @@ HEADER_BYTES: int = ffi.sizeof("hccl_object_header")
 FORM, OP, PAYLOADS_FOLLOW = (
     int(ffi.offsetof("hccl_object_header", field)) for field in ("form", "op", "payloads_follow")
 )
-PAYLOAD_BYTES = Struct(f"q{HEADER_BYTES - 8}x")
+PAYLOAD_BYTES = Struct(f"q{HEADER_BYTES - 8}x")  # A header starts with them.
 
 ARRAY: int = lib.HCCL_PLAIN_ARRAY
 FIRST_NUMBER: int = lib.HCCL_PYTHON_FLOAT
@@ -23,9 +23,11 @@ FIRST_NUMBER: int = lib.HCCL_PYTHON_FLOAT
 serialize: Callable[..., tuple[bytes, Any]] = entry.serialize
 deserialize: Callable[[Header, Any], Any] = entry.deserialize
 array_for: Callable[[Header], np.ndarray[Any, Any]] = entry.array_for
-read_inline: Callable[[Header], list[Any]] = entry.read_inline
-read_unless_payloads_follow: Callable[[Header], list[Any]] = entry.read_unless_payloads_follow
-read_numbers_of_one_op: Callable[[Header], list[Any]] = entry.read_numbers_of_one_op
+# These give a list of the objects in a row of headers, or None.
+_Reader = Callable[[Header], list[Any] | None]
+read_inline: _Reader = entry.read_inline
+read_unless_payloads_follow: _Reader = entry.read_unless_payloads_follow
+read_numbers_of_one_op: _Reader = entry.read_numbers_of_one_op
 
 
 def bytes_of(array: np.ndarray[Any, Any]) -> memoryview:

@@ -157,20 +157,26 @@ def test_a_warning_appears_even_if_logging_cannot_be_imported():
 
 
 LATE_INIT = """\
-import gc, sys
+import gc, sys, weakref
 import mpi4py
 mpi4py.rc.initialize = False
 searches = []
 sys.addaudithook(lambda event, _: event == "gc.get_referrers" and searches.append(event))
+gc.collect()
+table = [None] * 33
 from mpi4py import MPI
+table[1] = {"own"}
+own = weakref.ref(table[1])
+del table
 gc.collect()
 MPI.Init()
+assert own() is None
 if found := MPI.COMM_WORLD.gather((searches, gc.isenabled())):
     print(*found)
 MPI.Finalize()
 """
 
 
-def test_set_up_does_not_search_all_of_the_programs_objects():
+def test_set_up_neither_searches_nor_keeps_the_programs_objects():
     job = mpi_job(2, "-m", "hccl_mpi", "-c", LATE_INIT)
     assert job.stdout == "([], True) ([], True)\n", job.stderr

@@ -1,5 +1,6 @@
 """The lower-case collectives give what mpi4py's own give."""
 
+import copy
 import json
 import operator
 import time
@@ -231,12 +232,18 @@ def test_a_scan_does_not_meet_a_batch_of_another_thread(comm):
 
 
 def test_the_programs_own_pickle_is_used(comm):
-    MPI.pickle.__init__(lambda obj: json.dumps(obj).encode(), lambda data: json.loads(bytes(data)))
+    MPI.pickle.__init__(lambda obj: json.dumps(obj).encode(), lambda got: json.loads(got.tobytes()))
     try:
         assert comm.allgather((rank,) * 200 ** (rank % 2))[0] == [0]
         assert comm.bcast((1, 2)) == [1, 2]
+        assert type(comm.bcast(np.float64(2))) is float
     finally:
         MPI.pickle.__init__()
+
+
+def test_a_table_of_methods_can_be_copied(comm):
+    methods = [type(comm).bcast, type(comm).Bcast]
+    assert copy.deepcopy(methods) == methods == [*map(copy.copy, methods)]
 
 
 def test_bad_arguments_leave_the_communicator_usable(comm):

@@ -6,7 +6,7 @@
 #include "to_python/callbacks.h"
 #include "to_python/session.h"
 
-static PyObject *session_name, *free_name, *no_arguments;
+static PyObject *free_name, *no_arguments;
 
 /* Of hccl_mpi/api/base_comm.py. */
 static PyTypeObject *intracomm_class;
@@ -156,7 +156,6 @@ int add_constructors(PyObject *module) {
         {"derive", derive, METH_VARARGS, NULL},
         {0},
     };
-    session_name = PyUnicode_InternFromString("_opened");
     free_name = PyUnicode_InternFromString("Free");
     no_arguments = PyTuple_New(0);
     return PyModule_AddFunctions(module, functions);

@@ -84,12 +84,17 @@ static PyObject *bind_to(PyObject *self, PyObject *instance, PyObject *Py_UNUSED
     return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
+/* Like a function, it is its own copy. */
+static PyObject *copy_of(PyObject *self, PyObject *Py_UNUSED(memo)) { return Py_NewRef(self); }
+
 int add_method_type(PyObject *module) {
     static PyMemberDef members[] = {
         {"__dictoffset__", T_PYSSIZET, offsetof(method, attributes), READONLY, NULL},
         {"__vectorcalloffset__", T_PYSSIZET, offsetof(method, body), READONLY, NULL},
         {0},
     };
+    static PyMethodDef methods[] = {
+        {"__copy__", copy_of, METH_NOARGS, NULL}, {"__deepcopy__", copy_of, METH_O, NULL}, {0}};
     static PyGetSetDef properties[] = {{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}};
     static PyMethodDef functions[] = {
         {"set_class_attribute", set_class_attribute, METH_VARARGS, NULL},
@@ -97,6 +102,7 @@ int add_method_type(PyObject *module) {
     };
     PyType_Slot slots[] = {{Py_tp_call, PyVectorcall_Call},
                            {Py_tp_descr_get, bind_to},
+                           {Py_tp_methods, methods},
                            {Py_tp_members, members},
                            {Py_tp_getset, properties},
                            {0}};

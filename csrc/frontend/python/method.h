@@ -25,9 +25,11 @@ struct method {
     int parameter_count, roles[MOST_PARAMETERS];
     PyObject *names[MOST_PARAMETERS], *defaults[MOST_PARAMETERS]; /* NULL for no default. */
     union {
-        PyObject *reason;             /* Of a counted one. */
-        PyObject *refuse_nested_call; /* Of a lower-case collective. */
-        int kind;                     /* Of a constructor. */
+        PyObject *reason; /* Of a counted one. */
+        int kind;         /* Of a constructor. */
+        struct {
+            PyObject *method_in_python, *refuse_nested_call; /* Of a lower-case collective. */
+        };
         struct {
             const char *name; /* Of a collective's blocking form. */
             int collective, is_typed, mode;

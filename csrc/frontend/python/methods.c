@@ -5,7 +5,7 @@
 #include "to_python/callbacks.h"
 #include "to_python/session.h"
 
-static PyObject *session_name, *counts_name;
+static PyObject *counts_name;
 
 /* The interposer lets its collectives and constructors pass. */
 static PyObject *call_in_mpi(PyObject *function, PyObject *const *args, size_t count,
@@ -193,7 +193,6 @@ int add_methods(PyObject *module) {
          METH_FASTCALL | METH_KEYWORDS, NULL},
         {0},
     };
-    session_name = PyUnicode_InternFromString("_opened");
     counts_name = PyUnicode_InternFromString("_handed_to_mpi");
     return PyModule_AddFunctions(module, functions);
 }

@@ -82,7 +82,7 @@ static PyObject *read_number(const header *it) {
     return scalar;
 }
 
-/* ---- Arrays of which a pickle would keep only the dtype, the shape, the order and the bytes ---- */
+/* ---- Arrays of which a pickle would keep only the dtype, shape, order and bytes ---- */
 
 static Py_ssize_t shape_bytes(int dimension_count) { return dimension_count * sizeof(Py_ssize_t); }
 
@@ -145,7 +145,7 @@ static PyObject *read_array(const header *it, PyObject *payload) {
     return array;
 }
 
-/* ---- Small objects of built-in types. To set a pickler up takes longer than all of marshal. ---- */
+/* ---- Small objects of built-in types, for which marshal is faster than pickle ---- */
 
 /* Later versions keep track of objects that occur twice, which takes as long as a pickle. */
 enum { MARSHAL_VERSION = 2, MARSHALLED_ITEM_BYTES = 5 };
@@ -196,7 +196,7 @@ static bool suits_marshal(PyObject *object, marshal_trial *trial) {
 
 /* It declines, perhaps with an exception set. */
 static bool write_marshalled(PyObject *object, header *it) {
-    bool suits = suits_marshal(object, &(marshal_trial){.room = DATA_ROOM}) && pickles_as_usual();
+    bool suits = suits_marshal(object, &(marshal_trial){.room = DATA_ROOM});
     PyObject *bytes = suits ? PyMarshal_WriteObjectToString(object, MARSHAL_VERSION) : NULL;
     if (bytes && append_data(it, PyBytes_AsString(bytes), Py_SIZE(bytes))) {
         it->form = HCCL_MARSHALLED;
@@ -226,14 +226,17 @@ static PyObject *read_short_pickle(const header *it) {
 }
 
 PyObject *write_object(PyObject *object, bool is_operand, header *it) {
-    if (write_number(object, it) || write_marshalled(object, it)) {
+    bool may_skip_pickle = pickles_as_usual();
+    if (((is_operand || may_skip_pickle) && write_number(object, it)) ||
+        (may_skip_pickle && write_marshalled(object, it))) {
         return Py_NewRef(no_payload);
     }
     if (PyErr_Occurred()) {
         return NULL;
     }
     bool is_array = Py_IS_TYPE(object, known.array_type) && describe_array(as_array(object), it);
-    PyObject *payload = is_array ? write_elements(object, is_operand, it) : write_pickle(object, it);
+    PyObject *payload =
+        is_array ? write_elements(object, is_operand, it) : write_pickle(object, it);
     it->payload_bytes = payload ? PyObject_Size(payload) : 0;
     it->payloads_follow = it->payload_bytes > 0;
     return payload;

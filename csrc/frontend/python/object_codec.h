@@ -9,7 +9,8 @@
 /* (np.float64, np.int64, np.empty, the dtypes of plain arrays, a function for an array's bytes) */
 PyObject *learn_serialization(PyObject *module, PyObject *args);
 
-/* Fills in a cleared header, and returns the payload. An operand's array is always a payload. */
+/* Fills in a cleared header, and returns the payload. Of a reduction's operands, every rank must
+   see which are numbers, and an array is always a payload. */
 PyObject *write_object(PyObject *object, bool is_operand, hccl_object_header *it);
 /* The object shares no memory with the payload. */
 PyObject *read_object(const hccl_object_header *it, PyObject *payload);

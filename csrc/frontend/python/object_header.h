@@ -21,6 +21,6 @@ typedef struct {
     uint8_t form, op;
     uint8_t payloads_follow; /* For this object, or for another of the same call. */
     uint8_t data_bytes;
-    uint8_t dtype, is_fortran, dimension_count; /* Of an array, whose `data` starts with its shape. */
+    uint8_t dtype, is_fortran, dimension_count; /* Of an array. Its shape leads `data`. */
     char data[241];
 } hccl_object_header;

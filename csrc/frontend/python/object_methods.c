@@ -7,8 +7,6 @@
 
 typedef hccl_object_header header;
 
-static PyObject *opened_name;
-
 /* ---- Writing ---- */
 
 static int code_of_op(PyObject *op) {
@@ -50,6 +48,7 @@ static PyObject *deserialize(PyObject *Py_UNUSED(module), PyObject *const *args,
     return it ? read_object(it, args[1]) : NULL;
 }
 
+/* (an array's header) */
 static PyObject *array_for(PyObject *Py_UNUSED(module), PyObject *row) {
     const header *it = headers_in(row);
     return it ? new_array(it) : NULL;
@@ -86,6 +85,7 @@ static bool is_like_operand(const header *it, const header *first) {
     return it->form >= HCCL_PYTHON_FLOAT && it->op == first->op;
 }
 
+/* None if any has a payload. */
 static PyObject *read_inline(PyObject *Py_UNUSED(module), PyObject *headers) {
     return read_all(headers, holds_its_object);
 }
@@ -94,6 +94,7 @@ static PyObject *read_unless_payloads_follow(PyObject *Py_UNUSED(module), PyObje
     return read_all(headers, ends_the_call);
 }
 
+/* None if any is no number, or was given with another op than the first. */
 static PyObject *read_numbers_of_one_op(PyObject *Py_UNUSED(module), PyObject *headers) {
     return read_all(headers, is_like_operand);
 }
@@ -103,9 +104,9 @@ static PyObject *read_numbers_of_one_op(PyObject *Py_UNUSED(module), PyObject *h
 static PyObject *run_exclusively(method *it, PyObject *const *args, size_t count,
                                  PyObject *keywords) {
     if (!ARGUMENT_COUNT(count)) {
-        return PyObject_Vectorcall(it->mpis_method, args, count, keywords); /* For its TypeError. */
+        return PyObject_Vectorcall(it->method_in_python, args, count, keywords); /* It raises. */
     }
-    PyObject *owner = PyObject_GetAttr(args[0], opened_name), *result = NULL;
+    PyObject *owner = PyObject_GetAttr(args[0], session_name), *result = NULL;
     if (owner == Py_None) {
         Py_DECREF(owner);
         owner = PyObject_GetAttrString(args[0], "_session");
@@ -114,7 +115,7 @@ static PyObject *run_exclusively(method *it, PyObject *const *args, size_t count
         result = PyObject_CallNoArgs(it->refuse_nested_call);
     } else if (owner) {
         comm_of(owner)->is_moving_objects = true;
-        result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+        result = PyObject_Vectorcall(it->method_in_python, args, count, keywords);
         comm_of(owner)->is_moving_objects = false;
     }
     Py_XDECREF(owner);
@@ -124,7 +125,7 @@ static PyObject *run_exclusively(method *it, PyObject *const *args, size_t count
 /* (the method in Python, a function that raises the error for a call inside another) */
 static PyObject *make_exclusive(PyObject *Py_UNUSED(module), PyObject *args) {
     method *it = new_method(args, run_exclusively);
-    return it && PyArg_ParseTuple(args, "OO", &it->mpis_method, &it->refuse_nested_call)
+    return it && PyArg_ParseTuple(args, "OO", &it->method_in_python, &it->refuse_nested_call)
                ? (PyObject *)it
                : NULL;
 }
@@ -141,6 +142,5 @@ int add_object_methods(PyObject *module) {
         {"read_numbers_of_one_op", read_numbers_of_one_op, METH_O, NULL},
         {0},
     };
-    opened_name = PyUnicode_InternFromString("_opened");
     return PyModule_AddFunctions(module, functions);
 }

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "frontend/python/known_objects.h"
 #include "frontend/python/method.h"
 
 static PyObject *pickler, *standard_dumps, *standard_loads;
@@ -105,6 +106,9 @@ bool pickles_as_usual(void) {
 }
 
 PyObject *load_pickle(PyObject *bytes) {
-    return loads_as_usual() ? PyObject_Vectorcall(standard_loads, &bytes, 1, NULL)
-                            : PyObject_CallMethod(pickler, "loads", "(O)", bytes);
+    if (loads_as_usual()) {
+        return PyObject_Vectorcall(standard_loads, &bytes, 1, NULL);
+    }
+    PyObject *buffer = PyObject_Vectorcall((PyObject *)known.buffer_type, &bytes, 1, NULL);
+    return buffer ? PyObject_CallMethod(pickler, "loads", "(N)", buffer) : NULL;
 }

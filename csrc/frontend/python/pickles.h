@@ -10,7 +10,7 @@ PyObject *learn_pickles(PyObject *module, PyObject *args);
 /* Gives whatever the program's own function returns, which should be bytes. */
 PyObject *dump_pickle(PyObject *object);
 
-/* A function of the program's may count on getting an MPI.buffer. */
+/* Else it is a function of the program's, which may count on getting an MPI.buffer. */
 bool loads_as_usual(void);
 /* Whether the program has replaced neither function. */
 bool pickles_as_usual(void);

@@ -86,7 +86,7 @@ static int find_ended_at_front(PyObject *given) {
             break;
         }
         if (handle_of(request) != hccl_constants.null_request) {
-            return find_ended_request(request + 1, 1) ? -1 : i;
+            return find_ended_request(request + 1, 1) == 0 ? i : -1;
         }
     }
     return -1;

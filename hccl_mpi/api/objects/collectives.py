@@ -116,7 +116,7 @@ def scatter(self: BaseComm, sendobj: Iterable[Any] | None, root: int = 0) -> Any
     headers, payloads = _serialize_each(buffers, sendobj)
     self._Scatter(headers, buffers.one, root)
     if payloads is None:
-        return read_inline(buffers.one)[0]
+        return deserialize(buffers.one, b"")
     own, room, lengths = _line_up(payloads, root)
     self._Scatterv([room, lengths], buffers.nothing, root)
     return deserialize(buffers.one, own)

@@ -95,13 +95,10 @@ def _scan(comm: BaseComm, sendobj: Any, op: Operator, inclusive: bool) -> Any:
     total, rank = sum(buffers.lengths), buffers.rank
     is_few = buffers.size <= MOST_RANKS_TO_GATHER and total <= MOST_BYTES_TO_SCAN_ALONE
     # A user's op may change its operands, and must then do so as it does in mpi4py's tree.
-    is_plain = type(op) is _Op and op.is_predefined
-    if (total and not (is_few and is_plain)) or _is_too_much(buffers):
+    is_predefined = type(op) is _Op and op.is_predefined
+    if (total and not (is_few and is_predefined)) or _is_too_much(buffers):
         return Tree(comm, op).scan(deserialize(header, payload), inclusive)
-    if total:
-        operands = collectives.share_payloads(comm, buffers, payload)
-    else:
-        operands = read_inline(buffers.all)
+    operands = read_inline(buffers.all) or collectives.share_payloads(comm, buffers, payload)
     # The tree's result: each set bit of the rank stands for a block of the ranks before it.
     for left, right in buffers.pairs:
         if 2 * right - left <= rank:
