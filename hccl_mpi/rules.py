@@ -110,15 +110,21 @@ def _for_a_users_op(link: LinkKind) -> tuple[Rule, ...]:
     )
 
 
-_in_one_turn = partial(Rule, ALLREDUCE, "mesh_one_shot", SHARED, ONE_TURN, oversubscribed=True)
-
 _THROUGH_SHARED_MEMORY = (
     Rule(ALLREDUCE, "mesh_two_shot", SHARED, SHARED_WORK, MIB, 1, MIDDLING, PAIR),
     Rule(ONE_WAY, "mesh_one_shot", SHARED, OVERLAP, 32 * KIB, 4, up_to(128 * KIB), PAIR),
     Rule(ONE_WAY, "mesh_one_shot", SHARED, OVERLAP, 64 * KIB, 2, up_to(512 * KIB), PAIR),
     Rule(SUMS, "mesh_one_shot", SHARED, ONE_ROUND, 128 * KIB, ranks=PAIR),
-    _in_one_turn(nbytes=up_to(32 * KIB), ranks=up_to(4)),
-    _in_one_turn(nbytes=up_to(KIB), ranks=up_to(8)),
+    # On more ranks, its many messages slow a series of nonblocking calls down.
+    Rule(
+        ALLREDUCE,
+        "mesh_one_shot",
+        SHARED,
+        ONE_TURN,
+        nbytes=up_to(32 * KIB),
+        ranks=up_to(4),
+        oversubscribed=True,
+    ),
     Rule(
         ALLREDUCE, "star", SHARED, FEW_TURNS, 128 * KIB, nbytes=up_to(64 * KIB), oversubscribed=True
     ),
