@@ -1,6 +1,9 @@
 """The cffi recipe for hccl_mpi.native._extension. It links no MPI and includes no MPI header."""
 
+import os
 import re
+import subprocess
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -62,6 +65,12 @@ def declarations(header: str) -> str:
     return re.sub(r"^#(?!define \w+ \d+$).*$", "", text, flags=re.M)
 
 
+def if_accepted(flag: str) -> list[str]:
+    compiler = os.environ.get("CC") or sysconfig.get_config_var("CC")
+    trial = f"{compiler} {flag} -E -xc {os.devnull}"
+    return [] if subprocess.run(trial, shell=True, capture_output=True).returncode else [flag]
+
+
 builder = FFI()
 builder.cdef("".join(map(declarations, EXPORTED_HEADERS)))
 builder.set_source(
@@ -79,6 +88,9 @@ builder.set_source(
         "-fno-plt",  # A small call makes dozens of calls into Python's library.
         "-ftls-model=local-dynamic",  # One look-up for all of a function's thread-locals.
         "-pthread",
+        # On x86, GCC would copy and clear small structs with `rep`, which is slow to start: a
+        # quarter of a small call.
+        *if_accepted("-mstringop-strategy=libcall"),
     ],
     extra_link_args=["-pthread", "-ldl", "-lm"],
 )
