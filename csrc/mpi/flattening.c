@@ -16,6 +16,13 @@ static bool is_dense(const record *part) {
     return !part->instance.inner && part->instance.size == part->public.extent;
 }
 
+static void prefetch_layout(const hccl_layout *layout) {
+    if (layout) {
+        __builtin_prefetch(layout);
+        __builtin_prefetch(&layout->inners);
+    }
+}
+
 static piece flatten_vector(contents *it, bool in_bytes) {
     const record *part = it->parts[0];
     int64_t count = take(it->counts), length = take(it->counts);
@@ -48,8 +55,7 @@ static piece flatten_blocks(contents *it, int combiner) {
             if (combiner == facts.structure && i + PARTS_AHEAD < count) {
                 __builtin_prefetch(&it->parts[i + PARTS_AHEAD]->public.extent);
                 __builtin_prefetch(&it->parts[i + PARTS_AHEAD]->instance.inner);
-                __builtin_prefetch(part->instance.inner);
-                __builtin_prefetch(&part->instance.inner->inners);
+                prefetch_layout(part->instance.inner);
             }
             int64_t length = number(lengths, one_length ? 0 : i);
             if (is_dense(part)) {
