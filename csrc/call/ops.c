@@ -9,11 +9,17 @@
 
 _Atomic long *watched_handles = &(_Atomic long){0};
 
+int find_kernel_op(hccl_handle handle) {
+    int op = 0;
+    while (op < HCCL_OP_COUNT && hccl_constants.kernel_ops[op] != handle) {
+        op++;
+    }
+    return op;
+}
+
 bool read_op(hccl_handle handle, int *op) {
-    for (*op = 0; *op < HCCL_OP_COUNT; ++*op) {
-        if (hccl_constants.kernel_ops[*op] == handle) {
-            return true;
-        }
+    if ((*op = find_kernel_op(handle)) < HCCL_OP_COUNT) {
+        return true;
     }
     for (int i = 0; i < 3; i++) {
         if (hccl_constants.ops_that_do_not_reduce[i] == handle) {

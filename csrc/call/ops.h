@@ -3,6 +3,8 @@
 
 #include "call/held_resources.h"
 
+/* HCCL_OP_COUNT for an op that has no kernels. */
+int find_kernel_op(hccl_handle handle);
 /* Gives the op's code in a signature, or refuses one that does not reduce. */
 bool read_op(hccl_handle handle, int *op);
 

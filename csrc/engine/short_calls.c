@@ -94,9 +94,8 @@ static bool sends_at_once(const hccl_call *call) {
     const hccl_arguments *arguments = &call->arguments;
     if (!call->plan || !call->plan->round_count || !arguments->longest_block ||
         has_lengths(arguments->signature.collective) || arguments->input.offsets ||
-        arguments->output.offsets || arguments->input.has_gaps || arguments->output.has_gaps ||
-        arguments->in_other_order || !shm_is_short(call) ||
-        tries_direct_path(call->comm, arguments)) {
+        arguments->output.offsets || has_any_gaps(arguments) || arguments->in_other_order ||
+        !shm_is_short(call) || tries_direct_path(call->comm, arguments)) {
         return false;
     }
     int later_sends = 0;

@@ -74,3 +74,7 @@ static inline hccl_view block_view(const hccl_blocks *blocks, int block) {
 static inline bool block_has_gaps(const hccl_blocks *blocks, int block) {
     return blocks->has_gaps && (!blocks->layouts || blocks->layouts[block] || blocks->array);
 }
+
+static inline bool has_any_gaps(const hccl_arguments *arguments) {
+    return arguments->input.has_gaps || arguments->output.has_gaps;
+}

@@ -26,7 +26,6 @@ array_for: Callable[[Header], np.ndarray[Any, Any]] = entry.array_for
 # These give a list of the objects in a row of headers, or None.
 _Reader = Callable[[Header], list[Any] | None]
 read_inline: _Reader = entry.read_inline
-read_unless_payloads_follow: _Reader = entry.read_unless_payloads_follow
 read_numbers_of_one_op: _Reader = entry.read_numbers_of_one_op
 
 

@@ -1,5 +1,6 @@
 #include "frontend/python/object_methods.h"
 
+#include "call/ops.h"
 #include "frontend/python/known_objects.h"
 #include "frontend/python/method.h"
 #include "frontend/python/object_codec.h"
@@ -10,10 +11,8 @@ typedef hccl_object_header header;
 /* ---- Writing ---- */
 
 static int code_of_op(PyObject *op) {
-    int code = PyObject_TypeCheck(op, known.op_type) ? 0 : HCCL_OP_COUNT;
-    while (code < HCCL_OP_COUNT && hccl_constants.kernel_ops[code] != handle_of(op)) {
-        code++;
-    }
+    int code =
+        PyObject_TypeCheck(op, known.op_type) ? find_kernel_op(handle_of(op)) : HCCL_OP_COUNT;
     return code < HCCL_OP_COUNT ? code : HCCL_USER_OP;
 }
 
@@ -73,10 +72,6 @@ static PyObject *read_all(PyObject *row, bool (*suits)(const header *it, const h
     return objects;
 }
 
-static bool holds_its_object(const header *it, const header *Py_UNUSED(first)) {
-    return !it->payload_bytes;
-}
-
 static bool ends_the_call(const header *it, const header *Py_UNUSED(first)) {
     return !it->payloads_follow;
 }
@@ -85,12 +80,8 @@ static bool is_like_operand(const header *it, const header *first) {
     return it->form >= HCCL_PYTHON_FLOAT && it->op == first->op;
 }
 
-/* None if any has a payload. */
+/* None if any says that payloads follow. */
 static PyObject *read_inline(PyObject *Py_UNUSED(module), PyObject *headers) {
-    return read_all(headers, holds_its_object);
-}
-
-static PyObject *read_unless_payloads_follow(PyObject *Py_UNUSED(module), PyObject *headers) {
     return read_all(headers, ends_the_call);
 }
 
@@ -138,7 +129,6 @@ int add_object_methods(PyObject *module) {
         {"deserialize", (PyCFunction)(void (*)(void))deserialize, METH_FASTCALL, NULL},
         {"array_for", array_for, METH_O, NULL},
         {"read_inline", read_inline, METH_O, NULL},
-        {"read_unless_payloads_follow", read_unless_payloads_follow, METH_O, NULL},
         {"read_numbers_of_one_op", read_numbers_of_one_op, METH_O, NULL},
         {0},
     };

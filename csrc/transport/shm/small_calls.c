@@ -99,10 +99,6 @@ static bool has_short_blocks(const hccl_comm *comm, const hccl_plan *plan, int64
            (plan->slots * aligned(longest) <= SCRATCH_BYTES || !writes_scratch(plan));
 }
 
-static bool has_any_gaps(const hccl_arguments *arguments) {
-    return arguments->input.has_gaps || arguments->output.has_gaps;
-}
-
 bool shm_is_short(const hccl_call *call) {
     const hccl_plan *plan = call->plan;
     const hccl_arguments *arguments = &call->arguments;

@@ -16,7 +16,6 @@ from hccl_mpi.arguments.serialization import (
     bytes_of,
     deserialize,
     read_inline,
-    read_unless_payloads_follow,
     serialize,
 )
 from hccl_mpi.errors import BadValue
@@ -110,7 +109,7 @@ def scatter(self: BaseComm, sendobj: Iterable[Any] | None, root: int = 0) -> Any
     buffers = self._object_buffers or self._make_object_buffers()
     if root != buffers.rank:
         self._Scatter(None, buffers.one, root)
-        if found := read_unless_payloads_follow(buffers.one):
+        if found := read_inline(buffers.one):
             return found[0]
         return _receive(buffers.one, lambda room: self._Scatterv(None, room, root))
     headers, payloads = _serialize_each(buffers, sendobj)
@@ -127,7 +126,7 @@ def alltoall(self: BaseComm, sendobj: Iterable[Any] | None) -> list[Any]:
     buffers = self._object_buffers or self._make_object_buffers()
     headers, payloads = _serialize_each(buffers, sendobj)
     self._Alltoall(headers, buffers.all)
-    if found := read_unless_payloads_follow(buffers.all):
+    if found := read_inline(buffers.all):
         return found
     own, *outgoing = _line_up(payloads, buffers.rank) if payloads else (b"", *buffers.no_payloads)
     lengths = buffers.lengths.tolist()
