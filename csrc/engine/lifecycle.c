@@ -78,22 +78,22 @@ static void retire(const hccl_status *status) {
     retired.scratch_bytes = larger(retired.scratch_bytes, status->scratch_bytes);
 }
 
+/* They replace the oldest, which mostly have the same size. */
 static void keep_remains(hccl_comm *comm) {
     size_t bytes = journal_bytes(&comm->journal);
-    comm_remains *remains = malloc(sizeof *remains + bytes);
-    if (!remains) {
-        free(comm->edges);
-        return;
+    comm_remains **place = &registry.freed[freed_count % FREED_COMMS], *remains = *place;
+    struct length_table *oldest_edges = remains ? remains->edges : NULL;
+    if (!remains || remains->journal_bytes != bytes) {
+        remains = realloc(remains, sizeof *remains + bytes);
     }
-    *remains = (comm_remains){comm->journal.key, comm->settings.fabric, context_of(comm),
-                              comm->edges, bytes};
-    memcpy(remains->journal, &comm->journal, bytes);
-    comm_remains **place = &registry.freed[freed_count++ % FREED_COMMS];
-    if (*place) {
-        free((*place)->edges);
-        free(*place);
+    free(remains ? oldest_edges : comm->edges);
+    if (remains) {
+        *remains = (comm_remains){comm->journal.key, comm->settings.fabric, context_of(comm),
+                                  comm->edges, bytes};
+        memcpy(remains->journal, &comm->journal, bytes);
+        *place = remains;
+        freed_count++;
     }
-    *place = remains;
 }
 
 void hccl_comm_free(hccl_comm *comm) {

@@ -9,14 +9,23 @@
 PyObject *session_name;
 static PyTypeObject *session_class;
 
+/* It takes over a use of the communicator, unless it fails. */
+static PyObject *new_session(communicator *comm) {
+    PyObject *made = PyType_GenericAlloc(session_class, 0);
+    if (made) {
+        ((session *)made)->comm = comm;
+        comm->session = made;
+    }
+    return made;
+}
+
 PyObject *session_of(communicator *comm) {
     PyObject *found = comm->session;
     /* One that is being destroyed is still there while its finalizers run. */
     if (found && Py_REFCNT(found) > 0) {
         Py_INCREF(found);
-    } else if ((found = PyType_GenericAlloc(session_class, 0))) {
-        ((session *)found)->comm = use_communicator(comm);
-        comm->session = found;
+    } else if ((found = new_session(comm))) {
+        use_communicator(comm);
     }
     if (found && !comm->kept_session) {
         comm->kept_session = Py_NewRef(found);
@@ -28,8 +37,11 @@ PyObject *take_session(communicator *comm) {
     if (!comm) {
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
-    PyObject *found = session_of(comm);
-    release_communicator(comm);
+    bool is_only_use = comm->uses == 1;
+    PyObject *found = is_only_use ? new_session(comm) : session_of(comm);
+    if (!is_only_use || !found) {
+        release_communicator(comm);
+    }
     return found;
 }
 

@@ -103,7 +103,7 @@ static void note_setting(const mpi_call *call) {
     hccl_handle handle = as_handle(at(call, 1));
     observed_comm *comm;
     if (call->function == CALL_Comm_set_errhandler) {
-        compare_error_handlers(handle);
+        compare_error_handlers(handle, as_handle(at(call, 2)));
     } else if ((comm = find_observed(OBJECT_COMM, handle))) {
         rename_observed(comm, (const char *)at(call, 2));
         follow_renaming(handle);

@@ -5,6 +5,7 @@
 enum { MOST_COMPARED = 256 };
 
 _Atomic bool error_handlers_differ;
+static _Atomic hccl_handle jobs_handler; /* mpi4py sets one in each Dup, so asking would cost. */
 
 static hccl_handle handler_of(hccl_handle comm) {
     hccl_handle handler = 0;
@@ -15,26 +16,31 @@ static hccl_handle handler_of(hccl_handle comm) {
 }
 
 /* MPI_COMM_SELF's default counts for nothing there. */
-static bool differs(hccl_handle comm, hccl_handle jobs) {
+static bool differs(hccl_handle comm) {
     hccl_handle own = handler_of(comm);
-    return own != jobs && !(comm == mpi.comm_self && own == hccl_constants.errors_are_fatal);
+    return own != jobs_handler &&
+           !(comm == mpi.comm_self && own == hccl_constants.errors_are_fatal);
 }
 
-void compare_error_handlers(hccl_handle comm) {
+void compare_error_handlers(hccl_handle comm, hccl_handle handler) {
     if (hccl_constants.tests_use_right_handler) {
         return;
     }
-    hccl_handle jobs = handler_of(job_comm());
+    if (comm == job_comm() || !jobs_handler) {
+        jobs_handler = handler_of(job_comm());
+    }
     if (comm != job_comm() && comm != mpi.comm_self) {
-        error_handlers_differ |= differs(comm, jobs) && find_observed(OBJECT_COMM, comm);
+        if (handler != jobs_handler && find_observed(OBJECT_COMM, comm)) {
+            error_handlers_differ = true;
+        }
         return;
     }
     hccl_handle handles[MOST_COMPARED];
     comm_reference comms[MOST_COMPARED];
-    bool any_differs = differs(mpi.comm_self, jobs);
+    bool any_differs = differs(mpi.comm_self);
     int count = borrow_usable_comms(handles, comms, MOST_COMPARED);
     for (int i = 0; i < count; i++) {
-        any_differs |= differs(handles[i], jobs);
+        any_differs |= differs(handles[i]);
     }
     give_comms_back(comms, count);
     error_handlers_differ = any_differs;

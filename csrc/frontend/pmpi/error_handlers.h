@@ -7,8 +7,8 @@
 
 extern _Atomic bool error_handlers_differ;
 
-/* After the program has set one on this communicator. */
-void compare_error_handlers(hccl_handle comm);
+/* After the program has set `handler` on this communicator. */
+void compare_error_handlers(hccl_handle comm, hccl_handle handler);
 
 static inline bool must_block_in_mpi(void) {
     return the_interposer->has_tool || error_handlers_differ;
