@@ -107,6 +107,13 @@ class _ModuleName(str):
         return str, (str(self),)
 
 
+def _name_wrappers(cls: type) -> None:
+    """pickle finds a method by its name, and would else find the one that it wraps."""
+    for name, method in vars(cls).items():
+        if hasattr(method, "__wrapped__"):
+            method.__module__, method.__qualname__ = cls.__module__, f"{cls.__name__}.{name}"
+
+
 def _fill_in() -> None:
     for form in NEIGHBOR_COLLECTIVES:
         add_methods(Topocomm, form)
@@ -126,6 +133,7 @@ def _fill_in() -> None:
     for each in *derived, Intercomm:
         counterparts[getattr(MPI, each.__name__)] = each
     for each in Comm, MergedIntracomm, *counterparts.values():
+        _name_wrappers(each)
         each.__module__ = _ModuleName(each.__module__)
 
 

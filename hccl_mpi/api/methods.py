@@ -51,7 +51,7 @@ def add_methods(cls: type, form: Form) -> None:
         parameters = [*own, _INFO] if name.endswith("_init") else own
         make = _through_alltoallv if form is collectives.AlltoAllVC else _in_c
         method = make(form, mode, parameters)
-        method.__name__ = method.__qualname__ = name
+        method.__name__, method.__qualname__ = name, f"{cls.__name__}.{name}"
         method.__doc__, method.__module__ = form.__doc__, cls.__module__
         method.__signature__ = inspect.Signature([_SELF, *parameters])
         setattr(cls, name, method)

@@ -3,6 +3,7 @@
 import copy
 import json
 import operator
+import pickle
 import time
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 from mpi4py import MPI
 
 import hccl_mpi
+from hccl_mpi.api.base_comm import counterparts
 from hccl_mpi.api.objects import reductions
 
 pytestmark = pytest.mark.mpi
@@ -241,9 +243,14 @@ def test_the_programs_own_pickle_is_used(comm):
         MPI.pickle.__init__()
 
 
-def test_a_table_of_methods_can_be_copied(comm):
-    methods = [type(comm).bcast, type(comm).Bcast]
+def test_a_table_of_methods_can_be_copied_and_pickled(comm):
+    grid = comm.Create_cart([size])
+    classes = type(comm), type(grid), counterparts[MPI.Intercomm], MPI.Comm, MPI.Prequest
+    public = [getattr(cls, name) for cls in classes for name in dir(cls) if name[0] != "_"]
+    methods = list(filter(callable, public))
     assert copy.deepcopy(methods) == methods == [*map(copy.copy, methods)]
+    assert pickle.loads(pickle.dumps(methods)) == methods
+    grid.Free()
 
 
 def test_bad_arguments_leave_the_communicator_usable(comm):

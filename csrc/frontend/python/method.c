@@ -84,8 +84,10 @@ static PyObject *bind_to(PyObject *self, PyObject *instance, PyObject *Py_UNUSED
     return instance ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
-/* Like a function, it is its own copy. */
-static PyObject *copy_of(PyObject *self, PyObject *Py_UNUSED(memo)) { return Py_NewRef(self); }
+/* Like a function, it is its own copy, and is pickled by its name. */
+static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(none)) {
+    return PyObject_GetAttrString(self, "__qualname__");
+}
 
 int add_method_type(PyObject *module) {
     static PyMemberDef members[] = {
@@ -93,8 +95,7 @@ int add_method_type(PyObject *module) {
         {"__vectorcalloffset__", T_PYSSIZET, offsetof(method, body), READONLY, NULL},
         {0},
     };
-    static PyMethodDef methods[] = {
-        {"__copy__", copy_of, METH_NOARGS, NULL}, {"__deepcopy__", copy_of, METH_O, NULL}, {0}};
+    static PyMethodDef methods[] = {{"__reduce__", reduce, METH_NOARGS, NULL}, {0}};
     static PyGetSetDef properties[] = {{.name = "__dict__", .get = PyObject_GenericGetDict}, {0}};
     static PyMethodDef functions[] = {
         {"set_class_attribute", set_class_attribute, METH_VARARGS, NULL},
