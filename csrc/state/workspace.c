@@ -6,6 +6,8 @@
 #include "state/lock.h"
 
 enum { MOST_SPARES = 64 };
+/* If small calls held the large spares, a large call would add another one each time. */
+enum { MOST_TIMES_TOO_LARGE = 4 };
 
 static struct {
     hccl_workspace *spares; /* The smallest first. */
@@ -20,13 +22,17 @@ static hccl_workspace *allocate(size_t bytes) {
     return made;
 }
 
-/* A new one replaces the largest spare, so there are never more than were in use at one time. */
+/* A new one replaces the largest spare that is too small, so growing calls leave none behind. */
 hccl_workspace *workspace_lease(size_t bytes) {
-    hccl_workspace **link = &pool.spares;
-    while (*link && (*link)->bytes < bytes && (*link)->next) {
-        link = &(*link)->next;
+    hccl_workspace **link = NULL;
+    for (hccl_workspace **next = &pool.spares;
+         *next && (*next)->bytes <= MOST_TIMES_TOO_LARGE * bytes; next = &(*next)->next) {
+        link = next;
+        if ((*link)->bytes >= bytes) {
+            break;
+        }
     }
-    hccl_workspace *found = *link;
+    hccl_workspace *found = link ? *link : NULL;
     if (found) {
         *link = found->next;
         pool.spare_count--;
