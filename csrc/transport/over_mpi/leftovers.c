@@ -40,7 +40,7 @@ static void tell_stale_tags(hccl_comm *comm, int rank, p2p_peer *peer) {
     _Alignas(p2p_note) char room[sizeof(p2p_note) + TAGS_IN_A_NOTE * sizeof(int)];
     p2p_note *note = memset(room, 0, sizeof(p2p_note));
     note->kind = NOTE_STALE_TAGS;
-    int told = 0, count = smaller(peer->sent.messages, KEPT_TAGS);
+    int told = 0, count = smaller(peer->tag_count, KEPT_TAGS);
     do {
         size_t bytes = (note->tag_count = smaller(count - told, TAGS_IN_A_NOTE)) * sizeof(int);
         if (bytes) {

@@ -12,7 +12,7 @@ TRANSPORT_STATE(p2p_lane, P2P_TRANSPORT, hccl_lane, {
 
 TRANSPORT_STATE(p2p_transfer, P2P_TRANSPORT, hccl_transfer, {
     bool has_request; /* MPI is moving its data, as a message of its own. */
-    bool has_packing_room, is_note;
+    bool has_packing_room, is_note, is_synchronous;
     hccl_handle request;
     hccl_workspace *copy;      /* What MPI has in place of the caller's memory, or NULL. */
     struct p2p_header *header; /* Until it has been tested. */
@@ -263,6 +263,7 @@ static bool start_with_tag(hccl_lane *lane, hccl_transfer *transfer, p2p_peer *p
     peer->has_had_traffic |= sending;
     bool synchronous = sending && !is_transfer(lane->run) &&
                        count_send(comm, peer, tag_of(lane, transfer), transfer->bytes);
+    p2p_transfer(transfer)->is_synchronous = synchronous;
     if ((has_header && !start_header(lane, transfer, synchronous && !has_data)) ||
         (has_data && !start_data(lane, transfer, synchronous))) {
         return false;
@@ -334,6 +335,8 @@ static bool test(hccl_lane *lane, hccl_transfer *transfer) {
     }
     if (!transfer->sending && !is_transfer(lane->run)) {
         count_receive(lane->comm, transfer->message->peer, transfer->bytes);
+    } else if (own->is_synchronous) {
+        open_window(&p2p_comm(lane->comm)->peers[transfer->message->peer]);
     }
     transfer->state = TRANSFER_DONE;
     p2p_lane(lane)->packing_rooms[transfer->sending] -= own->has_packing_room;
@@ -384,6 +387,7 @@ static void reset(hccl_comm *comm) {
         peer->sent = peer->confirmed = peer->received = (p2p_count){0};
         free(peer->tags);
         peer->tags = NULL;
+        peer->tag_count = 0;
     }
     drop_notes(comm);
 }

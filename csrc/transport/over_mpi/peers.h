@@ -18,6 +18,7 @@ typedef struct {
     int64_t needed_since; /* When a send first lacked its context, or 0. */
     p2p_count sent, confirmed, received;
     int *tags; /* Of the last sends. */
+    uint64_t tag_count;
 } p2p_peer;
 
 TRANSPORT_STATE(p2p_comm, P2P_TRANSPORT, hccl_comm, {

@@ -59,6 +59,47 @@ def long_messages():
         assert not comm.stats().handed_to_mpi
 
 
+def root_ahead():
+    """The receiver takes a message of the program's before the root's broadcasts."""
+    comm = hccl_mpi.Comm(world, timeout=10)
+    for lead, repeats in (1, 600), (1000, 1):
+        for _ in range(repeats):
+            if rank:
+                world.recv(source=0)
+            for number in range(lead):
+                comm.Bcast(data := np.full(1000, -1 if rank else number))
+                assert data[-1] == number
+            if not rank:
+                world.send(None, 1)
+            world.Barrier()
+
+
+def late_receiver():
+    """The call has far more slices than the root may send ahead."""
+    comm = hccl_mpi.Comm(world, timeout=1, buffer_size=16 << 10)
+    data = np.full(16 << 20, rank + 1, np.int8)
+    if not rank:
+        with pytest.raises(hccl_mpi.CollectiveTimeout):
+            comm.Bcast(data)
+    world.Barrier()
+    comm.resume()
+    comm.Bcast(data)
+    assert (data == 1).all()
+
+
+def steady_memory():
+    """A large call runs among more small ones than there are spare workspaces."""
+    comm = hccl_mpi.Comm(world)
+    arrays = [*np.ones((100, 100)), np.ones(2 << 20)]
+    requests = [comm.Allreduce_init(MPI.IN_PLACE, each, MPI.MAX) for each in arrays]
+    resident_pages = []
+    for _ in range(60):
+        MPI.Prequest.Startall(requests)
+        MPI.Request.Waitall(requests)
+        resident_pages.append(int(Path("/proc/self/statm").read_text().split()[1]))
+    assert (resident_pages[-1] - resident_pages[5]) * os.sysconf("SC_PAGE_SIZE") < 24 << 20
+
+
 def own_plans():
     """Communicators that differ in their options or their hosts share no plan."""
     parents = [hccl_mpi.Comm(world, timeout=60 + each) for each in range(4)]
