@@ -224,16 +224,16 @@ class Comm(BaseComm):
     Ialltoallvc: Callable[..., MPI.Request]
     AlltoAllVC_init: Callable[..., MPI.Prequest]
 
-    allreduce = exclusive(reductions.allreduce)
-    reduce = exclusive(reductions.reduce)
+    allreduce = exclusive(reductions.allreduce, pickles_between_steps=True)
+    reduce = exclusive(reductions.reduce, pickles_between_steps=True)
     bcast = exclusive(collectives.bcast)
     scatter = exclusive(collectives.scatter)
     gather = exclusive(collectives.gather)
     allgather = exclusive(collectives.allgather)
     alltoall = exclusive(collectives.alltoall)
     barrier = collectives.barrier
-    scan = exclusive(reductions.scan)
-    exscan = exclusive(reductions.exscan)
+    scan = exclusive(reductions.scan, pickles_between_steps=True)
+    exscan = exclusive(reductions.exscan, pickles_between_steps=True)
 
 
 for _form in COLLECTIVES:

@@ -1,6 +1,7 @@
 """The lower-case collectives give what mpi4py's own give."""
 
 import copy
+import gc
 import json
 import operator
 import pickle
@@ -241,6 +242,72 @@ def test_the_programs_own_pickle_is_used(comm):
         assert type(comm.bcast(np.float64(2))) is float
     finally:
         MPI.pickle.__init__()
+
+
+def test_a_finalizer_may_broadcast(comm):
+    """As in pyMOR, where rank 0 tells the others which of their objects to drop."""
+
+    class Handle:
+        def __init__(self, number):
+            self.number, self.cycle = number, self
+            comm.bcast((number, [[each] for each in range(number % 60)]))
+
+        def __del__(self):
+            comm.bcast((self.number, None))
+
+    count = 300
+    if rank == 0:
+        for number in range(count):
+            Handle(number)
+        assert gc.isenabled()
+        gc.collect()
+        comm.bcast(None)
+    messages = [*iter(lambda: comm.bcast(None), None)] if rank else None
+    assert not rank or sorted(number for number, _ in messages) == sorted(2 * [*range(count)])
+
+
+def test_other_threads_may_collect_garbage_while_a_call_waits(comm):
+    def look_during_the_call():
+        time.sleep(0.1)
+        return gc.isenabled()
+
+    with ThreadPoolExecutor(1) as pool:
+        is_enabled = pool.submit(look_during_the_call)
+        if rank == 0:
+            time.sleep(0.3)
+        comm.bcast(None)
+    assert is_enabled.result() and gc.isenabled()
+
+
+class Distributed:
+    """Pickling it and unpickling it are collective."""
+
+    comm = None
+
+    def __init__(self, padding):
+        self.padding = padding
+
+    def __getstate__(self):
+        return self.padding, self.comm.allgather(rank)
+
+    def __setstate__(self, state):
+        self.state = *state, self.comm.allgather(-rank), self.comm.bcast(rank, size - 1)
+
+
+@pytest.mark.parametrize("length", [1, 1000])
+def test_an_object_may_make_calls_while_it_is_pickled(comm, monkeypatch, length):
+    monkeypatch.setattr(Distributed, "comm", comm)
+    found = comm.allgather(Distributed(str(rank) * length))
+    rest = [*range(size)], [*range(0, -size, -1)], size - 1
+    assert [each.state for each in found] == [(str(each) * length, *rest) for each in range(size)]
+
+
+def test_threads_take_turns_on_a_communicator_of_one_rank(comm):
+    alone = comm.Split(rank)
+    lists = [[number] * 2000 for number in range(300)]
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(lambda each: alone.allreduce(each, operator.add), lists)] == lists
+    alone.Free()
 
 
 def test_a_table_of_methods_can_be_copied_and_pickled(comm):

@@ -8,6 +8,7 @@
 #include "frontend/python/message_methods.h"
 #include "frontend/python/method.h"
 #include "frontend/python/methods.h"
+#include "frontend/python/object_calls.h"
 #include "frontend/python/object_methods.h"
 #include "frontend/python/request_methods.h"
 #include "frontend/python/user_ops.h"
@@ -119,7 +120,7 @@ void hccl_add_entry(uintptr_t module) {
     if (PyModule_AddFunctions(entry, functions) || add_bound_call(entry) || add_session(entry) ||
         add_method_type(entry) || add_methods(entry) || add_message_methods(entry) ||
         add_request_methods(entry) || add_callbacks(entry) || add_call_sites(entry) ||
-        add_constructors(entry) || add_object_methods(entry)) {
+        add_constructors(entry) || add_object_methods(entry) || add_object_calls(entry)) {
         PyErr_WriteUnraisable(entry);
     }
     PyGILState_Release(state);

@@ -28,7 +28,9 @@ struct method {
         PyObject *reason; /* Of a counted one. */
         int kind;         /* Of a constructor. */
         struct {
-            PyObject *method_in_python, *refuse_nested_call; /* Of a lower-case collective. */
+            /* Of a lower-case collective. */
+            PyObject *method_in_python, *nested_method, *refuse_nested_call;
+            int pickles_between_steps;
         };
         struct {
             const char *name; /* Of a collective's blocking form. */

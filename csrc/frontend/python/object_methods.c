@@ -2,9 +2,7 @@
 
 #include "call/ops.h"
 #include "frontend/python/known_objects.h"
-#include "frontend/python/method.h"
 #include "frontend/python/object_codec.h"
-#include "to_python/session.h"
 
 typedef hccl_object_header header;
 
@@ -90,41 +88,9 @@ static PyObject *read_numbers_of_one_op(PyObject *Py_UNUSED(module), PyObject *h
     return read_all(headers, is_like_operand);
 }
 
-/* ---- The methods ---- */
-
-static PyObject *run_exclusively(method *it, PyObject *const *args, size_t count,
-                                 PyObject *keywords) {
-    if (!ARGUMENT_COUNT(count)) {
-        return PyObject_Vectorcall(it->method_in_python, args, count, keywords); /* It raises. */
-    }
-    PyObject *owner = PyObject_GetAttr(args[0], session_name), *result = NULL;
-    if (owner == Py_None) {
-        Py_DECREF(owner);
-        owner = PyObject_GetAttrString(args[0], "_session");
-    }
-    if (owner && comm_of(owner)->is_moving_objects) {
-        result = PyObject_CallNoArgs(it->refuse_nested_call);
-    } else if (owner) {
-        comm_of(owner)->is_moving_objects = true;
-        result = PyObject_Vectorcall(it->method_in_python, args, count, keywords);
-        comm_of(owner)->is_moving_objects = false;
-    }
-    Py_XDECREF(owner);
-    return result;
-}
-
-/* (the method in Python, a function that raises the error for a call inside another) */
-static PyObject *make_exclusive(PyObject *Py_UNUSED(module), PyObject *args) {
-    method *it = new_method(args, run_exclusively);
-    return it && PyArg_ParseTuple(args, "OO", &it->method_in_python, &it->refuse_nested_call)
-               ? (PyObject *)it
-               : NULL;
-}
-
 int add_object_methods(PyObject *module) {
     static PyMethodDef functions[] = {
         {"learn_serialization", learn_serialization, METH_VARARGS, NULL},
-        {"make_exclusive", make_exclusive, METH_VARARGS, NULL},
         {"serialize", (PyCFunction)(void (*)(void))serialize, METH_FASTCALL, NULL},
         {"deserialize", (PyCFunction)(void (*)(void))deserialize, METH_FASTCALL, NULL},
         {"array_for", array_for, METH_O, NULL},

@@ -17,8 +17,16 @@ from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def exclusive(call: F) -> F:
-    """A call has several steps and reuses its buffers, so no other may start inside it."""
+def exclusive(call: F, *, pickles_between_steps: bool = False) -> F:
+    """See csrc/frontend/python/object_calls.h."""
+
+    def run_inside_pickle(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
+        buffers = self._object_buffers or self._make_object_buffers()
+        outer_headers = bytes(buffers.one), bytes(buffers.all)
+        try:
+            return call(self, *args, **kwargs)
+        finally:
+            buffers.one[:], buffers.all[:] = outer_headers
 
     def refuse() -> None:
         raise HcclError(
@@ -26,7 +34,8 @@ def exclusive(call: F) -> F:
             "communicator, say by a signal handler; give that a communicator of its own"
         )
 
-    return cast(F, update_wrapper(entry.make_exclusive(call, refuse), call))
+    method = entry.make_exclusive(call, run_inside_pickle, refuse, pickles_between_steps)
+    return cast(F, update_wrapper(method, call))
 
 
 def compare_ops(comm: BaseComm, headers: bytearray, name: str) -> None:
