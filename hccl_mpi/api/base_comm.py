@@ -39,8 +39,8 @@ def set_up(comm: MPI.Intracomm, options: dict[str, Any]) -> Session:
 class PendingSession:
     """A set-up that has to wait for a call that may block. A communicator's copies share one."""
 
-    def __init__(self) -> None:
-        self.session: Session | None = None
+    def __init__(self, session: Session | None = None) -> None:
+        self.session = session
         self.handed_to_mpi: Counter[str] = Counter()
 
     def open(self, comm: MPI.Intracomm) -> Session:
@@ -53,7 +53,6 @@ class PendingSession:
 
 class BaseComm(MPI.Intracomm):
     _opened: Session | None = None  # csrc/frontend/python reads and writes it.
-    _pending: PendingSession | None = None  # Until a set-up that had to be put off.
     _object_buffers: ObjectBuffers | None = None
     _global_name: str | None = None  # In the module `self.__module__`, of a predefined one.
 
@@ -90,11 +89,18 @@ class BaseComm(MPI.Intracomm):
         if at_once:
             self._session  # noqa: B018
 
+    @cached_property
+    def _pending(self) -> PendingSession | None:
+        """Until a set-up that had to be put off. mpi4py makes objects of our classes without our
+        knowing, as in `MPI.Comm.Dup(comm)`."""
+        lacks_session = self and self._opened is None
+        return PendingSession(entry.session_serving(self)) if lacks_session else None
+
     @property
     def _session(self) -> Session:
         if self._opened is None:
             if not self or self._pending is None:
-                message = "the communicator is null, freed, or was not made by hccl_mpi.Comm()"
+                message = "the communicator is null or freed"
                 raise BadValue(message, Result.PTR, MPI.ERR_COMM)
             self._opened, self._pending = self._pending.open(self), None
         return self._opened

@@ -66,7 +66,8 @@ mpi4pys_own: dict[type, dict[str, Any]] = {}
 
 def replace_mpi4pys_methods() -> None:
     entry.learn_pickles(MPI.pickle, pickle.dumps, pickle.loads)
-    entry.learn_messages(MPI.Comm.recv, mpi4py.rc.recv_mprobe, _number_types())
+    uses_mprobe = getattr(vars(mpi4py).get("rc"), "recv_mprobe", True)  # A program may delete it.
+    entry.learn_messages(MPI.Comm.recv, uses_mprobe, _number_types())
     for name, (function, parameters) in _MESSAGES.items():
         _replace(
             MPI.Comm, name, entry.make_message_method, MPI.Comm, function, _interned(parameters)

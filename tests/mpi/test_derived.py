@@ -224,6 +224,18 @@ def test_copies_are_local_and_share_the_session(comm):
         made.Free()
 
 
+def test_mpi4pys_unbound_methods_make_usable_duplicates(comm):
+    grid = comm.Create_cart([size])
+    pending, request = MPI.Comm.Idup(comm)
+    request.Wait()
+    for made in MPI.Comm.Dup(comm), MPI.Comm.Clone(grid), pending:
+        assert made.status == "ready" and made.allreduce(1) == size
+        assert made.stats().calls == 1
+        made.Free()
+        assert made.status == "invalid"
+    grid.Free()
+
+
 def test_communicators_pass_petsc4pys_test_of_their_class(comm):
     made = comm.Dup(), comm.Create_cart([size])
     for cls in map(type, (comm, *made)):

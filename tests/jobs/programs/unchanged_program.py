@@ -53,6 +53,9 @@ if rank == 0:  # None of this may involve the other ranks.
     alone.Free()
 
 assert type(world)(world).scan(1) == rank + 1
+duplicate = MPI.Comm.Dup(world) if rank else world.Dup()
+assert duplicate.allreduce(1) == size
+duplicate.Free()
 try:
     MPI.Request.Waitall([world.Ibcast(np.zeros(1 + rank)), world.Ibarrier()])
 except MPI.Exception as error:
