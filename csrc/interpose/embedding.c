@@ -15,10 +15,10 @@
 #include "interpose/shared_python.h"
 
 /* cli/run.py sets these, and puts this library first in LD_PRELOAD. */
-enum { PYTHON, PYTHON_LIBRARY, PYTHON_VERSION, PYTHON_HOME, PYTHON_PATH, PROCESS, SETTING_COUNT };
-static const char *const VARIABLES[] = {"HCCL_MPI_RUN_PYTHON",  "HCCL_MPI_RUN_LIBRARY",
-                                        "HCCL_MPI_RUN_VERSION", "HCCL_MPI_RUN_HOME",
-                                        "HCCL_MPI_RUN_PATH",    "HCCL_MPI_RUN_PROCESS"};
+enum { PYTHON, PYTHON_LIBRARY, PYTHON_HOME, PYTHON_PATH, PROCESS, SETTING_COUNT };
+static const char *const VARIABLES[] = {"HCCL_MPI_RUN_PYTHON", "HCCL_MPI_RUN_LIBRARY",
+                                        "HCCL_MPI_RUN_HOME", "HCCL_MPI_RUN_PATH",
+                                        "HCCL_MPI_RUN_PROCESS"};
 static char *settings[SETTING_COUNT];
 
 void *our_python;
@@ -48,10 +48,15 @@ static void *find_python(bool is_direct) {
     if (!can_share_python()) {
         return hccl_decline("the program has Python linked statically", "");
     }
-    const char *version = PYTHON_FUNCTION(RTLD_DEFAULT, Py_GetVersion, const char *, void)();
-    return strncmp(version, settings[PYTHON_VERSION], strlen(settings[PYTHON_VERSION]))
-               ? hccl_decline("hccl_mpi is not installed for the program's own Python, ", version)
-               : dlopen(NULL, RTLD_NOW);
+    /* Even another build of the same version could not load our Python's standard library. */
+    void *ours = dlopen(settings[PYTHON_LIBRARY], RTLD_NOW | RTLD_NOLOAD);
+    void *programs = dlsym(RTLD_NEXT, "Py_GetVersion");
+    Dl_info where;
+    if ((!ours || dlsym(ours, "Py_GetVersion") != programs) && dladdr(programs, &where)) {
+        return hccl_decline("hccl_mpi is not installed for the program's own Python, ",
+                            where.dli_fname);
+    }
+    return dlopen(NULL, RTLD_NOW);
 }
 
 /* The program may trap what Python code does. */

@@ -8,6 +8,8 @@
 #include "interpose/import_table.h"
 #include "interpose/linking.h"
 
+#define HELPERS "__import__('hccl_mpi.drop_in.shared_python').drop_in.shared_python"
+
 static enum { NOT_ASKED_FOR, RUNNING, ENDED } programs_python;
 static bool is_given_up;
 
@@ -29,6 +31,7 @@ static int take_gil(void) { return PYTHON_FUNCTION(our_python, PyGILState_Ensure
 static void start_for_program(void) {
     if (programs_python != RUNNING) {
         take_gil();
+        run_python(HELPERS ".begin()");
     }
     programs_python = RUNNING;
 }
@@ -61,8 +64,7 @@ EXPORTED int PyImport_AppendInittab(const char *name, void *initialize) {
         return PYTHONS_OWN(PyImport_AppendInittab)(name, initialize);
     }
     char code[160];
-    snprintf(code, sizeof code, "__import__('hccl_mpi').drop_in.embedded.add_module(%zu, %zu)",
-             (size_t)name, (size_t)initialize);
+    snprintf(code, sizeof code, HELPERS ".add_module(%zu, %zu)", (size_t)name, (size_t)initialize);
     int state = take_gil();
     run_python(code);
     PYTHON_FUNCTION(our_python, PyGILState_Release, void, int)(state);
@@ -87,7 +89,7 @@ static int end_for_program(void) {
         return end_our_python();
     }
     take_gil();
-    run_python("__import__('hccl_mpi').drop_in.embedded.flush()");
+    run_python(HELPERS ".flush()");
     PYTHON_FUNCTION(our_python, PyEval_SaveThread, void *, void)();
     return 0;
 }

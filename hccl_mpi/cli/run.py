@@ -73,7 +73,6 @@ def _settings(arguments: argparse.Namespace) -> dict[str, str]:
         "LD_PRELOAD": ":".join(filter(None, (INTERPOSER, os.environ.get("LD_PRELOAD")))),
         "HCCL_MPI_RUN_PYTHON": sys.executable,
         "HCCL_MPI_RUN_LIBRARY": "" if wanted_interposition() is False else _python_library(),
-        "HCCL_MPI_RUN_VERSION": f"{sysconfig.get_python_version()}.",
         "HCCL_MPI_RUN_HOME": os.environ.get("PYTHONHOME", ""),
         "HCCL_MPI_RUN_PATH": os.environ.get("PYTHONPATH", ""),
         "HCCL_MPI_RUN_PROCESS": str(os.getpid()),

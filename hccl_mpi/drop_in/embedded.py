@@ -6,11 +6,7 @@ import os
 import signal  # noqa: F401  Its first import takes SIGINT, which only now is given back.
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from ctypes import py_object, pythonapi
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+from contextlib import contextmanager
 
 from hccl_mpi.drop_in import interposer
 from hccl_mpi.drop_in.switches import FILES_VARIABLE, wanted_profile, wanted_summary
@@ -53,42 +49,6 @@ def _set_up(files: list[str]) -> None:
         end_job(2)
         os._exit(2)
     interposition.is_needed = False
-
-
-def flush() -> None:
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        with suppress(OSError, ValueError):
-            stream.flush()
-
-
-def add_module(name: int, initialize: int) -> None:
-    """In place of PyImport_AppendInittab, which works only before Python starts."""
-    sys.meta_path.insert(0, LinkedModule(ctypes.string_at(name).decode(), initialize))
-
-
-class LinkedModule:
-    """Finds and loads an extension module that the program has linked into itself. `initialize` is
-    the address of its PyInit function."""
-
-    def __init__(self, name: str, initialize: int) -> None:
-        self._name, self._initialize = name, ctypes.PYFUNCTYPE(ctypes.c_void_p)(initialize)
-        self._definition: ctypes.c_void_p | None = None
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        loader: Any = self
-        return ModuleSpec(name, loader, origin="built-in") if name == self._name else None
-
-    def create_module(self, spec: ModuleSpec) -> Any:
-        made = ctypes.c_void_p(self._initialize())
-        if isinstance(module := ctypes.cast(made, py_object).value, ModuleType):
-            return module
-        self._definition = made
-        create = ctypes.PYFUNCTYPE(py_object, ctypes.c_void_p, py_object, ctypes.c_int)
-        return create(("PyModule_FromDefAndSpec2", pythonapi))(made, spec, sys.api_version)
-
-    def exec_module(self, module: ModuleType) -> None:
-        if self._definition:
-            pythonapi.PyModule_ExecDef(py_object(module), self._definition)
 
 
 def _mpi4py_is_for_another_mpi(mpi_library: str) -> bool:

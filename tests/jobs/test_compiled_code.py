@@ -1,8 +1,11 @@
 """C and Fortran programs under `hccl-mpi run`, and C libraries under the launcher."""
 
+import os
 import re
+import shutil
 import sys
 import sysconfig
+import venv
 
 import pytest
 from commands import LAUNCHER, RUN, SHARED, counts_in
@@ -148,6 +151,25 @@ def test_a_program_may_start_and_end_its_own_python(build, way):
     job = mpi_job(2, *RUN, "--summary", build("own_python.c", *python_flags()), way)
     assert counts_in(job) == (2, 0)
     assert job.stdout.count("42") == {"never": 0, "on rank 0": 1}.get(way, 2)
+
+
+def test_a_programs_python_has_its_own_path_and_virtual_environment(build, tmp_path):
+    venv.create(own := tmp_path / "own")
+    packages = own / "lib" / f"python{sysconfig.get_python_version()}" / "site-packages"
+    (tmp_path / "first.py").write_text("factor = 6")
+    (packages / "second.py").write_text("factor = 7")
+    program = build("own_python.c", *python_flags()), "with a path", tmp_path
+    job = mpi_job(1, *RUN, "--summary", "env", f"PATH={own}/bin:{os.environ['PATH']}", *program)
+    assert counts_in(job) == (2, 0) and job.stdout == f"42 {tmp_path}\n"
+
+
+def test_a_program_with_another_installation_of_python_stays_with_mpi(build, tmp_path):
+    headers, library, _ = python_flags()
+    program = build(
+        "own_python.c", headers, shutil.copy(library, tmp_path), f"-Wl,-rpath,{tmp_path}"
+    )
+    job = mpi_job(1, *RUN, program, "never")
+    assert job.returncode == 0 and f"the program's own Python, {tmp_path}" in job.stderr
 
 
 HOST = """#include <dlfcn.h>

@@ -21,6 +21,11 @@ int main(int argc, char **argv) {
         PyImport_AppendInittab("new", make_new);
         code = "import old, new; print(new.factor * 7)";
     }
+    if (!strcmp(way, "with a path")) {
+        setenv("PYTHONPATH", argv[2], 1);
+        code = "import os, first, second\n"
+               "print(first.factor * second.factor, os.environ['PYTHONPATH'])";
+    }
     if (!strcmp(way, "from a config")) {
         PyConfig config;
         PyConfig_InitPythonConfig(&config);
