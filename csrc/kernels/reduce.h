@@ -13,7 +13,8 @@ typedef enum { HCCL_PORTABLE, HCCL_AVX2, HCCL_AVX512, HCCL_ISA_COUNT } hccl_isa;
 typedef void (*hccl_kernel)(void *result, const void *const *sources, int source_count,
                             size_t elements);
 
-/* Of an element of MINLOC and MAXLOC; 0 if they have no kernel for such values. */
+/* Of an element of MINLOC and MAXLOC; 0 if they have no kernel for such values. The index is an
+   int. A complex dtype stands for Fortran's pair of reals, in which it is a real too. */
 size_t hccl_pair_bytes(hccl_dtype value);
 
 /* The fastest kernel for this processor, or NULL where the dtype lacks the op. */

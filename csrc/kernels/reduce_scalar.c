@@ -44,11 +44,11 @@ enum { LOCATED_TOGETHER = 64 };
 
 /* Among equal values the lowest index wins. A NaN beats every number, so that the order of the
    sources cannot show. No branch could guess the winner, so a mask picks its address. */
-#define DEFINE_LOCATING_KERNEL(name, type, beats, beats_or_ties)                                   \
+#define DEFINE_LOCATING_KERNEL(name, type, index_type, beats, beats_or_ties)                       \
     static void name(void *result, const void *const *sources, int count, size_t elements) {       \
         typedef struct __attribute__((packed, may_alias)) {                                        \
             type value;                                                                            \
-            int index;                                                                             \
+            index_type index;                                                                      \
         } pair;                                                                                    \
         for (size_t start = 0; start < elements; start += LOCATED_TOGETHER) {                      \
             size_t group = smaller(LOCATED_TOGETHER, elements - start);                            \
@@ -77,16 +77,18 @@ enum { LOCATED_TOGETHER = 64 };
         }                                                                                          \
     }
 
-#define DEFINE_LOCATING_KERNELS(name, type)                                                        \
-    DEFINE_LOCATING_KERNEL(name##_minloc, type, <, <=)                                             \
-    DEFINE_LOCATING_KERNEL(name##_maxloc, type, >, >=)
+#define DEFINE_LOCATING_KERNELS(name, type, index_type)                                            \
+    DEFINE_LOCATING_KERNEL(name##_minloc, type, index_type, <, <=)                                 \
+    DEFINE_LOCATING_KERNEL(name##_maxloc, type, index_type, >, >=)
 
-DEFINE_LOCATING_KERNELS(int16, int16_t)
-DEFINE_LOCATING_KERNELS(int32, int32_t)
-DEFINE_LOCATING_KERNELS(int64, int64_t)
-DEFINE_LOCATING_KERNELS(float32, float)
-DEFINE_LOCATING_KERNELS(float64, double)
-DEFINE_LOCATING_KERNELS(longdouble, long double)
+DEFINE_LOCATING_KERNELS(int16, int16_t, int)
+DEFINE_LOCATING_KERNELS(int32, int32_t, int)
+DEFINE_LOCATING_KERNELS(int64, int64_t, int)
+DEFINE_LOCATING_KERNELS(float32, float, int)
+DEFINE_LOCATING_KERNELS(float64, double, int)
+DEFINE_LOCATING_KERNELS(longdouble, long double, int)
+DEFINE_LOCATING_KERNELS(two_floats, float, float)
+DEFINE_LOCATING_KERNELS(two_doubles, double, double)
 
 #define KERNEL(name) {name, name}
 #define LOCATING(name) [HCCL_MINLOC] = KERNEL(name##_minloc), [HCCL_MAXLOC] = KERNEL(name##_maxloc)
@@ -97,6 +99,8 @@ const kernel_table hccl_scalar_kernels = {
     [HCCL_INT64] = {LOCATING(int64)},
     [HCCL_FLOAT32] = {LOCATING(float32)},
     [HCCL_FLOAT64] = {LOCATING(float64)},
+    [HCCL_COMPLEX64] = {LOCATING(two_floats)},
+    [HCCL_COMPLEX128] = {LOCATING(two_doubles)},
     [HCCL_LONGDOUBLE] = {[HCCL_SUM] = KERNEL(longdouble_sum),
                          [HCCL_PROD] = KERNEL(longdouble_prod),
                          [HCCL_MAX] = KERNEL(longdouble_max),
@@ -107,10 +111,10 @@ const kernel_table hccl_scalar_kernels = {
 };
 
 size_t hccl_pair_bytes(hccl_dtype value) {
-    static const uint8_t VALUE_BYTES[HCCL_DTYPE_COUNT] = {
-        [HCCL_INT16] = 2,   [HCCL_INT32] = 4,   [HCCL_INT64] = 8,
-        [HCCL_FLOAT32] = 4, [HCCL_FLOAT64] = 8, [HCCL_LONGDOUBLE] = sizeof(long double)};
-    return (unsigned)value < HCCL_DTYPE_COUNT && VALUE_BYTES[value]
-               ? VALUE_BYTES[value] + sizeof(int)
-               : 0;
+    static const uint8_t PAIR_BYTES[HCCL_DTYPE_COUNT] = {
+        [HCCL_INT16] = 2 + sizeof(int),   [HCCL_INT32] = 4 + sizeof(int),
+        [HCCL_INT64] = 8 + sizeof(int),   [HCCL_FLOAT32] = 4 + sizeof(int),
+        [HCCL_FLOAT64] = 8 + sizeof(int), [HCCL_LONGDOUBLE] = sizeof(long double) + sizeof(int),
+        [HCCL_COMPLEX64] = 8,             [HCCL_COMPLEX128] = 16};
+    return (unsigned)value < HCCL_DTYPE_COUNT ? PAIR_BYTES[value] : 0;
 }

@@ -13,7 +13,7 @@ typedef struct hccl_datatype {
     bool one_run; /* One instance's bytes lie side by side, in order, from `true_start`. */
     bool predefined;
     uint8_t element, element_bytes; /* The one kind of basic element, as in elements.py. */
-    uint8_t pair_value; /* If it holds only one of MPI's (value, int) pairs, the value's element. */
+    uint8_t pair_value; /* If it holds only one of MPI's pairs, as for `hccl_pair_bytes`. */
 } hccl_datatype;
 
 /* Returns NULL without memory, or if MPI cannot describe it. The handle must not be the null one.

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "kernels/elements.h"
 #include "mpi/pmpi.h"
 
 enum { BLOCKS_IN_A_BATCH = 2048 };
@@ -230,5 +231,9 @@ void find_element_of_fortran_pair(hccl_datatype *it) {
         bool is_integer = name[5] == 'I';
         find_element_by_size(it, is_integer ? facts.integer_elements : facts.real_elements,
                              it->size / 2);
+        it->pair_value = it->element == HCCL_INT32     ? HCCL_INT32
+                         : it->element == HCCL_FLOAT32 ? HCCL_COMPLEX64
+                         : it->element == HCCL_FLOAT64 ? HCCL_COMPLEX128
+                                                       : HCCL_NOT_A_PAIR;
     }
 }

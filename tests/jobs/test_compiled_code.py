@@ -29,15 +29,15 @@ def test_every_collective_gives_mpis_bytes(build, ranks, links, level):
 def test_fortrans_bindings(build, binding):
     flags = f"-D{binding}", "-fallow-argument-mismatch"
     job = mpi_job(3, *RUN, "--summary", build("bindings.F90", *flags, compiler="mpif90"))
-    assert sum(counts_in(job)) == 6 and "1 for MINLOC or MAXLOC" in job.stderr
-    assert counts_in(job)[1] == 1 + ("1 for Alltoallw with a request" in job.stderr)
+    assert sum(counts_in(job)) == 6
+    assert counts_in(job)[1] == ("1 for Alltoallw with a request" in job.stderr)
 
 
 def test_a_fortran_library_under_the_launcher(build):
     flags = "-DINCLUDED", "-DLIBRARY", "-fallow-argument-mismatch", *SHARED
     library = build("bindings.F90", *flags, compiler="mpif90")
     program = f"import ctypes; ctypes.CDLL('{library}').solve()"
-    assert counts_in(mpi_job(2, *LAUNCHER, "--summary", "-c", program)) in ((5, 1), (4, 2))
+    assert counts_in(mpi_job(2, *LAUNCHER, "--summary", "-c", program)) in ((6, 0), (5, 1))
 
 
 def test_ialltoallw_from_fortran_meets_pythons(build):
@@ -227,6 +227,11 @@ def test_a_wrapper_may_set_up_another_python(build):
 def test_handles_keep_their_meaning(build, situation):
     job = mpi_job(2, *RUN, build("handles.c", "-pthread"), situation)
     assert job.returncode == 0 and job.stdout.count("right") == 2, job.stderr
+
+
+def test_minloc_and_maxloc_of_fortrans_pairs_run_here(build):
+    job = mpi_job(3, *RUN, "--summary", build("handles.c", "-pthread"), "locations")
+    assert counts_in(job) == (24, 0) and job.stdout.count("right") == 3
 
 
 FREED_BEHIND_PYTHONS_BACK = """\

@@ -211,13 +211,12 @@ def test_the_datatype_of_a_users_op_may_be_freed_while_its_call_runs(comm):
     assert (total == SIZE).all()
 
 
-def test_minloc_of_a_fortran_pair_is_counted():
-    comm, pair = comm_with(), np.array([-RANK, RANK], "d")
-    if MPI.Get_library_version().startswith("Open MPI") or not MPI.DOUBLE_PRECISION:
-        pytest.skip("the handle of MPI_2DOUBLE_PRECISION is known for MPICH's kin only")
+def test_minloc_of_another_datatype_is_left_to_mpi():
+    comm = comm_with()
     before = sum(comm.stats().handed_to_mpi.values())
-    comm.Allreduce(MPI.IN_PLACE, [pair, MPI.Datatype.f2py(0x4C001023)], MPI.MINLOC)
-    assert pair.tolist() == [-LAST, LAST]
+    with pytest.raises(MPI.Exception) as caught:
+        comm.Allreduce(MPI.IN_PLACE, np.ones(2, complex), MPI.MINLOC)
+    assert caught.value.Get_error_class() == MPI.ERR_OP
     assert sum(comm.stats().handed_to_mpi.values()) == before + 1
 
 

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -96,6 +97,31 @@ static int pairs_meet_their_halves(void) {
     return is_right;
 }
 
+/* Many values tie, and the indices fall with the rank for some elements and rise for others. */
+#define LOCATES_AS_MPI_DOES(type, datatype)                                          \
+    for (int count = 1; count < 100000; count *= 37) {                               \
+        type(*own)[2] = malloc(3 * count * sizeof *own), (*found)[2] = own + count;  \
+        for (int i = 0; i < count; i++) {                                            \
+            own[i][0] = i * (rank + 2) % 3 - 1;                                      \
+            own[i][1] = i % 2 ? rank : -rank;                                        \
+        }                                                                            \
+        for (int is_max = 0; is_max < 2; is_max++) {                                 \
+            MPI_Op op = is_max ? MPI_MAXLOC : MPI_MINLOC;                            \
+            MPI_Allreduce(own, found, count, datatype, op, MPI_COMM_WORLD);          \
+            PMPI_Allreduce(own, found + count, count, datatype, op, MPI_COMM_WORLD); \
+            is_right &= !memcmp(found, found + count, count * sizeof *own);          \
+        }                                                                            \
+        free(own);                                                                   \
+    }
+
+static int fortrans_pairs_are_located(void) {
+    int is_right = 1;
+    LOCATES_AS_MPI_DOES(int, MPI_2INTEGER)
+    LOCATES_AS_MPI_DOES(float, MPI_2REAL)
+    LOCATES_AS_MPI_DOES(double, MPI_2DOUBLE_PRECISION)
+    return is_right;
+}
+
 int main(int argc, char **argv) {
     int provided;
     MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
@@ -103,6 +129,7 @@ int main(int argc, char **argv) {
     int is_right = !strcmp(argv[1], "reused requests")  ? another_thread_reuses_requests()
                    : !strcmp(argv[1], "freed directly") ? a_handle_comes_back_for_other_ranks()
                    : !strcmp(argv[1], "first calls")    ? two_threads_make_the_first_calls()
+                   : !strcmp(argv[1], "locations")      ? fortrans_pairs_are_located()
                                                         : pairs_meet_their_halves();
     puts(is_right ? "right" : "wrong");
     return MPI_Finalize();
