@@ -394,3 +394,14 @@ def test_alltoallw_transposes_with_subarrays(comm, commit):
     received = [commit(subarray(columns.shape, (2, 3), (2 * rank, 0))) for rank in RANKS]
     comm.Alltoallw([rows, ([1] * SIZE, [0] * SIZE), sent], [columns, received])
     assert_same(columns, whole[:, 3 * RANK :][:, :3])
+
+
+def test_counts_displacements_and_datatypes_are_read_by_index(comm):
+    size, rank = comm.size, comm.rank
+    by_rank = [*reversed(range(size))]
+    counts, starts = dict.fromkeys(by_rank, 2), {each: 2 * each for each in by_rank}
+    comm.Scatterv([np.arange(2.0 * size), counts, starts, MPI.DOUBLE], part := np.zeros(2))
+    assert part.tolist() == [2 * rank, 2 * rank + 1]
+    places = counts, {each: 16 * each for each in by_rank}, dict.fromkeys(by_rank, MPI.DOUBLE)
+    comm.Alltoallw([np.arange(2.0 * size), *places], [found := np.zeros(2 * size), *places])
+    assert found.tolist() == part.tolist() * size

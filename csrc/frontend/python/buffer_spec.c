@@ -47,12 +47,30 @@ static bool read_integer_array(const numpy_array *array, int count, int64_t *val
     return element == HCCL_INT32 || element == HCCL_INT64;
 }
 
+/* As in mpi4py, by index. Iterating over a dict or a pandas Series would give other items. */
+static PyObject *list_by_rank(PyObject *object) {
+    if (!PyMapping_Check(object) || as_array(object)) {
+        return PySequence_List(object);
+    }
+    Py_ssize_t size = PyObject_Size(object);
+    PyObject *list = size < 0 ? NULL : PyList_New(size);
+    for (Py_ssize_t rank = 0; list && rank < size; rank++) {
+        PyObject *index = PyLong_FromSsize_t(rank);
+        PyObject *found = index ? PyObject_GetItem(object, index) : NULL;
+        Py_XDECREF(index);
+        if (!found || PyList_SetItem(list, rank, found)) {
+            Py_CLEAR(list);
+        }
+    }
+    return list;
+}
+
 static bool read_integers(const char *name, const char *what, PyObject *object, int count,
                           int64_t *values) {
     if (sequence_size(object) < 0 && read_integer_array(as_array(object), count, values)) {
         return true;
     }
-    PyObject *list = sequence_size(object) < 0 ? PySequence_List(object) : Py_NewRef(object);
+    PyObject *list = sequence_size(object) < 0 ? list_by_rank(object) : Py_NewRef(object);
     Py_ssize_t size = list ? Py_SIZE(list) : 0;
     bool are_integers = list;
     for (int i = 0; are_integers && i < smaller(size, count); i++) {
@@ -222,7 +240,7 @@ static bool check_typed_parts(const call_buffer *buffer, spec_parts *parts, held
                       buffer->name);
     }
     if (sequence_size(parts->datatypes) < 0) {
-        parts->datatypes = hold_object(held, PySequence_List(parts->datatypes)) ?: Py_None;
+        parts->datatypes = hold_object(held, list_by_rank(parts->datatypes)) ?: Py_None;
     }
     return sequence_size(parts->datatypes) == buffer->blocks.count ||
            refuse_object(HCCL_BAD_VALUE, "%s must have %d datatypes, one for each rank",
