@@ -40,10 +40,13 @@ def _read_variables_again() -> None:
 
 def _programs_site_folders() -> list[str]:
     """An embedded Python takes its virtual environment from the `python3` on PATH."""
+    users = [] if os.environ.get("PYTHONNOUSERSITE") else [site.getusersitepackages()]
+    shared = [*users, *site.getsitepackages([sys.base_prefix])]
     prefix = Path(shutil.which("python3") or "").parent.parent
-    if (prefix / "pyvenv.cfg").exists():
-        return site.getsitepackages([str(prefix), sys.base_prefix])
-    return [site.getusersitepackages(), *site.getsitepackages([sys.base_prefix])]
+    if not (settings := prefix / "pyvenv.cfg").exists():
+        return shared
+    has_shared = b"include-system-site-packages = true" in settings.read_bytes()
+    return site.getsitepackages([str(prefix)]) + (shared if has_shared else [])
 
 
 def flush() -> None:
