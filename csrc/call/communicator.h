@@ -94,7 +94,11 @@ typedef struct communicator {
     comm_reference observed;
     _Atomic bool suspended;
     bool program_handles_errors; /* It has set MPI_ERRORS_RETURN itself, and not mpi4py. */
-    struct object_call *object_call; /* The running lower-case collective. The GIL guards it. */
+    struct {
+        int count;
+        pthread_t thread;
+        bool is_between_steps;
+    } object_calls; /* The lower-case collectives in progress. The GIL guards them. */
     _Atomic uint64_t handed_over[HCCL_REASON_COUNT];
     atomic_int uses;
     /* Its Python object, if it has one yet, is one of the uses. Others keep that alive. */

@@ -97,8 +97,13 @@ bool ask_from_python(communicator *comm, hccl_callback callback, byte_string que
                      byte_string *answer) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *interruption = take_exception();
+    /* Our own objects must not set off a finalizer there: see frontend/python/object_calls.h. */
+    bool has_paused_collector = comm && comm->object_calls.is_between_steps && PyGC_Disable();
     bool succeeded = !(callback == HCCL_ATTEND && PyErr_CheckSignals()) &&
                      run_callback(comm, callback, question, answer);
+    if (has_paused_collector) {
+        PyGC_Enable();
+    }
     if (!succeeded && callback == HCCL_ATTEND && PyErr_ExceptionMatches(PyExc_RecursionError)) {
         PyErr_Clear(); /* The program is near the limit, and on plain MPI would not reach it. */
         succeeded = true;

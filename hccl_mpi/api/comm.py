@@ -224,16 +224,16 @@ class Comm(BaseComm):
     Ialltoallvc: Callable[..., MPI.Request]
     AlltoAllVC_init: Callable[..., MPI.Prequest]
 
-    allreduce = exclusive(reductions.allreduce, pickles_between_steps=True)
-    reduce = exclusive(reductions.reduce, pickles_between_steps=True)
+    allreduce = exclusive(reductions.allreduce, is_reduction=True)
+    reduce = exclusive(reductions.reduce, is_reduction=True)
     bcast = exclusive(collectives.bcast)
     scatter = exclusive(collectives.scatter)
     gather = exclusive(collectives.gather)
     allgather = exclusive(collectives.allgather)
     alltoall = exclusive(collectives.alltoall)
     barrier = collectives.barrier
-    scan = exclusive(reductions.scan, pickles_between_steps=True)
-    exscan = exclusive(reductions.exscan, pickles_between_steps=True)
+    scan = exclusive(reductions.scan, is_reduction=True)
+    exscan = exclusive(reductions.exscan, is_reduction=True)
 
 
 for _form in COLLECTIVES:

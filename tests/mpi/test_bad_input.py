@@ -65,7 +65,7 @@ if SIZE > 1:
     ]
 
 BAD_TYPES = [
-    ("Bcast", (B, 0.0), "root is 0.0, expected an integer"),
+    ("Bcast", (B, "0"), "root is '0', expected an integer"),
     ("Bcast", (B, None), "root is None, expected an integer"),
     ("Allreduce", (A, B, "sum"), "op is 'sum', expected an MPI.Op"),
     ("Allreduce", (A, B, None), "op is None, expected an MPI.Op"),

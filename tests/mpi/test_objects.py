@@ -6,6 +6,7 @@ import json
 import operator
 import pickle
 import time
+import weakref
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -279,6 +280,37 @@ def test_other_threads_may_collect_garbage_while_a_call_waits(comm):
     assert is_enabled.result() and gc.isenabled()
 
 
+def test_a_loop_of_calls_leaves_no_garbage(comm):
+    cycle = [set()]
+    cycle.append(cycle)
+    gc.collect()
+    for _ in range(8000):
+        comm.bcast(cycle)
+    assert gc.collect() < 8000
+
+
+def test_an_argument_may_make_calls_as_it_is_read(comm):
+    assert comm.alltoall(comm.allreduce(each) for each in range(size)) == [rank * size] * size
+
+
+def test_an_op_cannot_start_a_call_between_the_steps(comm):
+    def add(left, right):
+        with pytest.raises(hccl_mpi.HcclError, match="during another lower-case collective"):
+            comm.bcast(None)
+        return left + right
+
+    assert comm.allreduce(1, add) == size
+
+
+def test_the_root_may_be_a_float(comm):
+    root, data = size // 2, np.full(1, rank)
+    comm.Bcast(data, size / 2)
+    assert comm.bcast(rank, size / 2) == data[0] == root
+    assert comm.scatter([[each] * 500 for each in range(size)], size / 2) == [rank] * 500
+    assert comm.gather(rank, size / 2) == ([*range(size)] if rank == root else None)
+    assert comm.reduce(1, root=size / 2) == (size if rank == root else None)
+
+
 class Distributed:
     """Pickling it and unpickling it are collective."""
 
@@ -302,7 +334,7 @@ def test_an_object_may_make_calls_while_it_is_pickled(comm, monkeypatch, length)
     assert [each.state for each in found] == [(str(each) * length, *rest) for each in range(size)]
 
 
-def test_threads_take_turns_on_a_communicator_of_one_rank(comm):
+def test_threads_may_share_a_communicator_of_one_rank(comm):
     alone = comm.Split(rank)
     lists = [[number] * 2000 for number in range(300)]
     with ThreadPoolExecutor(4) as pool:
@@ -317,6 +349,7 @@ def test_a_table_of_methods_can_be_copied_and_pickled(comm):
     methods = list(filter(callable, public))
     assert copy.deepcopy(methods) == methods == [*map(copy.copy, methods)]
     assert pickle.loads(pickle.dumps(methods)) == methods
+    assert weakref.WeakMethod(comm.Barrier)() == comm.Barrier
     grid.Free()
 
 

@@ -95,10 +95,21 @@ static bool hold_recalled(PyObject *memory, held_resources *held) {
 
 /* ---- Preparing a collective ---- */
 
+/* mpi4py takes a float too, as in `root=size / 2`. */
+static bool read_root(PyObject *root, int64_t *value) {
+    if (PyLong_CheckExact(root) || !PyFloat_Check(root)) {
+        return read_integer(root, value);
+    }
+    PyObject *whole = PyNumber_Long(root);
+    bool is_read = whole && read_integer(whole, value);
+    Py_XDECREF(whole);
+    return is_read;
+}
+
 static bool read_root_and_op(python_call *call) {
     given_call *given = &call->given;
     PyObject *root = call->values[ROOT], *op = call->values[OP];
-    if (root && !read_integer(root, &given->root)) {
+    if (root && !read_root(root, &given->root)) {
         return refuse_object(HCCL_BAD_TYPE, "root is %.80R, expected an integer", root);
     }
     if (given->root == LARGEST_NUMBER) {

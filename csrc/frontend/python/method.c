@@ -92,6 +92,7 @@ static PyObject *reduce(PyObject *self, PyObject *Py_UNUSED(none)) {
 int add_method_type(PyObject *module) {
     static PyMemberDef members[] = {
         {"__dictoffset__", T_PYSSIZET, offsetof(method, attributes), READONLY, NULL},
+        {"__weaklistoffset__", T_PYSSIZET, offsetof(method, weak_references), READONLY, NULL},
         {"__vectorcalloffset__", T_PYSSIZET, offsetof(method, body), READONLY, NULL},
         {0},
     };

@@ -20,7 +20,7 @@ typedef PyObject *method_body(method *self, PyObject *const *args, size_t count,
 struct method {
     PyObject base;
     method_body *body;
-    PyObject *attributes, *mpis_method;
+    PyObject *attributes, *weak_references, *mpis_method;
     const char *own_name;
     int parameter_count, roles[MOST_PARAMETERS];
     PyObject *names[MOST_PARAMETERS], *defaults[MOST_PARAMETERS]; /* NULL for no default. */
@@ -30,7 +30,7 @@ struct method {
         struct {
             /* Of a lower-case collective. */
             PyObject *method_in_python, *nested_method, *refuse_nested_call;
-            int pickles_between_steps;
+            int is_reduction;
         };
         struct {
             const char *name; /* Of a collective's blocking form. */

@@ -79,21 +79,15 @@ static PyObject *run_blocking(const method *it, PyObject *comm, PyObject *sessio
                               python_call *call) {
     request made;
     begin_blocking_request(&made, comm_of(session), true);
+    if (made.comm->object_calls.count) {
+        begin_object_step(made.comm);
+    }
     PyObject *result = NULL;
     bool goes_on = prepare(it, &made, call);
-    bool is_submitted = goes_on && !made.reason && submit_if_small(&made);
-    if (is_submitted && made.call.outcome == CALL_DONE) {
-        result = Py_NewRef(Py_None);
-    } else if (goes_on) {
-        bool has_resumed_collector = resume_collector_for_step(made.comm);
-        if (is_submitted) {
-            result = await_result(&made);
-        } else if (dispatch_without_gil(&made, BLOCKING)) {
-            result = made.reason ? hand_over(it, comm, call) : Py_NewRef(Py_None);
-        }
-        if (has_resumed_collector) {
-            PyGC_Disable();
-        }
+    if (goes_on && !made.reason && submit_if_small(&made)) {
+        result = made.call.outcome == CALL_DONE ? Py_NewRef(Py_None) : await_result(&made);
+    } else if (goes_on && dispatch_without_gil(&made, BLOCKING)) {
+        result = made.reason ? hand_over(it, comm, call) : Py_NewRef(Py_None);
     }
     end_blocking_request(&made);
     return result;

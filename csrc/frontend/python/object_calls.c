@@ -4,62 +4,54 @@
 #include "frontend/python/method.h"
 #include "to_python/session.h"
 
-static const int64_t NAP_FOR_OTHER_THREAD = 50 * MICROSECOND;
-
-typedef struct object_call {
-    const method *method;
-    pthread_t thread;
-    bool has_paused_collector, is_pickling;
+typedef struct {
+    communicator *comm;
+    bool is_reduction, is_in_steps, has_paused_collector;
 } object_call;
 
-static _Thread_local object_call *innermost;
+static _Thread_local object_call own; /* The innermost. */
 
-static bool is_this_threads(const object_call *call) {
-    return pthread_equal(call->thread, pthread_self());
-}
-
-PyObject *pickle_in_object_call(PyObject *(*convert)(PyObject *), PyObject *given) {
-    object_call unused, *call = innermost ?: &unused;
-    call->is_pickling = true;
-    PyObject *result = convert(given);
-    call->is_pickling = false;
-    return result;
-}
-
-bool resume_collector_for_step(const communicator *comm) {
-    const object_call *call = comm->object_call;
-    return call && is_this_threads(call) && call->has_paused_collector && !may_keep_gil() &&
-           !PyGC_Enable();
-}
-
-/* Threads take turns, as in mpi4py. Returns false after a signal handler's exception. */
-static bool await_other_threads(const communicator *comm) {
-    while (comm->object_call && !is_this_threads(comm->object_call)) {
-        Py_BEGIN_ALLOW_THREADS
-        nap(NAP_FOR_OTHER_THREAD);
-        Py_END_ALLOW_THREADS
-        if (PyErr_CheckSignals()) {
-            return false;
-        }
+/* Finalizers have to wait meanwhile. But the collector is the whole process's, and other threads
+   could need it for as long as a step waits. */
+void begin_object_step(communicator *comm) {
+    if (comm == own.comm && !own.is_in_steps) {
+        own.is_in_steps = comm->object_calls.is_between_steps = true;
+        own.has_paused_collector = is_only_thread() && PyGC_Disable();
     }
-    return true;
+}
+
+void end_object_steps(void) {
+    if (own.has_paused_collector) {
+        PyGC_Enable();
+    }
+    if (own.is_in_steps) {
+        own.comm->object_calls.is_between_steps = own.is_reduction;
+    }
+    own.is_in_steps = own.has_paused_collector = false;
+}
+
+/* One rank's steps only copy, so they need no order. */
+static bool may_start_inside_others(const communicator *comm) {
+    return comm->settings->size == 1 || (!comm->object_calls.is_between_steps &&
+                                         pthread_equal(comm->object_calls.thread, pthread_self()));
 }
 
 static PyObject *run_on(communicator *comm, method *it, PyObject *const *args, size_t count,
                         PyObject *keywords) {
-    object_call *outer = comm->object_call, *threads_outer = innermost;
-    if (outer && (!outer->is_pickling || outer->method->pickles_between_steps)) {
+    bool is_nested = comm->object_calls.count;
+    if (is_nested && !may_start_inside_others(comm)) {
         return PyObject_CallNoArgs(it->refuse_nested_call);
     }
-    object_call call = {it, pthread_self(), .has_paused_collector = PyGC_Disable()};
-    comm->object_call = innermost = &call;
-    PyObject *result = PyObject_Vectorcall(outer ? it->nested_method : it->method_in_python, args,
-                                           count, keywords);
-    comm->object_call = outer;
-    innermost = threads_outer;
-    if (call.has_paused_collector) {
-        PyGC_Enable();
-    }
+    object_call outer = own;
+    own = (object_call){comm, it->is_reduction, false, false};
+    comm->object_calls.thread = pthread_self();
+    comm->object_calls.count++;
+    PyObject *function = is_nested ? it->nested_method : it->method_in_python;
+    PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
+    end_object_steps();
+    comm->object_calls.count--;
+    comm->object_calls.is_between_steps = false;
+    own = outer;
     return result;
 }
 
@@ -73,19 +65,17 @@ static PyObject *run_exclusively(method *it, PyObject *const *args, size_t count
         Py_DECREF(owner);
         owner = PyObject_GetAttrString(args[0], "_session");
     }
-    PyObject *result = owner && await_other_threads(comm_of(owner))
-                           ? run_on(comm_of(owner), it, args, count, keywords)
-                           : NULL;
+    PyObject *result = owner ? run_on(comm_of(owner), it, args, count, keywords) : NULL;
     Py_XDECREF(owner);
     return result;
 }
 
-/* (the method in Python, its form for inside another's pickle, a function that raises the error for
-   a call between another's steps, and whether it pickles between its own steps) */
+/* (the method in Python, its form for inside another, a function that raises the error for a call
+   between another's steps, and whether it is a reduction) */
 static PyObject *make_exclusive(PyObject *Py_UNUSED(module), PyObject *args) {
     method *it = new_method(args, run_exclusively);
     return it && PyArg_ParseTuple(args, "OOOp", &it->method_in_python, &it->nested_method,
-                                  &it->refuse_nested_call, &it->pickles_between_steps)
+                                  &it->refuse_nested_call, &it->is_reduction)
                ? (PyObject *)it
                : NULL;
 }

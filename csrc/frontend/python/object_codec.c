@@ -209,7 +209,7 @@ static bool write_marshalled(PyObject *object, header *it) {
 /* ---- Any object ---- */
 
 static PyObject *write_pickle(PyObject *object, header *it) {
-    PyObject *bytes = pickle_in_object_call(dump_pickle, object);
+    PyObject *bytes = dump_pickle(object);
     const char *data = bytes ? PyBytes_AsString(bytes) : NULL;
     it->form = HCCL_PICKLED;
     if (data && !append_data(it, data, Py_SIZE(bytes))) {
@@ -221,7 +221,7 @@ static PyObject *write_pickle(PyObject *object, header *it) {
 
 static PyObject *read_short_pickle(const header *it) {
     PyObject *bytes = PyBytes_FromStringAndSize(it->data, it->data_bytes);
-    PyObject *object = bytes ? pickle_in_object_call(load_pickle, bytes) : NULL;
+    PyObject *object = bytes ? load_pickle(bytes) : NULL;
     Py_XDECREF(bytes);
     return object;
 }
@@ -244,11 +244,10 @@ PyObject *write_object(PyObject *object, bool is_operand, header *it) {
 }
 
 PyObject *read_object(const header *it, PyObject *payload) {
+    end_object_steps();
     switch (it->form) {
     case HCCL_NO_OBJECT: Py_RETURN_NONE;
-    case HCCL_PICKLED:
-        return it->payload_bytes ? pickle_in_object_call(load_pickle, payload)
-                                 : read_short_pickle(it);
+    case HCCL_PICKLED: return it->payload_bytes ? load_pickle(payload) : read_short_pickle(it);
     case HCCL_MARSHALLED: return PyMarshal_ReadObjectFromString(it->data, it->data_bytes);
     case HCCL_PLAIN_ARRAY: return read_array(it, payload);
     default: return read_number(it);

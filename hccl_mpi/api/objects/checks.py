@@ -5,6 +5,7 @@ from functools import update_wrapper
 from typing import Any, TypeVar, cast
 
 from hccl_mpi.api.base_comm import BaseComm
+from hccl_mpi.arguments.object_buffers import ObjectBuffers
 from hccl_mpi.arguments.serialization import HEADER_BYTES, OP
 from hccl_mpi.errors import HcclError
 from hccl_mpi.formatting import contrast
@@ -17,25 +18,28 @@ from hccl_mpi.runtime.faults.diagnosis import Diagnosis
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def exclusive(call: F, *, pickles_between_steps: bool = False) -> F:
+def exclusive(call: F, *, is_reduction: bool = False) -> F:
     """See csrc/frontend/python/object_calls.h."""
 
-    def run_inside_pickle(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        buffers = self._object_buffers or self._make_object_buffers()
-        outer_headers = bytes(buffers.one), bytes(buffers.all)
-        try:
-            return call(self, *args, **kwargs)
-        finally:
-            buffers.one[:], buffers.all[:] = outer_headers
+    def run_with_own_buffers(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
+        comm, session = self._copy(), self._session
+        comm._object_buffers = ObjectBuffers(session.rank, session.size)
+        return call(comm, *args, **kwargs)
 
     def refuse() -> None:
         raise HcclError(
             f"{call.__name__} was called during another lower-case collective of the same "
-            "communicator, say by a signal handler; give that a communicator of its own"
+            "communicator, say by a signal handler or another thread; give that "
+            "a communicator of its own"
         )
 
-    method = entry.make_exclusive(call, run_inside_pickle, refuse, pickles_between_steps)
+    method = entry.make_exclusive(call, run_with_own_buffers, refuse, is_reduction)
     return cast(F, update_wrapper(method, call))
+
+
+def as_root(root: Any) -> Any:
+    """An int, if the upper-case calls take it for one. They refuse the rest."""
+    return int(root) if isinstance(root, float) or hasattr(root, "__index__") else root
 
 
 def compare_ops(comm: BaseComm, headers: bytearray, name: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hccl_mpi.api.base_comm import BaseComm
-from hccl_mpi.api.objects.checks import compare_ops
+from hccl_mpi.api.objects.checks import as_root, compare_ops
 from hccl_mpi.arguments.object_buffers import ObjectBuffers, borrow, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
@@ -28,6 +28,7 @@ def barrier(self: BaseComm) -> None:
 
 def bcast(self: BaseComm, obj: Any, root: int = 0) -> Any:
     """Broadcast."""
+    root = root if type(root) is int else as_root(root)
     buffers = self._object_buffers or self._make_object_buffers()
     if root == buffers.rank:
         header, payload = serialize(obj)
@@ -55,6 +56,7 @@ def _receive(header: bytearray, fill: Callable[[memoryview], None]) -> Any:
 
 def gather(self: BaseComm, sendobj: Any, root: int = 0) -> list[Any] | None:
     """Gather."""
+    root = root if type(root) is int else as_root(root)
     return gather_operands(self, sendobj, root, None)
 
 
@@ -106,6 +108,7 @@ def share_payloads(comm: BaseComm, buffers: ObjectBuffers, payload: Any) -> list
 
 def scatter(self: BaseComm, sendobj: Iterable[Any] | None, root: int = 0) -> Any:
     """Scatter."""
+    root = root if type(root) is int else as_root(root)
     buffers = self._object_buffers or self._make_object_buffers()
     if root != buffers.rank:
         self._Scatter(None, buffers.one, root)

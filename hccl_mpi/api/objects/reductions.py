@@ -8,7 +8,7 @@ from mpi4py import MPI
 
 from hccl_mpi.api.base_comm import BaseComm
 from hccl_mpi.api.objects import collectives
-from hccl_mpi.api.objects.checks import compare_ops
+from hccl_mpi.api.objects.checks import as_root, compare_ops
 from hccl_mpi.arguments.object_buffers import ObjectBuffers, give_back, receive_objects
 from hccl_mpi.arguments.serialization import (
     ARRAY,
@@ -63,6 +63,7 @@ def allreduce(self: BaseComm, sendobj: Any, op: Operator = _SUM) -> Any:
 
 def reduce(self: BaseComm, sendobj: Any, op: Operator = _SUM, root: int = 0) -> Any:
     """Reduce to Root."""
+    root = root if type(root) is int else as_root(root)
     buffers = self._object_buffers or self._make_object_buffers()
     if buffers.size <= MOST_RANKS_TO_GATHER:
         if type(sendobj) is np.ndarray and root == buffers.rank:
