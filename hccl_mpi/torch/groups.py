@@ -15,6 +15,7 @@ from hccl_mpi.formatting import format_ranks
 from hccl_mpi.runtime import profiling
 from hccl_mpi.runtime.faults.thread_timeout import CallInThread
 from hccl_mpi.runtime.job import threads_may_call_mpi
+from hccl_mpi.torch.adaptations import adapt
 from hccl_mpi.torch.backend import Backend
 from hccl_mpi.torch.process_group import ProcessGroup
 from hccl_mpi.torch.timeouts import limit_for
@@ -84,4 +85,5 @@ def _comm_of(ranks: Sequence[int]) -> MPI.Intracomm:
 
 @cache
 def _join_job() -> None:
+    adapt()
     profiling.ask_for(profiling.Reports(wanted_summary(None), wanted_profile(None)))

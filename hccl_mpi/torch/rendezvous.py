@@ -2,10 +2,11 @@
 
 import atexit
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import cached_property, partial
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 from urllib.parse import parse_qs, urlparse
 
@@ -44,9 +45,14 @@ def _from_mpi(known: dict[str, str], timeout: timedelta) -> Iterator[tuple[Any, 
 
 
 def _new_file() -> str:
-    folder = TemporaryDirectory(prefix="hccl_mpi-")
-    atexit.register(folder.cleanup)
-    return os.path.join(folder.name, "store")
+    folder, pid = mkdtemp(prefix="hccl_mpi-"), os.getpid()
+
+    @atexit.register
+    def remove_unless_forked() -> None:
+        if os.getpid() == pid:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return os.path.join(folder, "store")
 
 
 def _serve(timeout: timedelta) -> Any:

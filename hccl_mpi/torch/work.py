@@ -84,7 +84,7 @@ class Work(dist.Work):  # type: ignore[misc]
 
     uses_network = False
     registered_as: Any = None  # With torch, for `wait_tensor`.
-    _is_completed_in_background = False
+    _is_completed_in_background = _was_awaited = False
 
     def __init__(self, calls: Sequence[Pending], after: list[Step], result: list[Tensor]) -> None:
         super().__init__()
@@ -100,6 +100,7 @@ class Work(dist.Work):  # type: ignore[misc]
         if timeout and not all(call.wait_at_most(timeout.total_seconds()) for call in self.calls):
             raise CollectiveTimeout(f"the call timed out after {timeout.total_seconds():g} s")
         self.complete()
+        self._was_awaited = True
         if registered := self.registered_as:
             self.registered_as = None
             registered.synchronize()  # That takes it out of torch's register.
@@ -157,7 +158,7 @@ class Work(dist.Work):  # type: ignore[misc]
         gpus = {each.device for each in self._result if not each.is_cpu}
         unset = torch.futures.Future(devices=[*gpus])
         self._future, self._unset = unset.then(lambda _: self.result()), unset
-        if _is_ddps_own_hook(sys._getframe().f_back):
+        if not self._was_awaited and _is_ddps_own_hook(sys._getframe().f_back):
             torch.autograd.Variable._execution_engine.queue_callback(self.complete)
             _collector.left_to_pass.add(self)
             if not self.uses_network:

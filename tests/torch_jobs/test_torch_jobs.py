@@ -19,6 +19,56 @@ def test_the_example_learns_and_has_a_summary_and_a_trace(launcher, tmp_path):
     assert sum(each["name"] == "Allreduce" for each in events) == 2 * 104
 
 
+def test_join_may_divide_by_the_ranks_that_still_train():
+    program = """dist.init_process_group("hccl_mpi")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+with model.join(divide_by_initial_world_size=False):
+    for _ in range(1 + dist.get_rank()):
+        model.zero_grad()
+        model(torch.ones(1)).backward()
+        assert model.module.weight.grad == 1
+"""
+    job = mpi_job(2, "-c", START + program)
+    assert job.returncode == 0, job.stderr
+
+
+def test_a_sharded_tensor_is_gathered_on_the_processor():
+    program = """from torch.distributed._shard import sharded_tensor, sharding_spec
+dist.init_process_group("hccl_mpi")
+shards = sharded_tensor.ones(sharding_spec.ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"]), 4)
+shards.gather(0, None if dist.get_rank() else (whole := torch.zeros(4)))
+assert dist.get_rank() or whole.all()
+"""
+    job = mpi_job(2, "-c", START + program)
+    assert job.returncode == 0, job.stderr
+
+
+def test_ignite_keeps_the_ranks_models_alike():
+    pytest.importorskip("ignite")
+    program = """import ignite.distributed as idist
+dist.init_process_group("hccl_mpi")
+model = idist.auto_model(torch.nn.Linear(1, 1, bias=False))
+model(torch.ones(1) * dist.get_rank()).backward()
+assert next(model.parameters()).grad == 0.5
+"""
+    job = mpi_job(2, "-c", START + program)
+    assert job.returncode == 0, job.stderr
+
+
+def test_a_forked_child_leaves_the_store_alone():
+    program = """import atexit, os
+dist.init_process_group("hccl_mpi")
+if not os.fork():
+    atexit._clear()  # As multiprocessing does from Python 3.13 on.
+    os._exit(0)
+os.wait()
+dist.barrier()
+dist.barrier(dist.new_group(backend="gloo"))
+"""
+    job = mpi_job(2, "-c", START + program)
+    assert job.returncode == 0, job.stderr
+
+
 def test_a_back_end_for_each_device_parses_and_strict_sums_apply():
     program = """dist.init_process_group("cpu:hccl_mpi,cuda:nccl")
 dist.all_reduce(total := torch.full((99999,), [1e8, 1.0, -1e8][dist.get_rank()]))
