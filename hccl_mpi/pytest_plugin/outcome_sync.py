@@ -133,11 +133,14 @@ class OutcomeSync:
         """Each communicator that all of its ranks still hold, in the same order everywhere."""
         sessions = {session.key: session for session in entry.sessions() if not session.parent}
         holders = Counter(key for keys in self.compare(list(sessions)) for key in keys)
+        everyone = self._comm.Get_group()  # MPICH 4.3 crashes on a part of another's group.
         for key, session in sorted(sessions.items()):
             if holders[key] == session.size:
-                group = session.family.fabric.group.Incl(session.fabric_ranks)
+                ranks = session.family.fabric.group.Translate_ranks(session.fabric_ranks, everyone)
+                group = everyone.Incl(ranks)
                 # Not from the fabric's own: Open MPI does this by messages on the parent.
                 plain = self._comm.Create_group(group)
                 recovery.resume(session, plain)
                 plain.Free()
                 group.Free()
+        everyone.Free()
