@@ -4,6 +4,7 @@ A thread that waits for long does this itself. So does the watchdog thread, whic
 in C and only answers queries, for ranks that are busy elsewhere.
 """
 
+import itertools
 import marshal
 import threading
 import time
@@ -23,6 +24,8 @@ from hccl_mpi.runtime.faults.stall_detector import StallDetector
 from hccl_mpi.runtime.faults.transfer_stalls import BatchStallDetector, EndedPeerWatch
 
 TICK_SECONDS = 0.04
+# Each persistent call has a queue, and thousands may wait for one late rank. They take turns.
+MOST_QUEUES_IN_A_TICK = 64
 
 lock = threading.RLock()
 # MPI may still hold their transfers, so they outlive their communicators.
@@ -30,6 +33,7 @@ failed_sessions: set[Monitored] = set()
 # A notification can overtake the set-up of its communicator.
 _unclaimed: deque[tuple[int, list[Any]]] = deque(maxlen=64)
 job_watch: JobWatch | None = None  # Once the monitor runs.
+_turns = itertools.count()
 _stopping = threading.Event()
 _thread: threading.Thread | None = None
 
@@ -108,8 +112,9 @@ def attend() -> bool:
         _read_messages()
         room = ffi.new("hccl_activity[]", lib.hccl_list_activity(ffi.NULL, 0))
         count = min(len(room), lib.hccl_list_activity(room, len(room)))
-        stalled = False
-        for activity in room[0:count]:
+        starts = range(0, count or 1, MOST_QUEUES_IN_A_TICK)
+        start, stalled = starts[next(_turns) % len(starts)], len(starts) > 1
+        for activity in room[start : min(start + MOST_QUEUES_IN_A_TICK, count)]:
             if session := entry.session_with_key(activity.key):
                 stalled |= _check_stalls(session, activity)
         if job_watch:
