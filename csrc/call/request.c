@@ -186,11 +186,14 @@ static void destroy(void *first) {
     doomed.is_running = false;
 }
 
-/* MPI may read a failed call's buffers until the communicator is resumed. */
+/* MPI or a GPU may still use a failed call's buffers, but not once the communicator is resumed. */
 static bool is_needed(const request *it) {
     const hccl_call *call = &it->call;
-    return !hccl_has_ended(call) ||
-           (call->outcome == CALL_FAILED && call->began && it->key == hccl_comm_key(call->comm));
+    if (!hccl_has_ended(call)) {
+        return true;
+    }
+    return call->outcome == CALL_FAILED && call->began && it->key == hccl_comm_key(call->comm) &&
+           (!call->comm->has_drained || hccl_host_has_devices());
 }
 
 /* Needs the mutex. */

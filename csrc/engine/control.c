@@ -109,6 +109,7 @@ void answer_queries(bool leaving) {
     for (hccl_comm *comm = registry.comms; comm; comm = comm->next) {
         if (comm->status.state == HCCL_FAILED && !is_busy(comm)) {
             FOR_EACH_TRANSPORT(clean_up, comm);
+            comm->has_drained = transports_drain(comm);
         }
     }
     owes_survey_answer = serve_surveys();

@@ -181,6 +181,7 @@ void hccl_comm_reset(hccl_comm *comm, uint64_t key) {
     workspace_free_retained(comm);
     journal_start(comm, key);
     comm->all_asked_ns = 0;
+    comm->has_drained = false;
     comm->status.state = HCCL_READY;
     comm->status.fault = HCCL_NO_FAULT;
     engine_unlock();

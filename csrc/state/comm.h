@@ -47,6 +47,7 @@ struct hccl_comm {
     int64_t short_since_ns;
     struct direct_call *direct; /* If that collective is trying to stay on the GPUs. */
     bool has_proved_direct_path;
+    _Atomic bool has_drained; /* It has failed, and MPI has let go of its calls' buffers. */
     hccl_call *blocking_batches; /* They run beside the queue. */
     hccl_comm *next_busy;
     /* A thread has let go of the lock in the middle of a step. Others must not advance or end the

@@ -130,8 +130,9 @@ typedef struct {
     uint32_t taken[HCCL_QUEUE_DEPTH]; /* By entry: the last ticket that was taken from it. */
     shm_holding holdings[HCCL_QUEUE_DEPTH];
     shm_link_race races[RACED_SIZES];
-    int64_t blocked_since, catching_up_since; /* For overflow.c, as is the next. */
+    int64_t blocked_since, catching_up_since; /* For overflow.c, as are the next. */
     uint32_t overflows_seen_taken;
+    shm_unexpected *overflow_header; /* Whose data is still to come. */
     bool has_open_offer; /* For unsliced.c, as are the next. */
     uint32_t last_offer, steps_seen;
 } shm_channel;

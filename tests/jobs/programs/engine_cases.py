@@ -3,10 +3,14 @@
 import ctypes
 import platform
 import time
+import weakref
 
 import numpy as np
+import pytest
 from mpi4py import MPI
 from staging import LARGE, RANK, SIZE, WORLD, check_sum, meet, new_comm, play, scenario
+
+from hccl_mpi import MismatchError
 
 HAS_THREADS = MPI.Query_thread() == MPI.THREAD_MULTIPLE
 
@@ -128,6 +132,32 @@ def a_rank_that_only_sends_runs_a_thousand_calls_ahead():
         comm.Barrier()
         while_rank_0_receives(calls)
         check_sum(comm)
+
+
+@scenario
+def calls_just_below_mpis_eager_limit_run_ahead():
+    """Open MPI buffers messages of up to 4,040 bytes."""
+    comm = new_comm(algo="mesh")
+
+    def calls():
+        for step in range(200):
+            comm.Bcast(data := np.full(500, step if RANK == 1 else -1), 1)
+            assert data[-1] == step
+
+    while_rank_0_receives(calls)
+
+
+@scenario
+def a_failed_communicator_lets_go_of_its_buffers():
+    parent, buffers = new_comm(), []
+    for _ in range(3):
+        comm, data = parent.Dup(), np.ones(100 + RANK)
+        buffers.append(weakref.ref(data))
+        with pytest.raises(MismatchError):
+            comm.Allreduce(MPI.IN_PLACE, data)
+        comm.Free()
+        check_sum(parent)
+    assert buffers[0]() is None
 
 
 @scenario
