@@ -30,8 +30,9 @@ def begin() -> None:
 
 
 def _read_variables_again() -> None:
-    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
-    pairs = [each.partition(b"=") for each in itertools.takewhile(bool, entries)]
+    entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    lines: list[bytes] = [*itertools.takewhile(bool, entries)]
+    pairs = [each.partition(b"=") for each in lines]
     current = {name: value for name, _, value in pairs if name}
     for name in os.environb.keys() - current:
         del os.environb[name]

@@ -136,12 +136,11 @@ def a_rank_that_only_sends_runs_a_thousand_calls_ahead():
 
 @scenario
 def calls_just_below_mpis_eager_limit_run_ahead():
-    """Open MPI buffers messages of up to 4,040 bytes."""
-    comm = new_comm(algo="mesh")
+    comm, count = new_comm(algo="mesh"), 502 if MPI.get_vendor()[0] == "Open MPI" else 1012
 
     def calls():
         for step in range(200):
-            comm.Bcast(data := np.full(500, step if RANK == 1 else -1), 1)
+            comm.Bcast(data := np.full(count, step if RANK == 1 else -1), 1)
             assert data[-1] == step
 
     while_rank_0_receives(calls)
