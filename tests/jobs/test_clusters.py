@@ -15,7 +15,7 @@ CHECKS = {
     "2,2,2 cyclic": COMMON,
     "3,2,1": (*COMMON, "peers", "shared_plans", "clocks"),
     "1,1,1,1,1": ("clocks",),
-    "1,1 fast": ("steady_memory", "long_messages", "root_ahead", "late_receiver"),
+    "1,1 fast": ("steady_memory", "long_messages", "root_ahead", "late_receiver", "bounded_lead"),
     "2,1 fast": ("long_messages",),
 }
 

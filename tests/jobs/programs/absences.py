@@ -128,7 +128,7 @@ def a_sender_leads_by_a_bounded_number_of_calls(blocking):
         comm.Bcast(bytearray(3000))
 
     assert 1000 <= lead_over_absent_ranks(blocking, with_counts_now_and_then) <= 1500
-    assert lead_over_absent_ranks(blocking, with_3000_bytes) * 3000 <= 2 << 20
+    assert 1000 <= lead_over_absent_ranks(blocking, with_3000_bytes) <= 1500
 
 
 @scenario

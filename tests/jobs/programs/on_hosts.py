@@ -87,6 +87,19 @@ def late_receiver():
     assert (data == 1).all()
 
 
+def bounded_lead():
+    """The receiver's MPI takes in all that comes, and the root must not fill its memory."""
+    comm, data, done = hccl_mpi.Comm(world, timeout=1), bytearray(32 << 10), 0
+    if not rank:
+        with pytest.raises(hccl_mpi.CollectiveTimeout):
+            while True:
+                comm.Bcast(data)
+                done += len(data)
+    world.Barrier()
+    comm.resume()
+    assert done <= 4 << 20
+
+
 def steady_memory():
     """A large call runs among more small ones than there are spare workspaces."""
     comm = hccl_mpi.Comm(world)
