@@ -17,6 +17,7 @@ from hccl_mpi.native.elements import BFLOAT16, DATETIME, KERNEL_TYPES, Element, 
 # swapped, and their name where the code does not say it all.
 Description = tuple[int, int, int, int, bool, str]
 
+_DTYPES_OF_FORMATS = {"Zf": "F", "Zd": "D", "Zg": "G", "u": "U1"}  # Where NumPy has other codes.
 _UNKNOWN = 0, 0, 0, 0, False, ""
 # Even where MPICH lets go of its global lock for an op, it keeps one that every test needs.
 _OPS_HOLD_A_LOCK = MPI.get_vendor()[0] != "Open MPI"
@@ -65,7 +66,7 @@ def _describe(notation: int, name: Any) -> Description:
             return 0, 0, 0, MPI.Datatype.fromcode(name).handle, False, ""
         if notation == lib.BUFFER_FORMAT:
             code = name.lstrip("@=<" if np.little_endian else "@=>")
-            return _of_dtype(np.dtype({"Zf": "F", "Zd": "D", "Zg": "G"}.get(code, code)))
+            return _of_dtype(np.dtype(_DTYPES_OF_FORMATS.get(code, code)))
     except (TypeError, ValueError):
         return _UNKNOWN
     if notation == lib.NUMPY_DTYPE:

@@ -57,5 +57,5 @@ def _of_view(view: memoryview) -> tuple[Any, ...]:
         return (np.frombuffer(view, np.uintp),)
     try:
         return (np.asarray(view),)
-    except (ValueError, NotImplementedError, RuntimeError):
+    except (TypeError, ValueError, NotImplementedError, RuntimeError):
         return np.frombuffer(view, np.uint8), *dlpack.UNKNOWN_TYPE

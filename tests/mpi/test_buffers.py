@@ -405,3 +405,30 @@ def test_counts_displacements_and_datatypes_are_read_by_index(comm):
     places = counts, {each: 16 * each for each in by_rank}, dict.fromkeys(by_rank, MPI.DOUBLE)
     comm.Alltoallw([np.arange(2.0 * size), *places], [found := np.zeros(2 * size), *places])
     assert found.tolist() == part.tolist() * size
+
+
+def test_a_subclass_gives_its_own_items_as_displacements(comm):
+    class Reversed(list):
+        def __getitem__(self, index):
+            return super().__getitem__(-1 - index)
+
+    found = np.zeros(comm.size)
+    comm.Allgatherv(np.full(1, 1.0 * comm.rank), [found, 1, Reversed(range(comm.size)), MPI.DOUBLE])
+    assert found.tolist() == [*reversed(range(comm.size))]
+
+
+def test_in_place_may_come_as_an_address(comm):
+    in_place = MPI.buffer.fromaddress(int(MPI.IN_PLACE), 0)
+    comm.Allreduce([in_place, 2, MPI.DOUBLE], total := np.ones(2))
+    assert total.tolist() == [comm.size] * 2
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_ctypes_wide_characters_and_bit_fields(comm):
+    class Flags(ctypes.Structure):
+        _fields_ = (("bits", ctypes.c_int, 3), ("number", ctypes.c_double))
+
+    text, flags = ctypes.create_unicode_buffer(f"é{comm.rank:3}"), Flags(3, comm.rank + 1)
+    comm.Bcast(text)
+    comm.Bcast([flags, MPI.BYTE])
+    assert (text.value, flags.bits, flags.number) == ("é  0", 3, 1)

@@ -302,10 +302,15 @@ def test_an_op_cannot_start_a_call_between_the_steps(comm):
     assert comm.allreduce(1, add) == size
 
 
+def test_a_tuple_that_occurs_twice_stays_one_object(comm):
+    first, second = comm.bcast([(float("nan"),)] * 2)
+    assert first is second
+
+
 def test_the_root_may_be_a_float(comm):
     root, data = size // 2, np.full(1, rank)
     comm.Bcast(data, size / 2)
-    assert comm.bcast(rank, size / 2) == data[0] == root
+    assert comm.bcast(rank, np.float32(size / 2)) == data[0] == root
     assert comm.scatter([[each] * 500 for each in range(size)], size / 2) == [rank] * 500
     assert comm.gather(rank, size / 2) == ([*range(size)] if rank == root else None)
     assert comm.reduce(1, root=size / 2) == (size if rank == root else None)

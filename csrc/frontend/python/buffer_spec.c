@@ -7,9 +7,20 @@ typedef struct {
     PyObject *counts, *displacements, *datatypes;
 } spec_parts;
 
+/* mpi4py passes on the address of a buffer, whatever it is. */
+static bool wraps_in_place(PyObject *object) {
+    Py_buffer view = {0};
+    if (!Py_IS_TYPE(object, known.buffer_type) || PyObject_GetBuffer(object, &view, PyBUF_SIMPLE)) {
+        return false;
+    }
+    uintptr_t address = (uintptr_t)view.buf;
+    PyBuffer_Release(&view);
+    return address == (uintptr_t)hccl_constants.in_place;
+}
+
 bool is_in_place(PyObject *specification) {
     PyObject *first = sequence_size(specification) > 0 ? item(specification, 0) : specification;
-    return first == known.in_place || specification == Py_None;
+    return first == known.in_place || specification == Py_None || wraps_in_place(first);
 }
 
 /* ---- Numbers ---- */
@@ -47,9 +58,12 @@ static bool read_integer_array(const numpy_array *array, int count, int64_t *val
     return element == HCCL_INT32 || element == HCCL_INT64;
 }
 
-/* As in mpi4py, by index. Iterating over a dict or a pandas Series would give other items. */
+/* As in mpi4py, by index. A dict, a pandas Series or a subclass may hold its items otherwise. */
 static PyObject *list_by_rank(PyObject *object) {
-    if (!PyMapping_Check(object) || as_array(object)) {
+    if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+        return Py_NewRef(object);
+    }
+    if (!PyMapping_Check(object)) {
         return PySequence_List(object);
     }
     Py_ssize_t size = PyObject_Size(object);
@@ -67,10 +81,11 @@ static PyObject *list_by_rank(PyObject *object) {
 
 static bool read_integers(const char *name, const char *what, PyObject *object, int count,
                           int64_t *values) {
-    if (sequence_size(object) < 0 && read_integer_array(as_array(object), count, values)) {
+    if (Py_IS_TYPE(object, known.array_type) &&
+        read_integer_array(as_array(object), count, values)) {
         return true;
     }
-    PyObject *list = sequence_size(object) < 0 ? list_by_rank(object) : Py_NewRef(object);
+    PyObject *list = list_by_rank(object);
     Py_ssize_t size = list ? Py_SIZE(list) : 0;
     bool are_integers = list;
     for (int i = 0; are_integers && i < smaller(size, count); i++) {
@@ -239,7 +254,7 @@ static bool check_typed_parts(const call_buffer *buffer, spec_parts *parts, held
                       "%s has only one of counts and displacements, expected both or neither",
                       buffer->name);
     }
-    if (sequence_size(parts->datatypes) < 0) {
+    if (!PyList_CheckExact(parts->datatypes) && !PyTuple_CheckExact(parts->datatypes)) {
         parts->datatypes = hold_object(held, list_by_rank(parts->datatypes)) ?: Py_None;
     }
     return sequence_size(parts->datatypes) == buffer->blocks.count ||

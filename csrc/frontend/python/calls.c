@@ -95,9 +95,9 @@ static bool hold_recalled(PyObject *memory, held_resources *held) {
 
 /* ---- Preparing a collective ---- */
 
-/* mpi4py takes a float too, as in `root=size / 2`. */
+/* mpi4py takes any number, as in `root=size / 2`. */
 static bool read_root(PyObject *root, int64_t *value) {
-    if (PyLong_CheckExact(root) || !PyFloat_Check(root)) {
+    if (PyLong_CheckExact(root) || !PyNumber_Check(root)) {
         return read_integer(root, value);
     }
     PyObject *whole = PyNumber_Long(root);

@@ -153,18 +153,18 @@ enum { MARSHAL_VERSION = 2, MARSHALLED_ITEM_BYTES = 5 };
 
 typedef struct {
     Py_ssize_t room;
-    int mutable_count;
-    PyObject *mutables[DATA_ROOM / MARSHALLED_ITEM_BYTES];
+    int container_count;
+    PyObject *containers[DATA_ROOM / MARSHALLED_ITEM_BYTES];
 } marshal_trial;
 
-/* A list or dict that occurs twice must still be one object when it arrives. */
+/* A container that occurs twice must still be one object when it arrives. */
 static bool is_first_occurrence(PyObject *container, marshal_trial *trial) {
-    for (int i = 0; i < trial->mutable_count; i++) {
-        if (trial->mutables[i] == container) {
+    for (int i = 0; i < trial->container_count; i++) {
+        if (trial->containers[i] == container) {
             return false;
         }
     }
-    trial->mutables[trial->mutable_count++] = container;
+    trial->containers[trial->container_count++] = container;
     return true;
 }
 
@@ -177,7 +177,7 @@ static bool suits_marshal(PyObject *object, marshal_trial *trial) {
         return (trial->room -= PyObject_Size(object)) >= 0;
     }
     if (PyTuple_CheckExact(object) || PyList_CheckExact(object)) {
-        bool suits = PyTuple_CheckExact(object) || is_first_occurrence(object, trial);
+        bool suits = is_first_occurrence(object, trial);
         for (Py_ssize_t i = 0; suits && i < Py_SIZE(object); i++) {
             suits = suits_marshal(item(object, i), trial);
         }

@@ -39,7 +39,7 @@ def exclusive(call: F, *, is_reduction: bool = False) -> F:
 
 def as_root(root: Any) -> Any:
     """An int, if the upper-case calls take it for one. They refuse the rest."""
-    return int(root) if isinstance(root, float) or hasattr(root, "__index__") else root
+    return int(root) if hasattr(root, "__int__") or hasattr(root, "__index__") else root
 
 
 def compare_ops(comm: BaseComm, headers: bytearray, name: str) -> None:
