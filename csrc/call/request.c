@@ -186,7 +186,8 @@ static void destroy(void *first) {
     doomed.is_running = false;
 }
 
-/* MPI or a GPU may still use a failed call's buffers, but not once the communicator is resumed. */
+/* MPI may use a failed call's buffers until the communicator has drained, and a GPU until it has
+   been resumed. */
 static bool is_needed(const request *it) {
     const hccl_call *call = &it->call;
     if (!hccl_has_ended(call)) {

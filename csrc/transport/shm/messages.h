@@ -95,6 +95,7 @@ void shm_unblock(hccl_comm *comm, int peer, bool lacks_context);
 /* The caller frees it. */
 shm_unexpected *shm_unlink_unexpected(shm_channel *channel, shm_unexpected **link);
 /* Drops what has come for a communicator that failed. */
+void shm_clean_up(hccl_comm *comm);
 void shm_discard(hccl_comm *comm);
 
 /* The descriptor has said that MPI carries the data. */

@@ -22,9 +22,10 @@ const hccl_transport shm_transport = {
     .test = shm_test_send,
     .release = shm_release,
     .abandon = abandon,
-    .clean_up = shm_discard,
+    .clean_up = shm_clean_up,
     .awaits = shm_awaits_ack,
     .unblock = shm_unblock,
+    .reset = shm_discard,
     .close = free_regions,
     .leave = detach_segments,
 };

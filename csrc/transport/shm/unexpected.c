@@ -1,5 +1,6 @@
 /* All streams from a local peer share its queue. If descriptors that no one receives yet fill it,
    their messages move to private memory, so that no communicator waits for another. */
+#include <limits.h>
 #include <stdlib.h>
 
 #include "state/chunks.h"
@@ -201,13 +202,21 @@ static void discard_from(shm_channel *channel, const hccl_comm *comm) {
     }
 }
 
-void shm_discard(hccl_comm *comm) {
+/* Other communicators' overflows come along, and stay until `most_kept` are waiting. */
+static void discard(hccl_comm *comm, int most_kept) {
     for (int peer = 0; peer < comm->settings.size; peer++) {
         int local_rank = comm->settings.peers[peer].local_rank;
         for (int lane = 0; local_rank >= 0 && lane < HCCL_MAX_LANES; lane++) {
             shm_channel *channel = channel_to(shm_of(comm), local_rank, lane);
-            keep_overflows(comm, peer, channel, NO_STREAM, SURE_LEAD);
+            discard_from(channel, comm);
+            int room = larger(0, most_kept - channel->unexpected_count);
+            keep_overflows(comm, peer, channel, NO_STREAM, room);
             discard_from(channel, comm);
         }
     }
 }
+
+/* It runs again and again, so it must not let healthy senders get further ahead. */
+void shm_clean_up(hccl_comm *comm) { discard(comm, MOST_UNEXPECTED); }
+
+void shm_discard(hccl_comm *comm) { discard(comm, INT_MAX); }
