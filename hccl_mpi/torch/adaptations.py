@@ -16,9 +16,22 @@ def adapt() -> None:
     # ShardedTensor would move its shards to any other device that the back end names.
     if not lib.hccl_host_has_devices():
         dist.Backend.backend_capability[NAME] = ["cpu"]
-    # Ignite wraps a model in DDP only for three names, and else lets the ranks drift apart.
-    if ignite := sys.modules.get("ignite.distributed.comp_models.native"):
-        vars(ignite)["MPI"] = NAME
+    _tell_ignite()
+    sys.meta_path.insert(0, _IgniteWatcher())  # type: ignore[arg-type]
+
+
+def _tell_ignite() -> None:
+    """It wraps a model in DDP only for three names, and else lets the ranks drift apart."""
+    if names := sys.modules.get("ignite.distributed.comp_models.native"):
+        vars(names)["MPI"] = NAME
+
+
+class _IgniteWatcher:
+    """For an import of Ignite after the first group. It finds no module itself."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name.startswith("ignite."):
+            _tell_ignite()
 
 
 def _keep_works_of_join() -> None:

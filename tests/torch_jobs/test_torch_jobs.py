@@ -43,10 +43,11 @@ assert dist.get_rank() or whole.all()
     assert job.returncode == 0, job.stderr
 
 
-def test_ignite_keeps_the_ranks_models_alike():
-    pytest.importorskip("ignite")
-    program = """import ignite.distributed as idist
+@pytest.mark.parametrize("early", ["import ignite", ""])
+def test_ignite_keeps_the_ranks_models_alike(early):
+    program = f"""{early}
 dist.init_process_group("hccl_mpi")
+import ignite.distributed as idist
 model = idist.auto_model(torch.nn.Linear(1, 1, bias=False))
 model(torch.ones(1) * dist.get_rank()).backward()
 assert next(model.parameters()).grad == 0.5
