@@ -4,6 +4,7 @@ A thread that waits for long does this itself. So does the watchdog thread, whic
 in C and only answers queries, for ranks that are busy elsewhere.
 """
 
+import gc
 import itertools
 import marshal
 import threading
@@ -25,7 +26,7 @@ from hccl_mpi.runtime.faults.transfer_stalls import BatchStallDetector, EndedPee
 
 TICK_SECONDS = 0.04
 # Each persistent call has a queue, and thousands may wait for one late rank. They take turns.
-MOST_QUEUES_IN_A_TICK = 64
+MOST_QUEUES_IN_A_TICK = 512
 
 lock = threading.RLock()
 # MPI may still hold their transfers, so they outlive their communicators.
@@ -113,7 +114,8 @@ def attend() -> bool:
         room = ffi.new("hccl_activity[]", lib.hccl_list_activity(ffi.NULL, 0))
         count = min(len(room), lib.hccl_list_activity(room, len(room)))
         starts = range(0, count or 1, MOST_QUEUES_IN_A_TICK)
-        start, stalled = starts[next(_turns) % len(starts)], len(starts) > 1
+        start = starts[next(_turns) % len(starts)]
+        stalled = len(starts) > 1  # Then others are waiting for their turn.
         for activity in room[start : min(start + MOST_QUEUES_IN_A_TICK, count)]:
             if session := entry.session_with_key(activity.key):
                 stalled |= _check_stalls(session, activity)
@@ -219,5 +221,17 @@ def _run() -> None:
     lib.hccl_name_own_thread(b"watchdog")
     entry.disregard_this_thread()
     while lib.hccl_watchdog_sleep():
-        while attend() and not _stopping.wait(TICK_SECONDS):
-            pass
+        while _attend_without_collecting() and not _stopping.is_set():
+            time.sleep(TICK_SECONDS)
+
+
+def _attend_without_collecting() -> bool:
+    """The program's finalizers must not run in this thread. Even `collection_paused` makes objects
+    that could set the collector off."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return attend()
+    finally:
+        if was_collecting:
+            gc.enable()
