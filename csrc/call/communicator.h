@@ -97,7 +97,7 @@ typedef struct communicator {
     struct {
         int count;
         pthread_t thread;
-        bool is_between_steps;
+        bool has_begun_steps; /* And may make more. */
     } object_calls; /* The lower-case collectives in progress. The GIL guards them. */
     _Atomic uint64_t handed_over[HCCL_REASON_COUNT];
     atomic_int uses;

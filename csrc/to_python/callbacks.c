@@ -98,7 +98,7 @@ bool ask_from_python(communicator *comm, hccl_callback callback, byte_string que
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *interruption = take_exception();
     /* Our own objects must not set off a finalizer there: see frontend/python/object_calls.h. */
-    bool has_paused_collector = comm && comm->object_calls.is_between_steps && PyGC_Disable();
+    bool has_paused_collector = comm && comm->object_calls.has_begun_steps && PyGC_Disable();
     bool succeeded = !(callback == HCCL_ATTEND && PyErr_CheckSignals()) &&
                      run_callback(comm, callback, question, answer);
     if (has_paused_collector) {

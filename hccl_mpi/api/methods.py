@@ -55,7 +55,9 @@ def add_methods(cls: type, form: Form) -> None:
         method.__doc__, method.__module__ = form.__doc__, cls.__module__
         method.__signature__ = inspect.Signature([_SELF, *parameters])
         setattr(cls, name, method)
-    setattr(cls, f"_{form.__name__}", vars(cls)[form.__name__])
+    blocking = vars(cls)[form.__name__]
+    is_whole_call = form is collectives.Barrier
+    setattr(cls, f"_{form.__name__}", blocking if is_whole_call else entry.make_step(blocking))
 
 
 def _in_c(form: Form, mode: int, parameters: list[inspect.Parameter]) -> Any:

@@ -280,13 +280,14 @@ def test_other_threads_may_collect_garbage_while_a_call_waits(comm):
     assert is_enabled.result() and gc.isenabled()
 
 
-def test_a_loop_of_calls_leaves_no_garbage(comm):
+@pytest.mark.parametrize("reduces", [False, True])
+def test_a_loop_of_calls_leaves_no_garbage(comm, reduces):
     cycle = [set()]
     cycle.append(cycle)
     gc.collect()
-    for _ in range(8000):
-        comm.bcast(cycle)
-    assert gc.collect() < 8000
+    for _ in range(4000):
+        comm.allreduce(cycle, operator.add) if reduces else comm.bcast(cycle)
+    assert gc.collect() < 6000
 
 
 def test_an_argument_may_make_calls_as_it_is_read(comm):
@@ -325,6 +326,7 @@ class Distributed:
         self.padding = padding
 
     def __getstate__(self):
+        self.comm.Barrier()
         return self.padding, self.comm.allgather(rank)
 
     def __setstate__(self, state):

@@ -1,7 +1,6 @@
 #include "frontend/python/methods.h"
 
 #include "frontend/python/bound_call.h"
-#include "frontend/python/object_calls.h"
 #include "frontend/python/wrapped_call.h"
 #include "to_python/callbacks.h"
 #include "to_python/session.h"
@@ -79,9 +78,6 @@ static PyObject *run_blocking(const method *it, PyObject *comm, PyObject *sessio
                               python_call *call) {
     request made;
     begin_blocking_request(&made, comm_of(session), true);
-    if (made.comm->object_calls.count) {
-        begin_object_step(made.comm);
-    }
     PyObject *result = NULL;
     bool goes_on = prepare(it, &made, call);
     if (goes_on && !made.reason && submit_if_small(&made)) {

@@ -1,38 +1,46 @@
 #include "frontend/python/object_calls.h"
 
-#include "frontend/python/direct_calls.h"
 #include "frontend/python/method.h"
 #include "to_python/session.h"
 
 typedef struct {
     communicator *comm;
-    bool is_reduction, is_in_steps, has_paused_collector;
+    bool is_reduction, has_paused_collector;
 } object_call;
 
 static _Thread_local object_call own; /* The innermost. */
 
-/* Finalizers have to wait meanwhile. But the collector is the whole process's, and other threads
-   could need it for as long as a step waits. */
-void begin_object_step(communicator *comm) {
-    if (comm == own.comm && !own.is_in_steps) {
-        own.is_in_steps = comm->object_calls.is_between_steps = true;
-        own.has_paused_collector = is_only_thread() && PyGC_Disable();
+static void resume_collector(void) {
+    if (own.has_paused_collector) {
+        own.has_paused_collector = false;
+        PyGC_Enable();
     }
+}
+
+/* No finalizer may run between steps. But other threads need the collector while a step waits. */
+static PyObject *run_step(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
+    if (own.comm) {
+        own.comm->object_calls.has_begun_steps = true;
+    }
+    resume_collector();
+    PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
+    own.has_paused_collector = own.comm && PyGC_Disable();
+    return result;
 }
 
 void end_object_steps(void) {
-    if (own.has_paused_collector) {
-        PyGC_Enable();
+    if (own.comm && !own.is_reduction) {
+        own.comm->object_calls.has_begun_steps = false;
+        resume_collector();
     }
-    if (own.is_in_steps) {
-        own.comm->object_calls.is_between_steps = own.is_reduction;
-    }
-    own.is_in_steps = own.has_paused_collector = false;
 }
+
+/* A reduction makes all its objects with the collector paused, and only a new one sets it off. */
+static void catch_up_on_collection(void) { Py_XDECREF(PySet_New(NULL)); }
 
 /* One rank's steps only copy, so they need no order. */
 static bool may_start_inside_others(const communicator *comm) {
-    return comm->settings->size == 1 || (!comm->object_calls.is_between_steps &&
+    return comm->settings->size == 1 || (!comm->object_calls.has_begun_steps &&
                                          pthread_equal(comm->object_calls.thread, pthread_self()));
 }
 
@@ -43,15 +51,18 @@ static PyObject *run_on(communicator *comm, method *it, PyObject *const *args, s
         return PyObject_CallNoArgs(it->refuse_nested_call);
     }
     object_call outer = own;
-    own = (object_call){comm, it->is_reduction, false, false};
+    own = (object_call){comm, it->is_reduction, false};
     comm->object_calls.thread = pthread_self();
     comm->object_calls.count++;
     PyObject *function = is_nested ? it->nested_method : it->method_in_python;
     PyObject *result = PyObject_Vectorcall(function, args, count, keywords);
-    end_object_steps();
+    resume_collector();
     comm->object_calls.count--;
-    comm->object_calls.is_between_steps = false;
+    comm->object_calls.has_begun_steps = false;
     own = outer;
+    if (result && it->is_reduction) {
+        catch_up_on_collection();
+    }
     return result;
 }
 
@@ -80,7 +91,20 @@ static PyObject *make_exclusive(PyObject *Py_UNUSED(module), PyObject *args) {
                : NULL;
 }
 
+/* (an upper-case method) */
+static PyObject *make_step(PyObject *Py_UNUSED(module), PyObject *upper_case) {
+    method *it = new_method(upper_case, run_step);
+    if (it) {
+        it->mpis_method = upper_case;
+    }
+    return (PyObject *)it;
+}
+
 int add_object_calls(PyObject *module) {
-    static PyMethodDef functions[] = {{"make_exclusive", make_exclusive, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"make_exclusive", make_exclusive, METH_VARARGS, NULL},
+        {"make_step", make_step, METH_O, NULL},
+        {0},
+    };
     return PyModule_AddFunctions(module, functions);
 }

@@ -5,11 +5,7 @@
 
 #include <Python.h>
 
-#include "call/communicator.h"
-
-/* The calling thread makes an upper-case call while `comm` has lower-case ones in progress. */
-void begin_object_step(communicator *comm);
-/* It reads an object. Only a reduction may make further steps after that. */
+/* This thread's call reads an object. Only a reduction may make further steps after that. */
 void end_object_steps(void);
 
 int add_object_calls(PyObject *module);

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, TypeVar, cast
 
-from hccl_mpi.api.base_comm import BaseComm
+from mpi4py import MPI
+
+from hccl_mpi.api.base_comm import BaseComm, counterparts
 from hccl_mpi.arguments.object_buffers import ObjectBuffers
 from hccl_mpi.arguments.serialization import HEADER_BYTES, OP
 from hccl_mpi.errors import HcclError
@@ -22,7 +24,9 @@ def exclusive(call: F, *, is_reduction: bool = False) -> F:
     """See csrc/frontend/python/object_calls.h."""
 
     def run_with_own_buffers(self: BaseComm, /, *args: Any, **kwargs: Any) -> Any:
-        comm, session = self._copy(), self._session
+        # Not a copy: a program's own class may free the handle in its finalizer.
+        comm = counterparts[MPI.Topocomm]._over(self)
+        comm._opened = session = self._session
         comm._object_buffers = ObjectBuffers(session.rank, session.size)
         return call(comm, *args, **kwargs)
 
