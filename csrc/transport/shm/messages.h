@@ -94,7 +94,7 @@ bool shm_make_way(hccl_lane *lane, const hccl_transfer *transfer, uint32_t end);
 void shm_unblock(hccl_comm *comm, int peer, bool lacks_context);
 /* The caller frees it. */
 shm_unexpected *shm_unlink_unexpected(shm_channel *channel, shm_unexpected **link);
-/* Drops what has come for a communicator that failed. */
+/* These drop what has come for a communicator that failed: now and then, and all as it resumes. */
 void shm_clean_up(hccl_comm *comm);
 void shm_discard(hccl_comm *comm);
 
