@@ -17,7 +17,7 @@ def adapt() -> None:
     if not lib.hccl_host_has_devices():
         dist.Backend.backend_capability[NAME] = ["cpu"]
     _tell_ignite()
-    sys.meta_path.insert(0, _IgniteWatcher())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _IgniteWatcher())
 
 
 def _tell_ignite() -> None:
