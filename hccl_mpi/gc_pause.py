@@ -9,7 +9,8 @@ from contextlib import contextmanager
 def collection_paused() -> Iterator[None]:
     """For work that is timed, or that makes many objects and next to no cycles, as imports do."""
     was_collecting = gc.isenabled()
-    gc.disable()
+    if was_collecting:  # Else another thread may be about to turn it on again.
+        gc.disable()
     try:
         yield
     finally:

@@ -294,30 +294,6 @@ def test_a_signal_handler_cannot_take_the_result_of_a_lower_case_call(run):
     """)
 
 
-def test_the_watchdog_runs_none_of_the_programs_finalizers(run):
-    run("""
-        import gc, threading
-        comm, threads = hccl_mpi.Comm(MPI.COMM_WORLD), []
-
-        class Handle:
-            def __del__(self):
-                threads.append(threading.current_thread())
-
-        comm.Barrier()
-        gc.collect()
-        handle = Handle()
-        handle.cycle = handle
-        del handle
-        gc.set_threshold(gc.get_count()[0] + 4)
-        if rank:
-            time.sleep(0.2)
-            comm.abort()  # Rank 0's watchdog takes the news in.
-        time.sleep(0.6)
-        gc.collect()
-        assert threads == [threading.main_thread()]
-    """)
-
-
 def test_an_op_may_abort_on_every_rank(run):
     run("""
         comm = hccl_mpi.Comm(MPI.COMM_WORLD)

@@ -15,15 +15,17 @@ PyObject *disregard_this_thread(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED
 }
 
 /* A thread leaves the list only while it has the GIL. */
-bool may_keep_gil(void) {
+bool is_only_thread(void) {
     interpreter = interpreter ?: PyInterpreterState_Get();
     int threads = 0;
     for (PyThreadState *each = PyInterpreterState_ThreadHead(interpreter); each && threads < 2;
          each = PyThreadState_Next(each)) {
         threads += each != watchdog;
     }
-    return threads == 1 && !ops_may_hold_lock();
+    return threads == 1;
 }
+
+bool may_keep_gil(void) { return is_only_thread() && !ops_may_hold_lock(); }
 
 void raise_mpi_error(int code) {
     PyObject *number = PyLong_FromLong(code);

@@ -10,6 +10,8 @@ static inline bool may_call_directly(void) {
     return known.array_type && the_interposer->observes && !the_interposer->has_tool;
 }
 
+/* Of Python's, but for our watchdog. */
+bool is_only_thread(void);
 /* Whether no other thread could want the GIL, or wait for it while it holds a lock of MPI's. */
 bool may_keep_gil(void);
 

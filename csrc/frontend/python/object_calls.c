@@ -1,5 +1,6 @@
 #include "frontend/python/object_calls.h"
 
+#include "frontend/python/direct_calls.h"
 #include "frontend/python/method.h"
 #include "to_python/session.h"
 
@@ -17,14 +18,17 @@ static void resume_collector(void) {
     }
 }
 
-/* No finalizer may run between steps. But other threads need the collector while a step waits. */
+static void pause_collector(void) { own.has_paused_collector |= own.comm && PyGC_Disable(); }
+
+/* No finalizer may run between steps, nor in the watchdog's thread during one. But the program's
+   other threads need the collector while a step waits. */
 static PyObject *run_step(method *it, PyObject *const *args, size_t count, PyObject *keywords) {
     if (own.comm) {
         own.comm->object_calls.has_begun_steps = true;
     }
-    resume_collector();
+    is_only_thread() ? pause_collector() : resume_collector();
     PyObject *result = PyObject_Vectorcall(it->mpis_method, args, count, keywords);
-    own.has_paused_collector = own.comm && PyGC_Disable();
+    pause_collector();
     return result;
 }
 

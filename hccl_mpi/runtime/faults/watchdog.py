@@ -4,7 +4,6 @@ A thread that waits for long does this itself. So does the watchdog thread, whic
 in C and only answers queries, for ranks that are busy elsewhere.
 """
 
-import gc
 import itertools
 import marshal
 import threading
@@ -221,17 +220,5 @@ def _run() -> None:
     lib.hccl_name_own_thread(b"watchdog")
     entry.disregard_this_thread()
     while lib.hccl_watchdog_sleep():
-        while _attend_without_collecting() and not _stopping.is_set():
-            time.sleep(TICK_SECONDS)
-
-
-def _attend_without_collecting() -> bool:
-    """The program's finalizers must not run in this thread. Even `collection_paused` makes objects
-    that could set the collector off."""
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return attend()
-    finally:
-        if was_collecting:
-            gc.enable()
+        while attend() and not _stopping.wait(TICK_SECONDS):
+            pass
