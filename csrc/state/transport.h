@@ -9,6 +9,10 @@
    waits a while, because the way there is slower than the usual one. */
 enum { SURE_LEAD = 1000, SMALL_MESSAGE_BYTES = 8 << 10, PATIENCE_WITH_RECEIVER = 10 * MILLISECOND };
 
+/* Within a host, longer data follows its header in a message of its own. Together they could be too
+   long for MPI to buffer, where the program's own message would not have been. */
+enum { MOST_BYTES_WITH_HEADER = 2000 };
+
 typedef struct hccl_transport {
     /* Sees each pending transfer of a round in turn. It may start one at once. */
     void (*post)(hccl_lane *lane, hccl_transfer *transfer);

@@ -60,7 +60,7 @@ static bool read_integer_array(const numpy_array *array, int count, int64_t *val
 
 /* As in mpi4py, by index. A dict, a pandas Series or a subclass may hold its items otherwise. */
 static PyObject *list_by_rank(PyObject *object) {
-    if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+    if (is_plain_sequence(object)) {
         return Py_NewRef(object);
     }
     if (!PyMapping_Check(object)) {
@@ -254,7 +254,7 @@ static bool check_typed_parts(const call_buffer *buffer, spec_parts *parts, held
                       "%s has only one of counts and displacements, expected both or neither",
                       buffer->name);
     }
-    if (!PyList_CheckExact(parts->datatypes) && !PyTuple_CheckExact(parts->datatypes)) {
+    if (!is_plain_sequence(parts->datatypes)) {
         parts->datatypes = hold_object(held, list_by_rank(parts->datatypes)) ?: Py_None;
     }
     return sequence_size(parts->datatypes) == buffer->blocks.count ||

@@ -121,14 +121,6 @@ static PyObject *make_constructor(PyObject *Py_UNUSED(module), PyObject *args) {
     return it && PyArg_ParseTuple(args, "Oi", &it->mpis_method, &it->kind) ? (PyObject *)it : NULL;
 }
 
-static PyObject *in_front_of(PyObject *method_in_python, method_body *body) {
-    method *it = new_method(method_in_python, body);
-    if (it) {
-        it->mpis_method = method_in_python;
-    }
-    return (PyObject *)it;
-}
-
 static PyObject *make_new(PyObject *Py_UNUSED(module), PyObject *method_in_python) {
     return in_front_of(method_in_python, new_object);
 }

@@ -29,9 +29,13 @@ static inline bool is_list(PyObject *object) {
     return PyList_CheckExact(object) || (!PyTuple_CheckExact(object) && PyList_Check(object));
 }
 
+static inline bool is_plain_sequence(PyObject *object) {
+    return PyList_CheckExact(object) || PyTuple_CheckExact(object);
+}
+
 /* Of a list or a tuple; else -1. */
 static inline Py_ssize_t sequence_size(PyObject *object) {
-    bool is_sequence = PyList_CheckExact(object) || PyTuple_CheckExact(object) ||
+    bool is_sequence = is_plain_sequence(object) ||
                        (!Py_IS_TYPE(object, known.array_type) &&
                         PyType_FastSubclass(Py_TYPE(object), Py_TPFLAGS_LIST_SUBCLASS |
                                                                  Py_TPFLAGS_TUPLE_SUBCLASS));

@@ -20,6 +20,14 @@ method *new_method(PyObject *args, method_body *body) {
     return it;
 }
 
+PyObject *in_front_of(PyObject *wrapped, method_body *body) {
+    method *it = new_method(wrapped, body);
+    if (it) {
+        it->mpis_method = wrapped;
+    }
+    return (PyObject *)it;
+}
+
 /* ---- Parameters ---- */
 
 bool read_parameters(method *it, PyObject *parameters) {

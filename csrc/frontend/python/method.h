@@ -46,6 +46,8 @@ struct method {
 
 /* It keeps `args` for good, so the method may point into them. */
 method *new_method(PyObject *args, method_body *body);
+/* A method that has only `wrapped` to fall back on. */
+PyObject *in_front_of(PyObject *wrapped, method_body *body);
 /* ((name, role[, default]), ...) */
 bool read_parameters(method *it, PyObject *parameters);
 bool sort_keywords(const method *it, PyObject *const *given, Py_ssize_t positional,

@@ -97,11 +97,7 @@ static PyObject *make_exclusive(PyObject *Py_UNUSED(module), PyObject *args) {
 
 /* (an upper-case method) */
 static PyObject *make_step(PyObject *Py_UNUSED(module), PyObject *upper_case) {
-    method *it = new_method(upper_case, run_step);
-    if (it) {
-        it->mpis_method = upper_case;
-    }
-    return (PyObject *)it;
+    return in_front_of(upper_case, run_step);
 }
 
 int add_object_calls(PyObject *module) {

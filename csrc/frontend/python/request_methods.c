@@ -64,10 +64,6 @@ static char *status_at(request_list *list, int index) {
     return list->statuses + index * hccl_constants.status_bytes;
 }
 
-static bool is_plain_sequence(PyObject *object) {
-    return PyList_CheckExact(object) || PyTuple_CheckExact(object);
-}
-
 enum { WORDS_FOR_EACH_REQUEST = 3 + sizeof(mpi_status) / sizeof(word) };
 
 static request_list empty_list_in(word *memory, size_t room) {

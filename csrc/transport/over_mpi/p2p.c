@@ -92,7 +92,7 @@ typedef struct p2p_header {
 /* A second packet on a network costs more than copying a whole chunk does. */
 static size_t most_bytes_with_header(const hccl_lane *lane, const hccl_transfer *transfer) {
     bool is_remote = lane->comm->settings.peers[transfer->message->peer].is_remote;
-    return is_remote ? HCCL_TCP_CHUNK_BYTES : 2000;
+    return is_remote ? HCCL_TCP_CHUNK_BYTES : MOST_BYTES_WITH_HEADER;
 }
 
 /* Not if a descriptor in shared memory has said the same already. */

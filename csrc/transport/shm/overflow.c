@@ -7,10 +7,6 @@
 #include "state/chunks.h"
 #include "transport/shm/messages.h"
 
-/* Longer data follows its header in a message of its own. Together they could be too long for MPI
-   to buffer, where the program's own message would not have been. */
-enum { MOST_BYTES_WITH_HEADER = 2000 };
-
 /* A receiver that is catching up is waited for, so that the two get back to shared memory. */
 static bool has_waited_enough(shm_channel *channel) {
     int64_t now = now_ns();
