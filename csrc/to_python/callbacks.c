@@ -14,8 +14,10 @@
 #include "to_python/planner_process.h"
 #include "to_python/session.h"
 
-/* A thread that has used so little of the processor in a whole interval is waiting for the GIL. */
+/* A thread that has used so little of the processor in a whole interval is blocked. */
 static const int64_t PATIENCE = 200 * MILLISECOND, LEAST_WORK = 2 * MILLISECOND;
+
+enum { FOR_EVER = INT_MAX }; /* As a number of intervals. */
 
 /* Takes the GIL and does nothing, to see whether it can be had. */
 #define PROBE HCCL_CALLBACK_COUNT
@@ -162,6 +164,7 @@ static bool call_in_this_thread(communicator *comm, hccl_callback callback, byte
 /* A callback for a thread of its own. The caller may give up on it, so it owns all that it uses. */
 typedef struct {
     atomic_int uses;
+    atomic_bool has_had_gil;
     sem_t ended;
     communicator *comm;
     hccl_callback callback;
@@ -186,6 +189,7 @@ static void *run_delegated(void *context) {
     name_own_thread("python");
     bool has_answer = call->callback == HCCL_PLAN || call->callback == HCCL_TAKE_NOTES;
     PyGILState_STATE gil = PyGILState_Ensure();
+    call->has_had_gil = true;
     call->succeeded = run_callback(call->comm, call->callback,
                                    (byte_string){call->question, call->question_bytes},
                                    has_answer ? &call->answer : NULL);
@@ -205,6 +209,13 @@ static void *run_delegated(void *context) {
     return NULL;
 }
 
+static bool can_get_gil(int intervals);
+
+/* A thread that waits for the GIL keeps waking up, so its use of the processor proves nothing. */
+static bool is_working(const delegated_call *call, int64_t work_in_interval) {
+    return call->has_had_gil && work_in_interval >= LEAST_WORK && can_get_gil(1);
+}
+
 /* Returns whether the call has ended, and not stopped working for `intervals` in a row. */
 static bool await_delegated(delegated_call *call, pthread_t thread, int intervals) {
     clockid_t clock;
@@ -217,11 +228,11 @@ static bool await_delegated(delegated_call *call, pthread_t thread, int interval
                            &(struct timespec){time.tv_sec + end / SECOND, end % SECOND})) {
             return true;
         }
-        if (errno == ETIMEDOUT) {
+        if (errno == ETIMEDOUT && intervals != FOR_EVER) {
             if (!pthread_getcpuclockid(thread, &clock) && !clock_gettime(clock, &time)) {
                 worked = time.tv_sec * SECOND + time.tv_nsec;
             }
-            idle = worked - before < LEAST_WORK ? idle + 1 : 0;
+            idle = is_working(call, worked - before) ? 0 : idle + 1;
         }
     }
     return false;
@@ -270,13 +281,18 @@ static outcome call_in_new_thread(communicator *comm, hccl_callback callback, by
     return result;
 }
 
+static bool can_get_gil(int intervals) {
+    return Py_IsInitialized() &&
+           call_in_new_thread(NULL, PROBE, (byte_string){0}, NULL, intervals) != UNREACHABLE;
+}
+
 static outcome call_if_reachable(communicator *comm, hccl_callback callback, byte_string question,
                                  byte_string *answer) {
     if (has_gil()) {
         return call_in_this_thread(comm, callback, question, answer);
     }
     bool has_no_substitute = callback == HCCL_PLAN && !comm->group->family->planner_command;
-    int intervals = has_no_substitute ? INT_MAX : callback == HCCL_EXPLAIN ? 10 : 1;
+    int intervals = has_no_substitute ? FOR_EVER : callback == HCCL_EXPLAIN ? 10 : 1;
     if (!Py_IsInitialized() || (overdue_calls && intervals == 1)) {
         return UNREACHABLE;
     }
@@ -284,9 +300,8 @@ static outcome call_if_reachable(communicator *comm, hccl_callback callback, byt
     if (!calls_mpi || hccl_constants.threads_may_call_mpi) {
         return call_in_new_thread(comm, callback, question, answer, intervals);
     }
-    return call_in_new_thread(comm, PROBE, (byte_string){0}, NULL, intervals) == UNREACHABLE
-               ? UNREACHABLE
-               : call_in_this_thread(comm, callback, question, answer);
+    return can_get_gil(intervals) ? call_in_this_thread(comm, callback, question, answer)
+                                  : UNREACHABLE;
 }
 
 bool ask_from_compiled_code(communicator *comm, hccl_callback callback, byte_string question,

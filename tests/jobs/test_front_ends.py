@@ -119,8 +119,25 @@ print("went on to", library.sum_of(handle(world), 1))"""
 # ---- Calls that cannot have the program's Python ----
 
 
-def test_a_thread_makes_calls_while_its_extension_keeps_the_gil(launch):
-    job = launch(3, "ctypes.PyDLL(path).solve_in_a_thread()")
+# With the short interval, a thread that only waits for the GIL uses much of the processor.
+@pytest.mark.parametrize("switch_interval", [5e-3, 1e-5])
+def test_a_thread_makes_calls_while_its_extension_keeps_the_gil(launch, switch_interval):
+    code = f"""import sys
+sys.setswitchinterval({switch_interval})
+ctypes.PyDLL(path).solve_in_a_thread()"""
+    job = launch(3, code)
+    assert counts_in(job) == (4, 0) and job.stdout.count("solved") == 3
+
+
+def test_an_extension_takes_the_gil_for_good_while_a_plan_is_being_made(launch):
+    code = """import sys
+sys.setswitchinterval(1e-5)
+libc, worker, threads = ctypes.PyDLL(None), ctypes.c_ulong(), len(sys._current_frames())
+libc.pthread_create(ctypes.byref(worker), None, library.solve, None)
+while len(sys._current_frames()) == threads:
+    pass
+libc.pthread_join(worker, None)"""
+    job = launch(3, code)
     assert counts_in(job) == (4, 0) and job.stdout.count("solved") == 3
 
 

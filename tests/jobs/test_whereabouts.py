@@ -42,6 +42,7 @@ def assert_shows_all(text, doing):
     ("shape", "level", "how", "doing"),
     [
         (3, "multiple", "keep_gil", "computes"),
+        (3, "multiple", "keep_gil_from_impatient_threads", "holds out"),
         (3, "single", "sleep", "sleeps"),
         ("2,1", "multiple", "sleep", "sleeps"),
         ("1,2", "funneled", "keep_gil", "computes"),

@@ -42,6 +42,11 @@ def keep_gil():
     sum(range(10**12))  # computes
 
 
+def keep_gil_from_impatient_threads():
+    sys.setswitchinterval(1e-5)
+    sum(range(10**12))  # holds out
+
+
 def poll():
     request = comm.Irecv(values, 1)
     while not request.Test():
