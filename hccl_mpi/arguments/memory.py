@@ -56,6 +56,11 @@ def _of_view(view: memoryview) -> tuple[Any, ...]:
     if view.format.lstrip("@=<") == "P":  # NumPy has no pointers.
         return (np.frombuffer(view, np.uintp),)
     try:
+        # NumPy would warn that ctypes leaves the padding out of a structure's format.
+        if view.c_contiguous and view.format.startswith("T{"):
+            return (np.frombuffer(view, f"V{view.itemsize}"),)
+        if view.c_contiguous and view.format == "B" and view.itemsize > 1:  # Packed, or a union.
+            return (np.frombuffer(view, np.uint8),)
         return (np.asarray(view),)
     except (TypeError, ValueError, NotImplementedError, RuntimeError):
         return np.frombuffer(view, np.uint8), *dlpack.UNKNOWN_TYPE

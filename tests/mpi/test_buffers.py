@@ -19,6 +19,7 @@ from cases import (
     assert_same,
     comm_with,
     few_ranks,
+    needs_peers,
 )
 from mpi4py import MPI
 
@@ -423,7 +424,40 @@ def test_in_place_may_come_as_an_address(comm):
     assert total.tolist() == [comm.size] * 2
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("count", "end"), [(2, 2), (2, None), (0, None)])
+def test_in_place_with_a_count_takes_the_first_block_or_all(comm, count, end):
+    values = np.arange(2.0 * comm.size)
+    comm.Reduce_scatter_block([MPI.IN_PLACE, count, MPI.DOUBLE], values[:end])
+    assert values[:2].tolist() == [comm.size * 2 * comm.rank, comm.size * (2 * comm.rank + 1)]
+
+
+@needs_peers
+def test_the_blocks_after_the_first_must_lie_in_the_array(comm):
+    with pytest.raises(MPI.Exception, match="recvbuf is too small"):
+        comm.Reduce_scatter_block([MPI.IN_PLACE, 2, MPI.DOUBLE], np.ones(2 * comm.size - 1)[:2])
+
+
+def test_one_displacement_for_all_may_lead_backwards(comm):
+    found = np.zeros(comm.size)
+    comm.Allgatherv(np.full(1, 1.0 * comm.rank), [found[-1:], 1, -1, MPI.DOUBLE])
+    assert found.tolist() == [*reversed(range(comm.size))]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("base", "pack"), [(ctypes.Structure, 0), (ctypes.Structure, 1), (ctypes.Union, 0)]
+)
+def test_ctypes_records_with_padding_give_no_warning(comm, base, pack):
+    class Record(base):
+        _layout_, _pack_ = "ms", pack
+        _fields_ = (("flag", ctypes.c_byte), ("number", ctypes.c_double))
+
+    own, gathered = Record(number=comm.rank), (Record * comm.size)()
+    comm.Allgather([own, MPI.BYTE], [gathered, MPI.BYTE])
+    assert [each.number for each in gathered] == [*range(comm.size)]
+
+
+@pytest.mark.filterwarnings("error")
 def test_ctypes_wide_characters_and_bit_fields(comm):
     class Flags(ctypes.Structure):
         _fields_ = (("bits", ctypes.c_int, 3), ("number", ctypes.c_double))

@@ -138,6 +138,13 @@ static bool split(const char *name, PyObject *list, buffer_role role, spec_parts
     return true;
 }
 
+PyObject *count_beside_in_place(PyObject *specification) {
+    spec_parts parts;
+    bool has_count = sequence_size(specification) > 2 &&
+                     split("sendbuf", specification, ONE_BLOCK, &parts) && parts.counts != Py_None;
+    return has_count ? parts.counts : NULL;
+}
+
 /* An MPI.Datatype or a type code. */
 static const hccl_datatype *read_datatype(const char *name, PyObject *given, held_resources *held) {
     hccl_handle handle = hccl_constants.null_datatype;
@@ -198,6 +205,20 @@ static bool find_even_block(const call_buffer *buffer, const spec_parts *parts, 
     return true;
 }
 
+/* Beside [MPI.IN_PLACE, count, datatype], mpi4py takes a buffer of that count as one block. */
+static bool mark_first_block(call_buffer *buffer, spec_parts *parts, PyObject *given_count) {
+    int64_t given, start, count;
+    if (!read_size("sendbuf", "count", given_count, &given) ||
+        !find_even_block(buffer, parts, 1, &start, &count)) {
+        return false;
+    }
+    if (count == given) {
+        parts->counts = given_count;
+        buffer->may_leave_view = true;
+    }
+    return true;
+}
+
 static bool cut_by_shared_counts(const call_buffer *buffer, const spec_parts *parts,
                                  PyObject *shared_counts, int64_t *counts, int64_t *start) {
     int64_t total, sum = 0;
@@ -237,13 +258,14 @@ static bool read_displacements(const call_buffer *buffer, PyObject *given, bool 
     if (given != Py_None && !is_scalar(given)) {
         return read_integers(buffer->name, "displacements", given, blocks, displacements);
     }
-    if (given != Py_None && !read_size(buffer->name, "displacement", given, &step)) {
-        return false;
+    if (given != Py_None && !read_integer(given, &step)) {
+        return refuse_object(HCCL_BAD_TYPE, "%s has the displacement %.80R, expected an integer",
+                             buffer->name, given);
     }
     for (int i = 0; i < blocks; i++) {
         displacements[i] = next;
         next += given == Py_None && !is_typed ? larger(counts[i], 0) : step;
-        next = smaller(next, LARGEST_NUMBER);
+        next = larger(-LARGEST_NUMBER, smaller(next, LARGEST_NUMBER));
     }
     return true;
 }
@@ -320,7 +342,8 @@ static bool read_blocks(PyObject *specification, const buffer_form *form, PyObje
         return read_counted_blocks(form, &parts, shared_counts, buffer, held);
     }
     int64_t start, count;
-    return find_even_block(buffer, &parts, form->block_count, &start, &count) &&
+    return (!shared_counts || mark_first_block(buffer, &parts, shared_counts)) &&
+           find_even_block(buffer, &parts, form->block_count, &start, &count) &&
            lay_out_evenly(buffer, start * type->extent, count);
 }
 
