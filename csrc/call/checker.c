@@ -63,7 +63,7 @@ bool choose_forms(const communicator *comm, const given_call *given, buffer_form
                                                    : roles[side];
         forms[side] = (buffer_form){side, role, role == ONE_BLOCK ? 1 : blocks,
                                     side == RECEIVED && !(collective == HCCL_BCAST && is_root),
-                                    around ? around->peers[side] : NULL};
+                                    around ? around->peers[side] : NULL, false};
     }
     return in_place || collective == HCCL_BCAST;
 }

@@ -16,6 +16,7 @@ typedef struct {
     int block_count;
     bool is_written;
     const int *neighbors; /* Of a neighbourhood collective, by block. Negative for none. */
+    bool is_first_block;  /* Of even ones. The others follow it, outside the given memory. */
 } buffer_form;
 
 /* A call as a front end has it. The front end's own fields follow these. */

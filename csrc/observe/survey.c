@@ -7,7 +7,7 @@
 #include "observe/board.h"
 #include "state/lock.h"
 
-/* How long a monitor gets to answer. One that lacks the GIL gives up on it after half of this. */
+/* How long a monitor gets to answer. One that never gets the GIL gives up after half of this. */
 static const int64_t TIME_FOR_STACKS = 400 * MILLISECOND, TIME_FOR_PROFILE = 2 * SECOND;
 /* Of a host that has not answered, four times as many ranks are asked after each of these. */
 static const int64_t TIME_BEFORE_ASKING_MORE = 100 * MILLISECOND;

@@ -211,15 +211,16 @@ static void *run_delegated(void *context) {
 
 static bool can_get_gil(int intervals);
 
-/* A thread that waits for the GIL keeps waking up, so its use of the processor proves nothing. */
-static bool is_working(const delegated_call *call, int64_t work_in_interval) {
-    return call->has_had_gil && work_in_interval >= LEAST_WORK && can_get_gil(1);
+/* A thread that waits for the GIL keeps waking up, so some work proves nothing. One that hardly
+   ever pauses has the GIL itself, as in a long garbage collection. */
+static bool is_working(const delegated_call *call, int64_t work, int64_t interval) {
+    return call->has_had_gil && work >= LEAST_WORK && (work > interval / 10 * 9 || can_get_gil(1));
 }
 
 /* Returns whether the call has ended, and not stopped working for `intervals` in a row. */
 static bool await_delegated(delegated_call *call, pthread_t thread, int intervals) {
     clockid_t clock;
-    int64_t worked = 0;
+    int64_t worked = 0, looked_ns = now_ns();
     for (int idle = 0; idle < intervals;) {
         struct timespec time;
         clock_gettime(CLOCK_REALTIME, &time);
@@ -232,10 +233,12 @@ static bool await_delegated(delegated_call *call, pthread_t thread, int interval
             if (!pthread_getcpuclockid(thread, &clock) && !clock_gettime(clock, &time)) {
                 worked = time.tv_sec * SECOND + time.tv_nsec;
             }
-            idle = is_working(call, worked - before) ? 0 : idle + 1;
+            int64_t interval = now_ns() - looked_ns;
+            looked_ns += interval;
+            idle = is_working(call, worked - before, interval) ? 0 : idle + 1;
         }
     }
-    return false;
+    return !sem_trywait(&call->ended);
 }
 
 typedef enum { FAILED, SUCCEEDED, UNREACHABLE } outcome;

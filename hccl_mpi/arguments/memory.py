@@ -55,9 +55,10 @@ def as_array(name: str, owner: Any) -> tuple[Any, ...] | None:
 def _of_view(view: memoryview) -> tuple[Any, ...]:
     if view.format.lstrip("@=<") == "P":  # NumPy has no pointers.
         return (np.frombuffer(view, np.uintp),)
+    has_objects = "O" in "".join(view.format.split(":")[::2])  # Between colons are fields' names.
     try:
         # NumPy would warn that ctypes leaves the padding out of a structure's format.
-        if view.c_contiguous and view.format.startswith("T{"):
+        if view.c_contiguous and view.format.startswith("T{") and not has_objects:
             return (np.frombuffer(view, f"V{view.itemsize}"),)
         if view.c_contiguous and view.format == "B" and view.itemsize > 1:  # Packed, or a union.
             return (np.frombuffer(view, np.uint8),)

@@ -71,6 +71,7 @@ BAD_TYPES = [
     ("Allreduce", (A, B, None), "op is None, expected an MPI.Op"),
     ("Allreduce", (A.astype(object), B), "sendbuf has dtype object, expected plain data"),
     ("Bcast", (np.zeros(2, "i4,O"), RANK), "buf has dtype .*, expected plain data"),
+    ("Bcast", (memoryview(np.zeros(2, "f8,O")), RANK), "buf has dtype .*, expected plain data"),
     ("Allreduce", (1.5, B), "sendbuf is of type float, expected an array"),
     ("Bcast", ("text", RANK), "buf is of type str, expected an array"),
     ("Allreduce", ([1.0, 2.0, 3.0, 4.0], B), "sendbuf is of type float, expected an array"),

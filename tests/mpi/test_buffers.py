@@ -424,10 +424,10 @@ def test_in_place_may_come_as_an_address(comm):
     assert total.tolist() == [comm.size] * 2
 
 
-@pytest.mark.parametrize(("count", "end"), [(2, 2), (2, None), (0, None)])
-def test_in_place_with_a_count_takes_the_first_block_or_all(comm, count, end):
+@pytest.mark.parametrize("rest", [[2, MPI.DOUBLE], [0, MPI.DOUBLE], [MPI.DOUBLE]])
+def test_in_place_in_a_list_takes_the_first_block(comm, rest):
     values = np.arange(2.0 * comm.size)
-    comm.Reduce_scatter_block([MPI.IN_PLACE, count, MPI.DOUBLE], values[:end])
+    comm.Reduce_scatter_block([MPI.IN_PLACE, *rest], values[:2])
     assert values[:2].tolist() == [comm.size * 2 * comm.rank, comm.size * (2 * comm.rank + 1)]
 
 

@@ -138,13 +138,6 @@ static bool split(const char *name, PyObject *list, buffer_role role, spec_parts
     return true;
 }
 
-PyObject *count_beside_in_place(PyObject *specification) {
-    spec_parts parts;
-    bool has_count = sequence_size(specification) > 2 &&
-                     split("sendbuf", specification, ONE_BLOCK, &parts) && parts.counts != Py_None;
-    return has_count ? parts.counts : NULL;
-}
-
 /* An MPI.Datatype or a type code. */
 static const hccl_datatype *read_datatype(const char *name, PyObject *given, held_resources *held) {
     hccl_handle handle = hccl_constants.null_datatype;
@@ -202,20 +195,6 @@ static bool find_even_block(const call_buffer *buffer, const spec_parts *parts, 
                       buffer->name, *count, blocks);
     }
     *count = blocks > 1 ? *count / blocks : *count;
-    return true;
-}
-
-/* Beside [MPI.IN_PLACE, count, datatype], mpi4py takes a buffer of that count as one block. */
-static bool mark_first_block(call_buffer *buffer, spec_parts *parts, PyObject *given_count) {
-    int64_t given, start, count;
-    if (!read_size("sendbuf", "count", given_count, &given) ||
-        !find_even_block(buffer, parts, 1, &start, &count)) {
-        return false;
-    }
-    if (count == given) {
-        parts->counts = given_count;
-        buffer->may_leave_view = true;
-    }
     return true;
 }
 
@@ -341,9 +320,9 @@ static bool read_blocks(PyObject *specification, const buffer_form *form, PyObje
     if (form->role >= COUNTED_BLOCKS) {
         return read_counted_blocks(form, &parts, shared_counts, buffer, held);
     }
+    int blocks_in_memory = form->is_first_block ? 1 : form->block_count;
     int64_t start, count;
-    return (!shared_counts || mark_first_block(buffer, &parts, shared_counts)) &&
-           find_even_block(buffer, &parts, form->block_count, &start, &count) &&
+    return find_even_block(buffer, &parts, blocks_in_memory, &start, &count) &&
            lay_out_evenly(buffer, start * type->extent, count);
 }
 

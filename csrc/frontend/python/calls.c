@@ -11,19 +11,18 @@ _Static_assert((int)SEND == SENT && (int)RECEIVE == RECEIVED, "either indexes a 
 
 /* ---- What the checker calls back ---- */
 
-static PyObject *find_shared_counts(const python_call *call, const buffer_form *form) {
-    if (call->given.collective == HCCL_REDUCE_SCATTER_BLOCK && call->given.omits_a_buffer) {
-        return count_beside_in_place(call->values[SEND]);
-    }
-    bool has_argument = call->given.collective == HCCL_REDUCE_SCATTER && form->role != ONE_BLOCK;
-    return has_argument ? call->values[COUNTS] : NULL;
-}
-
 static bool read_buffer(given_call *given, const buffer_form *form, call_buffer *buffer,
                         held_resources *held) {
-    const python_call *call = (python_call *)given;
-    return read_buffer_spec(call->values[form->side], form, find_shared_counts(call, form), buffer,
-                            held);
+    PyObject *const *values = ((python_call *)given)->values;
+    bool has_shared_counts = given->collective == HCCL_REDUCE_SCATTER && form->role != ONE_BLOCK;
+    buffer_form own_form = *form;
+    /* mpi4py does not know [MPI.IN_PLACE, ...] for what it is, and so counts as if out of place. */
+    own_form.is_first_block = given->collective == HCCL_REDUCE_SCATTER_BLOCK &&
+                              given->omits_a_buffer && values[SEND] != known.in_place &&
+                              values[SEND] != Py_None;
+    buffer->may_leave_view |= own_form.is_first_block;
+    return read_buffer_spec(values[form->side], &own_form,
+                            has_shared_counts ? values[COUNTS] : NULL, buffer, held);
 }
 
 static bool hold_user_op(given_call *given, hccl_arguments *arguments, held_resources *held) {
