@@ -130,7 +130,8 @@ ctypes.PyDLL(path).solve_in_a_thread()"""
 
 
 def test_an_extension_takes_the_gil_for_good_while_a_plan_is_being_made(launch):
-    code = """import sys
+    code = """import gc, sys
+gc.disable()  # A collection inside _current_frames can deadlock Python 3.11.
 sys.setswitchinterval(1e-5)
 libc, worker, threads = ctypes.PyDLL(None), ctypes.c_ulong(), len(sys._current_frames())
 libc.pthread_create(ctypes.byref(worker), None, library.solve, None)
