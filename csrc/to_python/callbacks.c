@@ -229,7 +229,7 @@ static bool await_delegated(delegated_call *call, pthread_t thread, int interval
                            &(struct timespec){time.tv_sec + end / SECOND, end % SECOND})) {
             return true;
         }
-        if (errno == ETIMEDOUT && intervals != FOR_EVER) {
+        if (errno == ETIMEDOUT) {
             if (!pthread_getcpuclockid(thread, &clock) && !clock_gettime(clock, &time)) {
                 worked = time.tv_sec * SECOND + time.tv_nsec;
             }
@@ -263,7 +263,7 @@ static outcome call_in_new_thread(communicator *comm, hccl_callback callback, by
         free(call);
         return call_in_this_thread(comm, callback, question, answer);
     }
-    if (!await_delegated(call, thread, intervals)) {
+    if (intervals != FOR_EVER && !await_delegated(call, thread, intervals)) {
         pthread_detach(thread);
         overdue_calls++;
         if (!--call->uses) {

@@ -55,13 +55,16 @@ def as_array(name: str, owner: Any) -> tuple[Any, ...] | None:
 def _of_view(view: memoryview) -> tuple[Any, ...]:
     if view.format.lstrip("@=<") == "P":  # NumPy has no pointers.
         return (np.frombuffer(view, np.uintp),)
-    has_objects = "O" in "".join(view.format.split(":")[::2])  # Between colons are fields' names.
     try:
         # NumPy would warn that ctypes leaves the padding out of a structure's format.
-        if view.c_contiguous and view.format.startswith("T{") and not has_objects:
+        if view.c_contiguous and view.format.startswith("T{") and not _has_objects(view.format):
             return (np.frombuffer(view, f"V{view.itemsize}"),)
         if view.c_contiguous and view.format == "B" and view.itemsize > 1:  # Packed, or a union.
             return (np.frombuffer(view, np.uint8),)
         return (np.asarray(view),)
     except (TypeError, ValueError, NotImplementedError, RuntimeError):
         return np.frombuffer(view, np.uint8), *dlpack.UNKNOWN_TYPE
+
+
+def _has_objects(record_format: str) -> bool:
+    return "O" in "".join(record_format.split(":")[::2])  # Between colons are the fields' names.

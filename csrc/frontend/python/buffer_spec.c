@@ -25,14 +25,17 @@ bool is_in_place(PyObject *specification) {
 
 /* ---- Numbers ---- */
 
+static int64_t clamp(int64_t number) {
+    return larger(-LARGEST_NUMBER, smaller(number, LARGEST_NUMBER));
+}
+
 bool read_integer(PyObject *object, int64_t *value) {
     int overflow;
     *value = PyLong_AsLongLongAndOverflow(object, &overflow);
     if (*value == -1 && !overflow && PyErr_Occurred()) {
         return false;
     }
-    *value = overflow ? overflow * LARGEST_NUMBER
-                      : larger(-LARGEST_NUMBER, smaller(*value, LARGEST_NUMBER));
+    *value = overflow ? overflow * LARGEST_NUMBER : clamp(*value);
     return true;
 }
 
@@ -206,7 +209,7 @@ static bool cut_by_shared_counts(const call_buffer *buffer, const spec_parts *pa
         return false;
     }
     for (int i = 0; i < buffer->blocks.count; i++) {
-        sum = larger(-LARGEST_NUMBER, smaller(sum + counts[i], LARGEST_NUMBER));
+        sum = clamp(sum + counts[i]);
     }
     return sum == total ||
            refuse(HCCL_BAD_VALUE, "%s has %ld elements, expected %ld, the sum of recvcounts",
@@ -243,8 +246,7 @@ static bool read_displacements(const call_buffer *buffer, PyObject *given, bool 
     }
     for (int i = 0; i < blocks; i++) {
         displacements[i] = next;
-        next += given == Py_None && !is_typed ? larger(counts[i], 0) : step;
-        next = larger(-LARGEST_NUMBER, smaller(next, LARGEST_NUMBER));
+        next = clamp(next + (given == Py_None && !is_typed ? larger(counts[i], 0) : step));
     }
     return true;
 }
